@@ -1,0 +1,46 @@
+"""The errors for bad arguments. Checks raise them, and the op that was called adds its name."""
+
+import contextlib
+from collections.abc import Iterator
+
+X64_HINT = "Set JAX_ENABLE_X64=1 to compute with 64 bits"
+
+
+class ArgumentError(Exception):
+    """An argument that an op cannot take."""
+
+    op = "phijax"
+
+    def __init__(self, argument: str, expected: str, received: object, hint: str = "") -> None:
+        super().__init__(argument, expected, str(received), hint)
+
+    def __str__(self) -> str:
+        argument, expected, received, hint = self.args
+        message = f"{self.op}: {argument}: expected {expected}, received {received}"
+        return f"{message}. {hint}." if hint else message
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    """A wrong dtype, or no array at all."""
+
+
+class ArgumentValueError(ArgumentError, ValueError):
+    """A wrong shape or attribute."""
+
+
+class ArgumentIndexError(ArgumentError, IndexError):
+    """An index out of range."""
+
+
+class ArgumentOverflowError(ArgumentValueError, OverflowError):
+    """A number that its dtype cannot hold."""
+
+
+@contextlib.contextmanager
+def naming_errors(op: str) -> Iterator[None]:
+    """Puts the op's name in the errors raised within. The outermost name wins."""
+    try:
+        yield
+    except ArgumentError as error:
+        error.op = op
+        raise

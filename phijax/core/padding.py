@@ -1,0 +1,67 @@
+"""The geometry of padding, shared by the pad ops, their gradients and their variants."""
+
+from typing import Literal
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.errors import ArgumentValueError
+from phijax.core.parameters import Ints
+from phijax.core.shapes import Shape, as_shape
+
+PadMode = Literal["constant", "reflect", "replicate", "circular"]
+VolumeFormat = Literal["NCDHW", "NDHWC"]
+Widths = tuple[tuple[int, int], ...]
+"""For each axis, how much is added before and after it. A negative width crops."""
+
+
+def pad_widths(paddings: Ints, rank: int) -> Widths:
+    flat = as_shape(paddings)
+    if len(flat) != 2 * rank:
+        raise ArgumentValueError("paddings", f"{2 * rank} widths for rank {rank}", list(flat))
+    if any(width < 0 for width in flat):
+        raise ArgumentValueError("paddings", "widths of 0 or more", list(flat))
+    return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+
+def pad3d_widths(shape: Shape, paddings: Ints, data_format: VolumeFormat) -> Widths:
+    flat = as_shape(paddings)
+    if len(shape) != 5:
+        raise ArgumentValueError("x", f"rank 5 ({data_format})", f"shape {list(shape)}")
+    if len(flat) != 6:
+        raise ArgumentValueError("paddings", "6 widths", list(flat))
+    by_axis = {"W": (flat[0], flat[1]), "H": (flat[2], flat[3]), "D": (flat[4], flat[5])}
+    return tuple(by_axis.get(letter, (0, 0)) for letter in data_format)
+
+
+def padded_axes(widths: Widths) -> list[int]:
+    return [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
+
+
+def padded_shape(shape: Shape, widths: Widths, mode: PadMode) -> Shape:
+    """Checks that an array of `shape` can be padded so, and gives the shape of the result."""
+    for axis in padded_axes(widths):
+        size, pair = shape[axis], widths[axis]
+        received = f"{list(pair)} for axis {axis} of shape {list(shape)}"
+        if size + sum(pair) < 0:
+            raise ArgumentValueError("paddings", "to crop no more than there is", received)
+        if mode != "constant" and size == 0:
+            raise ArgumentValueError("paddings", f"no {mode} padding of an empty axis", received)
+        if mode == "reflect" and max(pair) >= size:
+            raise ArgumentValueError("paddings", "reflect widths below the axis' length", received)
+    return tuple(size + sum(pair) for size, pair in zip(shape, widths, strict=True))
+
+
+def source_index(start: int, stop: int, size: int, mode: PadMode) -> Array:
+    """Where positions `start` to `stop` of an axis that spans 0 to `size` get their values from."""
+    position = lax.iota(int, stop - start) + start
+    if mode == "circular":  # Lifting the positions above 0 spares the sign handling of `%`.
+        return lax.rem(position + (start % size - start), jnp.asarray(size))
+    nearest = jnp.clip(position, 0, size - 1)
+    return 2 * nearest - position if mode == "reflect" else nearest
+
+
+def take_along(x: Array, index: Array, axis: int) -> Array:
+    """`x[..., index, ...]` for an index known to be in range."""
+    at = x.at[(slice(None),) * axis + (index,)]
+    return at.get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -1,0 +1,57 @@
+"""Shape checks that ops share with their gradient kernels."""
+
+from typing import cast
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.errors import ArgumentValueError
+from phijax.core.parameters import Ints
+
+Shape = tuple[int, ...]
+
+
+def check_shape(expected: Shape, **arrays: Array) -> None:
+    for name, array in arrays.items():
+        if array.shape != expected:
+            raise ArgumentValueError(name, f"shape {list(expected)}", list(array.shape))
+
+
+def broadcast_shape(**arrays: Array) -> Shape:
+    """The shape that the named arrays broadcast to."""
+    try:
+        return jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        received = " and ".join(str(list(array.shape)) for array in arrays.values())
+        raise ArgumentValueError(" and ".join(arrays), "shapes that broadcast", received) from None
+
+
+def expanded_shape(shape: Shape, name: str, target: Ints) -> Shape:
+    """Checks that `shape` can be expanded to `target`, and fills in each -1 there."""
+    sizes = as_shape(target)
+    new_axes = len(sizes) - len(shape)
+    if new_axes < 0:
+        raise ArgumentValueError(name, f"at least the rank of shape {list(shape)}", list(sizes))
+    for axis, size in enumerate(sizes):
+        old = shape[axis - new_axes] if axis >= new_axes else None
+        if old in (None, 1):
+            fits, expected = size >= 0 or (size == -1 and old == 1), "a size of 0 or more"
+        else:
+            fits, expected = size in (old, -1), f"size {old} or -1"
+        if not fits:
+            expected = f"{expected} at axis {axis} to expand shape {list(shape)}"
+            raise ArgumentValueError(name, expected, list(sizes))
+    return tuple(shape[axis - new_axes] if size == -1 else size for axis, size in enumerate(sizes))
+
+
+def check_target_shape(target_shape: Ints, name: str, shape: Shape) -> None:
+    """Checks that `target_shape`, where it is given beside an array, agrees with that array."""
+    sizes = as_shape(target_shape)
+    agree = len(sizes) == len(shape) and all(a in (b, -1) for a, b in zip(sizes, shape, strict=True))
+    if sizes and not agree:
+        raise ArgumentValueError("target_shape", f"{list(shape)}, the shape of {name}", list(sizes))
+
+
+def as_shape(sizes: Ints) -> Shape:
+    """Tells the type checker what `op` has made of an `Ints` argument."""
+    return cast(Shape, sizes)

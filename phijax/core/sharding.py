@@ -1,0 +1,51 @@
+"""Shardings that are part of an array's type: explicit mesh axes, and those of `shard_map`."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import jax
+from jax import Array, lax
+from jax.sharding import NamedSharding, PartitionSpec
+
+
+def sharding_of(x: Array) -> NamedSharding:
+    sharding: NamedSharding = jax.typeof(x).sharding
+    return sharding
+
+
+def varying_axes(x: Array) -> frozenset[Any]:
+    """The `shard_map` axes along which `x` differs from device to device."""
+    return frozenset(jax.typeof(x).manual_axis_type.varying)
+
+
+def vary_together(arrays: Sequence[Array]) -> list[Array]:
+    """Marks each array as varying along every `shard_map` axis that any of them varies along."""
+    axes = frozenset().union(*map(varying_axes, arrays))
+    missing = [tuple(axes - varying_axes(x)) for x in arrays]
+    return [lax.pcast(x, m, to="varying") if m else x for x, m in zip(arrays, missing, strict=True)]
+
+
+def gather_axes(x: Array, axes: Collection[int]) -> Array:
+    """Gives every device the whole of `axes`, for an op that moves data along them."""
+    spec = sharding_of(x).spec
+    return _reshard(x, [None if axis in axes else names for axis, names in enumerate(spec)], x)
+
+
+def shard_like(x: Array, model: Array) -> Array:
+    """Shards `x` as `model` is, along each axis that still divides evenly."""
+    sharding = sharding_of(model)
+
+    def parts(names: Any) -> int:
+        return math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(names))
+
+    pairs = zip(x.shape, sharding.spec, strict=False)
+    return _reshard(x, [names if size % parts(names) == 0 else None for size, names in pairs], model)
+
+
+def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:
+    if not any(spec) and not any(sharding_of(x).spec):
+        return x
+    mesh = sharding_of(model if any(spec) else x).mesh
+    resharded: Array = jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*spec)))
+    return resharded

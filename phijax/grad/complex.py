@@ -1,0 +1,136 @@
+"""Gradients of the ops on complex numbers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, check_dtype, make_complex
+from phijax.core.op import op
+from phijax.core.parameters import Shaped, Tensor
+from phijax.core.shapes import broadcast_shape, check_shape
+from phijax.grad.expand import unbroadcast
+from phijax.lowering import tuned
+
+
+class ComplexGrad(NamedTuple):
+    real_grad: Array
+    imag_grad: Array
+
+
+@op
+def real_grad(out_grad: Tensor) -> Array:
+    """The gradient of `real`: `out_grad + 0j`.
+
+    Example:
+        >>> px.grad.real_grad(2.0)
+        Array(2.+0.j, dtype=complex64)
+    """
+    check_dtype(FLOATING, out_grad=out_grad)
+    return make_complex(out_grad, jnp.zeros_like(out_grad))
+
+
+@op
+def imag_grad(out_grad: Tensor) -> Array:
+    """The gradient of `imag`: `0 + out_grad j`.
+
+    Example:
+        >>> px.grad.imag_grad(2.0)
+        Array(0.+2.j, dtype=complex64)
+    """
+    check_dtype(FLOATING, out_grad=out_grad)
+    return make_complex(jnp.zeros_like(out_grad), out_grad)
+
+
+@op
+def complex_grad(real: Shaped, imag: Shaped, out_grad: Tensor) -> ComplexGrad:
+    """The gradients of `complex`: the parts of `out_grad`, summed over the broadcast axes.
+
+    Example:
+        >>> px.grad.complex_grad([0.0, 0.0], 0.0, [1 + 2j, 3 + 4j])
+        ComplexGrad(real_grad=Array([1., 3.], dtype=float32), imag_grad=Array(6., dtype=float32))
+    """
+    check_dtype(COMPLEX, out_grad=out_grad)
+    check_shape(broadcast_shape(real=real, imag=imag), out_grad=out_grad)
+    return ComplexGrad(unbroadcast(out_grad.real, real.shape), unbroadcast(out_grad.imag, imag.shape))
+
+
+@op
+def abs_double_grad(x: Tensor, grad_x_grad: Tensor) -> Array:
+    """The gradient of `abs_grad` with respect to `out_grad`: `Re(conj(x) * grad_x_grad) / |x|`.
+
+    It is real, and 0 where `x` is 0.
+
+    Example:
+        >>> px.grad.abs_double_grad(3 + 4j, 1 + 2j).round(3)
+        Array(2.2, dtype=float32)
+    """
+    check_dtype(INEXACT, x=x, grad_x_grad=grad_x_grad)
+    check_shape(x.shape, grad_x_grad=grad_x_grad)
+    if x.dtype not in COMPLEX:
+        return _times_sign(x, grad_x_grad.real)
+    re, im, _ = _rescale(x)
+    along = (re * grad_x_grad.real + im * grad_x_grad.imag) * lax.rsqrt(re * re + im * im)
+    return jnp.where(x == 0, 0, along).astype(re.dtype)
+
+
+@op(grad=abs_double_grad, wrt=("out_grad",))
+@tuned
+def abs_grad(x: Tensor, out_grad: Tensor) -> Array:
+    """The gradient of `abs`: `out_grad * x / |x|`, which is 0 at 0 and finite at infinity.
+
+    Example:
+        >>> px.grad.abs_grad([-2.0, 0.0, jnp.inf], [1.0, 1.0, 1.0])
+        Array([-1.,  0.,  1.], dtype=float32)
+    """
+    out_grad = _real_cotangent(x, out_grad)
+    if x.dtype not in COMPLEX:
+        return _times_sign(x, out_grad)
+    re, im, _ = _rescale(x)
+    factor = jnp.where(x == 0, 0, out_grad) * lax.rsqrt(re * re + im * im)
+    return lax.complex(re * factor, im * factor)
+
+
+@op
+@tuned
+def angle_grad(x: Tensor, out_grad: Tensor) -> Array:
+    """The gradient of `angle`: `out_grad * 1j * x / |x|**2`, and 0 where `x` is 0 or real.
+
+    Example:
+        >>> px.grad.angle_grad([2 + 0j, 0j], [1.0, 1.0]).imag
+        Array([0.5, 0. ], dtype=float32)
+    """
+    out_grad = _real_cotangent(x, out_grad)
+    if x.dtype not in COMPLEX:
+        return jnp.zeros_like(x)
+    re, im, scale = _rescale(x)
+    factor = jnp.where(x == 0, 0, out_grad) / (re * re + im * im)
+    return lax.complex(-im * factor / scale, re * factor / scale)
+
+
+def _real_cotangent(x: Array, out_grad: Array) -> Array:
+    check_dtype(INEXACT, x=x)
+    check_dtype(FLOATING, out_grad=out_grad)
+    check_shape(x.shape, out_grad=out_grad)
+    return out_grad.astype(jnp.finfo(x.dtype).dtype)
+
+
+def _times_sign(x: Array, gradient: Array) -> Array:
+    # A select rather than a product with 0, so that an infinite cotangent gives 0 too.
+    return jnp.where(x == 0, 0, gradient.astype(x.dtype)) * jnp.sign(x)
+
+
+def _rescale(z: Array) -> tuple[Array, Array, Array]:
+    """Writes `z` as `scale * (re + im j)`, where the larger of `|re|` and `|im|` is 1.
+
+    Their squares neither overflow nor vanish. Zero gets the direction of 1, for callers to mask.
+    """
+    largest = lax.stop_gradient(jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag)))
+    scale = jnp.where(largest == 0, 1, largest)
+
+    def shrink(part: Array) -> Array:
+        return jnp.where(jnp.isinf(part), jnp.sign(part), part / scale)
+
+    return jnp.where(largest == 0, 1, shrink(z.real)), shrink(z.imag), scale

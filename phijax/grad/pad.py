@@ -1,0 +1,118 @@
+"""Gradients of padding."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.dtypes import widen_half
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.padding import (
+    PadMode,
+    VolumeFormat,
+    Widths,
+    pad3d_widths,
+    pad_widths,
+    padded_axes,
+    padded_shape,
+    source_index,
+)
+from phijax.core.parameters import Ints, Scalar, Shaped, Tensor
+from phijax.core.shapes import check_shape
+from phijax.core.sharding import gather_axes, shard_like
+from phijax.lowering import tuned
+
+
+@op
+def pad_grad(
+    out_grad: Tensor, paddings: Ints, pad_value: Scalar = 0, *, mode: PadMode = "constant"
+) -> Array:
+    """Crops `out_grad`, and adds each padded position to the element that it was copied from.
+
+    `pad_value` has no effect on the result; it is a parameter of Phi's kernel.
+
+    Example:
+        >>> px.grad.pad_grad([1.0, 2.0, 3.0, 4.0], [1, 0], mode="reflect")
+        Array([2., 4., 4.], dtype=float32)
+    """
+    widths = pad_widths(paddings, out_grad.ndim)
+    shape = tuple(size - sum(pair) for size, pair in zip(out_grad.shape, widths, strict=True))
+    if any(size < 0 for size in shape):
+        expected = f"widths within the shape of out_grad, {list(out_grad.shape)}"
+        raise ArgumentValueError("paddings", expected, list(paddings))
+    padded_shape(shape, widths, mode)
+    return _unpad(out_grad, widths, mode)
+
+
+@op
+def pad3d_grad(
+    x: Shaped,
+    out_grad: Tensor,
+    paddings: Ints,
+    mode: PadMode = "constant",
+    pad_value: Scalar = 0,
+    data_format: VolumeFormat = "NCDHW",
+) -> Array:
+    """The gradient of `pad3d`, computed as in `pad_grad`. What was cropped gets zero.
+
+    Example:
+        >>> x, out_grad = jnp.zeros([1, 1, 1, 1, 3]), jnp.ones([1, 1, 1, 1, 4])
+        >>> px.grad.pad3d_grad(x, out_grad, [-1, 2, 0, 0, 0, 0], "replicate").ravel()
+        Array([0., 1., 3.], dtype=float32)
+    """
+    widths = pad3d_widths(x.shape, paddings, data_format)
+    check_shape(padded_shape(x.shape, widths, mode), out_grad=out_grad)
+    return _unpad(out_grad, widths, mode)
+
+
+def _unpad(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
+    whole = gather_axes(out_grad, padded_axes(widths))
+    return shard_like(unpad_axes(whole, widths, mode), out_grad)
+
+
+@tuned
+def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
+    axes = padded_axes(widths)
+    return _crop(out_grad, widths, axes) if mode == "constant" else _fold(out_grad, widths, axes, mode)
+
+
+def _crop(x: Array, widths: Widths, axes: list[int]) -> Array:
+    config = [(-lo, -hi, 0) if axis in axes else (0, 0, 0) for axis, (lo, hi) in enumerate(widths)]
+    return lax.pad(x, jnp.zeros((), x.dtype), config)
+
+
+def _fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
+    """Crops `axes` in one pass, then adds the thin margins back in place.
+
+    A margin of one axis spans the interior of the axes before it and the whole of those after it,
+    so each corner is counted once.
+    """
+    total = _crop(x, widths, axes)
+    for done, axis in enumerate(axes):
+        size, before = total.shape[axis], widths[axis][0]
+        end = x.shape[axis] - before
+        for start, stop in ((-before, min(0, end)), (max(size, -before), end)):
+            if start >= stop:
+                continue
+            margin = lax.slice_in_dim(x, start + before, stop + before, axis=axis)
+            margin = widen_half(_crop(margin, widths, axes[:done]))
+            margin = _sum_periods(margin, axis, 1 if mode == "replicate" else size)
+            margin = _fold(margin, widths, axes[done + 1 :], mode).astype(total.dtype)
+            sources = source_index(start, start + margin.shape[axis], size, mode)
+            total = total.at[(slice(None),) * axis + (sources,)].add(
+                margin, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
+            )
+    return total
+
+
+def _sum_periods(x: Array, axis: int, period: int) -> Array:
+    """Sums the positions that share a source: a reduction loses fewer digits than a scatter."""
+    length = x.shape[axis]
+    if length <= period:
+        return x
+    config = [(0, -length % period if i == axis else 0, 0) for i in range(x.ndim)]
+    whole = lax.pad(x, jnp.zeros((), x.dtype), config)
+    periods = whole.shape[axis] // period
+    stacked = whole.reshape(*x.shape[:axis], periods, period, *x.shape[axis + 1 :])
+    return stacked.sum(axis, dtype=x.dtype)

@@ -1,0 +1,135 @@
+"""Bitwise logic and shifts, on bools and integers."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.dtypes import INTEGER, INTEGRAL, DType, check_dtype, promote
+from phijax.core.intake import HostArray, Number
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Operand, Tensor, Traced, promoted_number
+from phijax.core.shapes import broadcast_shape
+from phijax.lowering import tuned
+
+_SHIFTS_ALL_OUT = 64
+
+
+def _bit_pattern(name: str, value: Number, peer: DType) -> HostArray:
+    """Takes a mask in either signedness, as in `int8_array & 0xFF` and `uint8_array & ~1`."""
+    if isinstance(value, int) and peer in INTEGER:
+        limits = np.iinfo(peer)
+        if -(2 ** (limits.bits - 1)) <= value < 2**limits.bits:
+            value = (value - limits.min) % 2**limits.bits + limits.min
+    return promoted_number(name, value, peer)
+
+
+def _shift_count(name: str, value: Number, peer: DType) -> HostArray:
+    if isinstance(value, int) and not 0 <= value < _SHIFTS_ALL_OUT:
+        value = _SHIFTS_ALL_OUT
+    return promoted_number(name, value, peer)
+
+
+Bits = Annotated[Array | Any, Traced(_bit_pattern)]
+Count = Annotated[Array | Any, Traced(_shift_count)]
+
+
+@op
+@tuned
+def bitwise_and(x: Bits, y: Bits) -> Array:
+    """`x & y`, broadcast and promoted. A Python integer takes the dtype of the array.
+
+    Example:
+        >>> px.bitwise_and([12, 10], 6)
+        Array([4, 2], dtype=int32)
+    """
+    return lax.bitwise_and(*_pair(x, y))
+
+
+@op
+@tuned
+def bitwise_or(x: Bits, y: Bits) -> Array:
+    """`x | y`, broadcast and promoted. A Python integer takes the dtype of the array.
+
+    Example:
+        >>> px.bitwise_or([12, 10], 6)
+        Array([14, 14], dtype=int32)
+    """
+    return lax.bitwise_or(*_pair(x, y))
+
+
+@op
+@tuned
+def bitwise_xor(x: Bits, y: Bits) -> Array:
+    """`x ^ y`, broadcast and promoted. A Python integer takes the dtype of the array.
+
+    Example:
+        >>> px.bitwise_xor([True, True], [True, False])
+        Array([False,  True], dtype=bool)
+    """
+    return lax.bitwise_xor(*_pair(x, y))
+
+
+@op
+@tuned
+def bitwise_not(x: Tensor) -> Array:
+    """`~x`, which for bools is logical negation.
+
+    Example:
+        >>> px.bitwise_not([0, -6])
+        Array([-1,  5], dtype=int32)
+    """
+    check_dtype(INTEGRAL, x=x)
+    return lax.bitwise_not(x)
+
+
+@op
+@tuned
+def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
+    """`x << y`. A negative count, or one of the dtype's width or more, gives 0.
+
+    Arithmetic and logical left shifts are the same operation. A bool shifts as a 1-bit integer.
+
+    Example:
+        >>> px.bitwise_left_shift(jnp.int8(3), jnp.int8([1, 6, 8, -1]))
+        Array([  6, -64,   0,   0], dtype=int8)
+    """
+    x, y = _pair(x, _saturated(y))
+    return x & ~y if x.dtype == bool else lax.shift_left(x, y)
+
+
+@op
+@tuned
+def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
+    """`x >> y`, which copies the sign bit of a signed integer unless `is_arithmetic` is False.
+
+    A negative count, or one of the dtype's width or more, shifts every bit out: that leaves 0, or
+    -1 where a sign bit is copied. A bool shifts as a 1-bit unsigned integer.
+
+    Example:
+        >>> px.bitwise_right_shift(jnp.int8(-8), jnp.int8([1, 8]))
+        Array([-4, -1], dtype=int8)
+        >>> px.bitwise_right_shift(jnp.int8(-8), 1, is_arithmetic=False)
+        Array(124, dtype=int8)
+    """
+    x, y = _pair(x, _saturated(y))
+    if x.dtype == bool:
+        return x & ~y
+    copies_sign = is_arithmetic and jnp.issubdtype(x.dtype, jnp.signedinteger)
+    return lax.shift_right_arithmetic(x, y) if copies_sign else lax.shift_right_logical(x, y)
+
+
+def _pair(x: Array, y: Array) -> list[Array]:
+    broadcast_shape(x=x, y=y)
+    return jnp.broadcast_arrays(*promote(INTEGRAL, x=x, y=y))
+
+
+def _saturated(count: Array) -> Array:
+    """Keeps a traced Python count, such as 256, from wrapping to 0 in an 8-bit operand's dtype."""
+    if not jax.typeof(count).weak_type or count.dtype not in INTEGER:
+        return count
+    return jnp.where(count < 0, _SHIFTS_ALL_OUT, jnp.minimum(count, _SHIFTS_ALL_OUT))

@@ -1,0 +1,131 @@
+"""Building complex numbers and taking them apart."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.dtypes import (
+    COMPLEX,
+    NUMERIC,
+    REAL,
+    check_dtype,
+    make_complex,
+    promote,
+    to_inexact,
+)
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Operand, Tensor
+from phijax.core.shapes import broadcast_shape
+from phijax.core.sharding import gather_axes
+from phijax.grad import abs_grad, angle_grad, complex_grad, imag_grad, real_grad
+from phijax.lowering import tuned
+
+
+@op(grad=real_grad)
+def real(x: Tensor) -> Array:
+    """The real part. A real array is returned as it is.
+
+    Example:
+        >>> px.real([1 + 2j, 3 - 4j])
+        Array([1., 3.], dtype=float32)
+    """
+    check_dtype(NUMERIC, x=x)
+    return jnp.real(x)
+
+
+@op(grad=imag_grad)
+def imag(x: Tensor) -> Array:
+    """The imaginary part, which is zero for a real array.
+
+    Example:
+        >>> px.imag([1 + 2j, 3 - 4j])
+        Array([ 2., -4.], dtype=float32)
+    """
+    check_dtype(NUMERIC, x=x)
+    return jnp.imag(x)
+
+
+@op
+def conj(x: Tensor) -> Array:
+    """The complex conjugate. A real array is returned as it is.
+
+    Example:
+        >>> px.conj([1 + 2j, 3 - 4j])
+        Array([1.-2.j, 3.+4.j], dtype=complex64)
+    """
+    check_dtype(NUMERIC, x=x)
+    return jnp.conj(x)
+
+
+@op(grad=abs_grad)
+@tuned
+def abs(x: Tensor) -> Array:
+    """`|x|`, which is real for a complex array. The lowest signed integer stays as it is.
+
+    Example:
+        >>> px.abs([3 + 4j, -2 + 0j])
+        Array([5., 2.], dtype=float32)
+    """
+    check_dtype(NUMERIC, x=x)
+    return jnp.abs(x)
+
+
+@op(grad=angle_grad)
+@tuned
+def angle(x: Tensor) -> Array:
+    """The argument `atan2(imag, real)`, from -pi to pi.
+
+    A real number gives pi if it is below zero, NaN if it is NaN, and otherwise 0, also for -0.0.
+
+    Example:
+        >>> px.angle([1j, -1 + 0j])
+        Array([1.5707964, 3.1415927], dtype=float32)
+    """
+    check_dtype(NUMERIC, x=x)
+    if x.dtype in COMPLEX:
+        return lax.atan2(x.imag, x.real)
+    x = to_inexact(x)
+    return jnp.where(x < 0, jnp.pi, jnp.where(jnp.isnan(x), x, 0))
+
+
+@op(grad=complex_grad, wrt=("real", "imag"))
+def complex(real: Operand, imag: Operand) -> Array:
+    """`real + imag j`, broadcast and promoted. Half precision gives complex64.
+
+    Example:
+        >>> px.complex([1.0, 2.0], jnp.inf)
+        Array([1.+infj, 2.+infj], dtype=complex64)
+    """
+    broadcast_shape(real=real, imag=imag)
+    return make_complex(*promote(REAL, real=real, imag=imag))
+
+
+@op
+def as_complex(x: Tensor) -> Array:
+    """Joins the pairs along a last axis of size 2 into complex numbers.
+
+    Example:
+        >>> px.as_complex([[1.0, 2.0], [3.0, 4.0]])
+        Array([1.+2.j, 3.+4.j], dtype=complex64)
+    """
+    check_dtype(REAL, x=x)
+    if x.shape[-1:] != (2,):
+        raise ArgumentValueError("x", "a last axis of size 2", f"shape {list(x.shape)}")
+    x = gather_axes(x, [x.ndim - 1])
+    return make_complex(x[..., 0], x[..., 1])
+
+
+@op
+@tuned
+def as_real(x: Tensor) -> Array:
+    """Splits complex numbers into pairs along a new last axis of size 2.
+
+    Example:
+        >>> px.as_real([1 + 2j, 3 + 4j])
+        Array([[1., 2.],
+               [3., 4.]], dtype=float32)
+    """
+    check_dtype(COMPLEX, x=x)
+    return jnp.stack([x.real, x.imag], axis=-1)

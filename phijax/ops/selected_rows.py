@@ -1,0 +1,55 @@
+"""Ops on row-sparse arrays."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, naming_errors
+from phijax.core.op import op
+from phijax.core.parameters import Int, Tensor, read_int
+from phijax.core.selected_rows import SelectedRows, sum_rows
+from phijax.core.sharding import gather_axes
+
+
+@naming_errors("merge_selected_rows")
+def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> SelectedRows:
+    """Sorts the rows of `x` and adds up those that repeat.
+
+    Where the rows are traced, as under `jax.jit`, `size` says how many the result has. Spare slots
+    hold zeros and the row `x.height`, which `to_dense` drops. Too small a `size` is an error for
+    concrete rows, and keeps the lowest of traced ones; `len(x.rows)` is always enough.
+
+    Example:
+        >>> merged = px.merge_selected_rows(px.SelectedRows([5, 1, 5], [1.0, 2.0, 3.0], 10))
+        >>> merged.rows, merged.value
+        (Array([1, 5], dtype=int32), Array([2., 4.], dtype=float32))
+    """
+    if not isinstance(x, SelectedRows):
+        raise ArgumentTypeError("x", "a SelectedRows", type(x).__name__)
+    needed = 0
+    if not isinstance(x.rows, Tracer):
+        known = np.asarray(x.rows)
+        needed = len(np.unique(known[known < x.height]))
+    elif size is None:
+        hint = "The result's length depends on the rows, so pass size=len(x.rows) or less"
+        raise ArgumentValueError("size", "an integer where the rows are traced", None, hint)
+    size = needed if size is None else read_int("size", size)
+    if size < needed:
+        raise ArgumentValueError("size", f"at least {needed}", size)
+    rows, slots = _distinct_rows(x.rows, x.height, size)
+    return SelectedRows.tree_unflatten(x.height, (rows, sum_rows(slots, x.value, size)))
+
+
+@op
+def _distinct_rows(rows: Tensor, height: Int, size: Int) -> tuple[Array, Array]:
+    """The sorted distinct rows, and the slot among them of each row; `size` if it has none."""
+    rows = gather_axes(rows, [0])
+    valid = (rows >= 0) & (rows < height)
+    if 0 in (size, rows.size):
+        return jnp.full(size, height, rows.dtype), jnp.full(rows.shape, size)
+    masked = jnp.where(valid, rows, height)
+    distinct, slots = jnp.unique(masked, return_inverse=True, size=size, fill_value=height)
+    return distinct, jnp.where(valid, slots, size)

@@ -1,0 +1,44 @@
+"""Shapes as arrays. They stay on the host, so they are concrete under `jax.jit`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from phijax.core.errors import ArgumentOverflowError, naming_errors
+from phijax.core.intake import HostArray
+from phijax.core.parameters import Shaped, read_outline
+from phijax.core.selected_rows import SelectedRows
+
+
+@naming_errors("shape")
+def shape(input: Shaped | SelectedRows) -> HostArray:
+    """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
+
+    Under `jax.jit` the result can be indexed, computed with, and passed as another op's shape.
+    If `jax.export` has made a size symbolic, the array holds objects.
+
+    Example:
+        >>> px.shape(jnp.zeros([2, 3]))
+        array([2, 3], dtype=int32)
+    """
+    try:
+        return _sizes(input, np.int32)
+    except OverflowError:
+        received = shape64(input).tolist()
+        raise ArgumentOverflowError("input", "sizes below 2**31", received, "Use shape64") from None
+
+
+@naming_errors("shape64")
+def shape64(input: Shaped | SelectedRows) -> HostArray:
+    """Like `shape`, but int64, whether or not JAX's 64-bit types are on.
+
+    Example:
+        >>> px.shape64(px.SelectedRows([7, 4], jnp.zeros([2, 3]), height=10))
+        array([2, 3])
+    """
+    return _sizes(input, np.int64)
+
+
+def _sizes(input: Shaped | SelectedRows, dtype: type) -> HostArray:
+    sizes = read_outline("input", input.value if isinstance(input, SelectedRows) else input).shape
+    return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object)
