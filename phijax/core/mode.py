@@ -10,8 +10,14 @@ Mode = Literal["auto", "xla", "pallas", "interpret"]
 
 
 def check_mode(source: str, mode: Any) -> Mode:
-    if mode not in typing.get_args(Mode):
-        raise ValueError(f"{source}: expected one of {list(typing.get_args(Mode))}, received {mode!r}")
+    modes = typing.get_args(Mode)
+    if mode not in modes:
+        raise ValueError(f"{source}: expected one of {list(modes)}, received {mode!r}")
+    if mode == "interpret" and jax.__version_info__ < (0, 11, 2):
+        raise RuntimeError(
+            f"{source}: 'interpret' needs the Pallas GPU interpreter of JAX 0.11.2 or newer "
+            f"(Python 3.12 or newer), and this is JAX {jax.__version__}"
+        )
     return typing.cast(Mode, mode)
 
 

@@ -54,10 +54,13 @@ def padded_shape(shape: Shape, widths: Widths, mode: PadMode) -> Shape:
 
 def source_index(start: int, stop: int, size: int, mode: PadMode) -> Array:
     """Where positions `start` to `stop` of an axis that spans 0 to `size` get their values from."""
-    position = lax.iota(int, stop - start) + start
+    return source_of(lax.iota(int, stop - start) + start, start, size, mode)
+
+
+def source_of(position: Array, lowest: int, size: int, mode: PadMode) -> Array:
     if mode == "circular":  # Lifting the positions above 0 spares the sign handling of `%`.
-        return lax.rem(position + (start % size - start), jnp.asarray(size))
-    nearest = jnp.clip(position, 0, size - 1)
+        return lax.rem(position + (lowest % size - lowest), jnp.asarray(size, position.dtype))
+    nearest = jnp.minimum(jnp.maximum(position, 0), size - 1)
     return 2 * nearest - position if mode == "reflect" else nearest
 
 

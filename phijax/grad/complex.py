@@ -10,6 +10,7 @@ from jax import Array, lax
 from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, check_dtype, make_complex
 from phijax.core.op import op
 from phijax.core.parameters import Shaped, Tensor
+from phijax.core.polar import along_circle, along_radius, rescale, times_sign
 from phijax.core.shapes import broadcast_shape, check_shape
 from phijax.grad.expand import unbroadcast
 from phijax.lowering import tuned
@@ -70,10 +71,10 @@ def abs_double_grad(x: Tensor, grad_x_grad: Tensor) -> Array:
     check_dtype(INEXACT, x=x, grad_x_grad=grad_x_grad)
     check_shape(x.shape, grad_x_grad=grad_x_grad)
     if x.dtype not in COMPLEX:
-        return _times_sign(x, grad_x_grad.real)
-    re, im, _ = _rescale(x)
+        return times_sign(x, grad_x_grad.real.astype(x.dtype))
+    (re, im), _, is_zero = rescale(x)
     along = (re * grad_x_grad.real + im * grad_x_grad.imag) * lax.rsqrt(re * re + im * im)
-    return jnp.where(x == 0, 0, along).astype(re.dtype)
+    return jnp.where(is_zero, 0, along).astype(re.dtype)
 
 
 @op(grad=abs_double_grad, wrt=("out_grad",))
@@ -86,11 +87,7 @@ def abs_grad(x: Tensor, out_grad: Tensor) -> Array:
         Array([-1.,  0.,  1.], dtype=float32)
     """
     out_grad = _real_cotangent(x, out_grad)
-    if x.dtype not in COMPLEX:
-        return _times_sign(x, out_grad)
-    re, im, _ = _rescale(x)
-    factor = jnp.where(x == 0, 0, out_grad) * lax.rsqrt(re * re + im * im)
-    return lax.complex(re * factor, im * factor)
+    return lax.complex(*along_radius(x, out_grad)) if x.dtype in COMPLEX else times_sign(x, out_grad)
 
 
 @op
@@ -103,11 +100,7 @@ def angle_grad(x: Tensor, out_grad: Tensor) -> Array:
         Array([0.5, 0. ], dtype=float32)
     """
     out_grad = _real_cotangent(x, out_grad)
-    if x.dtype not in COMPLEX:
-        return jnp.zeros_like(x)
-    re, im, scale = _rescale(x)
-    factor = jnp.where(x == 0, 0, out_grad) / (re * re + im * im)
-    return lax.complex(-im * factor / scale, re * factor / scale)
+    return lax.complex(*along_circle(x, out_grad)) if x.dtype in COMPLEX else jnp.zeros_like(x)
 
 
 def _real_cotangent(x: Array, out_grad: Array) -> Array:
@@ -115,22 +108,3 @@ def _real_cotangent(x: Array, out_grad: Array) -> Array:
     check_dtype(FLOATING, out_grad=out_grad)
     check_shape(x.shape, out_grad=out_grad)
     return out_grad.astype(jnp.finfo(x.dtype).dtype)
-
-
-def _times_sign(x: Array, gradient: Array) -> Array:
-    # A select rather than a product with 0, so that an infinite cotangent gives 0 too.
-    return jnp.where(x == 0, 0, gradient.astype(x.dtype)) * jnp.sign(x)
-
-
-def _rescale(z: Array) -> tuple[Array, Array, Array]:
-    """Writes `z` as `scale * (re + im j)`, where the larger of `|re|` and `|im|` is 1.
-
-    Their squares neither overflow nor vanish. Zero gets the direction of 1, for callers to mask.
-    """
-    largest = lax.stop_gradient(jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag)))
-    scale = jnp.where(largest == 0, 1, largest)
-
-    def shrink(part: Array) -> Array:
-        return jnp.where(jnp.isinf(part), jnp.sign(part), part / scale)
-
-    return jnp.where(largest == 0, 1, shrink(z.real)), shrink(z.imag), scale

@@ -1,16 +1,106 @@
-import functools, jax
-from jax import lax
-from phijax.core.mode import mode_context
-from phijax.lowering.variants import *
-Choice=explain=None
-use=mode_context
-def current(): return mode_context.value
-def tuned(definition):
+"""The one place that chooses between a definition and its variants."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec
+
+import jax
+from jax import Array, lax
+
+from phijax.core.mode import Mode, check_mode, mode_context
+from phijax.lowering.call import Call, split_call
+from phijax.lowering.choices import Choice, report
+from phijax.lowering.measured import fastest_on_gpu
+from phijax.lowering.opaque import call_opaque
+from phijax.lowering.variants import VARIANTS, Declined, Family, require
+
+P = ParamSpec("P")
+
+
+@contextlib.contextmanager
+def use(mode: Mode) -> Iterator[None]:
+    """Chooses what the ops that are traced within run as. `PHIJAX_LOWERING` sets the default.
+
+    Args:
+        mode: `"auto"`, the variant measured fastest on the platform; `"xla"`, the plain
+            definitions; `"pallas"`, Pallas kernels on CUDA wherever they apply; `"interpret"`,
+            those kernels in the interpreter, on any machine.
+
+    Example:
+        >>> with px.lowering.use("xla"):
+        ...     px.lowering.current()
+        'xla'
+    """
+    with mode_context(check_mode("lowering.use", mode)):
+        yield
+
+
+def current() -> Mode:
+    """The mode in force."""
+    mode: Mode = mode_context.value
+    return mode
+
+
+def tuned(definition: Callable[P, Array]) -> Callable[P, Array]:
+    """Lets the variants registered under a function's name stand in for it."""
+    signature = inspect.signature(definition)
+
     @functools.wraps(definition)
-    def call(*a,**k):
-        v=VARIANTS[definition.__name__].get('cpu')
-        if v is None or current()=='xla': return definition(*a,**k)
-        jax.eval_shape(lambda:definition(*a,**k))
-        try: return lax.platform_dependent(cpu=lambda:v(*a,**k),default=lambda:definition(*a,**k))
-        except Declined: return definition(*a,**k)
-    return call
+    def dispatch(*args: P.args, **kwargs: P.kwargs) -> Array:
+        call, arrays = split_call(definition, signature.bind(*args, **kwargs).args)
+        choices, branches = {}, {}
+        for platform in ["default"] if current() == "interpret" else ["cpu", "cuda", "default"]:
+            choices[platform], branch = _choose(call, platform)
+            if branch:
+                branches[platform] = branch
+        report(call, choices)
+        default = branches.pop("default", call.plain)
+        if not branches:
+            return default(*arrays)
+        return lax.platform_dependent(*arrays, default=default, **branches)
+
+    return dispatch
+
+
+def _choose(call: Call, platform: str) -> tuple[Choice, Callable[..., Array] | None]:
+    """The first candidate that takes the call; None stands for the definition."""
+    sizes = [size for x in (*call.operands, call.result) for size in x.shape]
+    if any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
+        return Choice(call.describe(), "xla", "a size is symbolic or 0"), None
+    refusals = []
+    for family, reason in _candidates(call, platform):
+        try:
+            branch = _prepare(call, family)
+        except Declined as refusal:
+            refusals.append(f"no {family} variant: {refusal}")
+        else:
+            return Choice(call.describe(), family, "; ".join([*refusals, reason])), branch
+    otherwise = "the mode is xla" if current() == "xla" else "no variant was measured faster"
+    return Choice(call.describe(), "xla", "; ".join(refusals) or otherwise), None
+
+
+def _candidates(call: Call, platform: str) -> Iterator[tuple[Family, str]]:
+    mode: Any = current()
+    if mode == "xla":
+        return
+    if mode == "interpret" or (mode, platform) == ("pallas", "cuda"):
+        yield "pallas", f"the mode is {mode}"
+    elif mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
+        yield "cuda", "it is being measured"
+    elif platform == "cpu":
+        yield "cpu", "measured faster on CPU"
+    elif platform == "cuda" and (family := fastest_on_gpu(call)):
+        yield family, "measured faster on this card"
+
+
+def _prepare(call: Call, family: Family) -> Callable[..., Array]:
+    if family == "pallas":
+        importlib.import_module("phijax.lowering.pallas")  # slow to import, and rarely needed
+    require(family in VARIANTS[call.name], "none is written")
+    branch = call.through(VARIANTS[call.name][family])
+    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        jax.eval_shape(branch, *call.operands)  # gives it the chance to decline
+    return functools.partial(call_opaque, call, branch) if family == "pallas" else branch

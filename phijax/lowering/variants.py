@@ -1,4 +1,7 @@
-"""The register of variants. A variant has the signature and the results of a tuned definition."""
+"""The register of variants: functions that give the result of a tuned definition, faster.
+
+A variant takes the type of that result, and then the definition's arguments, already checked.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,12 +19,11 @@ class Declined(Exception):
     """A variant does not cover these arguments. The message says why."""
 
 
-def variant(family: Family, *definitions: str) -> Callable[[F], F]:
-    """Registers a function as a stand-in for the tuned definitions of these names."""
+def variant(family: Family, definition: str) -> Callable[[F], F]:
+    """Registers a function as a stand-in for the tuned definition of that name."""
 
     def register(function: F) -> F:
-        for name in definitions:
-            VARIANTS[name][family] = function
+        VARIANTS[definition][family] = function
         return function
 
     return register

@@ -47,7 +47,7 @@ def bitwise_and(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_and([12, 10], 6)
         Array([4, 2], dtype=int32)
     """
-    return lax.bitwise_and(*_pair(x, y))
+    return jnp.bitwise_and(*_pair(x, y))
 
 
 @op
@@ -59,7 +59,7 @@ def bitwise_or(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_or([12, 10], 6)
         Array([14, 14], dtype=int32)
     """
-    return lax.bitwise_or(*_pair(x, y))
+    return jnp.bitwise_or(*_pair(x, y))
 
 
 @op
@@ -71,7 +71,7 @@ def bitwise_xor(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_xor([True, True], [True, False])
         Array([False,  True], dtype=bool)
     """
-    return lax.bitwise_xor(*_pair(x, y))
+    return jnp.bitwise_xor(*_pair(x, y))
 
 
 @op
@@ -88,7 +88,6 @@ def bitwise_not(x: Tensor) -> Array:
 
 
 @op
-@tuned
 def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x << y`. A negative count, or one of the dtype's width or more, gives 0.
 
@@ -98,12 +97,10 @@ def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arra
         >>> px.bitwise_left_shift(jnp.int8(3), jnp.int8([1, 6, 8, -1]))
         Array([  6, -64,   0,   0], dtype=int8)
     """
-    x, y = _pair(x, _saturated(y))
-    return x & ~y if x.dtype == bool else lax.shift_left(x, y)
+    return shift_left(*_pair(x, _saturated(y)))
 
 
 @op
-@tuned
 def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x >> y`, which copies the sign bit of a signed integer unless `is_arithmetic` is False.
 
@@ -117,15 +114,24 @@ def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arr
         Array(124, dtype=int8)
     """
     x, y = _pair(x, _saturated(y))
+    return shift_right(x, y, is_arithmetic and jnp.issubdtype(x.dtype, jnp.signedinteger))
+
+
+@tuned
+def shift_left(x: Array, count: Array) -> Array:
+    return x & ~count if x.dtype == bool else x << count
+
+
+@tuned
+def shift_right(x: Array, count: Array, copies_sign: bool) -> Array:
     if x.dtype == bool:
-        return x & ~y
-    copies_sign = is_arithmetic and jnp.issubdtype(x.dtype, jnp.signedinteger)
-    return lax.shift_right_arithmetic(x, y) if copies_sign else lax.shift_right_logical(x, y)
+        return x & ~count
+    return x >> count if copies_sign else lax.shift_right_logical(*jnp.broadcast_arrays(x, count))
 
 
 def _pair(x: Array, y: Array) -> list[Array]:
     broadcast_shape(x=x, y=y)
-    return jnp.broadcast_arrays(*promote(INTEGRAL, x=x, y=y))
+    return promote(INTEGRAL, x=x, y=y)
 
 
 def _saturated(count: Array) -> Array:

@@ -17,6 +17,7 @@ from phijax.core.dtypes import (
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
+from phijax.core.polar import real_angle
 from phijax.core.shapes import broadcast_shape
 from phijax.core.sharding import gather_axes
 from phijax.grad import abs_grad, angle_grad, complex_grad, imag_grad, real_grad
@@ -48,6 +49,7 @@ def imag(x: Tensor) -> Array:
 
 
 @op
+@tuned
 def conj(x: Tensor) -> Array:
     """The complex conjugate. A real array is returned as it is.
 
@@ -86,8 +88,7 @@ def angle(x: Tensor) -> Array:
     check_dtype(NUMERIC, x=x)
     if x.dtype in COMPLEX:
         return lax.atan2(x.imag, x.real)
-    x = to_inexact(x)
-    return jnp.where(x < 0, jnp.pi, jnp.where(jnp.isnan(x), x, 0))
+    return real_angle(to_inexact(x))
 
 
 @op(grad=complex_grad, wrt=("real", "imag"))

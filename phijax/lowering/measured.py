@@ -1,0 +1,43 @@
+"""The calls for which a variant was measured ahead of the plain definition on a GPU.
+
+`python -m benchmarks.gpu --update-table` writes `measured.json`: `{card: {case: family}}`.
+"""
+
+import functools
+import json
+import math
+from pathlib import Path
+
+import jax
+
+from phijax.lowering.call import Call
+from phijax.lowering.variants import Family
+
+TABLE = Path(__file__).with_name("measured.json")
+
+# The measurements are of arrays that no cache holds, and say nothing of smaller ones.
+MIN_BYTES = 64 << 20
+
+
+def case_of(call: Call) -> str:
+    """What a measurement stands for: the call, with each size reduced to how it tiles."""
+
+    def tiling(size: int) -> str:
+        return "1" if size == 1 else "short" if size < 128 else "ragged" if size % 128 else "tiled"
+
+    return call.describe(tiling)
+
+
+def fastest_on_gpu(call: Call) -> Family | None:
+    largest = max(math.prod(x.shape) * x.dtype.itemsize for x in (*call.operands, call.result))
+    return winners().get(case_of(call)) if largest >= MIN_BYTES else None
+
+
+@functools.cache
+def winners() -> dict[str, Family]:
+    """The table's entries for the card in this machine. Kernels do not carry over to others."""
+    table: dict[str, dict[str, Family]] = json.loads(TABLE.read_text(encoding="utf-8"))
+    try:
+        return table.get(jax.devices("cuda")[0].device_kind, {}) if table else {}
+    except RuntimeError:  # There is no GPU.
+        return {}

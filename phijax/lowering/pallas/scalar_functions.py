@@ -1,0 +1,59 @@
+"""The elementwise kernels."""
+
+import operator
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.polar import Parts, along_circle, along_radius, real_angle, rescale, times_sign
+from phijax.lowering.pallas.elementwise import elementwise
+from phijax.lowering.variants import require
+
+elementwise("bitwise_and")(operator.and_)
+elementwise("bitwise_or")(operator.or_)
+elementwise("bitwise_xor")(operator.xor)
+elementwise("bitwise_not")(operator.invert)
+
+
+@elementwise("shift_left")
+def _shift_left(x: Array, count: Array) -> Array:
+    return jnp.where(_leaves_bits(count), lax.shift_left(x, count), 0)
+
+
+@elementwise("shift_right")
+def _shift_right(x: Array, count: Array, copies_sign: bool) -> Array:
+    if copies_sign:
+        most = jnp.iinfo(count.dtype).bits - 1
+        return lax.shift_right_arithmetic(x, jnp.where(_leaves_bits(count), count, most))
+    return jnp.where(_leaves_bits(count), lax.shift_right_logical(x, count), 0)
+
+
+def _leaves_bits(count: Array) -> Array:
+    """XLA defines a shift by any count; Mosaic, like LLVM, only one by these."""
+    return (count >= 0) & (count < jnp.iinfo(count.dtype).bits)
+
+
+@elementwise("abs")
+def _abs(x: Array | Parts) -> Array:
+    if not isinstance(x, Parts):
+        return jnp.abs(x)
+    (re, im), scale, is_zero = rescale(x)
+    square = re * re + im * im
+    modulus = jnp.where(is_zero, 0, scale * (square * lax.rsqrt(square)))  # JAX 0.10 has no sqrt.
+    return jnp.where(jnp.isinf(x.real) | jnp.isinf(x.imag), jnp.inf, modulus)
+
+
+@elementwise("angle")
+def _angle(x: Array | Parts) -> Array:
+    return lax.atan2(x.imag, x.real) if isinstance(x, Parts) else real_angle(x)
+
+
+@elementwise("abs_grad")
+def _abs_grad(x: Array | Parts, out_grad: Array) -> Array | Parts:
+    return along_radius(x, out_grad) if isinstance(x, Parts) else times_sign(x, out_grad)
+
+
+@elementwise("angle_grad")
+def _angle_grad(x: Array | Parts, out_grad: Array) -> Array | Parts:
+    require(isinstance(x, Parts), "the gradient of a real number is a constant")
+    return along_circle(x, out_grad)
