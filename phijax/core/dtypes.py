@@ -33,6 +33,7 @@ FLOATING = Kind("a real floating dtype", (jnp.floating,))
 REAL = Kind("a real dtype", (jnp.bool_, jnp.integer, jnp.floating))
 COMPLEX = Kind("a complex dtype", (jnp.complexfloating,))
 INEXACT = Kind("a floating or complex dtype", (jnp.inexact,))
+SUMMABLE = Kind("a numeric dtype other than bool", (jnp.number,))
 NUMERIC = Kind("a bool or numeric dtype", (jnp.bool_, jnp.number))
 
 

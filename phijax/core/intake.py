@@ -17,6 +17,7 @@ from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
+    naming_errors,
 )
 
 HostArray = np.ndarray[Any, Any]
@@ -97,7 +98,7 @@ def promotes_to_64_bits(operands: list[Any]) -> bool:
     return not x64.value and bool(integers) and np.result_type(*integers).itemsize == 8
 
 
-def run_wide(program: Callable[..., Any], operands: list[Any]) -> Any:
+def run_wide(op: str, program: Callable[..., Any], operands: list[Any]) -> Any:
     """Runs an eager call with 64-bit types, and narrows its results, provided that they fit."""
     if any(isinstance(operand, Tracer) for operand in operands) or is_staging():
         return program(*operands)
@@ -107,8 +108,9 @@ def run_wide(program: Callable[..., Any], operands: list[Any]) -> Any:
     with x64(True):
         narrowed, fits = _narrow_on_device(leaves, dtypes)
     if not fits:
-        for leaf in leaves:
-            narrow("result", np.asarray(leaf))
+        with naming_errors(op):
+            for leaf in leaves:
+                narrow("result", np.asarray(leaf))
     return structure.unflatten(narrowed)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
@@ -11,8 +11,7 @@ import jax.numpy as jnp
 from phijax.core.autodiff import with_gradient
 from phijax.core.binding import lay_out, read_attributes, read_operands
 from phijax.core.errors import naming_errors
-from phijax.core.intake import promotes_to_64_bits, run_wide
-from phijax.core.shortcuts import Shortcut, fingerprint, remember
+from phijax.core.shortcuts import Plan, with_shortcuts
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,7 +40,6 @@ def op(
     """
     if definition is None:
         return functools.partial(op, grad=grad, wrt=wrt)
-    shortcuts: dict[Hashable, Shortcut] = {}
 
     @functools.lru_cache(maxsize=4096)
     def program_for(**attributes: Any) -> Callable[..., Any]:
@@ -58,21 +56,11 @@ def op(
         program.__name__ = definition.__name__  # for jaxprs and profiles
         return jax.jit(program)
 
-    @functools.wraps(definition)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        values = (*args, *kwargs.values())
-        key = fingerprint(kwargs, values)
-        if shortcut := shortcuts.get(key):
-            program, positions, constants = shortcut
-            return program(*map((values + constants).__getitem__, positions))
-
+    def plan_call(*args: Any, **kwargs: Any) -> Plan:
         layout = lay_out(definition, len(args), *kwargs)
+        values = (*args, *kwargs.values(), *layout.defaults)
         with naming_errors(definition.__name__):
-            program = program_for(**read_attributes(layout.attributes, values + layout.defaults))
-            operands = read_operands(layout.operands, values + layout.defaults)
-            if promotes_to_64_bits(operands):
-                return run_wide(program, operands)
-        remember(shortcuts, key, program, layout, values, operands)
-        return program(*operands)
+            program = program_for(**read_attributes(layout.attributes, values))
+            return Plan(program, read_operands(layout.operands, values), layout)
 
-    return call
+    return with_shortcuts(definition, plan_call)

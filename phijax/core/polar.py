@@ -5,7 +5,6 @@ Pallas has no complex dtype, so definitions and kernels share these formulas on 
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -55,10 +54,6 @@ def rescale(z: Array | Parts) -> tuple[Parts, Array, Array]:
     return Parts(jnp.where(is_zero, 1, shrink(z.real)), shrink(z.imag)), scale, is_zero
 
 
-@jax.custom_jvp
 def _constant(x: Array) -> Array:
-    """`lax.stop_gradient`, which Mosaic GPU cannot lower."""
-    return x
-
-
-_constant.defjvps(None)
+    """What `lax.stop_gradient` does, in a form that Mosaic GPU can lower."""
+    return x.view(f"int{8 * x.dtype.itemsize}").view(x.dtype)

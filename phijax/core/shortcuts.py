@@ -4,74 +4,100 @@ Reading arguments, and sending a Python number to the device, each cost more tha
 op. So both are done once for each fingerprint: all of a call but the contents of its arrays.
 """
 
+import functools
+import marshal
 import operator
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from jax import Array
-from jax.core import Tracer
 
 from phijax.core.binding import NUMBER_TYPES, Layout
-from phijax.core.intake import is_staging, to_device, x64
+from phijax.core.intake import is_staging, promotes_to_64_bits, run_wide, to_device, x64
 from phijax.core.parameters import read_outline
 
-Shortcut = tuple[Callable[..., Any], tuple[int, ...], tuple[Any, ...]]
-"""A program, where its operands lie in `(*values, *constants)`, and those constants."""
-
 _LIMIT = 1024
+_LITERALS = frozenset((*NUMBER_TYPES, str, type(None), list, tuple))
 
 
-def _integers(values: Any) -> Hashable:
-    return tuple(map(operator.index, values))
+class Plan(NamedTuple):
+    """A call once its arguments are read: it remains to run `program(*operands)`."""
+
+    program: Callable[..., Any]
+    operands: list[Any]
+    layout: Layout
 
 
-# `repr` tells 0.0 from -0.0, and finds a NaN again.
-_LITERALS: dict[type, Callable[[Any], Hashable]] = {
-    **dict.fromkeys((*NUMBER_TYPES, str, type(None)), repr),
-    **dict.fromkeys((list, tuple), _integers),
-}
-_array_type = operator.attrgetter("dtype", "shape")
+class _Shortcut(NamedTuple):
+    program: Callable[..., Any]
+    pick_operands: Callable[[tuple[Any, ...]], tuple[Any, ...]]
+    constants: tuple[Any, ...]
 
 
-def fingerprint(keywords: dict[str, Any], values: tuple[Any, ...]) -> Hashable:
-    """A key for the call, or None if it has an argument that is neither literal nor array."""
-    parts = [x64.value, *keywords]
-    try:
-        for value in values:
-            cls = type(value)
-            parts += cls, _LITERALS.get(cls, _array_type)(value)
-    except (AttributeError, TypeError):
-        return None
-    return tuple(parts)
+def with_shortcuts(definition: Callable[..., Any], plan_call: Callable[..., Plan]) -> Any:
+    """A function with the signature of `definition`, which runs what `plan_call` gives."""
+    shortcuts: dict[Hashable, _Shortcut] = {}
+
+    # One more function call on the path to a shortcut would show in the overhead.
+    @functools.wraps(definition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        values = (*args, *kwargs.values()) if kwargs else args
+        parts = [x64.value, *kwargs]
+        try:
+            for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
+                parts.append(marshal.dumps(value, 2) if type(value) in _LITERALS else value.aval)
+            key = tuple(parts)
+        except (AttributeError, ValueError):
+            key = None
+        if shortcut := shortcuts.get(key):
+            program, pick_operands, constants = shortcut
+            return program(*pick_operands(values + constants))
+
+        plan = plan_call(*args, **kwargs)
+        if promotes_to_64_bits(plan.operands):
+            return run_wide(definition.__name__, plan.program, plan.operands)
+        if key and (shortcut := _shortcut(plan, values)):
+            if len(shortcuts) >= _LIMIT:
+                shortcuts.clear()
+            shortcuts[key] = shortcut
+        return plan.program(*plan.operands)
+
+    return call
 
 
-def remember(
-    shortcuts: dict[Hashable, Shortcut],
-    key: Hashable,
-    program: Callable[..., Any],
-    layout: Layout,
-    values: tuple[Any, ...],
-    operands: list[Any],
-) -> None:
-    """Stores a shortcut, if the fingerprint settles everything but the arrays on the device."""
+def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
+    """None, unless the fingerprint settles everything but the arrays on the device."""
     given = dict(enumerate(values))
-    for slot in layout.attributes:
-        if type(given.get(slot.position)) not in _LITERALS and slot.kind.read is not read_outline:
-            return
-    positions, constants = [], []
-    for slot, operand in zip(layout.operands, operands, strict=True):
+    for slot in plan.layout.attributes:
         value = given.get(slot.position)
-        if isinstance(value, Array) and not isinstance(value, Tracer):
+        is_outline = slot.kind.read is read_outline and isinstance(value, Array)
+        if not is_outline and not _is_plain(value):
+            return None
+    positions, constants = [], []
+    for slot, operand in zip(plan.layout.operands, plan.operands, strict=True):
+        value = given.get(slot.position)
+        if isinstance(value, Array):
             positions.append(slot.position)
         elif value is None or type(value) in NUMBER_TYPES:
             positions.append(len(values) + len(constants))
             constants.append(operand)
         else:
-            return
+            return None
     # A constant placed now would belong to this trace or mesh.
-    if key is None or (constants and (is_staging() or not jax.sharding.get_abstract_mesh().empty)):
-        return
-    if len(shortcuts) >= _LIMIT:
-        shortcuts.clear()
-    shortcuts[key] = program, tuple(positions), tuple(map(to_device, constants))
+    if constants and (is_staging() or not jax.sharding.get_abstract_mesh().empty):
+        return None
+    return _Shortcut(plan.program, _picker(positions), tuple(map(to_device, constants)))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether marshal records the type of every part: it takes NumPy's integers for bytes."""
+    if type(value) in (list, tuple):
+        return all(type(item) in NUMBER_TYPES for item in value)
+    return type(value) in _LITERALS
+
+
+def _picker(positions: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))

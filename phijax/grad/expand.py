@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jax import Array
 
-from phijax.core.dtypes import widen_half
+from phijax.core.dtypes import SUMMABLE, check_dtype, widen_half
 from phijax.core.op import op
 from phijax.core.parameters import Ints, Shaped, Tensor
 from phijax.core.shapes import Shape, check_shape, check_target_shape, expanded_shape
@@ -39,6 +39,7 @@ def expand_as_grad(x: Shaped, out_grad: Tensor, target_shape: Ints = ()) -> Arra
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:
     """The gradient of broadcasting an array of `shape`."""
+    check_dtype(SUMMABLE, out_grad=gradient)
     aligned = (1,) * (gradient.ndim - len(shape)) + shape
     axes = tuple(axis for axis, size in enumerate(aligned) if size != gradient.shape[axis])
     return (sum_axes(gradient, axes) if axes else gradient).reshape(shape)

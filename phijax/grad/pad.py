@@ -5,7 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import widen_half
+from phijax.core.dtypes import SUMMABLE, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.padding import (
@@ -67,6 +67,7 @@ def pad3d_grad(
 
 
 def _unpad(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
+    check_dtype(SUMMABLE, out_grad=out_grad)
     whole = gather_axes(out_grad, padded_axes(widths))
     return shard_like(unpad_axes(whole, widths, mode), out_grad)
 

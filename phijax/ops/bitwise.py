@@ -114,7 +114,10 @@ def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arr
         Array(124, dtype=int8)
     """
     x, y = _pair(x, _saturated(y))
-    return shift_right(x, y, is_arithmetic and jnp.issubdtype(x.dtype, jnp.signedinteger))
+    if is_arithmetic or x.dtype == bool:
+        return shift_right(x, y)
+    unsigned = f"uint{8 * x.dtype.itemsize}"
+    return shift_right(x.astype(unsigned), y.astype(unsigned)).astype(x.dtype)
 
 
 @tuned
@@ -123,10 +126,8 @@ def shift_left(x: Array, count: Array) -> Array:
 
 
 @tuned
-def shift_right(x: Array, count: Array, copies_sign: bool) -> Array:
-    if x.dtype == bool:
-        return x & ~count
-    return x >> count if copies_sign else lax.shift_right_logical(*jnp.broadcast_arrays(x, count))
+def shift_right(x: Array, count: Array) -> Array:
+    return x & ~count if x.dtype == bool else x >> count
 
 
 def _pair(x: Array, y: Array) -> list[Array]:

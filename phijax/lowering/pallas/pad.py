@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 
-from phijax.core.dtypes import widen_half
+from phijax.core.dtypes import FLOATING, widen_half
 from phijax.core.padding import PadMode, Widths, source_of
 from phijax.core.shapes import Shape
 from phijax.lowering.pallas.launch import launch
@@ -65,6 +65,7 @@ def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode:
 
 @variant("pallas", "unpad_axes")
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
+    require(out_grad.dtype in FLOATING, f"{out_grad.dtype} is not covered")
     require(min(map(min, widths), default=0) >= 0, "a width is negative")
     axes = _merge_axes(result.shape, widths, mode)
     most = math.prod(_most_copies(a, mode) for a in axes)

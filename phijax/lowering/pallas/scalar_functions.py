@@ -17,15 +17,19 @@ elementwise("bitwise_not")(operator.invert)
 
 @elementwise("shift_left")
 def _shift_left(x: Array, count: Array) -> Array:
-    return jnp.where(_leaves_bits(count), lax.shift_left(x, count), 0)
+    x, count = _widen_byte(x), _widen_byte(count)
+    return jnp.where(_leaves_bits(count), x << count, 0)
 
 
 @elementwise("shift_right")
-def _shift_right(x: Array, count: Array, copies_sign: bool) -> Array:
-    if copies_sign:
-        most = jnp.iinfo(count.dtype).bits - 1
-        return lax.shift_right_arithmetic(x, jnp.where(_leaves_bits(count), count, most))
-    return jnp.where(_leaves_bits(count), lax.shift_right_logical(x, count), 0)
+def _shift_right(x: Array, count: Array) -> Array:
+    x, count = _widen_byte(x), _widen_byte(count)
+    return jnp.where(_leaves_bits(count), x >> count, -(x < 0).astype(x.dtype))
+
+
+def _widen_byte(x: Array) -> Array:
+    """On 8-bit types Mosaic has logic alone, and no arithmetic."""
+    return x.astype(jnp.int32) if x.dtype.itemsize == 1 else x
 
 
 def _leaves_bits(count: Array) -> Array:
@@ -36,7 +40,7 @@ def _leaves_bits(count: Array) -> Array:
 @elementwise("abs")
 def _abs(x: Array | Parts) -> Array:
     if not isinstance(x, Parts):
-        return jnp.abs(x)
+        return jnp.abs(_widen_byte(x))
     (re, im), scale, is_zero = rescale(x)
     square = re * re + im * im
     modulus = jnp.where(is_zero, 0, scale * (square * lax.rsqrt(square)))  # JAX 0.10 has no sqrt.

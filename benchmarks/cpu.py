@@ -1,0 +1,65 @@
+"""Times each op and its gradient on the CPU, beside Paddle, PyTorch, NumPy and plain jax.numpy."""
+
+import argparse
+import functools
+import os
+from pathlib import Path
+
+import jax
+import paddle
+import torch
+from tqdm import tqdm
+
+from benchmarks import overheads, report
+from benchmarks.cases import cases
+from benchmarks.jobs import Task, bytes_moved, copy_job, tasks
+from benchmarks.timing import Job, keep_freed_memory, race
+
+
+def jobs_for(task: Task) -> dict[str, Job]:
+    jobs = {
+        "phijax": task.jax_job(task.case.phijax),
+        "Paddle": task.paddle_job(paddle),
+        "PyTorch": task.torch_job(torch),
+        "NumPy": task.numpy_job(),
+        "jax.numpy": task.jax_job(functools.partial(task.case.array, jax.numpy)),
+    }
+    for library, job in jobs.items():
+        task.check(library, job())
+    return jobs | {"copy": copy_job(bytes_moved(task, task.case.phijax))}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-k", "--match", default="", help="only the cases whose name has this")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
+    options = parser.parse_args()
+    chosen = [case for case in cases() if options.match in case.name]
+    if not chosen:
+        parser.error(f"no case has {options.match!r} in its name")
+
+    jax.config.update("jax_platforms", "cpu")
+    cores = os.cpu_count() or 1
+    torch.set_num_threads(cores)
+    paddle.base.core.set_num_threads(cores)
+    keep_freed_memory()
+
+    times = {}
+    for case in tqdm(chosen, "speed"):
+        for task in tasks(case):
+            times[task.name] = race(jobs_for(task), options.rounds)
+    versions = {"JAX": jax, "Paddle": paddle, "PyTorch": torch}
+    sections = [report.setting(versions), report.speed(times)]
+    if not options.match:
+        sections += [overheads.eager(options.rounds), overheads.growth(options.rounds)]
+
+    options.out.mkdir(parents=True, exist_ok=True)
+    text = "\n\n".join(sections) + "\n"
+    (options.out / "cpu.md").write_text(text, encoding="utf-8")
+    report.chart(times, options.out / "cpu.png")
+    print(f"{text}\nWrote cpu.md and cpu.png in {options.out}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Turns a case into a job for each library, and checks what the jobs return."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks.cases import Case, Function, random_array
+from benchmarks.timing import Job
+
+_TOLERANCE = 2e-5
+_PADDLE_TOLERANCE = 1e-3  # Its long sums add one term after another.
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """A case's op, or with an `out_grad` its backward pass alone."""
+
+    case: Case
+    inputs: list[np.ndarray]
+    out_grad: np.ndarray | None = None
+
+    @property
+    def name(self) -> str:
+        return self.case.name + ("" if self.out_grad is None else ", gradient")
+
+    @functools.cached_property
+    def expected(self) -> list[np.ndarray]:
+        return jax.tree.leaves(self.numpy_job()())
+
+    def numpy_job(self) -> Job:
+        if self.out_grad is None:
+            return lambda: self.case.array(np, *self.inputs)
+        assert self.case.numpy_grad
+        return functools.partial(self.case.numpy_grad, self.out_grad, *self.inputs)
+
+    def jax_program(self, function: Function) -> tuple[Function, list[np.ndarray]]:
+        """A function to jit, and its arguments. Its gradients are in JAX's convention."""
+        if self.out_grad is None:
+            return function, self.inputs
+
+        def backward(out_grad: jax.Array, *inputs: jax.Array) -> Any:
+            return jax.vjp(function, *inputs)[1](out_grad)
+
+        return backward, [self.out_grad.conj(), *self.inputs]
+
+    def jax_job(self, function: Function) -> Job:
+        program, arguments = self.jax_program(function)
+        compiled, arrays = jax.jit(program), jax.device_put(arguments)
+        return lambda: jax.block_until_ready(compiled(*arrays))
+
+    def torch_job(self, torch: Any, device: str = "cpu") -> Job:
+        def place(array: np.ndarray) -> Any:
+            return torch.tensor(array, device=device)
+
+        forward = functools.partial(self.case.torch, torch)
+        return self._tape_job(forward, place, torch.autograd.grad, torch.Tensor.requires_grad_)
+
+    def paddle_job(self, paddle: Any) -> Job:
+        def watch(tensor: Any) -> None:
+            tensor.stop_gradient = False
+
+        forward = functools.partial(self.case.paddle, paddle)
+        return self._tape_job(forward, paddle.to_tensor, paddle.grad, watch)
+
+    def _tape_job(self, forward: Function, place: Function, grad: Function, watch: Function) -> Job:
+        tensors = [place(array) for array in self.inputs]
+        if self.out_grad is None:
+            return lambda: forward(*tensors)
+        for tensor in tensors:
+            watch(tensor)
+        out, out_grad = forward(*tensors), place(self.out_grad)
+        return lambda: [_own(g, out_grad) for g in grad([out], tensors, [out_grad], retain_graph=True)]
+
+    def check(self, library: str, result: Any) -> None:
+        """Raises unless `result` is NumPy's, within rounding of the largest value."""
+        for leaf, expected in zip(jax.tree.leaves(result), self.expected, strict=True):
+            actual = np.asarray(leaf.cpu() if hasattr(leaf, "cpu") else leaf)
+            if self.out_grad is not None and isinstance(leaf, jax.Array):
+                actual = actual.conj()
+            same = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if same and not np.array_equal(actual, expected):
+                tolerance = _PADDLE_TOLERANCE if library == "Paddle" else _TOLERANCE
+                scale = np.abs(expected) + np.abs(expected).mean()
+                same = expected.dtype.kind in "fc" and (np.abs(actual - expected) <= tolerance * scale).all()
+            if not same:
+                raise AssertionError(f"{self.name}: {library} disagrees with NumPy")
+
+
+def _own(gradient: Any, out_grad: Any) -> Any:
+    """A contiguous gradient that shares no memory with `out_grad`."""
+    if not gradient.is_contiguous():
+        return gradient.contiguous()
+    return gradient.clone() if gradient.data_ptr() == out_grad.data_ptr() else gradient
+
+
+def tasks(case: Case) -> Iterator[Task]:
+    inputs = [random_array(*spec, seed) for seed, spec in enumerate(case.inputs)]
+    forward = Task(case, inputs)
+    yield forward
+    if case.numpy_grad:
+        (out,) = forward.expected
+        yield Task(case, inputs, random_array(out.dtype.name, out.shape, len(inputs)))
+
+
+def bytes_moved(task: Task, function: Function) -> int:
+    """What the task must read and write: the arguments that it uses, and its results."""
+    program, arguments = task.jax_program(function)
+    sizes: Any = jax.jit(program).lower(*arguments).compile().memory_analysis()
+    return int(sizes.argument_size_in_bytes + sum(x.nbytes for x in task.expected))
+
+
+def copy_job(traffic: int) -> Callable[[], jax.Array]:
+    """A copy that reads and writes `traffic` bytes in all."""
+    source, copy = jax.numpy.ones(traffic // 8, "uint32"), jax.jit(lambda x: x ^ 1)
+    return lambda: copy(source).block_until_ready()

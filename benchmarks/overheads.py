@@ -1,0 +1,67 @@
+"""What a call costs beyond its arithmetic: dispatch, temporary memory, and growth with size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from tqdm import tqdm
+
+import phijax as px
+from benchmarks.cases import cases
+from benchmarks.jobs import bytes_moved, copy_job, tasks
+from benchmarks.report import table
+from benchmarks.timing import Job, race
+
+_CALLS = 50
+
+
+def _repeated(call: Callable[[], Any]) -> Job:
+    def job() -> None:
+        for _ in range(_CALLS):
+            result = call()
+        jax.block_until_ready(result)
+
+    return job
+
+
+def eager(rounds: int) -> str:
+    """Each op on 2 x 3 arrays, beside a bare jitted function that traces the same arguments."""
+    x, n = jnp.ones((2, 3)), jnp.ones((2, 3), int)
+    absolute, both = jax.jit(jnp.abs), jax.jit(jnp.bitwise_and)
+    spread = jax.jit(lambda x: jnp.broadcast_to(x, (2, 2, 3)))
+    framed = jax.jit(lambda x, value=0: jnp.pad(x, 1, constant_values=value))
+    pairs = {
+        "abs(x)": (lambda: px.abs(x), lambda: absolute(x)),
+        "bitwise_and(n, n)": (lambda: px.bitwise_and(n, n), lambda: both(n, n)),
+        "bitwise_and(n, 1)": (lambda: px.bitwise_and(n, 1), lambda: both(n, 1)),
+        "expand(x, [2, 2, 3])": (lambda: px.expand(x, [2, 2, 3]), lambda: spread(x)),
+        "pad(x, [1, 1, 1, 1])": (lambda: px.pad(x, [1, 1, 1, 1]), lambda: framed(x)),
+        "pad(x, [1, 1, 1, 1], 9.0)": (lambda: px.pad(x, [1, 1, 1, 1], 9.0), lambda: framed(x, 9.0)),
+        "shape(x)": (lambda: px.shape(x), lambda: absolute(x)),
+    }
+    rows = []
+    for name, calls in tqdm(pairs.items(), "eager calls"):
+        jobs = dict(zip(("phijax", "bare"), map(_repeated, calls), strict=True))
+        ours, bare = (seconds / _CALLS * 1e6 for seconds in race(jobs, 3 * rounds, rest=0).values())
+        rows.append([f"`{name}`", f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}x"])
+    return table(["Microseconds an eager call", "phijax", "bare jax.jit", "ratio"], rows)
+
+
+def growth(rounds: int) -> str:
+    """Temporary memory, and the time for ten times the data: both sizes exceed the caches."""
+    rows = []
+    for small, large in tqdm(list(zip(cases(3), cases(30), strict=True)), "growth"):
+        for task, larger in zip(tasks(small), tasks(large), strict=True):
+            program, arguments = task.jax_program(small.phijax)
+            memory: Any = jax.jit(program).lower(*arguments).compile().memory_analysis()
+            share = memory.temp_size_in_bytes / max(x.nbytes for x in arguments)
+            jobs = {}
+            for size, one in (("small", task), ("large", larger)):
+                jobs[size] = one.jax_job(one.case.phijax)
+                jobs[f"{size} copy"] = copy_job(bytes_moved(one, one.case.phijax))
+            seconds = race(jobs, max(1, rounds // 3), rest=0)
+            ratios = [seconds[f"large{kind}"] / seconds[f"small{kind}"] for kind in ("", " copy")]
+            rows.append([task.name, f"{share:.2f}", *(f"{ratio:.1f}x" for ratio in ratios)])
+    header = ["Growth", "temporaries / largest operand", "time for 10x the data", "a copy's"]
+    return table(header, rows)
