@@ -5,7 +5,6 @@ JAX has no views, so a peer that would return one makes a contiguous array of it
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -191,7 +190,3 @@ def _fold(g: np.ndarray, width: int, mode: str) -> np.ndarray:
             inner[sources[position]] += lines[position]
         g = np.moveaxis(inner, 0, axis)
     return g
-
-
-def nbytes(spec: Spec) -> int:
-    return np.dtype(spec[0]).itemsize * math.prod(spec[1])

@@ -26,7 +26,7 @@ def jobs_for(task: Task) -> dict[str, Job]:
     }
     for library, job in jobs.items():
         task.check(library, job())
-    return jobs | {"copy": copy_job(bytes_moved(task, task.case.phijax))}
+    return jobs | {"copy": copy_job(bytes_moved(task))}
 
 
 def main() -> None:

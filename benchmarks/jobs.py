@@ -99,18 +99,21 @@ def _own(gradient: Any, out_grad: Any) -> Any:
 
 def tasks(case: Case) -> Iterator[Task]:
     inputs = [random_array(*spec, seed) for seed, spec in enumerate(case.inputs)]
-    forward = Task(case, inputs)
-    yield forward
+    yield Task(case, inputs)
     if case.numpy_grad:
-        (out,) = forward.expected
+        out = jax.eval_shape(jax.jit(case.phijax), *inputs)
         yield Task(case, inputs, random_array(out.dtype.name, out.shape, len(inputs)))
 
 
-def bytes_moved(task: Task, function: Function) -> int:
+def bytes_moved(task: Task) -> int:
     """What the task must read and write: the arguments that it uses, and its results."""
-    program, arguments = task.jax_program(function)
-    sizes: Any = jax.jit(program).lower(*arguments).compile().memory_analysis()
-    return int(sizes.argument_size_in_bytes + sum(x.nbytes for x in task.expected))
+    sizes = memory_of(task)
+    return int(sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
+
+
+def memory_of(task: Task) -> Any:
+    program, arguments = task.jax_program(task.case.phijax)
+    return jax.jit(program).lower(*arguments).compile().memory_analysis()
 
 
 def copy_job(traffic: int) -> Callable[[], jax.Array]:

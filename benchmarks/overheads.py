@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 import phijax as px
 from benchmarks.cases import cases
-from benchmarks.jobs import bytes_moved, copy_job, tasks
+from benchmarks.jobs import bytes_moved, copy_job, memory_of, tasks
 from benchmarks.report import table
 from benchmarks.timing import Job, race
 
@@ -49,17 +49,16 @@ def eager(rounds: int) -> str:
 
 
 def growth(rounds: int) -> str:
-    """Temporary memory, and the time for ten times the data: both sizes exceed the caches."""
+    """Temporary memory, and the time for ten times the data: at both sizes, results are on fresh pages."""
     rows = []
-    for small, large in tqdm(list(zip(cases(3), cases(30), strict=True)), "growth"):
+    for small, large in tqdm(list(zip(cases(5), cases(50), strict=True)), "growth"):
         for task, larger in zip(tasks(small), tasks(large), strict=True):
-            program, arguments = task.jax_program(small.phijax)
-            memory: Any = jax.jit(program).lower(*arguments).compile().memory_analysis()
-            share = memory.temp_size_in_bytes / max(x.nbytes for x in arguments)
+            operands = [x for x in (*task.inputs, task.out_grad) if x is not None]
+            share = memory_of(task).temp_size_in_bytes / max(x.nbytes for x in operands)
             jobs = {}
             for size, one in (("small", task), ("large", larger)):
                 jobs[size] = one.jax_job(one.case.phijax)
-                jobs[f"{size} copy"] = copy_job(bytes_moved(one, one.case.phijax))
+                jobs[f"{size} copy"] = copy_job(bytes_moved(one))
             seconds = race(jobs, max(1, rounds // 3), rest=0)
             ratios = [seconds[f"large{kind}"] / seconds[f"small{kind}"] for kind in ("", " copy")]
             rows.append([task.name, f"{share:.2f}", *(f"{ratio:.1f}x" for ratio in ratios)])

@@ -24,8 +24,9 @@ def along_radius(z: Array | Parts, amount: Array) -> Parts:
 def along_circle(z: Array | Parts, amount: Array) -> Parts:
     """`amount * 1j * z / |z|**2`, and 0 at 0."""
     (re, im), scale, is_zero = rescale(z)
-    factor = jnp.where(is_zero, 0, amount) / (re * re + im * im)
-    return Parts(-im * factor / scale, re * factor / scale)
+    amount, square = jnp.where(is_zero, 0, amount), re * re + im * im
+    # Two divisions: XLA does not fuse one whose result is used twice.
+    return Parts(-im * amount / square * scale, re * amount / square * scale)
 
 
 def times_sign(x: Array, amount: Array) -> Array:
@@ -40,20 +41,23 @@ def real_angle(x: Array) -> Array:
 
 
 def rescale(z: Array | Parts) -> tuple[Parts, Array, Array]:
-    """Writes `z` as `scale * parts`, where the larger part is 1 or -1, and says where it is zero.
+    """`z * scale`, whose squares neither overflow nor vanish; `scale`; and where `z` is zero.
 
-    The squares of the parts neither overflow nor vanish. Zero gets the direction of 1.
+    An infinity keeps its direction with a scale of 0, and zero gets the direction of 1.
     """
-    largest = _constant(jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag)))
-    is_zero = largest == 0
-    scale = jnp.where(is_zero, 1, largest)
+    largest = jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag))
+    scale, is_zero = _reciprocal_power_of_two(largest), largest == 0
 
     def shrink(part: Array) -> Array:
-        return jnp.where(jnp.isinf(part), jnp.sign(part), part / scale)
+        return jnp.where(jnp.isinf(part), jnp.sign(part), part * scale)
 
     return Parts(jnp.where(is_zero, 1, shrink(z.real)), shrink(z.imag)), scale, is_zero
 
 
-def _constant(x: Array) -> Array:
-    """What `lax.stop_gradient` does, in a form that Mosaic GPU can lower."""
-    return x.view(f"int{8 * x.dtype.itemsize}").view(x.dtype)
+def _reciprocal_power_of_two(x: Array) -> Array:
+    """About `1 / x`, from the exponent's bits: exact to scale by, and constant to autodiff."""
+    info = jnp.finfo(x.dtype)
+    exponent = lax.bitcast_convert_type(x, f"int{info.bits}") >> info.nmant
+    highest = 2 * (info.maxexp - 1)
+    mirrored = jnp.where(exponent > highest, 0, jnp.maximum(highest - exponent, 1))
+    return lax.bitcast_convert_type(mirrored << info.nmant, x.dtype)

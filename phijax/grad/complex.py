@@ -7,11 +7,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, check_dtype, make_complex
+from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, REAL, check_dtype, make_complex
+from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Shaped, Tensor
 from phijax.core.polar import along_circle, along_radius, rescale, times_sign
 from phijax.core.shapes import broadcast_shape, check_shape
+from phijax.core.sharding import gather_axes
 from phijax.grad.expand import unbroadcast
 from phijax.lowering import tuned
 
@@ -56,6 +58,25 @@ def complex_grad(real: Shaped, imag: Shaped, out_grad: Tensor) -> ComplexGrad:
     check_dtype(COMPLEX, out_grad=out_grad)
     check_shape(broadcast_shape(real=real, imag=imag), out_grad=out_grad)
     return ComplexGrad(unbroadcast(out_grad.real, real.shape), unbroadcast(out_grad.imag, imag.shape))
+
+
+@op
+def as_real_grad(out_grad: Tensor) -> Array:
+    """The gradient of `as_real`: the pairs of `out_grad` as complex numbers.
+
+    Example:
+        >>> px.grad.as_real_grad([1.0, 2.0])
+        Array(1.+2.j, dtype=complex64)
+    """
+    return join_pairs("out_grad", out_grad)
+
+
+def join_pairs(name: str, pairs: Array) -> Array:
+    check_dtype(REAL, **{name: pairs})
+    if pairs.shape[-1:] != (2,):
+        raise ArgumentValueError(name, "a last axis of size 2", f"shape {list(pairs.shape)}")
+    pairs = gather_axes(pairs, [pairs.ndim - 1])
+    return make_complex(pairs[..., 0], pairs[..., 1])
 
 
 @op

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from phijax.core.dtypes import SUMMABLE, check_dtype, widen_half
+from phijax.core.dtypes import SUMMABLE, check_dtype
 from phijax.core.errors import ArgumentValueError
+from phijax.core.folding import crop, fold
 from phijax.core.op import op
 from phijax.core.padding import (
     PadMode,
@@ -16,7 +16,6 @@ from phijax.core.padding import (
     pad_widths,
     padded_axes,
     padded_shape,
-    source_index,
 )
 from phijax.core.parameters import Ints, Scalar, Shaped, Tensor
 from phijax.core.shapes import check_shape
@@ -75,45 +74,4 @@ def _unpad(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
 @tuned
 def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     axes = padded_axes(widths)
-    return _crop(out_grad, widths, axes) if mode == "constant" else _fold(out_grad, widths, axes, mode)
-
-
-def _crop(x: Array, widths: Widths, axes: list[int]) -> Array:
-    config = [(-lo, -hi, 0) if axis in axes else (0, 0, 0) for axis, (lo, hi) in enumerate(widths)]
-    return lax.pad(x, jnp.zeros((), x.dtype), config)
-
-
-def _fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
-    """Crops `axes` in one pass, then adds the thin margins back in place.
-
-    A margin of one axis spans the interior of the axes before it and the whole of those after it,
-    so each corner is counted once.
-    """
-    total = _crop(x, widths, axes)
-    for done, axis in enumerate(axes):
-        size, before = total.shape[axis], widths[axis][0]
-        end = x.shape[axis] - before
-        for start, stop in ((-before, min(0, end)), (max(size, -before), end)):
-            if start >= stop:
-                continue
-            margin = lax.slice_in_dim(x, start + before, stop + before, axis=axis)
-            margin = widen_half(_crop(margin, widths, axes[:done]))
-            margin = _sum_periods(margin, axis, 1 if mode == "replicate" else size)
-            margin = _fold(margin, widths, axes[done + 1 :], mode).astype(total.dtype)
-            sources = source_index(start, start + margin.shape[axis], size, mode)
-            total = total.at[(slice(None),) * axis + (sources,)].add(
-                margin, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
-            )
-    return total
-
-
-def _sum_periods(x: Array, axis: int, period: int) -> Array:
-    """Sums the positions that share a source: a reduction loses fewer digits than a scatter."""
-    length = x.shape[axis]
-    if length <= period:
-        return x
-    config = [(0, -length % period if i == axis else 0, 0) for i in range(x.ndim)]
-    whole = lax.pad(x, jnp.zeros((), x.dtype), config)
-    periods = whole.shape[axis] // period
-    stacked = whole.reshape(*x.shape[:axis], periods, period, *x.shape[axis + 1 :])
-    return stacked.sum(axis, dtype=x.dtype)
+    return crop(out_grad, widths, axes) if mode == "constant" else fold(out_grad, widths, axes, mode)

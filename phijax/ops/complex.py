@@ -14,13 +14,12 @@ from phijax.core.dtypes import (
     promote,
     to_inexact,
 )
-from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
 from phijax.core.polar import real_angle
 from phijax.core.shapes import broadcast_shape
-from phijax.core.sharding import gather_axes
-from phijax.grad import abs_grad, angle_grad, complex_grad, imag_grad, real_grad
+from phijax.grad import abs_grad, angle_grad, as_real_grad, complex_grad, imag_grad, real_grad
+from phijax.grad.complex import join_pairs
 from phijax.lowering import tuned
 
 
@@ -49,7 +48,6 @@ def imag(x: Tensor) -> Array:
 
 
 @op
-@tuned
 def conj(x: Tensor) -> Array:
     """The complex conjugate. A real array is returned as it is.
 
@@ -111,14 +109,10 @@ def as_complex(x: Tensor) -> Array:
         >>> px.as_complex([[1.0, 2.0], [3.0, 4.0]])
         Array([1.+2.j, 3.+4.j], dtype=complex64)
     """
-    check_dtype(REAL, x=x)
-    if x.shape[-1:] != (2,):
-        raise ArgumentValueError("x", "a last axis of size 2", f"shape {list(x.shape)}")
-    x = gather_axes(x, [x.ndim - 1])
-    return make_complex(x[..., 0], x[..., 1])
+    return join_pairs("x", x)
 
 
-@op
+@op(grad=as_real_grad)
 @tuned
 def as_real(x: Tensor) -> Array:
     """Splits complex numbers into pairs along a new last axis of size 2.

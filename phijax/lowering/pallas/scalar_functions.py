@@ -43,7 +43,7 @@ def _abs(x: Array | Parts) -> Array:
         return jnp.abs(_widen_byte(x))
     (re, im), scale, is_zero = rescale(x)
     square = re * re + im * im
-    modulus = jnp.where(is_zero, 0, scale * (square * lax.rsqrt(square)))  # JAX 0.10 has no sqrt.
+    modulus = jnp.where(is_zero, 0, square * lax.rsqrt(square) / scale)  # JAX 0.10 has no sqrt.
     return jnp.where(jnp.isinf(x.real) | jnp.isinf(x.imag), jnp.inf, modulus)
 
 
