@@ -15,7 +15,12 @@ import phijax as px
 Function = Callable[..., Any]
 Spec = tuple[str, tuple[int, ...]]
 
-_NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_NUMPY_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,7 +178,9 @@ def _padding(op: str, mode: Any, shape: tuple[int, ...], width: int) -> Case:
         functools.partial(getattr(px, op), paddings=paddings, mode=mode),
         lambda xp, x: xp.pad(x, widths, _NUMPY_MODES[mode]),
         lambda torch, x: torch.nn.functional.pad(x, spatial, mode),
-        lambda paddle, x: paddle.nn.functional.pad(x, paddings if (op, mode) == ("pad", "constant") else spatial, mode),
+        lambda paddle, x: paddle.nn.functional.pad(
+            x, paddings if (op, mode) == ("pad", "constant") else spatial, mode
+        ),
         lambda g, x: [_fold(g, width, mode)],
     )
 

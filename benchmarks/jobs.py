@@ -2,14 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
 from benchmarks.cases import Case, Function, random_array
-from benchmarks.timing import Job
+from benchmarks.timing import Job, repeated
 
 _TOLERANCE = 2e-5
 _PADDLE_TOLERANCE = 1e-3  # Its long sums add one term after another.
@@ -73,7 +73,9 @@ class Task:
         for tensor in tensors:
             watch(tensor)
         out, out_grad = forward(*tensors), place(self.out_grad)
-        return lambda: [_own(g, out_grad) for g in grad([out], tensors, [out_grad], retain_graph=True)]
+        return lambda: [
+            _own(g, out_grad) for g in grad([out], tensors, [out_grad], retain_graph=True)
+        ]
 
     def check(self, library: str, result: Any) -> None:
         """Raises unless `result` is NumPy's, within rounding of the largest value."""
@@ -85,7 +87,10 @@ class Task:
             if same and not np.array_equal(actual, expected):
                 tolerance = _PADDLE_TOLERANCE if library == "Paddle" else _TOLERANCE
                 scale = np.abs(expected) + np.abs(expected).mean()
-                same = expected.dtype.kind in "fc" and (np.abs(actual - expected) <= tolerance * scale).all()
+                same = (
+                    expected.dtype.kind in "fc"
+                    and (np.abs(actual - expected) <= tolerance * scale).all()
+                )
             if not same:
                 raise AssertionError(f"{self.name}: {library} disagrees with NumPy")
 
@@ -116,7 +121,10 @@ def memory_of(task: Task) -> Any:
     return jax.jit(program).lower(*arguments).compile().memory_analysis()
 
 
-def copy_job(traffic: int) -> Callable[[], jax.Array]:
-    """A copy that reads and writes `traffic` bytes in all."""
-    source, copy = jax.numpy.ones(traffic // 8, "uint32"), jax.jit(lambda x: x ^ 1)
-    return lambda: copy(source).block_until_ready()
+def start_copy(traffic: int) -> Job:
+    """A copy that reads and writes `traffic` bytes in all. The xor keeps XLA from eliding it."""
+    return functools.partial(jax.jit(lambda x: x ^ 1), jax.numpy.ones(traffic // 8, "uint32"))
+
+
+def copy_job(traffic: int) -> Job:
+    return repeated(start_copy(traffic), 1, jax.block_until_ready)

@@ -1,8 +1,5 @@
 """What a call costs beyond its arithmetic: dispatch, temporary memory, and growth with size."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from tqdm import tqdm
@@ -11,18 +8,9 @@ import phijax as px
 from benchmarks.cases import cases
 from benchmarks.jobs import bytes_moved, copy_job, memory_of, tasks
 from benchmarks.report import table
-from benchmarks.timing import Job, race
+from benchmarks.timing import race, repeated
 
 _CALLS = 50
-
-
-def _repeated(call: Callable[[], Any]) -> Job:
-    def job() -> None:
-        for _ in range(_CALLS):
-            result = call()
-        jax.block_until_ready(result)
-
-    return job
 
 
 def eager(rounds: int) -> str:
@@ -41,8 +29,9 @@ def eager(rounds: int) -> str:
         "shape(x)": (lambda: px.shape(x), lambda: absolute(x)),
     }
     rows = []
-    for name, calls in tqdm(pairs.items(), "eager calls"):
-        jobs = dict(zip(("phijax", "bare"), map(_repeated, calls), strict=True))
+    for name, (op, bare_jit) in tqdm(pairs.items(), "eager calls"):
+        calls = {"phijax": op, "bare": bare_jit}
+        jobs = {side: repeated(call, _CALLS, jax.block_until_ready) for side, call in calls.items()}
         ours, bare = (seconds / _CALLS * 1e6 for seconds in race(jobs, 3 * rounds, rest=0).values())
         rows.append([f"`{name}`", f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}x"])
     return table(["Microseconds an eager call", "phijax", "bare jax.jit", "ratio"], rows)

@@ -4,6 +4,7 @@ import ctypes
 import platform
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,17 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
+
+def repeated(start: Job, count: int, wait: Callable[[Any], object]) -> Job:
+    """A job of `count` asynchronous calls and one wait, so that the wait's latency is shared."""
+
+    def job() -> None:
+        for _ in range(count):
+            result = start()
+        wait(result)
+
+    return job
 
 
 def race(

@@ -64,7 +64,9 @@ def with_gradient(
         if derived:
             with mode_context("xla"):
                 derived_tangents = {name: tangent_of[name] for name in derived}
-                _, term = jax.jvp(lambda some: plain(operands | some), (derived,), (derived_tangents,))
+                _, term = jax.jvp(
+                    lambda some: plain(operands | some), (derived,), (derived_tangents,)
+                )
                 terms.append(term)
         return out, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(out)
 

@@ -4,45 +4,47 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import widen_half
-from phijax.core.padding import PadMode, Widths, source_index
+from phijax.core.padding import PadMode, Widths
 
 
 def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
-    config = [(-lo, -hi, 0) if axis in axes else (0, 0, 0) for axis, (lo, hi) in enumerate(widths)]
-    return lax.pad(x, jnp.zeros((), x.dtype), config)
+    return _with_zeros(x, {axis: (-widths[axis][0], -widths[axis][1]) for axis in axes})
 
 
 def fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
-    """Crops `axes` in one pass, then adds the thin margins back in place.
+    """Crops `axes` and adds their margins back, in at least float32. No width is negative.
 
     A margin of one axis spans the interior of the axes before it and the whole of those after it,
-    so each corner is counted once.
+    so each corner is counted once, and nothing but the result is as large as `x`.
     """
-    total = crop(x, widths, axes)
+    total = widen_half(crop(x, widths, axes))
     for done, axis in enumerate(axes):
         size, before = total.shape[axis], widths[axis][0]
-        end = x.shape[axis] - before
-        for start, stop in ((-before, min(0, end)), (max(size, -before), end)):
-            if start >= stop:
-                continue
-            margin = lax.slice_in_dim(x, start + before, stop + before, axis=axis)
-            margin = widen_half(crop(margin, widths, axes[:done]))
-            margin = _sum_periods(margin, axis, 1 if mode == "replicate" else size)
-            margin = fold(margin, widths, axes[done + 1 :], mode).astype(total.dtype)
-            sources = source_index(start, start + margin.shape[axis], size, mode)
-            total = total.at[(slice(None),) * axis + (sources,)].add(
-                margin, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
-            )
+        for at_end, start, stop in ((False, 0, before), (True, before + size, x.shape[axis])):
+            if start != stop:
+                margin = crop(lax.slice_in_dim(x, start, stop, axis=axis), widths, axes[:done])
+                margin = fold(margin, widths, axes[done + 1 :], mode)
+                total += _onto_sources(margin, axis, size, at_end, mode)
     return total
 
 
-def _sum_periods(x: Array, axis: int, period: int) -> Array:
-    """Sums the positions that share a source: a reduction loses fewer digits than a scatter."""
-    length = x.shape[axis]
-    if length <= period:
-        return x
-    config = [(0, -length % period if i == axis else 0, 0) for i in range(x.ndim)]
-    whole = lax.pad(x, jnp.zeros((), x.dtype), config)
-    periods = whole.shape[axis] // period
-    stacked = whole.reshape(*x.shape[:axis], periods, period, *x.shape[axis + 1 :])
-    return stacked.sum(axis, dtype=x.dtype)
+def _onto_sources(margin: Array, axis: int, size: int, at_end: bool, mode: PadMode) -> Array:
+    """Moves a margin to where its values came from, on an axis of `size` zeros."""
+    if mode == "replicate":
+        margin = margin.sum(axis, dtype=margin.dtype, keepdims=True)
+    elif mode == "reflect":
+        margin = jnp.flip(margin, axis)
+    length, inset = margin.shape[axis], int(mode == "reflect")
+    periods = -(-length // size)
+    gaps = (inset, periods * size - length - inset)
+    is_low = at_end == (mode == "circular")
+    placed = _with_zeros(margin, {axis: gaps if is_low else gaps[::-1]})
+    if periods == 1:
+        return placed
+    stacked = placed.reshape(*placed.shape[:axis], periods, size, *placed.shape[axis + 1 :])
+    return stacked.sum(axis, dtype=placed.dtype)
+
+
+def _with_zeros(x: Array, widths: dict[int, tuple[int, int]]) -> Array:
+    config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), config)

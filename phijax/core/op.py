@@ -43,7 +43,9 @@ def op(
 
     @functools.lru_cache(maxsize=4096)
     def program_for(**attributes: Any) -> Callable[..., Any]:
-        names = [name for name in inspect.signature(definition).parameters if name not in attributes]
+        names = [
+            name for name in inspect.signature(definition).parameters if name not in attributes
+        ]
 
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.

@@ -47,7 +47,9 @@ def expanded_shape(shape: Shape, name: str, target: Ints) -> Shape:
 def check_target_shape(target_shape: Ints, name: str, shape: Shape) -> None:
     """Checks that `target_shape`, where it is given beside an array, agrees with that array."""
     sizes = as_shape(target_shape)
-    agree = len(sizes) == len(shape) and all(a in (b, -1) for a, b in zip(sizes, shape, strict=True))
+    agree = len(sizes) == len(shape) and all(
+        a in (b, -1) for a, b in zip(sizes, shape, strict=True)
+    )
     if sizes and not agree:
         raise ArgumentValueError("target_shape", f"{list(shape)}, the shape of {name}", list(sizes))
 

@@ -40,7 +40,9 @@ def shard_like(x: Array, model: Array) -> Array:
         return math.prod(sharding.mesh.shape[name] for name in jax.tree.leaves(names))
 
     pairs = zip(x.shape, sharding.spec, strict=False)
-    return _reshard(x, [names if size % parts(names) == 0 else None for size, names in pairs], model)
+    return _reshard(
+        x, [names if size % parts(names) == 0 else None for size, names in pairs], model
+    )
 
 
 def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:

@@ -57,7 +57,9 @@ def complex_grad(real: Shaped, imag: Shaped, out_grad: Tensor) -> ComplexGrad:
     """
     check_dtype(COMPLEX, out_grad=out_grad)
     check_shape(broadcast_shape(real=real, imag=imag), out_grad=out_grad)
-    return ComplexGrad(unbroadcast(out_grad.real, real.shape), unbroadcast(out_grad.imag, imag.shape))
+    return ComplexGrad(
+        unbroadcast(out_grad.real, real.shape), unbroadcast(out_grad.imag, imag.shape)
+    )
 
 
 @op
@@ -108,7 +110,9 @@ def abs_grad(x: Tensor, out_grad: Tensor) -> Array:
         Array([-1.,  0.,  1.], dtype=float32)
     """
     out_grad = _real_cotangent(x, out_grad)
-    return lax.complex(*along_radius(x, out_grad)) if x.dtype in COMPLEX else times_sign(x, out_grad)
+    return (
+        lax.complex(*along_radius(x, out_grad)) if x.dtype in COMPLEX else times_sign(x, out_grad)
+    )
 
 
 @op

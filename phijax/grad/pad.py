@@ -74,4 +74,9 @@ def _unpad(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
 @tuned
 def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     axes = padded_axes(widths)
-    return crop(out_grad, widths, axes) if mode == "constant" else fold(out_grad, widths, axes, mode)
+    if mode == "constant":
+        return crop(out_grad, widths, axes)
+    # Cropping by a negative width puts zeros where the op cropped.
+    whole = crop(out_grad, tuple((min(lo, 0), min(hi, 0)) for lo, hi in widths), axes)
+    margins = tuple((max(lo, 0), max(hi, 0)) for lo, hi in widths)
+    return fold(whole, margins, axes, mode).astype(out_grad.dtype)

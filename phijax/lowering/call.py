@@ -28,8 +28,8 @@ class Call:
     def through(self, variant: Callable[..., Array]) -> Callable[..., Array]:
         return lambda *arrays: variant(self.result, *arrays, *self.attributes)
 
-    def describe(self, size: Callable[[int], str] = str) -> str:
-        types = [f"{x.dtype}[{','.join(map(size, x.shape))}]" for x in self.operands]
+    def describe(self) -> str:
+        types = [f"{x.dtype}[{','.join(map(str, x.shape))}]" for x in self.operands]
         return f"{self.name}({', '.join([*types, *map(str, self.attributes)])})"
 
 

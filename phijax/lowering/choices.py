@@ -59,7 +59,9 @@ def explain(
 def report(call: Call, by_platform: dict[str, Choice]) -> None:
     """Tells `explain` of a choice. `"default"` stands for the platforms that are not named."""
     if log := _log.value:
-        log.choices.setdefault(call.describe(), by_platform.get(log.platform, by_platform["default"]))
+        log.choices.setdefault(
+            call.describe(), by_platform.get(log.platform, by_platform["default"])
+        )
 
 
 def report_fallback(call: Call, reason: str) -> None:

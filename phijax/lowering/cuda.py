@@ -1,0 +1,27 @@
+"""Plain JAX, arranged so that XLA's CUDA back end makes wider accesses."""
+
+import functools
+import operator
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct
+
+from phijax.lowering.variants import require, variant
+
+
+def _on_words(logic: Callable[..., Array], result: ShapeDtypeStruct, *operands: Array) -> Array:
+    """XLA gives a thread four elements: 32 bits of bytes, but 128 bits of words."""
+    require(all(x.dtype == result.dtype for x in operands), "the dtypes differ")
+    require(result.dtype.itemsize == 1, "it is for bools and 8-bit integers")
+    rows = {x.shape[-1] if x.ndim else 1 for x in operands}
+    require(len(rows) == 1 and rows.pop() % 4 == 0, "the rows are not whole words")
+    words = logic(*(x.astype(jnp.uint8).view(jnp.uint32) for x in operands))
+    lowest_bits = words & 0x01010101 if result.dtype == bool else words
+    return lowest_bits.view(jnp.uint8).astype(result.dtype)
+
+
+variant("cuda", "bitwise_and")(functools.partial(_on_words, operator.and_))
+variant("cuda", "bitwise_or")(functools.partial(_on_words, operator.or_))
+variant("cuda", "bitwise_xor")(functools.partial(_on_words, operator.xor))
+variant("cuda", "bitwise_not")(functools.partial(_on_words, operator.invert))

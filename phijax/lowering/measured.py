@@ -6,6 +6,7 @@
 import functools
 import json
 import math
+import re
 from pathlib import Path
 
 import jax
@@ -19,18 +20,19 @@ TABLE = Path(__file__).with_name("measured.json")
 MIN_BYTES = 64 << 20
 
 
-def case_of(call: Call) -> str:
-    """What a measurement stands for: the call, with each size reduced to how it tiles."""
+def case_of(description: str) -> str:
+    """What a measurement stands for: a call's description, with each size reduced to how it tiles."""
 
-    def tiling(size: int) -> str:
+    def tiling(match: re.Match[str]) -> str:
+        size = int(match[0])
         return "1" if size == 1 else "short" if size < 128 else "ragged" if size % 128 else "tiled"
 
-    return call.describe(tiling)
+    return re.sub(r"(?<=[\[,])\d+", tiling, description)
 
 
 def fastest_on_gpu(call: Call) -> Family | None:
     largest = max(math.prod(x.shape) * x.dtype.itemsize for x in (*call.operands, call.result))
-    return winners().get(case_of(call)) if largest >= MIN_BYTES else None
+    return winners().get(case_of(call.describe())) if largest >= MIN_BYTES else None
 
 
 @functools.cache

@@ -69,6 +69,8 @@ def abs(x: Tensor) -> Array:
         Array([5., 2.], dtype=float32)
     """
     check_dtype(NUMERIC, x=x)
+    if x.dtype in COMPLEX:  # JAX 0.10 gives NaN for inf + NaN j.
+        return jnp.where(jnp.isinf(x), jnp.inf, jnp.abs(x))
     return jnp.abs(x)
 
 

@@ -1,5 +1,6 @@
 """CPU variants of padding: one loop over the result, which reads whole rows."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
@@ -41,19 +42,35 @@ def _pad_rows(x: Array, value: Array, before: int, after: int, mode: PadMode) ->
 
 @variant("cpu", "unpad_axes")
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
-    """Adds the margin columns while cropping, since scattering them would touch every row again."""
+    """Selects each margin column into place, and reads at most one more row for each axis."""
     require(mode != "constant" and result.ndim > 0, "a crop is one copy already")
     require(min(map(min, widths)) >= 0, "a width is negative")
+    is_widened = result.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11)
+    require(not is_widened, "this JAX would keep a float32 copy of a bfloat16 array")
     size, (before, after) = result.shape[-1], widths[-1]
-    terms, position = widen_half(out_grad), _positions(result, result.ndim - 1)
-    total = terms[..., before : before + size]
+    total = widen_half(out_grad[..., before : before + size])
     for column, source in _margin_sources(size, before, after, mode).items():
-        total += jnp.where(position == source, terms[..., before + column, None], 0)
-    return fold(total.astype(result.dtype), widths, padded_axes(widths[:-1]), mode)
+        term = widen_half(out_grad[..., before + column, None])
+        total += jnp.where(_positions(result, result.ndim - 1) == source, term, 0)
+    if mode == "replicate":
+        return fold(total, widths, padded_axes(widths[:-1]), mode).astype(result.dtype)
+    for axis in padded_axes(widths[:-1]):
+        total = _fold_rows(total, axis, *widths[axis], mode)
+    return total.astype(result.dtype)
+
+
+def _fold_rows(x: Array, axis: int, before: int, after: int, mode: PadMode) -> Array:
+    inner = lax.slice_in_dim(x, before, x.shape[axis] - after, axis=axis)
+    sources = _margin_sources(inner.shape[axis], before, after, mode)
+    require(len({*sources.values()}) == len(sources), "a row has more than one copy")
+    copy = position = _positions(inner, axis)
+    for row, source in sources.items():
+        copy = jnp.where(position == source, row, copy)
+    return inner + jnp.where(copy != position, take_along(x, before + copy.ravel(), axis), 0)
 
 
 def _margin_sources(size: int, before: int, after: int, mode: PadMode) -> dict[int, int]:
-    require(before + after <= _MAX_SELECTS, "the margins of the last axis are wide")
+    require(before + after <= _MAX_SELECTS, "the margins are wide")
     columns = [*range(-before, 0), *range(size, size + after)]
     nearest = {column: min(max(column, 0), size - 1) for column in columns}
     if mode == "circular":

@@ -34,8 +34,12 @@ def elementwise(definition: str) -> Callable[[F], F]:
 
 def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequence[Any]) -> Array:
     is_complex, is_bool = result.dtype in COMPLEX, result.dtype == bool
-    dtype = jnp.finfo(result.dtype).dtype if is_complex else np.dtype("u1" if is_bool else result.dtype)
-    operands = [Parts(x.real, x.imag) if x.dtype in COMPLEX else x for x in args if isinstance(x, Array)]
+    dtype = (
+        jnp.finfo(result.dtype).dtype if is_complex else np.dtype("u1" if is_bool else result.dtype)
+    )
+    operands = [
+        Parts(x.real, x.imag) if x.dtype in COMPLEX else x for x in args if isinstance(x, Array)
+    ]
     attributes = args[len(operands) :]
     planes, structure = jax.tree.flatten(operands)
     shape, *shapes = _merge_axes(result.shape, *(plane.shape for plane in planes))
@@ -53,7 +57,9 @@ def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequenc
         [plane.astype(dtype).reshape(merged) for plane, merged in zip(planes, shapes, strict=True)],
         [ShapeDtypeStruct(shape, dtype)] * (2 if is_complex else 1),
     )
-    return (lax.complex(*parts) if is_complex else parts[0].astype(result.dtype)).reshape(result.shape)
+    return (lax.complex(*parts) if is_complex else parts[0].astype(result.dtype)).reshape(
+        result.shape
+    )
 
 
 def _merge_axes(*shapes: Shape) -> list[Shape]:

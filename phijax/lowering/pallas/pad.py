@@ -59,7 +59,9 @@ def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode:
     else:
         layout = [(ranges, copy, axis) for ranges, axis in _cover(whole, inner)]
     boxes = [_box(x, axes, *entry) for entry in layout]
-    (out,) = launch(boxes, [x.reshape(source), value.reshape(1)], [ShapeDtypeStruct(target, x.dtype)])
+    (out,) = launch(
+        boxes, [x.reshape(source), value.reshape(1)], [ShapeDtypeStruct(target, x.dtype)]
+    )
     return out.reshape(result.shape)
 
 
@@ -109,7 +111,11 @@ def _merge_axes(shape: Shape, widths: Widths, mode: PadMode) -> list[_Axis]:
 
 
 def _box(
-    x: Array, axes: list[_Axis], ranges: Sequence[range], work: Callable[..., None], axis: int | None
+    x: Array,
+    axes: list[_Axis],
+    ranges: Sequence[range],
+    work: Callable[..., None],
+    axis: int | None,
 ) -> Box:
     shapes = [a.size for a in axes], [a.padded for a in axes]
     offset = math.gcd(ranges[-1].start, axes[-1].before)
