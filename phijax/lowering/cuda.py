@@ -16,9 +16,8 @@ def _on_words(logic: Callable[..., Array], result: ShapeDtypeStruct, *operands: 
     require(result.dtype.itemsize == 1, "it is for bools and 8-bit integers")
     rows = {x.shape[-1] if x.ndim else 1 for x in operands}
     require(len(rows) == 1 and rows.pop() % 4 == 0, "the rows are not whole words")
-    words = logic(*(x.astype(jnp.uint8).view(jnp.uint32) for x in operands))
-    lowest_bits = words & 0x01010101 if result.dtype == bool else words
-    return lowest_bits.view(jnp.uint8).astype(result.dtype)
+    words = logic(*(x.view(jnp.uint32) for x in operands))
+    return (words & 0x01010101 if result.dtype == bool else words).view(result.dtype)
 
 
 variant("cuda", "bitwise_and")(functools.partial(_on_words, operator.and_))

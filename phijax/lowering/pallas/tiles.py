@@ -109,9 +109,10 @@ class Box:
 
     @property
     def _block(self) -> int:
-        assert self.axis is not None
-        runs = min(len(self.ranges[self.axis]) // LANES, self.width * _ACCESSES_PER_THREAD)
-        return LANES * (runs - runs % self.width or 1 << runs.bit_length() - 1)
+        if self.axis != len(self.ranges) - 1:
+            return LANES  # Mosaic would take a longer strided run for a contiguous one.
+        runs = min(len(self.ranges[-1]) // LANES, self.width * _ACCESSES_PER_THREAD)
+        return LANES << (runs.bit_length() - 1)
 
 
 def lane_axis(ranges: Sequence[range], lanes: Sequence[range]) -> int | None:
