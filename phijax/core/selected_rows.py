@@ -91,5 +91,6 @@ def sum_rows(rows: Tensor, value: Tensor, height: Int) -> Array:
     sharding = sharding_of(terms) if any(sharding_of(terms).spec) else None
     zeros = jnp.zeros((height, *value.shape[1:]), terms.dtype, out_sharding=sharding)
     at = zeros.at[gather_axes(rows, [0])]
-    total = at.add(terms, mode="drop", wrap_negative_indices=False, out_sharding=sharding)
+    add = at.max if value.dtype == bool else at.add
+    total = add(terms, mode="drop", wrap_negative_indices=False, out_sharding=sharding)
     return total.astype(value.dtype)

@@ -1,0 +1,28 @@
+"""Shared fixtures. The kernels' tests load this on machines that have only JAX and pytest."""
+
+import importlib
+import os
+
+import jax
+import pytest
+
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session")
+def paddle():
+    if os.environ.get("PHIJAX_REQUIRE_PADDLE"):
+        return importlib.import_module("paddle")
+    return pytest.importorskip("paddle", reason="Paddle, the oracle, is not installed")
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def x32():
+    with jax.enable_x64(False):
+        yield
