@@ -67,7 +67,9 @@ def widest_access(ptx: str, instruction: str) -> int:
 def compile_for_h100(lowered: jax.stages.Lowered, family: str) -> Compiled:
     with tempfile.TemporaryDirectory() as xla, tempfile.TemporaryDirectory() as mosaic:
         with mock.patch.dict(os.environ, MOSAIC_GPU_DUMP_PTX="1", MOSAIC_GPU_DUMP_TO=mosaic):
-            executable: Any = lowered.compile({"xla_dump_to": xla, "xla_dump_emitter_re": "ptx|llvm"})
+            executable: Any = lowered.compile(
+                {"xla_dump_to": xla, "xla_dump_emitter_re": "ptx|llvm"}
+            )
         dumps = Path(mosaic if family == "pallas" else xla).glob("*.ptx")
         ptx = "".join(path.read_text(encoding="utf-8") for path in dumps)
     entry = executable.as_text().partition("\nENTRY ")[2]

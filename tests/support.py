@@ -42,7 +42,9 @@ def random_array(shape, dtype, seed=0):
 def widest(x):
     """An inexact array in double precision, for references."""
     x = np.asarray(x)
-    return x.astype("complex128" if x.dtype.kind == "c" else "float64") if is_inexact(x.dtype) else x
+    return (
+        x.astype("complex128" if x.dtype.kind == "c" else "float64") if is_inexact(x.dtype) else x
+    )
 
 
 def assert_same(actual, expected, context=""):

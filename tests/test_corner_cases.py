@@ -7,6 +7,7 @@ import pytest
 from numpy import inf, nan, pi
 
 import phijax as px
+from tests import references
 from tests.support import INTEGERS, PAD_MODES, assert_close, assert_same
 
 f32, c64 = np.float32, np.complex64
@@ -57,6 +58,18 @@ def test_sizes_past_int32():
     assert_same(px.shape64(huge), np.array([2**31 + 1]))
     with pytest.raises(ValueError, match=r"^shape: .*shape64"):
         px.shape(huge)
+
+
+@pytest.mark.parametrize("mode", PAD_MODES[1:])
+def test_padding_an_axis_too_long_for_int32(mode, monkeypatch):
+    def lowered(size):
+        x = jax.ShapeDtypeStruct((size,), "int8")
+        return jax.jit(lambda x: px.pad(x, [2, 2], mode=mode)).lower(x).as_text()
+
+    assert f"tensor<{2**31 + 4}xi64>" in lowered(2**31)
+    monkeypatch.setattr("phijax.core.padding.INT32_LIMIT", 10)
+    x = np.arange(13, dtype="int8")
+    assert_same(px.pad(x, [2, 2], mode=mode), references.pad(x, [2, 2], mode=mode))
 
 
 @pytest.mark.parametrize("mode", PAD_MODES)
@@ -174,7 +187,9 @@ def test_complex_angle_is_within_4_ulp():
     parts[1] *= 10.0 ** rng.uniform(-15, 15, (10**6, 2))
     z = parts.astype(f32).view(c64)[..., 0]
     exact = np.angle(z.astype("complex128"))
-    assert (np.abs(np.asarray(px.angle(z)) - exact) <= 4 * np.spacing(np.abs(exact).astype(f32))).all()
+    assert (
+        np.abs(np.asarray(px.angle(z)) - exact) <= 4 * np.spacing(np.abs(exact).astype(f32))
+    ).all()
 
 
 def test_infinite_parts_stay_apart():

@@ -86,7 +86,9 @@ def test_explain_gives_the_reason():
         with px.lowering.use("pallas"):
             return " ".join(map(str, px.lowering.explain(function, *args, platform="cuda")))
 
-    assert "xla (no pallas variant: complex64 is not covered)" in reasons(lambda z: px.pad(z, [1, 1]), Z)
+    assert "xla (no pallas variant: complex64 is not covered)" in reasons(
+        lambda z: px.pad(z, [1, 1]), Z
+    )
     assert "xla (no pallas variant: none is written)" in reasons(px.as_real, Z)
     assert "xla (vmap batches the definition)" in reasons(jax.vmap(px.abs), jnp.ones((2, 3)))
     assert "xla (a size is symbolic or 0)" in reasons(px.abs, jnp.ones(0))

@@ -55,7 +55,9 @@ def check_pad(op, x, widths, mode):
 def test_pad(mode, data, shape, dtype, lowering):
     widths = data.draw(paddings(shape, mode))
     with px.lowering.use(lowering):
-        check_pad(lambda x: px.pad(x, widths, 1, mode=mode), random_array(shape, dtype), widths, mode)
+        check_pad(
+            lambda x: px.pad(x, widths, 1, mode=mode), random_array(shape, dtype), widths, mode
+        )
 
 
 @seeded

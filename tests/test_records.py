@@ -66,7 +66,8 @@ def test_matches_paddle(paddle, record, dtype):
         out_grad = random_array(tuple(expected.shape), expected.numpy().dtype, seed=9)
         gradients = paddle.grad(expected, tensors, paddle.to_tensor(out_grad), allow_unused=True)
         gradients = [
-            np.zeros_like(x) if g is None else g.numpy() for g, x in zip(gradients, arrays, strict=True)
+            np.zeros_like(x) if g is None else g.numpy()
+            for g, x in zip(gradients, arrays, strict=True)
         ]
 
         def value_and_gradients(arrays, out_grad, op=op):

@@ -75,5 +75,5 @@ def test_merging_matches_paddle(paddle):
     expected = paddle._C_ops.merge_selected_rows(embedding.weight.grad)
     merged = px.merge_selected_rows(px.SelectedRows(rows, value, 10))
     assert merged.rows.tolist() == expected.rows()
-    assert_close(merged.value, paddle._C_ops.get_tensor_from_selected_rows(expected).numpy())
+    assert_close(merged.value, expected.numpy())
     assert_same(px.shape(merged), paddle._C_ops.shape(expected).numpy())

@@ -17,9 +17,18 @@ CASES = {
     "expand": (lambda x: px.expand(x[:, :1], [-1, 5]), "float32"),
     "expand_as": (lambda x: px.expand_as(x[:, :1], x), "float32"),
     **{m: (lambda x, m=m: px.pad(x, [0, 0, 1, 2], 3, mode=m), "float32") for m in PAD_MODES},
-    "pad3d": (lambda x: px.pad3d(x[:, None, None, :, None], [1, 0, 2, 1, 0, 0], "circular"), "float32"),
-    "logic": (lambda x: px.bitwise_xor(px.bitwise_not(x), px.bitwise_and(x, px.bitwise_or(x, 5))), "int8"),
-    "shifts": (lambda x: px.bitwise_right_shift(px.bitwise_left_shift(x, 1), x & 7, False), "int32"),
+    "pad3d": (
+        lambda x: px.pad3d(x[:, None, None, :, None], [1, 0, 2, 1, 0, 0], "circular"),
+        "float32",
+    ),
+    "logic": (
+        lambda x: px.bitwise_xor(px.bitwise_not(x), px.bitwise_and(x, px.bitwise_or(x, 5))),
+        "int8",
+    ),
+    "shifts": (
+        lambda x: px.bitwise_right_shift(px.bitwise_left_shift(x, 1), x & 7, False),
+        "int32",
+    ),
     "abs": (px.abs, "complex64"),
     "angle": (px.angle, "complex64"),
     "parts": (lambda z: px.complex(px.imag(px.conj(z)), px.real(z)[:, :1]), "complex64"),
@@ -42,10 +51,14 @@ def with_gradient(op):
 
 
 def collectives(compiled):
-    return set(re.findall("all-gather|all-reduce|all-to-all|collective-permute", compiled.as_text()))
+    return set(
+        re.findall("all-gather|all-reduce|all-to-all|collective-permute", compiled.as_text())
+    )
 
 
-@pytest.mark.parametrize("mode", ["auto", "xla", pytest.param("interpret", marks=needs_interpreter)])
+@pytest.mark.parametrize(
+    "mode", ["auto", "xla", pytest.param("interpret", marks=needs_interpreter)]
+)
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("name", CASES)
 def test_devices_exchange_nothing(name, style, mode):
@@ -67,7 +80,10 @@ def test_devices_exchange_nothing(name, style, mode):
 @pytest.mark.parametrize("mode", PAD_MODES)
 @pytest.mark.parametrize("paddings", [[2, 2, 1, 0], [1, 2, 0, 0]], ids=["even", "uneven"])
 def test_padding_the_sharded_axis(style, mode, paddings):
-    run, x = with_gradient(lambda x: px.pad(x, paddings, mode=mode)), random_array((8, 3), "float32")
+    run, x = (
+        with_gradient(lambda x: px.pad(x, paddings, mode=mode)),
+        random_array((8, 3), "float32"),
+    )
     assert_close(run(jax.device_put(x, NamedSharding(mesh_of(style), ROWS))), run(x))
 
 
@@ -90,7 +106,10 @@ def test_the_gradient_of_a_shared_operand_is_summed_without_gathering(style):
 
 @pytest.mark.parametrize("style", ["automatic", "explicit"])
 def test_selected_rows_with_sharded_columns(style):
-    value, sharding = random_array((3, 8), "float32"), NamedSharding(mesh_of(style), P(None, "rows"))
+    value, sharding = (
+        random_array((3, 8), "float32"),
+        NamedSharding(mesh_of(style), P(None, "rows")),
+    )
     sparse = px.SelectedRows([4, 1, 4], jax.device_put(value, sharding), 6)
     dense = px.merge_selected_rows(sparse).to_dense()
     assert dense.sharding.is_equivalent_to(sharding, 2)
@@ -102,6 +121,8 @@ def test_a_kernel_runs_per_shard_or_not_at_all():
     x = jax.device_put(np.ones((8, 256), "float32"), NamedSharding(mesh, ROWS))
     per_shard = jax.shard_map(px.abs, mesh=mesh, in_specs=ROWS, out_specs=ROWS)
     with px.lowering.use("pallas"):
-        (whole,), (shard,) = (px.lowering.explain(f, x, platform="cuda") for f in (px.abs, per_shard))
+        (whole,), (shard,) = (
+            px.lowering.explain(f, x, platform="cuda") for f in (px.abs, per_shard)
+        )
     assert (whole.variant, shard.variant, shard.call) == ("xla", "pallas", "abs(float32[2,256])")
     assert "shard_map" in whole.reason

@@ -2,12 +2,16 @@
 
 from typing import Literal
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.errors import ArgumentValueError
+from phijax.core.intake import x64
 from phijax.core.parameters import Ints
 from phijax.core.shapes import Shape, as_shape
+
+INT32_LIMIT = 2**31
 
 PadMode = Literal["constant", "reflect", "replicate", "circular"]
 VolumeFormat = Literal["NCDHW", "NDHWC"]
@@ -52,12 +56,20 @@ def padded_shape(shape: Shape, widths: Widths, mode: PadMode) -> Shape:
     return tuple(size + sum(pair) for size, pair in zip(shape, widths, strict=True))
 
 
-def source_index(start: int, stop: int, size: int, mode: PadMode) -> Array:
-    """Where positions `start` to `stop` of an axis that spans 0 to `size` get their values from."""
-    return source_of(lax.iota(int, stop - start) + start, start, size, mode)
+def pad_by_gather(x: Array, axis: int, before: int, after: int, mode: PadMode) -> Array:
+    size = x.shape[axis]
+    with jax.enable_x64(x64.value or needs_64_bits(size + abs(before) + abs(after))):
+        positions = lax.iota(int, before + size + after) - before
+        return take_along(x, source_of(positions, -before, size, mode), axis)
+
+
+def needs_64_bits(size: int) -> bool:
+    """Whether int32 is too narrow for the positions on an axis: reflection doubles them."""
+    return not jax.export.is_symbolic_dim(size) and 2 * size >= INT32_LIMIT
 
 
 def source_of(position: Array, lowest: int, size: int, mode: PadMode) -> Array:
+    """Where an axis that spans 0 to `size` has the value for a position of `lowest` or more."""
     if mode == "circular":  # Lifting the positions above 0 spares the sign handling of `%`.
         return lax.rem(position + (lowest % size - lowest), jnp.asarray(size, position.dtype))
     nearest = jnp.minimum(jnp.maximum(position, 0), size - 1)

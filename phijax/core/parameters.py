@@ -10,7 +10,7 @@ import math
 import operator
 import reprlib
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jax.core import Tracer
 from phijax.core.dtypes import COMPLEX, INTEGER, DType
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.intake import HostArray, Number, exact_number, to_array
+from phijax.core.sharding import is_sharded, sharding_of
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,16 +104,13 @@ def choice(options: tuple[str, ...]) -> Static:
     return Static(read)
 
 
-class _Outline(NamedTuple):
-    shape: tuple[int, ...]
-
-
-def read_outline(name: str, value: Any) -> _Outline:
-    """Takes the shape of an array, and leaves its data where it is."""
+def read_outline(name: str, value: Any) -> jax.ShapeDtypeStruct:
+    """Takes the shape of an array, and its explicit sharding, and leaves its data where it is."""
     if not hasattr(value, "shape"):
         with jax.enable_x64(True):  # The values are not used, so they need not fit 32 bits.
             value = to_array(name, value)
-    return _Outline(tuple(value.shape))
+    sharding = sharding_of(value) if isinstance(value, Array) and is_sharded(value) else None
+    return jax.ShapeDtypeStruct(value.shape, bool, sharding=sharding)
 
 
 Tensor = Annotated[Array | Any, Traced()]
@@ -125,7 +123,7 @@ Scalar = Annotated[Array | Any, Traced(_cast_number, single=True)]
 """One number, cast to the dtype of the first tensor. A new value does not recompile."""
 
 Shaped = Annotated[Array | Any, Static(read_outline)]
-"""A tensor of which the op uses `.shape` alone."""
+"""A tensor of which the op uses the shape, but neither the values nor the dtype."""
 
 Ints = Annotated[Sequence[int | np.integer[Any]] | HostArray | Array, Static(_read_ints)]
 """Concrete integers. The body gets a tuple of `int`."""

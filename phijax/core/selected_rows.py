@@ -10,10 +10,10 @@ from jax.core import Tracer
 
 from phijax.core.dtypes import INTEGER, check_dtype, widen_half
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, naming_errors
-from phijax.core.intake import to_array
+from phijax.core.intake import narrow, to_array
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
-from phijax.core.sharding import gather_axes, sharding_of
+from phijax.core.sharding import gather_axes, is_sharded, sharding_of
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -71,6 +71,7 @@ def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
     check_dtype(INTEGER, rows=rows)
     if height < 0:
         raise ArgumentValueError("height", "0 or more", height)
+    narrow("height", np.asarray(height))
     if rows.ndim != 1:
         raise ArgumentValueError("rows", "rank 1", f"shape {list(rows.shape)}")
     if value.shape[:1] != rows.shape:
@@ -81,14 +82,14 @@ def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
         if outside.size:
             raise ArgumentIndexError("rows", f"indices in [0, {height})", outside[0])
     with jax.ensure_compile_time_eval():  # Concrete rows can be merged under jit with no `size`.
-        return jnp.asarray(rows), jnp.asarray(value)
+        return jnp.asarray(rows).astype(int), jnp.asarray(value)
 
 
 @op
 def sum_rows(rows: Tensor, value: Tensor, height: Int) -> Array:
     """Adds each slice of `value` into its row of a zero array, dropping rows out of range."""
     terms = gather_axes(widen_half(value), [0])
-    sharding = sharding_of(terms) if any(sharding_of(terms).spec) else None
+    sharding = sharding_of(terms) if is_sharded(terms) else None
     zeros = jnp.zeros((height, *value.shape[1:]), terms.dtype, out_sharding=sharding)
     at = zeros.at[gather_axes(rows, [0])]
     add = at.max if value.dtype == bool else at.add

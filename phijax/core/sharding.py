@@ -14,6 +14,10 @@ def sharding_of(x: Array) -> NamedSharding:
     return sharding
 
 
+def is_sharded(x: Array) -> bool:
+    return any(sharding_of(x).spec)
+
+
 def varying_axes(x: Array) -> frozenset[Any]:
     """The `shard_map` axes along which `x` differs from device to device."""
     return frozenset(jax.typeof(x).manual_axis_type.varying)
@@ -46,7 +50,7 @@ def shard_like(x: Array, model: Array) -> Array:
 
 
 def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:
-    if not any(spec) and not any(sharding_of(x).spec):
+    if not any(spec) and not is_sharded(x):
         return x
     mesh = sharding_of(model if any(spec) else x).mesh
     resharded: Array = jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*spec)))

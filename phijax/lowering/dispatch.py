@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec
 
 import jax
@@ -14,7 +14,7 @@ from phijax.core.mode import Mode, check_mode, mode_context
 from phijax.lowering.call import Call, split_call
 from phijax.lowering.choices import Choice, report
 from phijax.lowering.measured import fastest_on_gpu
-from phijax.lowering.opaque import call_opaque
+from phijax.lowering.opaque import call_opaque, on_one_device
 from phijax.lowering.variants import VARIANTS, Declined, Family, require
 
 P = ParamSpec("P")
@@ -53,7 +53,7 @@ def tuned(definition: Callable[P, Array]) -> Callable[P, Array]:
         call, arrays = split_call(definition, signature.bind(*args, **kwargs).args)
         choices, branches = {}, {}
         for platform in ["default"] if current() == "interpret" else ["cpu", "cuda", "default"]:
-            choices[platform], branch = _choose(call, platform)
+            choices[platform], branch = _choose(call, arrays, platform)
             if branch:
                 branches[platform] = branch
         report(call, choices)
@@ -65,7 +65,9 @@ def tuned(definition: Callable[P, Array]) -> Callable[P, Array]:
     return dispatch
 
 
-def _choose(call: Call, platform: str) -> tuple[Choice, Callable[..., Array] | None]:
+def _choose(
+    call: Call, arrays: Sequence[Array], platform: str
+) -> tuple[Choice, Callable[..., Array] | None]:
     """The first candidate that takes the call; None stands for the definition."""
     sizes = [size for x in (*call.operands, call.result) for size in x.shape]
     if any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
@@ -73,7 +75,7 @@ def _choose(call: Call, platform: str) -> tuple[Choice, Callable[..., Array] | N
     refusals = []
     for family, reason in _candidates(call, platform):
         try:
-            branch = _prepare(call, family)
+            branch = _prepare(call, arrays, family)
         except Declined as refusal:
             refusals.append(f"no {family} variant: {refusal}")
         else:
@@ -96,11 +98,15 @@ def _candidates(call: Call, platform: str) -> Iterator[tuple[Family, str]]:
         yield family, "measured faster on this card"
 
 
-def _prepare(call: Call, family: Family) -> Callable[..., Array]:
+def _prepare(call: Call, arrays: Sequence[Array], family: Family) -> Callable[..., Array]:
+    """Traces the variant once, which is its chance to decline."""
     if family == "pallas":
         importlib.import_module("phijax.lowering.pallas")  # slow to import, and rarely needed
     require(family in VARIANTS[call.name], "none is written")
     branch = call.through(VARIANTS[call.name][family])
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        jax.eval_shape(branch, *call.operands)  # gives it the chance to decline
-    return functools.partial(call_opaque, call, branch) if family == "pallas" else branch
+    if family != "pallas":
+        jax.eval_shape(branch, *arrays)
+        return branch
+    with on_one_device():
+        jax.eval_shape(branch, *call.operands)
+    return functools.partial(call_opaque, call, branch)

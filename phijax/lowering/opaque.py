@@ -6,6 +6,7 @@ remembers where it came from, and the second transposition gives the kernel back
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -48,6 +49,11 @@ def call_opaque(call: Call, kernel: Callable[..., Array], *arrays: Array) -> Arr
     return _bind(_Twins(call, call.plain, in_mode), arrays)
 
 
+def on_one_device() -> AbstractContextManager[Any]:
+    """A kernel sees one device's data, and nothing of the mesh."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
 def _bind(twins: _Twins, arrays: Sequence[Array]) -> Array:
     result: Array = _opaque.bind(*arrays, twins=twins)
     return result
@@ -67,8 +73,7 @@ def _lower(context: Any, *values: Any, twins: _Twins) -> Any:
     if twins.kernel is None or _is_partitioned(context.module_context.axis_context):
         plain = twins.fall_back("XLA cannot partition a kernel; under shard_map it runs per shard")
         return mlir.lower_fun(plain, multiple_results=False)(context, *values)
-    with jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        # One device's data, of which the mesh says nothing.
+    with on_one_device():
         local = [ShapedArray(x.shape, x.dtype) for x in (*context.avals_in, *context.avals_out)]
         context = context.replace(avals_in=local[:-1], avals_out=local[-1:])
         return mlir.lower_fun(twins.kernel, multiple_results=False)(context, *values)

@@ -13,11 +13,10 @@ from phijax.core.padding import (
     VolumeFormat,
     Widths,
     pad3d_widths,
+    pad_by_gather,
     pad_widths,
     padded_axes,
     padded_shape,
-    source_index,
-    take_along,
 )
 from phijax.core.parameters import Ints, Scalar, Tensor
 from phijax.core.sharding import gather_axes, shard_like
@@ -79,8 +78,10 @@ def _pad(x: Array, pad_value: Array, widths: Widths, mode: PadMode) -> Array:
 @tuned
 def pad_axes(x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
     if mode == "constant":
-        return lax.pad(x, value, [(before, after, 0) for before, after in widths])
+        config = [(before, after, 0) for before, after in widths]
+        # With a select, since JAX 0.10 cannot differentiate `lax.pad` by its value alone.
+        inside = lax.pad(jnp.ones(x.shape, bool), False, config)
+        return jnp.where(inside, lax.pad(x, jnp.zeros((), x.dtype), config), value)
     for axis in padded_axes(widths):
-        size, (before, after) = x.shape[axis], widths[axis]
-        x = take_along(x, source_index(-before, size + after, size, mode), axis)
+        x = pad_by_gather(x, axis, *widths[axis], mode)
     return x

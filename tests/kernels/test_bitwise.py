@@ -30,7 +30,10 @@ OPS = {
 def test_each_op(name, dtype):
     op, reference = OPS[name]
     counts = (random_array((700,), "uint8", 1).astype(int) % 72 - 3).astype(dtype)
-    arrays = random_array((700,), dtype), random_array((700,), dtype, 1) if dtype == "bool" else counts
+    arrays = (
+        random_array((700,), dtype),
+        random_array((700,), dtype, 1) if dtype == "bool" else counts,
+    )
     assert_kernel(op, arrays, reference(*arrays))
 
 
@@ -70,7 +73,7 @@ def test_broadcasting_and_promotion(shapes):
 
 @runs_kernels
 def test_64_bit_indices(monkeypatch):
-    monkeypatch.setattr("phijax.lowering.pallas.launch.INT32_LIMIT", 1000)
+    monkeypatch.setattr("phijax.core.padding.INT32_LIMIT", 1000)
     x = random_array((4321,), "int32")
     with jax.enable_x64(False):
         assert_kernel(px.bitwise_not, (x,), ~x)
@@ -88,7 +91,9 @@ def test_lowers_in_every_dtype(name, dtype):
 @pytest.mark.parametrize("shape", [(2**31 + 77,), (2**20, 2**12 + 1)])
 def test_lowers_past_2_to_the_31(shape):
     with jax.enable_x64(False):
-        assert_lowers(px.bitwise_and, *(jax.ShapeDtypeStruct(s, "int8") for s in (shape, shape[-1:])))
+        assert_lowers(
+            px.bitwise_and, *(jax.ShapeDtypeStruct(s, "int8") for s in (shape, shape[-1:]))
+        )
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint8"])

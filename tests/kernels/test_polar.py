@@ -18,7 +18,9 @@ def assert_each_close(actual, expected):
 
 @runs_kernels
 @pytest.mark.parametrize("dtype", ["int8", "int32", *INEXACT])
-@pytest.mark.parametrize(("op", "reference"), [(px.abs, references.absolute), (px.angle, references.angle)])
+@pytest.mark.parametrize(
+    ("op", "reference"), [(px.abs, references.absolute), (px.angle, references.angle)]
+)
 def test_values(op, reference, dtype):
     x = random_array((2177,), dtype)
     assert_kernel(op, (x,), reference(x), assert_close)
@@ -26,7 +28,8 @@ def test_values(op, reference, dtype):
 
 @runs_kernels
 @pytest.mark.parametrize(
-    ("name", "dtype"), [*(("abs_grad", d) for d in INEXACT), *(("angle_grad", d) for d in COMPLEXES)]
+    ("name", "dtype"),
+    [*(("abs_grad", d) for d in INEXACT), *(("angle_grad", d) for d in COMPLEXES)],
 )
 def test_gradients(name, dtype):
     x = random_array((2177,), dtype)

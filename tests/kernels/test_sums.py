@@ -35,8 +35,12 @@ def test_sums(shape, target):
 
 
 @runs_kernels
-@pytest.mark.parametrize(("dtype", "large"), [("bfloat16", 256), ("float16", 2048), ("float64", 2**30)])
-@pytest.mark.parametrize(("shape", "target"), [((), (17,)), ((), (257,)), ((128,), (145, 128))], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "large"), [("bfloat16", 256), ("float16", 2048), ("float64", 2**30)]
+)
+@pytest.mark.parametrize(
+    ("shape", "target"), [((), (17,)), ((), (257,)), ((128,), (145, 128))], ids=str
+)
 def test_accumulates_in_at_least_float32(shape, target, dtype, large):
     out_grad = np.ones(target, dtype)
     out_grad[0] = large

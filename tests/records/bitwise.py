@@ -9,7 +9,11 @@ from tests.support import INTEGRAL, SIGNED
 
 _IN_PADDLE = (*SIGNED, "uint8")
 _ERRORS = [
-    (Sample(T(2), T(3)), ValueError, "x and y: expected shapes that broadcast, received [2] and [3]"),
+    (
+        Sample(T(2), T(3)),
+        ValueError,
+        "x and y: expected shapes that broadcast, received [2] and [3]",
+    ),
     (Sample(T(2), 1.5), TypeError, "y: expected a bool or integer dtype"),
     (Sample(np.ones(2, "uint64"), T(2)), TypeError, "received uint64 and int32"),
     (Sample("12", 1), TypeError, "x: expected an array"),

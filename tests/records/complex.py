@@ -31,8 +31,20 @@ def _abs_double_grad(x, g):
 
 RECORDS = [
     Record(px.real, ALL, real_part, UNARY, COMPLEXES),
-    Record(px.imag, ALL, lambda x: x.imag if x.dtype.kind == "c" else np.zeros_like(x), UNARY, COMPLEXES),
-    Record(px.conj, ALL, lambda x: x.conj() if x.dtype.kind == "c" else x, UNARY, (*COMPLEXES, *_FULL, "int32", "int64")),
+    Record(
+        px.imag,
+        ALL,
+        lambda x: x.imag if x.dtype.kind == "c" else np.zeros_like(x),
+        UNARY,
+        COMPLEXES,
+    ),
+    Record(
+        px.conj,
+        ALL,
+        lambda x: x.conj() if x.dtype.kind == "c" else x,
+        UNARY,
+        (*COMPLEXES, *_FULL, "int32", "int64"),
+    ),
     Record(px.abs, ALL, references.absolute, UNARY, (*COMPLEXES, *_FULL, "int32", "int64")),
     Record(px.angle, ALL, references.angle, UNARY, (*COMPLEXES, *_FULL)),
     Record(
@@ -49,8 +61,15 @@ RECORDS = [
     Record(px.grad.imag_grad, FLOATS, lambda g: _join(np.zeros_like(g), g), UNARY),
     Record(px.grad.as_real_grad, _REAL, _join_pairs, _PAIRS, errors=_NO_PAIRS),
     Record(px.grad.abs_grad, INEXACT, references.abs_grad, _WITH_COTANGENT, errors=_BAD_COTANGENT),
-    Record(px.grad.angle_grad, INEXACT, references.angle_grad, _WITH_COTANGENT, errors=_BAD_COTANGENT),
-    Record(px.grad.abs_double_grad, INEXACT, _abs_double_grad, [Sample(T(2, 3), T(2, 3)), Sample(T(), T())]),
+    Record(
+        px.grad.angle_grad, INEXACT, references.angle_grad, _WITH_COTANGENT, errors=_BAD_COTANGENT
+    ),
+    Record(
+        px.grad.abs_double_grad,
+        INEXACT,
+        _abs_double_grad,
+        [Sample(T(2, 3), T(2, 3)), Sample(T(), T())],
+    ),
     Record(
         px.grad.complex_grad,
         COMPLEXES,

@@ -55,7 +55,11 @@ RECORDS = [
             (Sample(T(2), [1, 1], mode="edge"), ValueError, "mode: expected one of ['constant'"),
             (Sample(T(2), [1, 1], [1, 2]), ValueError, "pad_value: expected one number"),
             (Sample([1.0], [1, 1], 1j), TypeError, "pad_value: expected a real number"),
-            (Sample([1], [1, 1], float("nan")), ValueError, "pad_value: expected a value that fits"),
+            (
+                Sample([1], [1, 1], float("nan")),
+                ValueError,
+                "pad_value: expected a value that fits",
+            ),
         ],
     ),
     Record(

@@ -34,7 +34,9 @@ class Sample:
 
         def of_arrays(*arrays):
             queue = iter(arrays)
-            return function(*(next(queue) if isinstance(a, T) else a for a in self.args), **self.kwargs)
+            return function(
+                *(next(queue) if isinstance(a, T) else a for a in self.args), **self.kwargs
+            )
 
         return of_arrays
 

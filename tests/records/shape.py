@@ -18,12 +18,18 @@ def _merge(value, rows):
     distinct = sorted(set(rows))
     wide = value.astype("float32") if value.dtype.name in ("float16", "bfloat16") else value
     sums = [wide[np.array(rows) == row].sum(0, wide.dtype) for row in distinct]
-    return np.array(distinct, int), np.array(sums).reshape(len(sums), *value.shape[1:]).astype(value.dtype)
+    return np.array(distinct, int), np.array(sums).reshape(len(sums), *value.shape[1:]).astype(
+        value.dtype
+    )
 
 
 RECORDS = [
-    Record(px.shape, ALL, lambda x: np.array(x.shape, "int32"), UNARY, _IN_PADDLE, errors=_NO_ARRAY),
-    Record(px.shape64, ALL, lambda x: np.array(x.shape, "int64"), UNARY, _IN_PADDLE, errors=_NO_ARRAY),
+    Record(
+        px.shape, ALL, lambda x: np.array(x.shape, "int32"), UNARY, _IN_PADDLE, errors=_NO_ARRAY
+    ),
+    Record(
+        px.shape64, ALL, lambda x: np.array(x.shape, "int64"), UNARY, _IN_PADDLE, errors=_NO_ARRAY
+    ),
     Record(
         merge_selected_rows,
         ALL,

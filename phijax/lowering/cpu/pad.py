@@ -6,7 +6,14 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import widen_half
 from phijax.core.folding import fold
-from phijax.core.padding import PadMode, Widths, padded_axes, source_index, take_along
+from phijax.core.padding import (
+    PadMode,
+    Widths,
+    needs_64_bits,
+    pad_by_gather,
+    padded_axes,
+    take_along,
+)
 from phijax.lowering.variants import require, variant
 
 _MAX_SELECTS = 16
@@ -15,12 +22,10 @@ _MAX_SELECTS = 16
 @variant("cpu", "pad_axes")
 def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
     """Gathers rows, but no single elements: those take a slow instruction."""
-    require(x.ndim > 0 and min(map(min, widths)) >= 0, "there is no axis, or a width is negative")
+    _require_plain(result, widths)
     out = _pad_rows(x, value, *widths[-1], mode)
     for axis in padded_axes(widths[:-1]):
-        size, (before, after) = x.shape[axis], widths[axis]
-        row_mode = "replicate" if mode == "constant" else mode
-        out = take_along(out, source_index(-before, size + after, size, row_mode), axis)
+        out = pad_by_gather(out, axis, *widths[axis], "replicate" if mode == "constant" else mode)
     for axis in padded_axes(widths[:-1]) if mode == "constant" else []:
         position = _positions(result, axis) - widths[axis][0]
         out = jnp.where((position >= 0) & (position < x.shape[axis]), out, value)
@@ -43,8 +48,8 @@ def _pad_rows(x: Array, value: Array, before: int, after: int, mode: PadMode) ->
 @variant("cpu", "unpad_axes")
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     """Selects each margin column into place, and reads at most one more row for each axis."""
-    require(mode != "constant" and result.ndim > 0, "a crop is one copy already")
-    require(min(map(min, widths)) >= 0, "a width is negative")
+    require(mode != "constant", "a crop is one copy already")
+    _require_plain(out_grad, widths)
     is_widened = result.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11)
     require(not is_widened, "this JAX would keep a float32 copy of a bfloat16 array")
     size, (before, after) = result.shape[-1], widths[-1]
@@ -67,6 +72,13 @@ def _fold_rows(x: Array, axis: int, before: int, after: int, mode: PadMode) -> A
     for row, source in sources.items():
         copy = jnp.where(position == source, row, copy)
     return inner + jnp.where(copy != position, take_along(x, before + copy.ravel(), axis), 0)
+
+
+def _require_plain(padded: Array | ShapeDtypeStruct, widths: Widths) -> None:
+    require(
+        padded.ndim > 0 and min(map(min, widths)) >= 0, "there is no axis, or a width is negative"
+    )
+    require(not needs_64_bits(max(padded.shape)), "an axis is too long for 32-bit positions")
 
 
 def _margin_sources(size: int, before: int, after: int, mode: PadMode) -> dict[int, int]:

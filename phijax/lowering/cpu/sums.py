@@ -4,9 +4,9 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct
+from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.sharding import sharding_of
+from phijax.core.sharding import is_sharded
 from phijax.lowering.variants import require, variant
 
 _MIN_COLUMNS = 2048
@@ -14,12 +14,25 @@ _GROUP = 128  # A product adds row after row, so a longer one would lose digits.
 
 
 @variant("cpu", "sum_axes")
-def _sum_rows(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
-    """A product with ones reads long rows in order, where a reduction strides across them."""
+def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
+    require(not is_sharded(x), "the array is sharded")
+    return _sum_float16(x, axes) if x.dtype == jnp.float16 else _sum_long_rows(x, axes)
+
+
+def _sum_float16(x: Array, axes: tuple[int, ...]) -> Array:
+    """XLA would copy all of `x` to float32. Adding fours first makes that copy a quarter as long."""
+    axis = max(axes, key=x.shape.__getitem__)
+    spare = [(0, -size % 4 if i == axis else 0) for i, size in enumerate(x.shape)]
+    fours = jnp.pad(x, spare).reshape(*x.shape[:axis], -1, 4, *x.shape[axis + 1 :])
+    a, b, c, d = (lax.index_in_dim(fours, i, axis + 1, False).astype(jnp.float32) for i in range(4))
+    return lax.optimization_barrier((a + b) + (c + d)).sum(axes).astype(x.dtype)
+
+
+def _sum_long_rows(x: Array, axes: tuple[int, ...]) -> Array:
+    """A product with ones reads the rows in order, where a reduction strides across them."""
     require(jax.__version_info__ < (0, 11), "the reduction is as fast on this JAX")
     require(x.dtype == jnp.float32 and axes == (0,), "it is for the first axis of float32")
-    require(math.prod(result.shape) >= _MIN_COLUMNS, "it is for long rows")
+    require(math.prod(x.shape[1:]) >= _MIN_COLUMNS, "it is for long rows")
     require(len(x) % _GROUP == 0, f"it is for groups of {_GROUP} rows")
-    require(not any(sharding_of(x).spec), "the array is sharded")
     groups = x.reshape(len(x) // _GROUP, _GROUP, -1)
-    return (jnp.ones((len(groups), 1, _GROUP), x.dtype) @ groups).sum((0, 1)).reshape(result.shape)
+    return (jnp.ones((len(groups), 1, _GROUP), x.dtype) @ groups).sum((0, 1)).reshape(x.shape[1:])

@@ -15,10 +15,10 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from phijax.core.intake import x64
 from phijax.core.mode import mode_context
+from phijax.core.padding import needs_64_bits
 from phijax.lowering.pallas.tiles import Box, Ref
 from phijax.lowering.variants import require
 
-INT32_LIMIT = 2**31
 _DTYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {
     "bfloat16",
     "float16",
@@ -38,9 +38,8 @@ def launch(
     for array in arrays:
         require(array.dtype.name in _DTYPES, f"{array.dtype} is not covered")
     counts = [math.prod(box.grid) for box in boxes]
-    require(sum(counts) < INT32_LIMIT, "the grid would exceed CUDA's limit")
-    # An index times 2, as reflection needs it, must not wrap.
-    is_long = any(2 * size >= INT32_LIMIT for array in arrays for size in array.shape)
+    require(sum(counts) < 2**31, "the grid would exceed CUDA's limit")
+    is_long = any(needs_64_bits(size) for array in arrays for size in array.shape)
 
     def body(*refs: Ref) -> None:
         program = lax.axis_index("program").astype(jnp.int64 if is_long else jnp.int32)

@@ -1,0 +1,62 @@
+"""The benchmarks compute the right things and draw the right conclusions. Nothing here is timed."""
+
+import json
+
+import pytest
+
+from benchmarks import gpu, ptx, report
+from benchmarks.cases import cases
+from benchmarks.jobs import tasks
+
+pytestmark = pytest.mark.usefixtures("x32")
+
+
+@pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)
+def test_each_case_is_right_at_its_full_size(case):
+    for task in tasks(case):
+        result = task.jax_job(case.phijax)()
+        task.check("phijax", result)
+        largest = max(x.nbytes for x in [*task.inputs, *task.expected, *task.jax_program(None)[1]])
+        assert 3e6 <= largest <= 25e6
+
+
+def test_a_wrong_result_is_caught():
+    task = next(tasks(next(case for case in cases() if case.name == "abs float32")))
+    with pytest.raises(AssertionError, match="disagrees"):
+        task.check("phijax", task.expected[0] * 1.001)
+
+
+def test_the_gpu_benchmark_runs_through_on_any_device():
+    task = next(tasks(next(case for case in cases() if case.name == "bitwise_xor int8")))
+    result = gpu.measure(task, torch=None, rounds=1)
+    assert list(result.alone) == ["xla", "cuda", "pallas", "copy"]
+    assert "| bitwise_xor int8 |" in gpu.tabulate({task.name: result})
+
+
+@pytest.mark.parametrize(
+    ("alone", "chained", "entries"),
+    [(0.8, 0.9, {"abs(float32[tiled])": "pallas"}), (0.8, 1.5, {}), (0.99, 0.99, {})],
+)
+def test_a_kernel_enters_the_table_if_it_leads_alone_and_in_a_chain(
+    alone, chained, entries, tmp_path
+):
+    path, others = tmp_path / "table.json", {"angle(complex64[tiled])": "pallas"}
+    path.write_text(json.dumps({"card": others | {"abs(float32[tiled])": "cuda"}, "other": others}))
+    calls = dict.fromkeys(["xla", "pallas"], ("abs(float32[4096])",))
+    result = gpu.Measurement({"xla": 1, "pallas": alone}, {"xla": 1, "pallas": chained}, calls)
+    gpu.update_table(path, "card", {"abs": result})
+    assert json.loads(path.read_text()) == {"card": others | entries, "other": others}
+
+
+def test_reading_access_widths_from_ptx():
+    text = "ld.global.nc.v4.b32 {a}, [p];\nld.shared.v4.b64 a;\nst.global.b8 [p], a;\n"
+    assert (ptx.widest_access(text, "ld"), ptx.widest_access(text, "st")) == (128, 8)
+
+
+def test_the_report(tmp_path):
+    peers = dict.fromkeys([*report.PEERS, "copy"], 0.004)
+    times = {"win": peers | {"phijax": 0.0005}, "loss": peers | {"phijax": 0.008}}
+    assert "| phijax | 2.00x |" in report.speed(times)
+    assert report.speed(times).endswith("| 0.50x |")
+    report.chart(times, tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").stat().st_size

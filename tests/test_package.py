@@ -1,0 +1,72 @@
+"""The package as a whole: its layers, its import, its wheel and its environment variables."""
+
+import ast
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["core", "lowering", "grad", "ops"]
+
+
+def python(code, cwd=ROOT, **environment):
+    command = [sys.executable, "-c", code]
+    return subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True
+    )
+
+
+def imported_modules(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_one_way(layer):
+    for path in (ROOT / "phijax" / layer).rglob("*.py"):
+        for module in imported_modules(path):
+            top, *rest = module.split(".")
+            assert top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}, (path, module)
+            assert top != "phijax" or rest[0] in LAYERS[: LAYERS.index(layer) + 1], (path, module)
+            assert top != "jax" or not any(name.startswith("_") for name in rest), (path, module)
+
+
+def test_importing_changes_nothing_and_starts_nothing():
+    # With a platform that does not exist, starting a back end or making an array would raise.
+    run = python(
+        "import sys, jax; before = dict(jax.config.values); import phijax\n"
+        "assert all(jax.config.values[name] == value for name, value in before.items())\n"
+        "assert not [name for name in sys.modules if 'pallas' in name and 'phijax' in name]\n"
+        "assert 'jax.experimental.pallas' not in sys.modules",
+        JAX_PLATFORMS="nowhere",
+    )
+    assert run.returncode == 0, run.stderr
+
+
+def test_environment_variables():
+    code = (
+        "import sys, phijax as px; out = px.abs([-1])\n"
+        "print(px.lowering.current(), out.dtype, out.device.platform, 'jax.experimental.pallas' in sys.modules)"
+    )
+    run = python(code, PHIJAX_LOWERING="", JAX_ENABLE_X64="0", JAX_PLATFORMS="cpu")
+    assert run.stdout == "auto int32 cpu False\n"
+    run = python(code, PHIJAX_LOWERING="xla", JAX_ENABLE_X64="1", JAX_PLATFORMS="cpu")
+    assert run.stdout == "xla int64 cpu False\n"
+    assert "PHIJAX_LOWERING: expected one of" in python(code, PHIJAX_LOWERING="fast").stderr
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    built = python(f"from flit_core import buildapi; buildapi.build_wheel({str(tmp_path)!r})")
+    assert built.returncode == 0, built.stderr
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    assert (tmp_path / "phijax" / "py.typed").exists()
+    code = "import phijax as px; px.lowering.measured.winners(); print(px.__file__, px.abs(-2))"
+    assert python(code, cwd=tmp_path).stdout == f"{tmp_path / 'phijax' / '__init__.py'} 2\n"
