@@ -10,7 +10,7 @@ import paddle
 import torch
 from tqdm import tqdm
 
-from benchmarks import overheads, report
+from benchmarks import overheads, report, sparse
 from benchmarks.cases import cases
 from benchmarks.jobs import Task, bytes_moved, copy_job, tasks
 from benchmarks.timing import Job, keep_freed_memory, race
@@ -32,11 +32,11 @@ def jobs_for(task: Task) -> dict[str, Job]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", "--match", default="", help="only the cases whose name has this")
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     options = parser.parse_args()
     chosen = [case for case in cases() if options.match in case.name]
-    if not chosen:
+    if not chosen and options.match not in sparse.NAME:
         parser.error(f"no case has {options.match!r} in its name")
 
     jax.config.update("jax_platforms", "cpu")
@@ -49,6 +49,8 @@ def main() -> None:
     for case in tqdm(chosen, "speed"):
         for task in tasks(case):
             times[task.name] = race(jobs_for(task), options.rounds)
+    if options.match in sparse.NAME:
+        times[sparse.NAME] = race(sparse.jobs(paddle, torch), options.rounds)
     versions = {"JAX": jax, "Paddle": paddle, "PyTorch": torch}
     sections = [report.setting(versions), report.speed(times)]
     if not options.match:

@@ -32,13 +32,13 @@ def eager(rounds: int) -> str:
     for name, (op, bare_jit) in tqdm(pairs.items(), "eager calls"):
         calls = {"phijax": op, "bare": bare_jit}
         jobs = {side: repeated(call, _CALLS, jax.block_until_ready) for side, call in calls.items()}
-        ours, bare = (seconds / _CALLS * 1e6 for seconds in race(jobs, 3 * rounds, rest=0).values())
+        ours, bare = (seconds / _CALLS * 1e6 for seconds in race(jobs, rounds, rest=0).values())
         rows.append([f"`{name}`", f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}x"])
     return table(["Microseconds an eager call", "phijax", "bare jax.jit", "ratio"], rows)
 
 
 def growth(rounds: int) -> str:
-    """Temporary memory, and the time for ten times the data: at both sizes, results are on fresh pages."""
+    """Temporary memory, and the time for ten times the data, at sizes that no cache holds."""
     rows = []
     for small, large in tqdm(list(zip(cases(5), cases(50), strict=True)), "growth"):
         for task, larger in zip(tasks(small), tasks(large), strict=True):
@@ -48,7 +48,7 @@ def growth(rounds: int) -> str:
             for size, one in (("small", task), ("large", larger)):
                 jobs[size] = one.jax_job(one.case.phijax)
                 jobs[f"{size} copy"] = copy_job(bytes_moved(one))
-            seconds = race(jobs, max(1, rounds // 3), rest=0)
+            seconds = race(jobs, max(1, rounds // 7), rest=0)
             ratios = [seconds[f"large{kind}"] / seconds[f"small{kind}"] for kind in ("", " copy")]
             rows.append([task.name, f"{share:.2f}", *(f"{ratio:.1f}x" for ratio in ratios)])
     header = ["Growth", "temporaries / largest operand", "time for 10x the data", "a copy's"]

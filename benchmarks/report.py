@@ -18,7 +18,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def setting(libraries: Mapping[str, Any]) -> str:
     versions = ", ".join(f"{name} {module.__version__}" for name, module in libraries.items())
-    return f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, {versions}."
+    cores = f"{os.cpu_count()} {platform.machine()} cores"
+    return f"{cores}, Python {platform.python_version()}, {versions}."
 
 
 def lead(row: Mapping[str, float]) -> float:

@@ -53,7 +53,8 @@ def test_importing_changes_nothing_and_starts_nothing():
 def test_environment_variables():
     code = (
         "import sys, phijax as px; out = px.abs([-1])\n"
-        "print(px.lowering.current(), out.dtype, out.device.platform, 'jax.experimental.pallas' in sys.modules)"
+        "has_pallas = 'jax.experimental.pallas' in sys.modules\n"
+        "print(px.lowering.current(), out.dtype, out.device.platform, has_pallas)"
     )
     run = python(code, PHIJAX_LOWERING="", JAX_ENABLE_X64="0", JAX_PLATFORMS="cpu")
     assert run.stdout == "auto int32 cpu False\n"

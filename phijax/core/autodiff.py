@@ -5,6 +5,7 @@ forward mode, so a `custom_jvp` around it gets the tangent by transposing the ke
 mode transposes that back.
 """
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +29,7 @@ def with_gradient(
     operands: Operands,
     attributes: dict[str, Any],
 ) -> Array:
-    """Calls `definition`, so that `kernel` gives the gradients of `wrt` and JAX derives the rest."""
+    """Calls `definition`. `kernel` gives the gradients of `wrt`, and JAX derives the rest."""
     # Derivative rules are traced later, outside the caller's `with lowering.use(...)`.
     mode = mode_context.value
 
@@ -68,7 +69,7 @@ def with_gradient(
                     lambda some: plain(operands | some), (derived,), (derived_tangents,)
                 )
                 terms.append(term)
-        return out, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(out)
+        return out, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(out)
 
     reverse_only.defvjp(lambda operands: (both_modes(operands), operands), backward)
     both_modes.defjvp(push_forward, symbolic_zeros=True)

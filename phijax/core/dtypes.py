@@ -16,14 +16,14 @@ class Kind(NamedTuple):
     """A set of dtypes, and what error messages call it."""
 
     description: str
-    members: tuple[type, ...]
+    members: tuple[Any, ...]
 
     def __contains__(self, dtype: Any) -> bool:
         return _is_member(dtype, self.members)
 
 
 @functools.cache
-def _is_member(dtype: DType, members: tuple[type, ...]) -> bool:
+def _is_member(dtype: DType, members: tuple[Any, ...]) -> bool:
     return any(jnp.issubdtype(dtype, member) for member in members)
 
 

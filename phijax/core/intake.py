@@ -111,7 +111,7 @@ def run_wide(op: str, program: Callable[..., Any], operands: list[Any]) -> Any:
         with naming_errors(op):
             for leaf in leaves:
                 narrow("result", np.asarray(leaf))
-    return structure.unflatten(narrowed)
+    return jax.tree.unflatten(structure, narrowed)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -88,10 +88,9 @@ def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
 @op
 def sum_rows(rows: Tensor, value: Tensor, height: Int) -> Array:
     """Adds each slice of `value` into its row of a zero array, dropping rows out of range."""
-    terms = gather_axes(widen_half(value), [0])
+    terms = gather_axes(value.astype(int) if value.dtype == bool else widen_half(value), [0])
     sharding = sharding_of(terms) if is_sharded(terms) else None
     zeros = jnp.zeros((height, *value.shape[1:]), terms.dtype, out_sharding=sharding)
     at = zeros.at[gather_axes(rows, [0])]
-    add = at.max if value.dtype == bool else at.add
-    total = add(terms, mode="drop", wrap_negative_indices=False, out_sharding=sharding)
+    total = at.add(terms, mode="drop", wrap_negative_indices=False, out_sharding=sharding)
     return total.astype(value.dtype)

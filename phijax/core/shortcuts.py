@@ -74,7 +74,8 @@ def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
         is_outline = slot.kind.read is read_outline and isinstance(value, Array)
         if not is_outline and not _is_plain(value):
             return None
-    positions, constants = [], []
+    positions: list[int] = []
+    constants: list[Any] = []
     for slot, operand in zip(plan.layout.operands, plan.operands, strict=True):
         value = given.get(slot.position)
         if isinstance(value, Array):

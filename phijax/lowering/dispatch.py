@@ -60,7 +60,8 @@ def tuned(definition: Callable[P, Array]) -> Callable[P, Array]:
         default = branches.pop("default", call.plain)
         if not branches:
             return default(*arrays)
-        return lax.platform_dependent(*arrays, default=default, **branches)
+        result: Array = lax.platform_dependent(*arrays, default=default, **branches)
+        return result
 
     return dispatch
 

@@ -21,7 +21,7 @@ MIN_BYTES = 64 << 20
 
 
 def case_of(description: str) -> str:
-    """What a measurement stands for: a call's description, with each size reduced to how it tiles."""
+    """What a measurement stands for: a described call, with each size reduced to how it tiles."""
 
     def tiling(match: re.Match[str]) -> str:
         size = int(match[0])

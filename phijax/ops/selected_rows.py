@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.core import Tracer
 
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, naming_errors
+from phijax.core.intake import to_device
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.selected_rows import SelectedRows, sum_rows
 from phijax.core.sharding import gather_axes
+from phijax.lowering import tuned
 
 
 @naming_errors("merge_selected_rows")
@@ -29,18 +32,38 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
     """
     if not isinstance(x, SelectedRows):
         raise ArgumentTypeError("x", "a SelectedRows", type(x).__name__)
-    needed = 0
+    size = None if size is None else read_int("size", size)
     if not isinstance(x.rows, Tracer):
-        known = np.asarray(x.rows)
-        needed = len(np.unique(known[known < x.height]))
-    elif size is None:
+        return SelectedRows.tree_unflatten(x.height, _merge_known_rows(x, size))
+    if size is None:
         hint = "The result's length depends on the rows, so pass size=len(x.rows) or less"
         raise ArgumentValueError("size", "an integer where the rows are traced", None, hint)
-    size = needed if size is None else read_int("size", size)
-    if size < needed:
-        raise ArgumentValueError("size", f"at least {needed}", size)
+    if size < 0:
+        raise ArgumentValueError("size", "0 or more", size)
     rows, slots = _distinct_rows(x.rows, x.height, size)
-    return SelectedRows.tree_unflatten(x.height, (rows, sum_rows(slots, x.value, size)))
+    return SelectedRows.tree_unflatten(x.height, (rows, merge_rows(slots, x.value, size)))
+
+
+def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
+    """Sorts on the host, which is several times as fast as XLA's sort."""
+    known = np.asarray(x.rows)
+    distinct, slots = np.unique(known, return_inverse=True)
+    distinct = distinct[distinct < x.height]  # The rest are spare slots of an earlier merge.
+    size = len(distinct) if size is None else size
+    if size < len(distinct):
+        raise ArgumentValueError("size", f"at least {len(distinct)}", size)
+    rows = np.pad(distinct, (0, size - len(distinct)), constant_values=x.height)
+    with jax.ensure_compile_time_eval():
+        on_device = to_device(rows)
+    return on_device, merge_rows(
+        np.where(known < x.height, slots, size).astype(known.dtype), x.value, size
+    )
+
+
+@op
+@tuned
+def merge_rows(slots: Tensor, value: Tensor, size: Int) -> Array:
+    return sum_rows(slots, value, size)
 
 
 @op

@@ -20,12 +20,14 @@ def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Arra
 
 
 def _sum_float16(x: Array, axes: tuple[int, ...]) -> Array:
-    """XLA would copy all of `x` to float32. Adding fours first makes that copy a quarter as long."""
+    """XLA would copy all of `x` to float32. Adding fours first leaves a quarter of that."""
     axis = max(axes, key=x.shape.__getitem__)
     spare = [(0, -size % 4 if i == axis else 0) for i, size in enumerate(x.shape)]
     fours = jnp.pad(x, spare).reshape(*x.shape[:axis], -1, 4, *x.shape[axis + 1 :])
     a, b, c, d = (lax.index_in_dim(fours, i, axis + 1, False).astype(jnp.float32) for i in range(4))
-    return lax.optimization_barrier((a + b) + (c + d)).sum(axes).astype(x.dtype)
+    # This rounds nothing. It keeps the additions in the loop that widens, out of the reduction.
+    partial = lax.reduce_precision((a + b) + (c + d), exponent_bits=7, mantissa_bits=23)
+    return partial.sum(axes).astype(x.dtype)
 
 
 def _sum_long_rows(x: Array, axes: tuple[int, ...]) -> Array:

@@ -45,7 +45,8 @@ def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequenc
     shape, *shapes = _merge_axes(result.shape, *(plane.shape for plane in planes))
 
     def work(tile: Tile, *refs: Ref) -> None:
-        values = structure.unflatten(widen_half(tile.load(ref)) for ref in refs[: len(planes)])
+        loaded = [widen_half(tile.load(ref)) for ref in refs[: len(planes)]]
+        values = jax.tree.unflatten(structure, loaded)
         parts = jax.tree.leaves(function(*values, *attributes))
         for ref, part in zip(refs[len(planes) :], parts, strict=True):
             tile.store(ref, part & 1 if is_bool else part)

@@ -51,15 +51,19 @@ def launch(
 
     needs_x64 = is_long or x64.value
 
-    def run(*arrays: Array, **options: Any) -> Sequence[Array]:
+    def run(*arrays: Array, interpret: Any = None) -> Sequence[Array]:
         # Lane semantics are the ones that have atan2.
         lanes = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
-        grid = {"grid": (sum(counts),), "grid_names": ("program",)}
         with x64(needs_x64):
-            kernel = plgpu.kernel(
-                body, out_type=tuple(results), compiler_params=lanes, **grid, **options
-            )
-            return kernel(*arrays)
+            outputs: Sequence[Array] = plgpu.kernel(
+                body,
+                out_type=tuple(results),
+                grid=(sum(counts),),
+                grid_names=("program",),
+                compiler_params=lanes,
+                interpret=interpret,
+            )(*arrays)
+        return outputs
 
     if mode_context.value == "interpret":
         return _interpret(run, operands, results)

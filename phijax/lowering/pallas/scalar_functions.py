@@ -34,7 +34,7 @@ def _widen_byte(x: Array) -> Array:
 
 def _leaves_bits(count: Array) -> Array:
     """XLA defines a shift by any count; Mosaic, like LLVM, only one by these."""
-    return (count >= 0) & (count < jnp.iinfo(count.dtype).bits)
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
 
 
 @elementwise("abs")

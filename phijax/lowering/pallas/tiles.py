@@ -25,7 +25,7 @@ _ACCESSES_PER_THREAD = 4
 _MAX_SINGLE_ELEMENTS = 1 << 20
 
 Ref = Any
-Index = Sequence[Array | int]
+Index = Sequence[Any]  # of scalars, traced or not
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Tile:
     length: int = 1
     width: int = 1
 
-    def at(self, index: Iterable[Array | int]) -> "Tile":
+    def at(self, index: Iterable[Any]) -> "Tile":
         return dataclasses.replace(self, index=tuple(index))
 
     def load(self, ref: Ref) -> Array:
@@ -49,7 +49,8 @@ class Tile:
         if self.axis is None or ref.shape[self.axis] == 1:
             return self.spread(ref[tile.index])
         whole = [()] if jax.__version_info__ < (0, 11) else []  # an argument that 0.11 dropped
-        return plgpu.load(ref.at[tile._slices], *whole, layout=self._layout, optimized=False)
+        run: Array = plgpu.load(ref.at[tile._slices], *whole, layout=self._layout, optimized=False)
+        return run
 
     def store(self, ref: Ref, value: Array) -> None:
         ref[self._slices] = value.astype(ref.dtype)
@@ -57,7 +58,8 @@ class Tile:
     def spread(self, scalar: Array) -> Array:
         if self.axis is None:
             return scalar
-        return plgpu.layout_cast(jnp.broadcast_to(scalar, (self.length,)), self._layout)
+        run: Array = plgpu.layout_cast(jnp.broadcast_to(scalar, (self.length,)), self._layout)
+        return run
 
     @property
     def _slices(self) -> tuple[Any, ...]:
