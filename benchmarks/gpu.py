@@ -70,7 +70,7 @@ def in_chain(program: Function) -> Function:
 def measure(task: Task, torch: Any, rounds: int) -> Measurement:
     program, arguments = task.jax_program(task.case.phijax)
     arrays = jax.device_put(arguments)
-    calls = dict(applicable(program, arrays))
+    calls = dict(applicable(task, arrays))
     alone, chained = {}, {}
     for family in calls:
         for jobs, function in ((alone, program), (chained, in_chain(program))):

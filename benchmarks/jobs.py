@@ -102,12 +102,12 @@ def _own(gradient: Any, out_grad: Any) -> Any:
     return gradient.clone() if gradient.data_ptr() == out_grad.data_ptr() else gradient
 
 
-def tasks(case: Case) -> Iterator[Task]:
-    inputs = [random_array(*spec, seed) for seed, spec in enumerate(case.inputs)]
+def tasks(case: Case, make_array: Function = random_array) -> Iterator[Task]:
+    inputs = [make_array(*spec, seed) for seed, spec in enumerate(case.inputs)]
     yield Task(case, inputs)
     if case.numpy_grad:
         out = jax.eval_shape(jax.jit(case.phijax), *inputs)
-        yield Task(case, inputs, random_array(out.dtype.name, out.shape, len(inputs)))
+        yield Task(case, inputs, make_array(out.dtype.name, out.shape, len(inputs)))
 
 
 def bytes_moved(task: Task) -> int:

@@ -6,9 +6,9 @@ from tqdm import tqdm
 
 import phijax as px
 from benchmarks.cases import cases
-from benchmarks.jobs import bytes_moved, copy_job, memory_of, tasks
+from benchmarks.jobs import Task, memory_of, tasks
 from benchmarks.report import table
-from benchmarks.timing import race, repeated
+from benchmarks.timing import Job, race, repeated
 
 _CALLS = 50
 
@@ -41,15 +41,27 @@ def growth(rounds: int) -> str:
     """Temporary memory, and the time for ten times the data, at sizes that no cache holds."""
     rows = []
     for small, large in tqdm(list(zip(cases(5), cases(50), strict=True)), "growth"):
-        for task, larger in zip(tasks(small), tasks(large), strict=True):
+        for task, larger in zip(tasks(small, _ones), tasks(large, _ones), strict=True):
             operands = [x for x in (*task.inputs, task.out_grad) if x is not None]
             share = memory_of(task).temp_size_in_bytes / max(x.nbytes for x in operands)
-            jobs = {}
-            for size, one in (("small", task), ("large", larger)):
-                jobs[size] = one.jax_job(one.case.phijax)
-                jobs[f"{size} copy"] = copy_job(bytes_moved(one))
-            seconds = race(jobs, max(1, rounds // 7), rest=0)
-            ratios = [seconds[f"large{kind}"] / seconds[f"small{kind}"] for kind in ("", " copy")]
-            rows.append([task.name, f"{share:.2f}", *(f"{ratio:.1f}x" for ratio in ratios)])
-    header = ["Growth", "temporaries / largest operand", "time for 10x the data", "a copy's"]
-    return table(header, rows)
+            jobs = {"small": _reusing_results(task), "large": _reusing_results(larger)}
+            seconds = race(jobs, max(1, rounds // 4), rest=0)
+            rows.append([task.name, f"{share:.2f}", f"{seconds['large'] / seconds['small']:.1f}x"])
+    return table(["Growth", "temporaries / largest operand", "time for 10x the data"], rows)
+
+
+def _ones(dtype: str, shape: tuple[int, ...], seed: int) -> jax.Array:
+    return jnp.ones(shape, dtype)
+
+
+def _reusing_results(task: Task) -> Job:
+    """Each call writes over the last one's results: new ones would mostly time page faults."""
+    program, arrays = task.jax_program(task.case.phijax)
+    overwrite = jax.jit(lambda _, *arrays: program(*arrays), donate_argnums=0, keep_unused=True)
+    results = jax.jit(program)(*arrays)
+
+    def job() -> None:
+        nonlocal results
+        results = jax.block_until_ready(overwrite(results, *arrays))
+
+    return job

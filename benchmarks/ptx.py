@@ -93,7 +93,7 @@ def main() -> None:
         types = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device) for x in arguments]
         found = {
             family: compile_for_h100(lower(program, types, family), family)
-            for family, _ in applicable(program, arguments)
+            for family, _ in applicable(task, arguments)
         }
         if len(found) == 1:
             continue

@@ -7,6 +7,7 @@ import jax
 
 import phijax as px
 from benchmarks.cases import Function
+from benchmarks.jobs import Task
 from phijax.core.mode import mode_context
 
 FAMILIES = ("xla", "cuda", "pallas")
@@ -17,11 +18,17 @@ def lower(program: Function, arguments: list[Any], mode: str) -> jax.stages.Lowe
         return jax.jit(program).lower(*arguments)
 
 
-def applicable(program: Function, arguments: list[Any]) -> Iterator[tuple[str, list[str]]]:
-    """Each family that has something to offer the program, with the calls that it takes over."""
-    for family in FAMILIES:
+def applicable(task: Task, arguments: list[Any]) -> Iterator[tuple[str, list[str]]]:
+    """Each family that has something to offer the task, with the calls that it takes over."""
+
+    def calls_of(family: str, function: Function, arguments: list[Any]) -> set[str]:
         with mode_context(family):
-            choices = px.lowering.explain(program, *arguments, platform="cuda")
-        calls = [choice.call for choice in choices if choice.variant == family]
+            choices = px.lowering.explain(function, *arguments, platform="cuda")
+        return {choice.call for choice in choices if choice.variant == family}
+
+    for family in FAMILIES:
+        calls = calls_of(family, task.jax_program(task.case.phijax)[0], arguments)
+        if task.out_grad is not None:  # The forward pass is traced too, but never runs.
+            calls -= calls_of(family, task.case.phijax, arguments[1:])
         if calls or family == "xla":
-            yield family, calls
+            yield family, sorted(calls)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks import gpu, ptx, report
+from benchmarks import gpu, ptx, report, variants
 from benchmarks.cases import cases
 from benchmarks.jobs import tasks
 
@@ -31,6 +31,12 @@ def test_the_gpu_benchmark_runs_through_on_any_device():
     result = gpu.measure(task, torch=None, rounds=1)
     assert list(result.alone) == ["xla", "cuda", "pallas", "copy"]
     assert "| bitwise_xor int8 |" in gpu.tabulate({task.name: result})
+
+
+def test_a_gradient_measures_the_backward_kernel_alone():
+    _, task = tasks(next(case for case in cases() if case.name == "abs float32"))
+    calls = dict(variants.applicable(task, [task.out_grad, *task.inputs]))
+    assert calls["pallas"] == ["abs_grad(float32[2048,1024], float32[2048,1024])"]
 
 
 @pytest.mark.parametrize(
