@@ -71,6 +71,7 @@ def test_a_mode_that_this_jax_lacks():
 
 
 def test_the_backward_pass_uses_kernels_in_the_mode_of_its_forward_pass():
+    @jax.jit  # Its derivative is traced after the block has ended.
     def in_mode(x):
         with px.lowering.use("pallas"):
             return loss(x)

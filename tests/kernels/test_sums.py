@@ -43,8 +43,8 @@ def test_sums(shape, target):
 )
 def test_accumulates_in_at_least_float32(shape, target, dtype, large):
     out_grad = np.ones(target, dtype)
-    out_grad[0] = large
-    assert_kernel(summing_to(shape), (out_grad,), np.full(shape, large + target[0] - 1, dtype))
+    out_grad[0], out_grad[-1] = large, -large
+    assert_kernel(summing_to(shape), (out_grad,), np.full(shape, target[0] - 2, dtype))
 
 
 @pytest.mark.lowering
