@@ -127,11 +127,13 @@ def test_numerical_gradients(record):
     if record.main_dtype != "float64" and "float64" in record.dtypes:
         cases.append((record.samples[0], "float64"))
 
-    def run_all(*inputs):
+    arrays, structure = jax.tree.flatten([sample.arrays(dtype) for sample, dtype in cases])
+
+    def run_all(*arrays):
+        inputs = jax.tree.unflatten(structure, arrays)
         return [s.bind(record.op)(*x) for (s, _), x in zip(cases, inputs, strict=True)]
 
-    inputs = tuple(sample.arrays(dtype) for sample, dtype in cases)
-    chex.assert_numerical_grads(jax.jit(inexact_results(run_all)), inputs, order=2)
+    chex.assert_numerical_grads(jax.jit(inexact_results(run_all)), tuple(arrays), order=2)
 
 
 @each_differentiable

@@ -39,6 +39,13 @@ def test_merging_traced_rows_takes_a_size():
         px.merge_selected_rows(SPARSE, size=1)
 
 
+def test_merging_nothing_into_spare_slots():
+    empty = px.SelectedRows([], np.zeros((0, 2), "float32"), 4)
+    for merge in (px.merge_selected_rows, jax.jit(px.merge_selected_rows, static_argnames="size")):
+        merged = merge(empty, size=2)
+        assert (merged.rows.tolist(), merged.value.tolist()) == ([4, 4], [[0, 0], [0, 0]])
+
+
 def test_traced_rows_out_of_range_touch_no_other_row():
     dense = jax.jit(lambda rows: px.SelectedRows(rows, [1, 2, 4], 3).to_dense())
     assert dense(jnp.array([-1, 3, 1])).tolist() == [0, 4, 0]

@@ -45,19 +45,17 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
 
 
 def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
-    """Sorts on the host, which is several times as fast as XLA's sort."""
+    """Sorts on the host, which is faster than XLA's sort."""
     known = np.asarray(x.rows)
     distinct, slots = np.unique(known, return_inverse=True)
     distinct = distinct[distinct < x.height]  # The rest are spare slots of an earlier merge.
     size = len(distinct) if size is None else size
     if size < len(distinct):
         raise ArgumentValueError("size", f"at least {len(distinct)}", size)
-    rows = np.pad(distinct, (0, size - len(distinct)), constant_values=x.height)
+    slots = np.where(known < x.height, slots, size).astype(known.dtype)
     with jax.ensure_compile_time_eval():
-        on_device = to_device(rows)
-    return on_device, merge_rows(
-        np.where(known < x.height, slots, size).astype(known.dtype), x.value, size
-    )
+        rows = to_device(np.pad(distinct, (0, size - len(distinct)), constant_values=x.height))
+    return rows, merge_rows(slots, x.value, size)
 
 
 @op

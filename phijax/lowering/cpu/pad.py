@@ -75,9 +75,8 @@ def _fold_rows(x: Array, axis: int, before: int, after: int, mode: PadMode) -> A
 
 
 def _require_plain(padded: Array | ShapeDtypeStruct, widths: Widths) -> None:
-    require(
-        padded.ndim > 0 and min(map(min, widths)) >= 0, "there is no axis, or a width is negative"
-    )
+    require(padded.ndim > 0, "there is no axis")
+    require(min(map(min, widths)) >= 0, "a width is negative")
     require(not needs_64_bits(max(padded.shape)), "an axis is too long for 32-bit positions")
 
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.dtypes import COMPLEX, widen_half
+from phijax.core.dtypes import COMPLEX, DType, widen_half
 from phijax.core.polar import Parts
 from phijax.core.shapes import Shape
 from phijax.lowering.pallas.launch import launch
@@ -21,7 +20,7 @@ from phijax.lowering.variants import F, variant
 def elementwise(definition: str) -> Callable[[F], F]:
     """Registers a scalar function as the kernel of a definition, for any size and broadcasting.
 
-    The function gets the definition's arguments in the precision of its result, and at least
+    The function gets the definition's operands in the precision of its result, and at least
     float32. A complex number comes and goes as `Parts`, and a bool as the lowest bit of a uint8.
     """
 
@@ -32,22 +31,17 @@ def elementwise(definition: str) -> Callable[[F], F]:
     return register
 
 
-def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequence[Any]) -> Array:
+def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequence[Array]) -> Array:
     is_complex, is_bool = result.dtype in COMPLEX, result.dtype == bool
-    dtype = (
-        jnp.finfo(result.dtype).dtype if is_complex else np.dtype("u1" if is_bool else result.dtype)
-    )
-    operands = [
-        Parts(x.real, x.imag) if x.dtype in COMPLEX else x for x in args if isinstance(x, Array)
-    ]
-    attributes = args[len(operands) :]
+    dtype = _plane_dtype(result.dtype)
+    operands = [Parts(x.real, x.imag) if x.dtype in COMPLEX else x for x in args]
     planes, structure = jax.tree.flatten(operands)
     shape, *shapes = _merge_axes(result.shape, *(plane.shape for plane in planes))
 
     def work(tile: Tile, *refs: Ref) -> None:
         loaded = [widen_half(tile.load(ref)) for ref in refs[: len(planes)]]
         values = jax.tree.unflatten(structure, loaded)
-        parts = jax.tree.leaves(function(*values, *attributes))
+        parts = jax.tree.leaves(function(*values))
         for ref, part in zip(refs[len(planes) :], parts, strict=True):
             tile.store(ref, part & 1 if is_bool else part)
 
@@ -58,9 +52,14 @@ def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequenc
         [plane.astype(dtype).reshape(merged) for plane, merged in zip(planes, shapes, strict=True)],
         [ShapeDtypeStruct(shape, dtype)] * (2 if is_complex else 1),
     )
-    return (lax.complex(*parts) if is_complex else parts[0].astype(result.dtype)).reshape(
-        result.shape
-    )
+    out = lax.complex(*parts) if is_complex else parts[0].astype(result.dtype)
+    return out.reshape(result.shape)
+
+
+def _plane_dtype(dtype: DType) -> DType:
+    if dtype in COMPLEX:
+        return np.finfo(dtype).dtype
+    return np.dtype("uint8") if dtype.kind == "b" else dtype
 
 
 def _merge_axes(*shapes: Shape) -> list[Shape]:
