@@ -105,6 +105,29 @@ def test_the_gradient_of_a_shared_operand_is_summed_without_gathering(style):
 
 
 @pytest.mark.parametrize("style", ["automatic", "explicit"])
+@pytest.mark.parametrize(("dtype", "rows"), [("float32", 384), ("float16", 8), ("float16", 260)])
+def test_sums_whose_groups_would_straddle_shards(style, dtype, rows):
+    out_grad = jax.device_put(np.ones((rows, 2048), dtype), NamedSharding(mesh_of(style), ROWS))
+    total = jax.jit(lambda out_grad: px.grad.expand_as_grad(np.zeros(2048), out_grad))
+    assert collectives(total.lower(out_grad).compile()) == {"all-reduce"}
+    assert_close(total(out_grad), np.full(2048, rows, dtype))
+
+
+@pytest.mark.parametrize(
+    ("of_y", "expected"),
+    [(P(None, "b"), P("a", "b")), (P(None, "a"), P("a", None)), (P("b"), P("a", None))],
+    ids=str,
+)
+def test_expand_as_keeps_the_sharding_of_x(of_y, expected):
+    devices = np.reshape(jax.devices("cpu"), (2, 2))
+    with jax.set_mesh(Mesh(devices, ("a", "b"), axis_types=(AxisType.Explicit,) * 2)):
+        x, y = jax.device_put([np.ones((4, 1), "float32"), np.ones((4, 6))], [P("a"), of_y])
+        assert not collectives(jax.jit(px.expand_as).lower(x, y).compile())
+        assert px.expand_as(x, y).sharding.spec == expected
+        assert_close(jax.grad(lambda x: px.expand_as(x, y).sum())(x), np.full((4, 1), 6, "float32"))
+
+
+@pytest.mark.parametrize("style", ["automatic", "explicit"])
 def test_selected_rows_with_sharded_columns(style):
     value, sharding = (
         random_array((3, 8), "float32"),

@@ -1,5 +1,6 @@
 """Shardings that are part of an array's type: explicit mesh axes, and those of `shard_map`."""
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -47,6 +48,14 @@ def shard_like(x: Array, model: Array) -> Array:
     return _reshard(
         x, [names if size % parts(names) == 0 else None for size, names in pairs], model
     )
+
+
+def shard_further(x: Array, model: Array) -> Array:
+    """Keeps the sharding of `x`, and adds that of `model` where it moves no data."""
+    own = sharding_of(x).spec
+    taken = set(jax.tree.leaves(tuple(own)))
+    free = [n if taken.isdisjoint(jax.tree.leaves(n)) else None for n in sharding_of(model).spec]
+    return _reshard(x, [a or b for a, b in itertools.zip_longest(own, free)], model)
 
 
 def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:

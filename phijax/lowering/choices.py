@@ -65,7 +65,7 @@ def report(call: Call, by_platform: dict[str, Choice]) -> None:
 
 
 def report_fallback(call: Call, reason: str) -> None:
-    """Tells `explain` that a transformation has replaced a Pallas kernel by its definition."""
+    """Tells `explain` that a transformation has replaced an opaque variant by its definition."""
     log, name = _log.value, call.describe()
-    if log and name in log.choices and log.choices[name].variant == "pallas":
+    if log and name in log.choices and log.choices[name].variant != "xla":
         log.choices[name] = Choice(name, "xla", reason)

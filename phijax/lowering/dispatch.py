@@ -104,8 +104,9 @@ def _prepare(call: Call, arrays: Sequence[Array], family: Family) -> Callable[..
     if family == "pallas":
         importlib.import_module("phijax.lowering.pallas")  # slow to import, and rarely needed
     require(family in VARIANTS[call.name], "none is written")
-    branch = call.through(VARIANTS[call.name][family])
-    if family != "pallas":
+    function, is_opaque = VARIANTS[call.name][family]
+    branch = call.through(function)
+    if not is_opaque:
         jax.eval_shape(branch, *arrays)
         return branch
     with on_one_device():

@@ -71,7 +71,7 @@ def _result_type(*types: ShapedArray, twins: _Twins) -> Any:
 
 def _lower(context: Any, *values: Any, twins: _Twins) -> Any:
     if twins.kernel is None or _is_partitioned(context.module_context.axis_context):
-        plain = twins.fall_back("XLA cannot partition a kernel; under shard_map it runs per shard")
+        plain = twins.fall_back("the variant is for one device; under shard_map it runs per shard")
         return mlir.lower_fun(plain, multiple_results=False)(context, *values)
     with on_one_device():
         local = [ShapedArray(x.shape, x.dtype) for x in (*context.avals_in, *context.avals_out)]

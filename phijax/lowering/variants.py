@@ -5,25 +5,34 @@ A variant takes the type of that result, and then the definition's arguments, al
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 Family = Literal["cpu", "cuda", "pallas"]
 """Plain JAX tuned for CPUs, plain JAX tuned for NVIDIA GPUs, or a Pallas kernel."""
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-VARIANTS: dict[str, dict[Family, Callable[..., Any]]] = defaultdict(dict)
+
+class Variant(NamedTuple):
+    function: Callable[..., Any]
+    is_opaque: bool
+
+
+VARIANTS: dict[str, dict[Family, Variant]] = defaultdict(dict)
 
 
 class Declined(Exception):
     """A variant does not cover these arguments. The message says why."""
 
 
-def variant(family: Family, definition: str) -> Callable[[F], F]:
-    """Registers a function as a stand-in for the tuned definition of that name."""
+def variant(family: Family, definition: str, *, opaque: bool = False) -> Callable[[F], F]:
+    """Registers a function as a stand-in for the tuned definition of that name.
+
+    An `opaque` one, as every Pallas kernel is, sees one device's data and no transformation.
+    """
 
     def register(function: F) -> F:
-        VARIANTS[definition][family] = function
+        VARIANTS[definition][family] = Variant(function, opaque or family == "pallas")
         return function
 
     return register

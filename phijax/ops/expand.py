@@ -8,7 +8,7 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Ints, Shaped, Tensor
 from phijax.core.shapes import check_target_shape, expanded_shape
-from phijax.core.sharding import is_sharded, shard_like
+from phijax.core.sharding import is_sharded, shard_further
 from phijax.grad import expand_as_grad, expand_grad
 
 
@@ -30,8 +30,8 @@ def expand(x: Tensor, shape: Ints) -> Array:
 def expand_as(x: Tensor, y: Shaped | None = None, target_shape: Ints = ()) -> Array:
     """Broadcasts `x` to the shape of `y`, or to `target_shape` if there is no `y`.
 
-    The values of `y` are not read. If both are given, they must agree. The result takes over
-    an explicit sharding of `y`.
+    The values of `y` are not read. If both are given, they must agree. The result keeps the
+    sharding of `x`, and takes over an explicit one of `y` along the other axes.
 
     Example:
         >>> px.expand_as([[1], [2]], jnp.zeros([2, 3]))
@@ -42,4 +42,4 @@ def expand_as(x: Tensor, y: Shaped | None = None, target_shape: Ints = ()) -> Ar
         return jnp.broadcast_to(x, expanded_shape(x.shape, "target_shape", target_shape))
     check_target_shape(target_shape, "y", y.shape)
     out = jnp.broadcast_to(x, expanded_shape(x.shape, "y", y.shape))
-    return shard_like(out, y) if is_sharded(y) else out
+    return shard_further(out, y) if is_sharded(y) else out

@@ -6,16 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.sharding import is_sharded
 from phijax.lowering.variants import require, variant
 
 _MIN_COLUMNS = 2048
 _GROUP = 128  # A product adds row after row, so a longer one would lose digits.
 
 
-@variant("cpu", "sum_axes")
+# Opaque, because XLA would gather a sharded array whose groups of rows straddle its shards.
+@variant("cpu", "sum_axes", opaque=True)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
-    require(not is_sharded(x), "the array is sharded")
     return _sum_float16(x, axes) if x.dtype == jnp.float16 else _sum_long_rows(x, axes)
 
 
