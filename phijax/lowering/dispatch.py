@@ -69,34 +69,32 @@ def tuned(definition: Callable[P, Array]) -> Callable[P, Array]:
 def _choose(
     call: Call, arrays: Sequence[Array], platform: str
 ) -> tuple[Choice, Callable[..., Array] | None]:
-    """The first candidate that takes the call; None stands for the definition."""
+    """The variant that takes the call; None stands for the definition."""
     sizes = [size for x in (*call.operands, call.result) for size in x.shape]
     if any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
         return Choice(call.describe(), "xla", "a size is symbolic or 0"), None
-    refusals = []
-    for family, reason in _candidates(call, platform):
-        try:
-            branch = _prepare(call, arrays, family)
-        except Declined as refusal:
-            refusals.append(f"no {family} variant: {refusal}")
-        else:
-            return Choice(call.describe(), family, "; ".join([*refusals, reason])), branch
-    otherwise = "the mode is xla" if current() == "xla" else "no variant was measured faster"
-    return Choice(call.describe(), "xla", "; ".join(refusals) or otherwise), None
+    family, reason = _candidate(call, platform)
+    if family is None:
+        return Choice(call.describe(), "xla", reason), None
+    try:
+        return Choice(call.describe(), family, reason), _prepare(call, arrays, family)
+    except Declined as refusal:
+        return Choice(call.describe(), "xla", f"no {family} variant: {refusal}"), None
 
 
-def _candidates(call: Call, platform: str) -> Iterator[tuple[Family, str]]:
+def _candidate(call: Call, platform: str) -> tuple[Family | None, str]:
     mode: Any = current()
     if mode == "xla":
-        return
+        return None, "the mode is xla"
     if mode == "interpret" or (mode, platform) == ("pallas", "cuda"):
-        yield "pallas", f"the mode is {mode}"
-    elif mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
-        yield "cuda", "it is being measured"
-    elif platform == "cpu":
-        yield "cpu", "measured faster on CPU"
-    elif platform == "cuda" and (family := fastest_on_gpu(call)):
-        yield family, "measured faster on this card"
+        return "pallas", f"the mode is {mode}"
+    if mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
+        return "cuda", "it is being measured"
+    if platform == "cpu":
+        return "cpu", "measured faster on CPU"
+    if platform == "cuda" and (family := fastest_on_gpu(call)):
+        return family, "measured faster on this card"
+    return None, "no variant was measured faster"
 
 
 def _prepare(call: Call, arrays: Sequence[Array], family: Family) -> Callable[..., Array]:

@@ -39,6 +39,6 @@ def variant(family: Family, definition: str, *, opaque: bool = False) -> Callabl
 
 
 def require(condition: bool, reason: str) -> None:
-    """Declines the call, so that the next candidate or the definition takes it."""
+    """Declines the call, so that the definition takes it."""
     if not condition:
         raise Declined(reason)

@@ -9,11 +9,10 @@ import itertools
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 
-from phijax.core.dtypes import FLOATING, DType, widen_half
+from phijax.core.dtypes import FLOATING, widen_half
 from phijax.lowering.pallas.launch import launch
 from phijax.lowering.pallas.tiles import LANES, Box, Ref, Tile, access_width, lane_axis
 from phijax.lowering.variants import require, variant
@@ -26,7 +25,6 @@ def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Arra
     require(x.dtype in FLOATING, f"{x.dtype} is not covered")
     groups = itertools.groupby(range(x.ndim), key=lambda axis: axis in axes)
     runs = [(is_summed, math.prod(x.shape[axis] for axis in run)) for is_summed, run in groups]
-    wide = np.dtype("float64" if x.dtype.itemsize == 8 else "float32")
     rows = 1
     for is_summed, size in runs:
         if not is_summed:
@@ -34,11 +32,11 @@ def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Arra
             continue
         x = x.reshape(rows, size, -1)
         while x.shape[1] > 1:
-            x = _sum_groups(x, wide, result)
+            x = _sum_groups(x, result)
     return x.reshape(result.shape)
 
 
-def _sum_groups(x: Array, wide: DType, result: ShapeDtypeStruct) -> Array:
+def _sum_groups(x: Array, result: ShapeDtypeStruct) -> Array:
     """One pass over the middle axis of `[rows, terms, columns]`."""
     rows, terms, columns = x.shape
     across_threads = columns < LANES <= terms
@@ -54,7 +52,8 @@ def _sum_groups(x: Array, wide: DType, result: ShapeDtypeStruct) -> Array:
             work = functools.partial(_sum_down, group, count)
             boxes.append(Box(ranges, work, axis, access_width(x.dtype, axis, x.shape)))
     shape = (rows, pl.cdiv(terms, group), columns)
-    dtype = result.dtype if math.prod(shape) == result.size else wide
+    is_last = math.prod(shape) == result.size
+    dtype = result.dtype if is_last else jnp.promote_types(x.dtype, jnp.float32)
     return launch(boxes, [x], [ShapeDtypeStruct(shape, dtype)])[0]
 
 
