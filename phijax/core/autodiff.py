@@ -19,36 +19,43 @@ from phijax.core.dtypes import COMPLEX, INEXACT
 from phijax.core.mode import mode_context
 from phijax.core.sharding import shard_like, vary_together
 
-Operands = dict[str, Array]
+_Arrays = dict[str, Array]
 
 
 def with_gradient(
     definition: Callable[..., Array],
     kernel: Callable[..., Any],
     wrt: tuple[str, ...],
-    operands: Operands,
+    operands: _Arrays,
     attributes: dict[str, Any],
 ) -> Array:
     """Calls `definition`. `kernel` gives the gradients of `wrt`, and JAX derives the rest."""
     # Derivative rules are traced later, outside the caller's `with lowering.use(...)`.
     mode = mode_context.value
+    attributes = attributes | {name: None for name, x in operands.items() if x is None}
+    operands = {name: x for name, x in operands.items() if x is not None}
+    saves_out = "out" in inspect.signature(kernel).parameters
 
-    def plain(operands: Operands) -> Array:
+    def plain(operands: _Arrays) -> Array:
         return definition(**operands, **attributes)
 
     @jax.custom_vjp
-    def reverse_only(operands: Operands) -> Array:
+    def reverse_only(operands: _Arrays) -> Array:
         return plain(operands)
 
-    def backward(saved: Operands, cotangent: Array) -> tuple[dict[str, Array | None]]:
+    def forward(operands: _Arrays) -> tuple[Array, _Arrays]:
+        out = both_modes(operands)
+        return out, operands | {"out": out} if saves_out else operands
+
+    def backward(saved: _Arrays, cotangent: Array) -> tuple[dict[str, Array | None]]:
         gradients = _run_kernel(kernel, wrt, saved | attributes, cotangent)
-        return ({name: gradients.get(name) for name in saved},)
+        return ({name: gradients.get(name) for name in saved if name != "out"},)
 
     @jax.custom_jvp
-    def both_modes(operands: Operands) -> Array:
+    def both_modes(operands: _Arrays) -> Array:
         return plain(operands)
 
-    def push_forward(primals: tuple[Operands], tangents: tuple[Operands]) -> tuple[Array, Array]:
+    def push_forward(primals: tuple[_Arrays], tangents: tuple[_Arrays]) -> tuple[Array, Array]:
         (operands,), (tangent_of,) = primals, tangents
         moving = [name for name in operands if not isinstance(tangent_of[name], SymbolicZero)]
         written = {name: operands[name] for name in moving if name in wrt}
@@ -71,7 +78,7 @@ def with_gradient(
                 terms.append(term)
         return out, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(out)
 
-    reverse_only.defvjp(lambda operands: (both_modes(operands), operands), backward)
+    reverse_only.defvjp(forward, backward)
     both_modes.defjvp(push_forward, symbolic_zeros=True)
     # Under shard_map, JAX then sums the gradient of an operand that all devices share.
     return both_modes(dict(zip(operands, vary_together([*operands.values()]), strict=True)))
@@ -79,7 +86,7 @@ def with_gradient(
 
 def _run_kernel(
     kernel: Callable[..., Any], wrt: tuple[str, ...], arguments: dict[str, Any], cotangent: Array
-) -> Operands:
+) -> _Arrays:
     # Kernels follow Paddle's convention for complex numbers, which is the conjugate of JAX's.
     parameters = inspect.signature(kernel).parameters
     results = kernel(**{name: arguments.get(name, cotangent.conj()) for name in parameters})

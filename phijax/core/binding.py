@@ -6,8 +6,11 @@ import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 
+from phijax.core.dtypes import DType
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.intake import to_array
 from phijax.core.parameters import Static, Traced, choice
 
@@ -42,13 +45,19 @@ def lay_out(definition: Callable[..., Any], count: int, *keywords: str) -> Layou
         raise TypeError(f"{definition.__name__}: {error}") from None
     omitted = [p for p in signature.parameters.values() if p.name not in positions]
     positions |= {p.name: len(positions) + i for i, p in enumerate(omitted)}
-    hints = typing.get_type_hints(definition, include_extras=True)
-    slots = [Slot(name, positions[name], *_kind(hints[name])) for name in signature.parameters]
+    slots = [Slot(name, positions[name], *kind) for name, kind in kinds_of(definition).items()]
     return Layout(
         attributes=tuple(slot for slot in slots if isinstance(slot.kind, Static)),
         operands=tuple(slot for slot in slots if isinstance(slot.kind, Traced)),
         defaults=tuple(p.default for p in omitted),
     )
+
+
+@functools.cache
+def kinds_of(definition: Callable[..., Any]) -> dict[str, tuple[Static | Traced, bool]]:
+    """How each parameter is read, and whether it may be None."""
+    hints = typing.get_type_hints(definition, include_extras=True)
+    return {name: _kind(hints[name]) for name in inspect.signature(definition).parameters}
 
 
 def _kind(hint: Any) -> tuple[Static | Traced, bool]:
@@ -70,19 +79,48 @@ def read_attributes(slots: tuple[Slot, ...], values: tuple[Any, ...]) -> dict[st
     }
 
 
-def read_operands(slots: tuple[Slot, ...], values: tuple[Any, ...]) -> list[Any]:
-    """Makes an array of each operand. Python numbers adopt the dtype of the first array."""
+def read_operands(
+    slots: tuple[Slot, ...], values: tuple[Any, ...], requested: DType | None
+) -> list[Any]:
+    """Makes an array of each operand. Python numbers adopt the `requested` dtype or the data's."""
     operands, numbers = {}, {}
     for slot in slots:
         value = values[slot.position]
-        if slot.kind.single and isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        if slot.kind.cast and isinstance(value, np.generic | np.ndarray) and value.size == 1:
             value = value.item()
-        if slot.kind.adopt and type(value) in NUMBER_TYPES:
+        if slot.kind.many:
+            operands[slot] = _read_list(slot, value)
+        elif slot.kind.adopt and type(value) in NUMBER_TYPES:
             numbers[slot] = value
         elif value is not None or not slot.optional:
-            operands[slot] = to_array(slot.name, value)
+            operands[slot] = read_array(slot.name, slot.kind, value)
     if numbers:
-        first = next(iter(operands.values()), None)
-        peer = np.result_type(*map(type, numbers.values())) if first is None else first.dtype
-        operands |= {slot: slot.kind.adopt(slot.name, n, peer) for slot, n in numbers.items()}
+        peer = _peer(operands, numbers)
+        for slot, number in numbers.items():
+            dtype = requested if slot.kind.cast and requested is not None else peer
+            operands[slot] = slot.kind.adopt(slot.name, number, dtype)
     return [operands.get(slot) for slot in slots]
+
+
+def read_array(name: str, kind: Traced, value: Any) -> Any:
+    array = to_array(name, value)
+    is_untyped = kind.width == "index" and isinstance(value, list | tuple) and array.size == 0
+    return array.astype("int32") if is_untyped else array
+
+
+def _read_list(slot: Slot, value: Any) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise ArgumentTypeError(slot.name, "a list of arrays", type(value).__name__)
+    if not value:
+        raise ArgumentValueError(slot.name, "at least one array", "an empty list")
+    return [read_array(f"{slot.name}[{i}]", slot.kind, item) for i, item in enumerate(value)]
+
+
+def _peer(arrays: dict[Slot, Any], numbers: dict[Slot, Any]) -> DType:
+    """The dtype of the first promoted array, or of the promoted numbers, or of the first array."""
+    promoted = [x for slot, x in arrays.items() if slot.kind.is_promoted]
+    types = [type(x) for slot, x in numbers.items() if slot.kind.is_promoted]
+    if not promoted and (types or not arrays):
+        return np.result_type(*(types or map(type, numbers.values())))
+    dtype: DType = jax.tree.leaves(promoted or [*arrays.values()])[0].dtype
+    return dtype

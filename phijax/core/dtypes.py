@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -27,10 +28,12 @@ def _is_member(dtype: DType, members: tuple[Any, ...]) -> bool:
     return any(jnp.issubdtype(dtype, member) for member in members)
 
 
+BOOLEAN = Kind("the dtype bool", (jnp.bool_,))
 INTEGER = Kind("an integer dtype", (jnp.integer,))
 INTEGRAL = Kind("a bool or integer dtype", (jnp.bool_, jnp.integer))
 FLOATING = Kind("a real floating dtype", (jnp.floating,))
 REAL = Kind("a real dtype", (jnp.bool_, jnp.integer, jnp.floating))
+REAL_NUMBER = Kind("an integer or real floating dtype", (jnp.integer, jnp.floating))
 COMPLEX = Kind("a complex dtype", (jnp.complexfloating,))
 INEXACT = Kind("a floating or complex dtype", (jnp.inexact,))
 SUMMABLE = Kind("a numeric dtype other than bool", (jnp.number,))
@@ -44,15 +47,44 @@ def check_dtype(kind: Kind, **arrays: Array) -> None:
             raise ArgumentTypeError(name, kind.description, array.dtype)
 
 
-def promote(kind: Kind, **arrays: Array) -> list[Array]:
-    """Casts the named arrays, each of which must be of `kind`, to their common dtype."""
+def common_dtype(kind: Kind, **arrays: Array) -> DType:
+    """The dtype that the named arrays, each of which must be of `kind`, promote to."""
     check_dtype(kind, **arrays)
-    common = jnp.result_type(*arrays.values())
+    common: DType = jnp.result_type(*arrays.values())
     if common not in kind:  # uint64 with a signed type
         received = " and ".join(str(array.dtype) for array in arrays.values())
         expected = f"types that promote to {kind.description}"
         raise ArgumentTypeError(" and ".join(arrays), expected, received)
+    return common
+
+
+def promote(kind: Kind, **arrays: Array) -> list[Array]:
+    """Casts the named arrays, each of which must be of `kind`, to their common dtype."""
+    common = common_dtype(kind, **arrays)
     return [array.astype(common) for array in arrays.values()]
+
+
+def canonical(dtype: Any) -> DType:
+    """`dtype`, or its 32-bit counterpart if 64-bit types are off."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def widened(dtype: DType) -> DType:
+    """float32 for the floats that are narrower, and otherwise `dtype`."""
+    return np.dtype("float32") if dtype in FLOATING and dtype.itemsize < 4 else dtype
+
+
+def summed(dtype: DType) -> DType:
+    """The dtype of a sum. Like Paddle, it widens bools and 32-bit integers only."""
+    if dtype == np.bool_ or (dtype in INTEGER and dtype.itemsize == 4):
+        return canonical("uint64" if dtype.kind == "u" else "int64")
+    return dtype
+
+
+def convert(x: Array, dtype: Any) -> Array:
+    """Casts `x`. A real dtype takes the real part of a complex number."""
+    dtype = canonical(dtype)
+    return (x if dtype in COMPLEX or dtype == np.bool_ else x.real).astype(dtype)
 
 
 def to_inexact(x: Array) -> Array:
@@ -62,7 +94,7 @@ def to_inexact(x: Array) -> Array:
 
 def widen_half(x: Array) -> Array:
     """Casts float16 and bfloat16 to float32: for sums, and for the parts of a complex number."""
-    return x.astype(jnp.float32) if x.dtype in FLOATING and x.dtype.itemsize < 4 else x
+    return x.astype(widened(x.dtype))
 
 
 def make_complex(real: Array, imag: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import functools
 import reprlib
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,7 +16,6 @@ from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
-    naming_errors,
 )
 
 HostArray = np.ndarray[Any, Any]
@@ -33,7 +31,7 @@ to_device = jax.jit(lambda value: value)
 def to_array(name: str, value: Any) -> Array | HostArray:
     """Makes an array of `value`, and refuses values that JAX's narrowing to 32 bits would damage.
 
-    Host data stays on the host, and integers keep their width: see `run_wide`.
+    Host data stays on the host, and integers keep their width: see `core.running`.
     """
     if isinstance(value, Array):
         return value
@@ -92,25 +90,17 @@ def is_staging() -> bool:
     return isinstance(to_device(np.False_), Tracer)
 
 
-def promotes_to_64_bits(operands: list[Any]) -> bool:
-    """Whether these operands meet in a 64-bit integer type that JAX has switched off."""
-    integers = [x.dtype for x in operands if x is not None and x.dtype in INTEGER]
-    return not x64.value and bool(integers) and np.result_type(*integers).itemsize == 8
-
-
-def run_wide(op: str, program: Callable[..., Any], operands: list[Any]) -> Any:
-    """Runs an eager call with 64-bit types, and narrows its results, provided that they fit."""
-    if any(isinstance(operand, Tracer) for operand in operands) or is_staging():
-        return program(*operands)
-    with x64(True):
-        leaves, structure = jax.tree.flatten(program(*operands))
+def narrow_results(results: Any) -> Any:
+    """Narrows what was computed with 64-bit types, provided that it fits."""
+    leaves, structure = jax.tree.flatten(results)
     dtypes = tuple(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves)
+    if all(leaf.dtype == dtype for leaf, dtype in zip(leaves, dtypes, strict=True)):
+        return results
     with x64(True):
         narrowed, fits = _narrow_on_device(leaves, dtypes)
     if not fits:
-        with naming_errors(op):
-            for leaf in leaves:
-                narrow("result", np.asarray(leaf))
+        for leaf in leaves:
+            narrow("result", np.asarray(leaf))
     return jax.tree.unflatten(structure, narrowed)
 
 

@@ -1,7 +1,6 @@
-"""The decorator that turns a plain definition into an op."""
+"""The decorators that turn a plain definition into an op."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -9,9 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from phijax.core.autodiff import with_gradient
-from phijax.core.binding import lay_out, read_attributes, read_operands
+from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
+from phijax.core.dtypes import Kind
 from phijax.core.errors import naming_errors
-from phijax.core.shortcuts import Plan, with_shortcuts
+from phijax.core.promotion import Promotion, call_promoted
+from phijax.core.running import Plan, needs_64_bits
+from phijax.core.sharding import with_any_sharding
+from phijax.core.shortcuts import with_shortcuts
+from phijax.core.value_checks import with_value_checks
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,12 +25,20 @@ R = TypeVar("R")
 def op(definition: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
 def op(
-    *, grad: Callable[..., Any], wrt: tuple[str, ...] = ...
+    *,
+    takes: Kind | None = ...,
+    to_float: bool = ...,
+    broadcast: bool = ...,
+    grad: Callable[..., Any] | None = ...,
+    wrt: tuple[str, ...] = ...,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def op(
     definition: Callable[..., Any] | None = None,
     /,
     *,
+    takes: Kind | None = None,
+    to_float: bool = False,
+    broadcast: bool = False,
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
@@ -34,35 +46,61 @@ def op(
 
     Args:
         definition: The op's checks and mathematics.
+        takes: The dtypes allowed for its `Operand` parameters, which then reach it in one dtype.
+            Half precision reaches it as float32, and the results are rounded back.
+        to_float: Whether bools and integers become float32.
+        broadcast: Whether the `Operand` parameters must have shapes that broadcast.
         grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name the
-            arguments of the op that it saves; the one other parameter gets the cotangent.
+            arguments of the op that it saves, or `out` for the result; one more gets the cotangent.
         wrt: The operands whose gradients the kernel returns.
     """
     if definition is None:
-        return functools.partial(op, grad=grad, wrt=wrt)
+        return functools.partial(
+            op, takes=takes, to_float=to_float, broadcast=broadcast, grad=grad, wrt=wrt
+        )
+    name, promotion = definition.__name__, Promotion(takes, to_float, broadcast)
 
     @functools.lru_cache(maxsize=4096)
     def program_for(**attributes: Any) -> Callable[..., Any]:
-        names = [
-            name for name in inspect.signature(definition).parameters if name not in attributes
-        ]
+        kinds = {key: kind for key, (kind, _) in kinds_of(definition).items()}
+        names = [key for key in kinds if key not in attributes]
+
+        def compute(operands: dict[str, Any]) -> Any:
+            if grad is None:
+                return definition(**operands, **attributes)
+            return with_gradient(definition, grad, wrt, operands, attributes)
+
+        def promote_and_compute(operands: dict[str, Any]) -> Any:
+            return call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
 
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
-            with naming_errors(definition.__name__):
-                if grad is None:
-                    return definition(**operands, **attributes)
-                return with_gradient(definition, grad, wrt, operands, attributes)
+            with naming_errors(name):
+                return with_value_checks(lambda: with_any_sharding(promote_and_compute, operands))
 
-        program.__name__ = definition.__name__  # for jaxprs and profiles
+        program.__name__ = name  # for jaxprs and profiles
         return jax.jit(program)
 
     def plan_call(*args: Any, **kwargs: Any) -> Plan:
         layout = lay_out(definition, len(args), *kwargs)
         values = (*args, *kwargs.values(), *layout.defaults)
-        with naming_errors(definition.__name__):
-            program = program_for(**read_attributes(layout.attributes, values))
-            return Plan(program, read_operands(layout.operands, values), layout)
+        with naming_errors(name):
+            attributes = read_attributes(layout.attributes, values)
+            operands = read_operands(layout.operands, values, attributes.get("dtype"))
+        is_wide = needs_64_bits(layout.operands, operands)
+        program = program_for(**attributes)
+        return Plan(name, program, operands, layout, is_wide, attributes.get("place"))
 
     return with_shortcuts(definition, plan_call)
+
+
+def elementwise(
+    takes: Kind,
+    *,
+    to_float: bool = False,
+    grad: Callable[..., Any] | None = None,
+    wrt: tuple[str, ...] = ("x",),
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`op` for a function whose operands are promoted and broadcast."""
+    return op(takes=takes, to_float=to_float, broadcast=True, grad=grad, wrt=wrt)

@@ -8,9 +8,10 @@ arrays, while the body is still type-checked against `Array`.
 import dataclasses
 import math
 import operator
+import re
 import reprlib
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,16 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.dtypes import COMPLEX, INTEGER, DType
+from phijax.core.dtypes import (
+    COMPLEX,
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    REAL,
+    DType,
+    check_dtype,
+    widened,
+)
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.intake import HostArray, Number, exact_number, to_array
 from phijax.core.sharding import is_sharded, sharding_of
@@ -29,13 +39,22 @@ class Traced:
     """Marks an operand.
 
     Attributes:
-        adopt: Turns a Python number into an array, given the dtype of the call's first array.
-            Without it, a number is an array in its own right.
-        single: Whether the operand is one number, so that a NumPy scalar counts as a Python one.
+        adopt: Turns a Python number into an array, given the dtype of the call's data. Without
+            it, a number is an array in its own right.
+        cast: Marks an operand that is one number, and gives it its dtype within the program.
+        many: Whether the operand is a list of arrays.
+        width: For the 64-bit rule: an `"index"` does not widen the results, and 32-bit integers
+            that are `"summed"` do.
     """
 
     adopt: Callable[[str, Number, DType], HostArray] | None = None
-    single: bool = False
+    cast: Callable[[str, Array, DType], Array] | None = None
+    many: bool = False
+    width: Literal["own", "index", "summed"] = "own"
+
+    @property
+    def is_promoted(self) -> bool:
+        return self.adopt is not None and self.cast is None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,17 +66,35 @@ class Static:
 
 def promoted_number(name: str, value: Number, peer: DType) -> HostArray:
     """A Python number takes its peer's dtype, unless it is of a higher kind."""
-    with jax.enable_x64(True):  # An int64 stays one until `run_wide` has seen it.
+    with jax.enable_x64(True):  # An int64 stays one until `core.running` has seen it.
         dtype = jnp.result_type(peer, value)
     return exact_number(name, value, dtype)
 
 
-def _cast_number(name: str, value: Number, peer: DType) -> HostArray:
+def adopt_scalar(name: str, value: Number, peer: DType) -> HostArray:
     if isinstance(value, complex) and peer not in COMPLEX:
         raise ArgumentTypeError(name, f"a real number for an array of {peer}", value)
     if isinstance(value, float) and peer in INTEGER and math.isfinite(value):
         value = math.trunc(value)
-    return exact_number(name, value, peer)
+    return exact_number(name, value, widened(peer))
+
+
+def cast_scalar(name: str, value: Array, peer: DType) -> Array:
+    if peer not in COMPLEX:
+        check_dtype(REAL, **{name: value})
+    return value.astype(peer)
+
+
+def _real_float(dtype: DType) -> DType:
+    return np.finfo(widened(dtype)).dtype if dtype in INEXACT else np.dtype("float32")
+
+
+def _adopt_factor(name: str, value: Number, peer: DType) -> HostArray:
+    return adopt_scalar(name, value, _real_float(peer))
+
+
+def _cast_factor(name: str, value: Array, peer: DType) -> Array:
+    return cast_scalar(name, value, _real_float(peer))
 
 
 def read_int(name: str, value: Any) -> Any:
@@ -74,23 +111,62 @@ def read_int(name: str, value: Any) -> Any:
         raise ArgumentValueError(name, "integers", reprlib.repr(value)) from None
 
 
-def _read_ints(name: str, value: Any) -> tuple[int, ...]:
+def read_ints(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, list | tuple | range):
         try:
             return tuple(map(operator.index, value))
         except TypeError:
             return tuple(read_int(name, item) for item in value)
     if isinstance(value, np.ndarray | Array) and not isinstance(value, Tracer):
-        return _read_ints(name, value.tolist())
+        return read_ints(name, value.tolist())
     return (read_int(name, value),)
 
 
-def _read_flag(name: str, value: Any) -> bool:
+def read_flag(name: str, value: Any) -> bool:
     if isinstance(value, bool):
         return value
     if isinstance(value, Tracer) or np.ndim(value) != 0 or value not in (False, True):
         raise ArgumentValueError(name, "a concrete True or False", reprlib.repr(value))
     return bool(value)
+
+
+def read_number(name: str, value: Any) -> int | float:
+    if isinstance(value, Tracer):
+        hint = "It decides a shape or a code path, so make it a static argument of jax.jit"
+        raise ArgumentValueError(name, "a concrete number", "a traced value", hint)
+    if isinstance(value, np.generic | np.ndarray | Array) and value.size == 1:
+        value = value.item()
+    if not isinstance(value, int | float) or math.isnan(value):
+        raise ArgumentValueError(name, "a real number", reprlib.repr(value))
+    return value
+
+
+def _read_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ArgumentValueError(name, "a string", reprlib.repr(value))
+    return value
+
+
+def read_dtype(name: str, value: Any) -> DType:
+    try:
+        dtype = None if value is None else np.dtype(value).newbyteorder("=")
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is None or dtype not in NUMERIC:
+        raise ArgumentTypeError(name, "a bool or numeric dtype, or its name", reprlib.repr(value))
+    return dtype
+
+
+def read_place(name: str, value: Any) -> Any:
+    if isinstance(value, jax.Device | jax.sharding.Sharding):
+        return value
+    # Paddle's places print as "Place(gpu:0)".
+    if match := re.fullmatch(r"(?:Place\()?(cpu|gpu)(?::(\d+))?\)?", str(value)):
+        devices, number = jax.local_devices(backend=match[1]), int(match[2] or 0)
+        if number < len(devices):
+            return devices[number]
+    expected = 'a JAX device or sharding, or the name of a device such as "cpu" or "gpu:0"'
+    raise ArgumentValueError(name, expected, reprlib.repr(value))
 
 
 def choice(options: tuple[str, ...]) -> Static:
@@ -119,17 +195,47 @@ Tensor = Annotated[Array | Any, Traced()]
 Operand = Annotated[Array | Any, Traced(promoted_number)]
 """A tensor that is promoted with others, so that a Python number takes their dtype."""
 
-Scalar = Annotated[Array | Any, Traced(_cast_number, single=True)]
-"""One number, cast to the dtype of the first tensor. A new value does not recompile."""
+Operands = Annotated[Sequence[Array | Any], Traced(promoted_number, many=True)]
+"""A list of operands, which is not empty."""
+
+Terms = Annotated[Array | Any, Traced(promoted_number, width="summed")]
+"""An operand that is added up, so that 32-bit integers may give a result that needs 64 bits."""
+
+Index = Annotated[Array | Any, Traced(width="index")]
+"""A tensor of positions. An empty list counts as integers."""
+
+Indices = Annotated[Sequence[Array | Any], Traced(many=True, width="index")]
+"""A list of such tensors, which is not empty."""
+
+Scalar = Annotated[Array | Any, Traced(adopt_scalar, cast_scalar)]
+"""One number, cast to the op's `dtype` or else the data's. A new value does not recompile."""
+
+Filler = Annotated[Array | Any, Traced(adopt_scalar)]
+"""A tensor that is written into another, so that a Python number is cast to that one's dtype."""
+
+Factor = Annotated[Array | Any, Traced(_adopt_factor, _cast_factor)]
+"""One real number, which stays a float beside integers. A new value does not recompile."""
 
 Shaped = Annotated[Array | Any, Static(read_outline)]
 """A tensor of which the op uses the shape, but neither the values nor the dtype."""
 
-Ints = Annotated[Sequence[int | np.integer[Any]] | HostArray | Array, Static(_read_ints)]
+Ints = Annotated[Sequence[int | np.integer[Any]] | HostArray | Array, Static(read_ints)]
 """Concrete integers. The body gets a tuple of `int`."""
 
 Int = Annotated[int, Static(read_int)]
 """A concrete integer."""
 
-Flag = Annotated[bool, Static(_read_flag)]
+Flag = Annotated[bool, Static(read_flag)]
 """True or False."""
+
+Float = Annotated[float, Static(read_number)]
+"""A concrete real number, which decides a code path."""
+
+Text = Annotated[str, Static(_read_text)]
+"""A string. One of a few strings is a `Literal`."""
+
+Dtype = Annotated[Any, Static(read_dtype)]
+"""A dtype or its name. The body gets a NumPy dtype, which may have 64 bits: see `canonical`."""
+
+Place = Annotated[Any, Static(read_place)]
+"""A device, its name, or a sharding. The results of an op with a `place` are put there."""

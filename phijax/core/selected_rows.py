@@ -1,6 +1,8 @@
 """Row-sparse arrays."""
 
-from typing import Any, Self
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,8 @@ from phijax.core.intake import narrow, to_array
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -48,6 +52,10 @@ class SelectedRows:
         """The `[height, ...]` array that this stands for. Traced rows out of range are dropped."""
         return sum_rows(self.rows, self.value, self.height)
 
+    def with_value(self, value: Array) -> Self:
+        """The same rows, with other slices."""
+        return self.tree_unflatten(self.height, (self.rows, value))
+
     def __repr__(self) -> str:
         return f"SelectedRows(rows={self.rows!r}, value={self.value!r}, height={self.height})"
 
@@ -62,6 +70,39 @@ class SelectedRows:
         instance.rows, instance.value = leaves
         instance.height = height
         return instance
+
+
+def on_stored_values(
+    dense_op: F, prepare: Callable[[SelectedRows], SelectedRows] = lambda x: x
+) -> F:
+    """Lets an op's `x` be a `SelectedRows`. As in Phi, the op then acts on each stored slice."""
+
+    @functools.wraps(dense_op)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "x" in kwargs and not args:
+            args = (kwargs.pop("x"),)
+        if not args or type(args[0]) is not SelectedRows:
+            return dense_op(*args, **kwargs)
+        x = prepare(args[0])
+        value = dense_op(x.value, *args[1:], **kwargs)
+        with naming_errors(dense_op.__name__):
+            if value.shape != x.value.shape:
+                expected = f"shapes that broadcast to {list(x.value.shape)}, the stored value's"
+                raise ArgumentValueError("operands", expected, f"a result of {list(value.shape)}")
+        return x.with_value(value)
+
+    return cast(F, call)
+
+
+def join_rows(name: str, parts: Sequence[SelectedRows]) -> SelectedRows:
+    """The sum of row-sparse arrays of one dense shape, with no rows merged."""
+    shapes = [[x.height, *x.value.shape[1:]] for x in parts]
+    if any(shape != shapes[0] for shape in shapes):
+        raise ArgumentValueError(name, "SelectedRows of one dense shape", shapes)
+    with jax.ensure_compile_time_eval():  # Concrete rows stay so.
+        rows = jnp.concatenate([x.rows for x in parts])
+    value = jnp.concatenate([x.value for x in parts])
+    return SelectedRows.tree_unflatten(shapes[0][0], (rows, value))
 
 
 def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:

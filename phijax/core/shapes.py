@@ -17,6 +17,37 @@ def check_shape(expected: Shape, **arrays: Array) -> None:
             raise ArgumentValueError(name, f"shape {list(expected)}", list(array.shape))
 
 
+def check_rank(ranks: int | tuple[int, ...], **arrays: Array) -> None:
+    ranks = ranks if isinstance(ranks, tuple) else (ranks,)
+    for name, array in arrays.items():
+        if array.ndim not in ranks:
+            expected = f"rank {' or '.join(map(str, ranks))}"
+            raise ArgumentValueError(name, expected, f"shape {list(array.shape)}")
+
+
+def check_min_rank(rank: int, **arrays: Array) -> None:
+    for name, array in arrays.items():
+        if array.ndim < rank:
+            raise ArgumentValueError(name, f"rank {rank} or more", f"shape {list(array.shape)}")
+
+
+def check_at_least(lowest: int, **attributes: int | Ints) -> None:
+    """Refuses any of the named integers, or lists of them, that goes below `lowest`."""
+    for name, value in attributes.items():
+        is_list = isinstance(value, tuple)
+        if any(number < lowest for number in cast(Shape, value if is_list else (value,))):
+            raise ArgumentValueError(name, f"{lowest} or more", list(value) if is_list else value)  # type: ignore[arg-type]
+
+
+def broadcast_into(shape: Shape, name: str, x: Array) -> Array:
+    """Broadcasts a value that is to be written, and whose leading axes of 1 do not count."""
+    spare = max(x.ndim - len(shape), 0)
+    pairs = zip(x.shape[::-1], shape[::-1] + (1,) * spare, strict=False)
+    if any(size not in (1, wanted) for size, wanted in pairs):
+        raise ArgumentValueError(name, f"a shape that broadcasts to {list(shape)}", list(x.shape))
+    return jnp.broadcast_to(x.reshape(x.shape[spare:]), shape)
+
+
 def broadcast_shape(**arrays: Array) -> Shape:
     """The shape that the named arrays broadcast to."""
     try:

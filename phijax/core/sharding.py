@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -64,3 +64,7 @@ def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:
     mesh = sharding_of(model if any(spec) else x).mesh
     resharded: Array = jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*spec)))
     return resharded
+
+
+def with_any_sharding(body: Callable[[dict[str, Any]], Any], operands: dict[str, Any]) -> Any:
+    return body(operands)

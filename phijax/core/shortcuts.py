@@ -11,22 +11,18 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
-from phijax.core.binding import NUMBER_TYPES, Layout
-from phijax.core.intake import is_staging, promotes_to_64_bits, run_wide, to_device, x64
+from phijax.core.binding import NUMBER_TYPES
+from phijax.core.intake import is_staging, to_device, x64
 from phijax.core.parameters import read_outline
+from phijax.core.running import Plan, could_be_shapes, run
+from phijax.core.value_checks import Unchecked
 
 _LIMIT = 1024
-_LITERALS = frozenset((*NUMBER_TYPES, str, type(None), list, tuple))
-
-
-class Plan(NamedTuple):
-    """A call once its arguments are read: it remains to run `program(*operands)`."""
-
-    program: Callable[..., Any]
-    operands: list[Any]
-    layout: Layout
+_ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))
+_SEQUENCES = frozenset((list, tuple))
 
 
 class _Shortcut(NamedTuple):
@@ -38,47 +34,69 @@ class _Shortcut(NamedTuple):
 def with_shortcuts(definition: Callable[..., Any], plan_call: Callable[..., Plan]) -> Any:
     """A function with the signature of `definition`, which runs what `plan_call` gives."""
     shortcuts: dict[Hashable, _Shortcut] = {}
+    literals = _ATOMS  # Lists join once it is known that they hold no arrays, which marshal copies.
 
     # One more function call on the path to a shortcut would show in the overhead.
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
+        nonlocal literals
         values = (*args, *kwargs.values()) if kwargs else args
         parts = [x64.value, *kwargs]
         try:
             for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
-                parts.append(marshal.dumps(value, 2) if type(value) in _LITERALS else value.aval)
+                parts.append(marshal.dumps(value, 2) if type(value) in literals else value.aval)
             key = tuple(parts)
         except (AttributeError, ValueError):
-            key = None
+            key = _fingerprint(values, kwargs)
         if shortcut := shortcuts.get(key):
             program, pick_operands, constants = shortcut
             return program(*pick_operands(values + constants))
 
         plan = plan_call(*args, **kwargs)
-        if promotes_to_64_bits(plan.operands):
-            return run_wide(definition.__name__, plan.program, plan.operands)
+        results = run(plan, *plan.operands)
+        if not any(slot.kind.many for slot in plan.layout.operands):
+            literals = _ATOMS | _SEQUENCES
         if key and (shortcut := _shortcut(plan, values)):
             if len(shortcuts) >= _LIMIT:
                 shortcuts.clear()
             shortcuts[key] = shortcut
-        return plan.program(*plan.operands)
+        return results
 
     return call
 
 
+def _fingerprint(values: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+    """The slower fingerprint, which also knows dtypes and lists of arrays."""
+    try:
+        return (x64.value, *keywords, *map(_describe, values))
+    except AttributeError:
+        return None
+
+
+def _describe(value: Any) -> Hashable:
+    if _is_plain(value):
+        return marshal.dumps(value, 2)
+    if _is_dtype(value):
+        return repr(value)
+    described: Hashable = tuple(x.aval for x in value) if type(value) in _SEQUENCES else value.aval
+    return described
+
+
 def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
     """None, unless the fingerprint settles everything but the arrays on the device."""
+    if plan.is_wide:
+        return None
     given = dict(enumerate(values))
     for slot in plan.layout.attributes:
         value = given.get(slot.position)
         is_outline = slot.kind.read is read_outline and isinstance(value, Array)
-        if not is_outline and not _is_plain(value):
+        if not (is_outline or _is_plain(value) or _is_dtype(value)):
             return None
     positions: list[int] = []
     constants: list[Any] = []
     for slot, operand in zip(plan.layout.operands, plan.operands, strict=True):
         value = given.get(slot.position)
-        if isinstance(value, Array):
+        if all(isinstance(x, Array) for x in (value if slot.kind.many else [value])):  # type: ignore[union-attr]
             positions.append(slot.position)
         elif value is None or type(value) in NUMBER_TYPES:
             positions.append(len(values) + len(constants))
@@ -88,14 +106,26 @@ def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
     # A constant placed now would belong to this trace or mesh.
     if constants and (is_staging() or not jax.sharding.get_abstract_mesh().empty):
         return None
-    return _Shortcut(plan.program, _picker(positions), tuple(map(to_device, constants)))
+    program = functools.partial(run, plan._replace(operands=[])) if _needs_care(plan) else None
+    return _Shortcut(program or plan.program, _picker(positions), tuple(map(to_device, constants)))
+
+
+def _needs_care(plan: Plan) -> bool:
+    """Whether `run` may do more for such a call than to start its program."""
+    if plan.place is not None or could_be_shapes(plan.operands):
+        return True
+    return isinstance(plan.program.eval_shape(*plan.operands), Unchecked)  # type: ignore[attr-defined]
 
 
 def _is_plain(value: Any) -> bool:
     """Whether marshal records the type of every part: it takes NumPy's integers for bytes."""
-    if type(value) in (list, tuple):
+    if type(value) in _SEQUENCES:
         return all(type(item) in NUMBER_TYPES for item in value)
-    return type(value) in _LITERALS
+    return type(value) in _ATOMS
+
+
+def _is_dtype(value: Any) -> bool:
+    return isinstance(value, type | np.dtype)
 
 
 def _picker(positions: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:

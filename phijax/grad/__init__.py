@@ -3,6 +3,14 @@
 For complex numbers they follow Paddle's convention, the conjugate of `jax.grad`'s.
 """
 
+from phijax.grad.activation import gelu_grad, log_softmax_grad, relu_grad, softmax_grad
+from phijax.grad.arithmetic import (
+    atan2_grad,
+    divide_grad,
+    elementwise_pow_grad,
+    pow_grad,
+    remainder_grad,
+)
 from phijax.grad.complex import (
     abs_double_grad,
     abs_grad,
@@ -13,6 +21,7 @@ from phijax.grad.complex import (
     real_grad,
 )
 from phijax.grad.expand import expand_as_grad, expand_grad
+from phijax.grad.norms import p_norm_grad
 from phijax.grad.pad import pad3d_grad, pad_grad
 
 __all__ = [
@@ -20,11 +29,21 @@ __all__ = [
     "abs_grad",
     "angle_grad",
     "as_real_grad",
+    "atan2_grad",
     "complex_grad",
+    "divide_grad",
+    "elementwise_pow_grad",
     "expand_as_grad",
     "expand_grad",
+    "gelu_grad",
     "imag_grad",
+    "log_softmax_grad",
+    "p_norm_grad",
     "pad3d_grad",
     "pad_grad",
+    "pow_grad",
     "real_grad",
+    "relu_grad",
+    "remainder_grad",
+    "softmax_grad",
 ]

@@ -1,39 +1,50 @@
 """Phi's forward ops. `phijax` exports each of them too."""
 
-from phijax.ops.bitwise import (
-    bitwise_and,
-    bitwise_left_shift,
-    bitwise_not,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-)
-from phijax.ops.complex import abs, angle, as_complex, as_real, complex, conj, imag, real
-from phijax.ops.expand import expand, expand_as
-from phijax.ops.pad import pad, pad3d
-from phijax.ops.selected_rows import merge_selected_rows
-from phijax.ops.shape import shape, shape64
+import inspect
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "abs",
-    "angle",
-    "as_complex",
-    "as_real",
-    "bitwise_and",
-    "bitwise_left_shift",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "complex",
-    "conj",
-    "expand",
-    "expand_as",
-    "imag",
-    "merge_selected_rows",
-    "pad",
-    "pad3d",
-    "real",
-    "shape",
-    "shape64",
-]
+from phijax.ops.activation.piecewise import *
+from phijax.ops.activation.smooth import *
+from phijax.ops.activation.softmax import *
+from phijax.ops.creation.filled import *
+from phijax.ops.creation.patterns import *
+from phijax.ops.creation.ranges import *
+from phijax.ops.elementwise.arithmetic import *
+from phijax.ops.elementwise.bitwise import *
+from phijax.ops.elementwise.comparison import *
+from phijax.ops.elementwise.complex import *
+from phijax.ops.elementwise.extrema import *
+from phijax.ops.elementwise.powers import *
+from phijax.ops.elementwise.rounding import *
+from phijax.ops.elementwise.special import *
+from phijax.ops.elementwise.trigonometric import *
+from phijax.ops.fft.frames import *
+from phijax.ops.fft.transforms import *
+from phijax.ops.linalg.factorisations import *
+from phijax.ops.linalg.norms import *
+from phijax.ops.linalg.products import *
+from phijax.ops.linalg.solving import *
+from phijax.ops.linalg.spectral import *
+from phijax.ops.manipulation.casting import *
+from phijax.ops.manipulation.diagonals import *
+from phijax.ops.manipulation.expand import *
+from phijax.ops.manipulation.gathering import *
+from phijax.ops.manipulation.joining import *
+from phijax.ops.manipulation.masking import *
+from phijax.ops.manipulation.pad import *
+from phijax.ops.manipulation.reshaping import *
+from phijax.ops.manipulation.scattering import *
+from phijax.ops.manipulation.shape import *
+from phijax.ops.manipulation.slicing import *
+from phijax.ops.manipulation.views import *
+from phijax.ops.reduction.counting import *
+from phijax.ops.reduction.extrema import *
+from phijax.ops.reduction.logic import *
+from phijax.ops.reduction.scans import *
+from phijax.ops.reduction.sorting import *
+from phijax.ops.reduction.sums import *
+from phijax.ops.reduction.unique import *
+from phijax.ops.selected_rows import *
+
+if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
+    __all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value))

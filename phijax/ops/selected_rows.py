@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,9 +14,11 @@ from phijax.core.errors import ArgumentTypeError, ArgumentValueError, naming_err
 from phijax.core.intake import to_device
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
-from phijax.core.selected_rows import SelectedRows, sum_rows
+from phijax.core.selected_rows import SelectedRows, on_stored_values, sum_rows
 from phijax.core.sharding import gather_axes
 from phijax.lowering import tuned
+
+__all__ = ["merge_selected_rows"]
 
 
 @naming_errors("merge_selected_rows")
@@ -42,6 +46,14 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
         raise ArgumentValueError("size", "0 or more", size)
     rows, slots = _distinct_rows(x.rows, x.height, size)
     return SelectedRows.tree_unflatten(x.height, (rows, merge_rows(slots, x.value, size)))
+
+
+def merged(x: SelectedRows) -> SelectedRows:
+    """`x` with distinct rows. Traced rows keep their number, with spare slots at the end."""
+    return merge_selected_rows(x, size=len(x.rows) if isinstance(x.rows, Tracer) else None)
+
+
+on_merged_values = functools.partial(on_stored_values, prepare=merged)
 
 
 def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:

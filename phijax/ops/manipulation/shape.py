@@ -9,6 +9,8 @@ from phijax.core.intake import HostArray
 from phijax.core.parameters import Shaped, read_outline
 from phijax.core.selected_rows import SelectedRows
 
+__all__ = ["is_empty", "numel", "shape", "shape64"]
+
 
 @naming_errors("shape")
 def shape(input: Shaped | SelectedRows) -> HostArray:
@@ -39,6 +41,28 @@ def shape64(input: Shaped | SelectedRows) -> HostArray:
     return _sizes(input, np.int64)
 
 
-def _sizes(input: Shaped | SelectedRows, dtype: type) -> HostArray:
-    sizes = read_outline("input", input.value if isinstance(input, SelectedRows) else input).shape
+@naming_errors("numel")
+def numel(x: Shaped) -> HostArray:
+    """The number of elements, as a 0-d int64 NumPy array.
+
+    Example:
+        >>> px.numel(jnp.zeros([2, 3]))
+        array(6)
+    """
+    return np.asarray(np.prod(_sizes(x, np.int64, "x")))
+
+
+@naming_errors("is_empty")
+def is_empty(x: Shaped) -> HostArray:
+    """Whether there are no elements, as a 0-d NumPy array.
+
+    Example:
+        >>> px.is_empty(jnp.zeros([2, 0]))
+        array(True)
+    """
+    return np.asarray(0 in read_outline("x", x).shape)
+
+
+def _sizes(input: Shaped | SelectedRows, dtype: type, name: str = "input") -> HostArray:
+    sizes = read_outline(name, input.value if isinstance(input, SelectedRows) else input).shape
     return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object)

@@ -22,6 +22,8 @@ from phijax.grad import abs_grad, angle_grad, as_real_grad, complex_grad, imag_g
 from phijax.grad.complex import join_pairs
 from phijax.lowering import tuned
 
+__all__ = ["abs", "angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
+
 
 @op(grad=real_grad)
 def real(x: Tensor) -> Array:

@@ -16,6 +16,15 @@ from phijax.core.parameters import Flag, Operand, Tensor, Traced, promoted_numbe
 from phijax.core.shapes import broadcast_shape
 from phijax.lowering import tuned
 
+__all__ = [
+    "bitwise_and",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+]
+
 _SHIFTS_ALL_OUT = 64
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, REAL, check_dtype
-from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.padding import (
     PadMode,
@@ -22,6 +20,8 @@ from phijax.core.parameters import Ints, Scalar, Tensor
 from phijax.core.sharding import gather_axes, shard_like
 from phijax.grad import pad3d_grad, pad_grad
 from phijax.lowering import tuned
+
+__all__ = ["pad", "pad3d"]
 
 
 @op(grad=pad_grad)
@@ -67,12 +67,7 @@ def pad3d(
 
 def _pad(x: Array, pad_value: Array, widths: Widths, mode: PadMode) -> Array:
     padded_shape(x.shape, widths, mode)
-    if pad_value.size != 1:
-        raise ArgumentValueError("pad_value", "one number", f"shape {list(pad_value.shape)}")
-    if x.dtype not in COMPLEX:
-        check_dtype(REAL, pad_value=pad_value)
-    value = jnp.squeeze(pad_value).astype(x.dtype)
-    return shard_like(pad_axes(gather_axes(x, padded_axes(widths)), value, widths, mode), x)
+    return shard_like(pad_axes(gather_axes(x, padded_axes(widths)), pad_value, widths, mode), x)
 
 
 @tuned

@@ -11,6 +11,8 @@ from phijax.core.shapes import check_target_shape, expanded_shape
 from phijax.core.sharding import is_sharded, shard_further
 from phijax.grad import expand_as_grad, expand_grad
 
+__all__ = ["expand", "expand_as"]
+
 
 @op(grad=expand_grad)
 def expand(x: Tensor, shape: Ints) -> Array:

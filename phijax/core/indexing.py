@@ -1,0 +1,127 @@
+"""Indices are never clamped: a concrete one out of range raises, and a traced one does nothing.
+
+The functions that read and write take the results of `checked_index`, one for each of the
+neighbouring axes from `axis` on.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from phijax.core.binding import read_array
+from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical, check_dtype
+from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
+from phijax.core.intake import HostArray, narrow
+from phijax.core.op import op
+from phijax.core.parameters import Index, Int, Operand, Traced
+from phijax.core.shapes import Shape
+from phijax.core.value_checks import check_values
+
+Combine = Literal["set", "add", "multiply", "min", "max"]
+
+
+def index_dtype(dtype: DType, largest: int) -> DType:
+    """Checks the `dtype` attribute of an op that returns indices."""
+    if dtype not in INTEGER or np.iinfo(dtype).max < largest:
+        raise ArgumentTypeError("dtype", f"an integer dtype that holds {max(largest, 0)}", dtype)
+    return canonical(dtype)
+
+
+def read_index(name: str, value: Any) -> Array | HostArray:
+    """An `Index` argument of an op that looks at it before its program runs."""
+    index = read_array(name, Traced(width="index"), value)
+    check_dtype(INTEGER, **{name: index})
+    return index
+
+
+def checked_index(name: str, index: Array, size: int | Shape, *, from_end: bool = True) -> Array:
+    """Counts the operand `name` from the front, and makes `size` of whatever is out of range.
+
+    Several sizes apply to the columns along the last axis of `index`.
+    """
+    check_dtype(INTEGER, **{name: index})
+    check_values(functools.partial(_check_range, name, size, from_end), name)
+    wide = index.astype(index.dtype if index.dtype.itemsize >= 4 else "int32")
+    sizes = jnp.asarray(size, int)
+    if wide.dtype.kind == "u":
+        return jnp.minimum(wide, sizes.astype(wide.dtype)).astype(int)
+    wide = jnp.where(from_end & (wide < 0), wide + sizes, wide)
+    return jnp.where((wide < 0) | (wide > sizes), sizes, wide)
+
+
+def _check_range(name: str, size: int | Shape, from_end: bool, index: HostArray) -> None:
+    if isinstance(size, tuple):
+        for column, length in enumerate(size):
+            _check_range(f"{name}[..., {column}]", length, from_end, index[..., column])
+    elif index.size and isinstance(size, int):
+        lowest = -size if from_end else 0
+        for extreme in (int(index.min()), int(index.max())):
+            if not lowest <= extreme < size:
+                raise ArgumentIndexError(name, f"indices in [{lowest}, {size})", extreme)
+
+
+def selection_shape(x: Array, indices: Sequence[Array], axis: int = 0) -> Shape:
+    common = jnp.broadcast_shapes(*(index.shape for index in indices))
+    return (*x.shape[:axis], *common, *x.shape[axis + len(indices) :])
+
+
+def read_at(x: Array, indices: Sequence[Array], axis: int = 0, fill: int | None = None) -> Array:
+    """The elements at `indices`. Out of range it gives NaN, or an extreme integer, or `fill`."""
+    if x.size == 0:
+        nothing = jnp.nan if x.dtype in INEXACT and fill is None else 0
+        return jnp.full(selection_shape(x, indices, axis), nothing, x.dtype)
+    return _at(x, indices, axis).get(mode="fill", fill_value=fill)  # type: ignore[no-any-return]
+
+
+def write_at(
+    x: Array, indices: Sequence[Array], values: Array, combine: Combine, axis: int = 0
+) -> Array:
+    """Combines `values` with the elements at `indices`. Of repeats, `"set"` keeps the last."""
+    if x.size == 0:
+        return x
+    if combine == "add" and x.dtype == bool:
+        combine = "max"
+    if combine == "set":
+        indices = _without_overwritten(indices, x.shape[axis : axis + len(indices)])
+    write = getattr(_at(x, indices, axis), combine)
+    out: Array = write(values, mode="drop", unique_indices=combine == "set")
+    return out
+
+
+def _without_overwritten(indices: Sequence[Array], sizes: Shape) -> list[Array]:
+    """Moves all but the last of equal indices out of range. XLA would let any of them win."""
+    first, *others = indices = jnp.broadcast_arrays(*indices)
+    turn = jnp.arange(first.size).reshape(first.shape)
+    last_turn = jnp.zeros(sizes, turn.dtype).at[tuple(indices)].max(turn, mode="drop")
+    return [jnp.where(last_turn[tuple(indices)] == turn, first, sizes[0]), *others]
+
+
+def _at(x: Array, indices: Sequence[Array], axis: int) -> Any:
+    return x.at[(slice(None),) * axis + tuple(indices)]
+
+
+def take_found(x: Array | HostArray, positions: Array | HostArray, axis: int) -> Array:
+    """The slices that a search found. A position past the end is a spare slot, and gives zeros."""
+    if isinstance(x, Tracer) or not isinstance(positions, np.ndarray):
+        return _take_or_zero(x, positions, axis)
+    return from_host(np.take(np.asarray(x), positions, axis), x)
+
+
+def from_host(result: HostArray, source: Array | HostArray) -> Array:
+    """Puts a result beside `source`. It comes from the host, so that its length compiles nothing."""
+    is_placed = isinstance(source, Array) and not isinstance(source, Tracer) and source.committed
+    device = next(iter(source.devices())) if is_placed and len(source.devices()) == 1 else None  # type: ignore[union-attr]
+    with jax.core.eval_context():
+        placed: Array = jax.device_put(narrow("result", result), device)
+    return placed
+
+
+@op(takes=NUMERIC)
+def _take_or_zero(x: Operand, positions: Index, axis: Int) -> Array:
+    return read_at(x, [positions], axis, fill=0)

@@ -1,0 +1,64 @@
+"""Arithmetic that XLA or its derivatives would get slightly wrong."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def divide_exactly(x: Array, y: ArrayLike) -> Array:
+    """`x / y`. XLA would multiply by the reciprocal of a shared `y`, so that 41 / 41 is below 1."""
+    return x / jnp.where(jnp.isnan(x), x, jnp.asarray(y, x.dtype))
+
+
+def divide_or_zero(x: Array, y: Array) -> Array:
+    """`x / y`, and 0 with no NaN in any derivative where `y` is 0."""
+    return jnp.where(y == 0, 0, x / jnp.where(y == 0, 1, y))
+
+
+def flat_at_zero_sqrt(x: Array) -> Array:
+    """The square root, with a slope of 0 at 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def magnitude(x: Array) -> Array:
+    """`|x|`, with a slope of 0 at 0."""
+    return jnp.where(x == 0, 0, jnp.abs(x))
+
+
+def power(x: Array, y: Array) -> Array:
+    """`x ** y` for inexact arrays, with a slope of 0 at `0 ** 0`."""
+    return jnp.power(jnp.where((x == 0) & (y == 0), 1, x), y)
+
+
+def floor_quotient(x: Array, y: Array) -> Array:
+    """Python's `x // y` for floats: 1 // 0.1 is 9, since 0.1 is stored as a little more."""
+    x, y = lax.stop_gradient(jnp.broadcast_arrays(x, y))
+    ratio, whole = x / y, jnp.floor_divide(x, y)
+    whole = jnp.where(whole == 0, jnp.copysign(0, ratio).astype(x.dtype), whole)
+    return jnp.where(jnp.isfinite(ratio), whole, ratio)
+
+
+def nearest_quotient(x: Array, y: Array) -> Array:
+    """`x / y` for complex numbers, with each part rounded to a whole number."""
+    return jnp.rint(lax.stop_gradient(x / y))
+
+
+def log_or_minus_inf(x: Array) -> Array:
+    """The logarithm, with a slope of 0 at 0."""
+    return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
+
+
+@jax.custom_jvp
+def with_slope_of(value: Array, model: Array) -> Array:
+    """`value`, with the derivatives of `model`: for a value that mends the rounding of `model`."""
+    return value
+
+
+with_slope_of.defjvp(lambda primals, tangents: (with_slope_of(*primals), tangents[1]))
+
+
+def matmul_precision() -> lax.Precision | None:
+    """Full float32, where a GPU would round to 10 bits, unless the user has set JAX's default."""
+    is_chosen = jax.config.values["jax_default_matmul_precision"] is not None
+    return None if is_chosen else lax.Precision.HIGHEST

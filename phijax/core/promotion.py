@@ -1,0 +1,72 @@
+"""Brings an op's operands to the dtype that it computes in, and its results back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.dtypes import INEXACT, DType, Kind, canonical, common_dtype, widened
+from phijax.core.errors import ArgumentValueError
+from phijax.core.shapes import broadcast_shape
+
+
+class Promotion(NamedTuple):
+    """The options of `op` that concern its `Operand` parameters."""
+
+    takes: Kind | None
+    to_float: bool
+    broadcast: bool
+
+
+def by_name(operands: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays among `operands`, with those of a list named `x[0]`, `x[1]` and so on."""
+    named = {}
+    for name, value in operands.items():
+        if isinstance(value, list | tuple):
+            named |= {f"{name}[{i}]": item for i, item in enumerate(value)}
+        elif value is not None:
+            named[name] = value
+    return named
+
+
+def call_promoted(
+    compute: Callable[[dict[str, Any]], Any],
+    promotion: Promotion,
+    kinds: Mapping[str, Any],
+    operands: dict[str, Any],
+    requested: DType | None,
+) -> Any:
+    """Calls `compute`. Single numbers take the `requested` dtype, or else that of the data."""
+    data = {name: value for name, value in operands.items() if kinds[name].is_promoted}
+    if promotion.broadcast:
+        broadcast_shape(**by_name(data))
+    if promotion.takes is None:
+        return compute(_with_numbers_cast(kinds, operands, data, requested))
+
+    common = common_dtype(promotion.takes, **by_name(data))
+    if promotion.to_float and common not in INEXACT:
+        common = jnp.dtype("float32")
+    working = widened(common)
+    data = jax.tree.map(lambda x: x.astype(working), data)
+    results = compute(_with_numbers_cast(kinds, operands | data, data, requested))
+    return jax.tree.map(lambda x: x.astype(common) if x.dtype == working else x, results)
+
+
+def _with_numbers_cast(
+    kinds: Mapping[str, Any],
+    operands: dict[str, Any],
+    data: dict[str, Any],
+    requested: DType | None,
+) -> dict[str, Any]:
+    numbers = {name: x for name, x in operands.items() if kinds[name].cast and x is not None}
+    if not numbers:
+        return operands
+    first: Array = jax.tree.leaves([*data.values(), *operands.values()])[0]
+    peer = first.dtype if requested is None else canonical(requested)
+    for name, number in numbers.items():
+        if number.size != 1:
+            raise ArgumentValueError(name, "one number", f"shape {list(number.shape)}")
+        numbers[name] = kinds[name].cast(name, jnp.squeeze(number), peer)
+    return operands | numbers

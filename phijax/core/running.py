@@ -1,0 +1,84 @@
+"""Runs an op's program: with 64 bits where they are needed, and at once for shape arithmetic."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.core import Tracer
+
+from phijax.core.binding import Layout, Slot
+from phijax.core.dtypes import INTEGER
+from phijax.core.errors import ArgumentError
+from phijax.core.intake import is_staging, narrow_results, x64
+from phijax.core.promotion import by_name
+from phijax.core.value_checks import Unchecked
+
+_LONGEST_SHAPE = 64
+
+
+class Plan(NamedTuple):
+    """A call once its arguments are read: it remains to run `program(*operands)`."""
+
+    name: str
+    program: Callable[..., Any]
+    operands: list[Any]
+    layout: Layout
+    is_wide: bool
+    place: Any
+
+
+def needs_64_bits(slots: Sequence[Slot], operands: Sequence[Any]) -> bool:
+    """Whether these operands meet in a 64-bit integer type that JAX has switched off."""
+    if x64.value:
+        return False
+    integers = [
+        np.dtype("int64") if slot.kind.width == "summed" and x.dtype.itemsize == 4 else x.dtype
+        for slot, operand in zip(slots, operands, strict=True)
+        for x in jax.tree.leaves(operand)
+        if x.dtype in INTEGER and slot.kind.width != "index"
+    ]
+    return bool(integers) and np.result_type(*integers).itemsize == 8
+
+
+def could_be_shapes(arrays: Any) -> bool:
+    """Whether all of these arrays are as small as a shape or one of its sizes."""
+    return all(
+        x.ndim <= 1 and isinstance(x.size, int) and x.size <= _LONGEST_SHAPE
+        for x in jax.tree.leaves(arrays)
+    )
+
+
+def run(plan: Plan, *operands: Any) -> Any:
+    """The results of the call. Small ones of small concrete operands are concrete under jit too."""
+    try:
+        if plan.is_wide and not _has_tracer(operands) and not is_staging():
+            with x64(True):
+                results = _checked(plan, operands)
+            results = narrow_results(results)
+        else:
+            results = _checked(plan, operands)
+    except ArgumentError as error:
+        error.op = plan.name
+        raise
+    first = results[0] if isinstance(results, list | tuple) and results else results
+    if (
+        isinstance(first, Tracer)
+        and not _has_tracer(operands)
+        and could_be_shapes((operands, results))
+    ):
+        with jax.core.eval_context():
+            return run(plan, *operands)
+    return results if plan.place is None else jax.device_put(results, plan.place)
+
+
+def _checked(plan: Plan, operands: Sequence[Any]) -> Any:
+    results = plan.program(*operands)
+    if type(results) is not Unchecked:
+        return results
+    names = [slot.name for slot in plan.layout.operands]
+    return results.checked(by_name(dict(zip(names, operands, strict=True))))
+
+
+def _has_tracer(arrays: Any) -> bool:
+    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))

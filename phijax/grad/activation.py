@@ -1,0 +1,87 @@
+"""Gradients of activation functions."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import normal_axes
+from phijax.core.dtypes import FLOATING
+from phijax.core.op import elementwise, op
+from phijax.core.parameters import Flag, Int, Operand
+from phijax.core.shapes import check_shape
+from phijax.lowering import tuned
+
+_CUBIC = 0.044715
+_GAIN = 2 * math.sqrt(2 / math.pi)
+
+
+@elementwise(FLOATING)
+def relu_grad(out: Operand, out_grad: Operand) -> Array:
+    """`out_grad` where `out` is above 0, and 0 elsewhere.
+
+    Example:
+        >>> px.grad.relu_grad([0.0, 2.0], [5.0, 5.0])
+        Array([0., 5.], dtype=float32)
+    """
+    return jnp.where(out > 0, out_grad, 0)
+
+
+@elementwise(FLOATING)
+def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array:
+    """`out_grad * (Φ(x) + x φ(x))`, or the slope of the approximation. It is finite at infinity.
+
+    Example:
+        >>> px.grad.gelu_grad([0.0, jnp.inf], [1.0, 1.0])
+        Array([0.5, 1. ], dtype=float32)
+    """
+    x = saturated(x)
+    gate = gelu_gate(x, approximate)
+    if approximate:
+        return out_grad * (gate + x * gate * (1 - gate) * _GAIN * (1 + 3 * _CUBIC * x * x))
+    return out_grad * (gate + x * jnp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+
+
+def gelu_gate(x: Array, approximate: bool) -> Array:
+    """Φ(x), in forms that keep their digits far below 0, unlike `1 + erf` and `1 + tanh`."""
+    if approximate:
+        return lax.logistic(_GAIN * (x + _CUBIC * x * x * x))
+    return normal_cdf(x)
+
+
+@tuned
+def normal_cdf(x: Array) -> Array:
+    return 0.5 * lax.erfc(-math.sqrt(0.5) * x)
+
+
+def saturated(x: Array) -> Array:
+    """Limits `x` to where a gate is exactly 0 or 1, so that no `0 * inf` arises."""
+    return jnp.clip(x, -1e3, 1e3)
+
+
+@op(takes=FLOATING)
+def softmax_grad(out: Operand, out_grad: Operand, axis: Int = -1) -> Array:
+    """`out * (out_grad - sum(out * out_grad))`, with the sum along `axis`.
+
+    Example:
+        >>> px.grad.softmax_grad([0.5, 0.5], [1.0, 0.0])
+        Array([ 0.25, -0.25], dtype=float32)
+    """
+    check_shape(out.shape, out_grad=out_grad)
+    axes = normal_axes((axis,), out.ndim)
+    return out * (out_grad - jnp.sum(out * out_grad, axes, keepdims=True))
+
+
+@op(takes=FLOATING)
+def log_softmax_grad(out: Operand, out_grad: Operand, axis: Int = -1) -> Array:
+    """`out_grad - exp(out) * sum(out_grad)`, with the sum along `axis`.
+
+    Example:
+        >>> px.grad.log_softmax_grad([0.0, -jnp.inf], [1.0, 2.0])
+        Array([-2.,  2.], dtype=float32)
+    """
+    check_shape(out.shape, out_grad=out_grad)
+    axes = normal_axes((axis,), out.ndim)
+    return out_grad - jnp.exp(out) * jnp.sum(out_grad, axes, keepdims=True)

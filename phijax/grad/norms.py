@@ -1,0 +1,53 @@
+"""The gradient of a p-norm."""
+
+from __future__ import annotations
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.axes import reduced_axes, reduced_shape
+from phijax.core.dtypes import COMPLEX, INEXACT
+from phijax.core.numerics import divide_or_zero, magnitude
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Float, Int, Operand
+from phijax.core.shapes import check_shape
+
+
+@op(takes=INEXACT)
+def p_norm_grad(
+    x: Operand,
+    out: Operand,
+    out_grad: Operand,
+    porder: Float = 2.0,
+    axis: Int = -1,
+    epsilon: Factor = 0.0,
+    keepdim: Flag = False,
+    asvector: Flag = False,
+) -> Array:
+    """`out_grad * sign(x) * |x| ** (p - 1) / (out ** (p - 1) + epsilon)`, and 0 where `x` is 0.
+
+    For an infinite order, each element that attains the norm gets `out_grad * sign(x)`.
+
+    Example:
+        >>> px.grad.p_norm_grad([0.0, -2.0], 2.0, 1.0)
+        Array([ 0., -1.], dtype=float32)
+    """
+    axes = reduced_axes(x, (axis,), asvector)
+    check_shape(reduced_shape(x.shape, axes, keepdim), out=out, out_grad=out_grad)
+    norm, weight = (a.real if keepdim else jnp.expand_dims(a.real, axes) for a in (out, out_grad))
+    direction = divide_or_zero(x, magnitude(x)) if x.dtype in COMPLEX else jnp.sign(x)
+    if math.isinf(porder):
+        return jnp.where(jnp.abs(x) == norm, weight * direction, 0)
+    if porder in (0, 1):
+        return weight * (porder * direction)
+    is_flat = norm == 0
+    norm = jnp.where(is_flat, 1, norm)
+    slope = x / norm if porder == 2 else direction * _share(x, norm, is_flat) ** (porder - 1)
+    damping = 1 + epsilon / jnp.where(epsilon == 0, 1, norm) ** (porder - 1)
+    return weight * jnp.where(is_flat, 0, slope / damping)
+
+
+def _share(x: Array, norm: Array, is_flat: Array) -> Array:
+    return jnp.where((x == 0) | is_flat, 1, jnp.abs(x) / norm)

@@ -1,0 +1,1 @@
+"""Activation functions. A NaN comes out as a NaN, and their coefficients may be traced."""

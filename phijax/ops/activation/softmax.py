@@ -1,0 +1,49 @@
+"""Softmax and its logarithm."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import Axes, normal_axes
+from phijax.core.dtypes import REAL
+from phijax.core.op import op
+from phijax.core.parameters import Int, Operand
+from phijax.grad.activation import log_softmax_grad, softmax_grad
+from phijax.lowering import tuned
+
+__all__ = ["log_softmax", "softmax"]
+
+
+@op(takes=REAL, to_float=True, grad=softmax_grad)
+def softmax(x: Operand, axis: Int = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, which does not overflow. A -inf masks its element.
+
+    Example:
+        >>> px.softmax([1000.0, 1000.0, -jnp.inf])
+        Array([0.5, 0.5, 0. ], dtype=float32)
+    """
+    return softmax_along(x, normal_axes((axis,), x.ndim))
+
+
+@op(takes=REAL, to_float=True, grad=log_softmax_grad)
+def log_softmax(x: Operand, axis: Int = -1) -> Array:
+    """`x - log(sum(exp(x)))` along `axis`, with no lower limit.
+
+    Example:
+        >>> px.log_softmax([0.0, -100.0, -jnp.inf])
+        Array([   0., -100.,  -inf], dtype=float32)
+    """
+    axes = normal_axes((axis,), x.ndim)
+    shifted = _below_peak(x, axes)
+    return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+
+
+@tuned
+def softmax_along(x: Array, axes: Axes) -> Array:
+    weights = jnp.exp(_below_peak(x, axes))
+    return weights / weights.sum(axes, keepdims=True)
+
+
+def _below_peak(x: Array, axes: Axes) -> Array:
+    return x - lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)

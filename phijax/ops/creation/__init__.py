@@ -1,0 +1,1 @@
+"""New arrays. A `place` is a JAX device or sharding, or a name such as `"cpu"` or `"gpu:0"`."""

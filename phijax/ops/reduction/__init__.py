@@ -1,0 +1,1 @@
+"""Reductions, scans, sorting and counting. An `axis` of None or `[]` stands for all axes."""

@@ -1,0 +1,151 @@
+"""The largest and smallest elements, and where they are. A NaN counts as both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
+from phijax.core.dtypes import REAL, DType
+from phijax.core.indexing import index_dtype
+from phijax.core.op import op
+from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand
+
+__all__ = ["amax", "amin", "argmax", "argmin", "max", "max_with_index", "min", "min_with_index"]
+
+
+class Extremum(NamedTuple):
+    values: Array
+    indices: Array
+
+
+@op(takes=REAL)
+def max(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
+    """The largest element along `axis`, or NaN if there is one. Ties share the gradient.
+
+    Example:
+        >>> px.max([[1, 5], [4, 2]], 1)
+        Array([5, 4], dtype=int32)
+    """
+    return x.max(_filled_axes(x, axis), keepdims=keepdim)
+
+
+@op(takes=REAL)
+def min(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
+    """The smallest element along `axis`, or NaN if there is one. Ties share the gradient.
+
+    Example:
+        >>> px.min([[1, 5], [4, 2]], 1)
+        Array([1, 2], dtype=int32)
+    """
+    return x.min(_filled_axes(x, axis), keepdims=keepdim)
+
+
+@op
+def amax(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
+    """The largest element along `axis`, the same as `max`.
+
+    Example:
+        >>> px.amax([[1, 5], [4, 2]])
+        Array(5, dtype=int32)
+    """
+    return max(x, axis, keepdim)
+
+
+@op
+def amin(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
+    """The smallest element along `axis`, the same as `min`.
+
+    Example:
+        >>> px.amin([[1, 5], [4, 2]])
+        Array(1, dtype=int32)
+    """
+    return min(x, axis, keepdim)
+
+
+def _filled_axes(x: Array, axis: Ints | None) -> Axes:
+    axes = reduced_axes(x, axis)
+    check_not_empty(x, axes)
+    return axes
+
+
+@op(takes=REAL)
+def argmax(
+    x: Operand,
+    axis: Int | None = None,
+    keepdims: Flag = False,
+    flatten: Flag = False,
+    dtype: Dtype = "int64",
+) -> Array:
+    """The index of the first NaN or else the first largest element. No axis means `flatten`.
+
+    Example:
+        >>> px.argmax([[1, 5], [4, 2]], 1)
+        Array([1, 0], dtype=int32)
+    """
+    return _locate(jnp.argmax, x, None if flatten else axis, keepdims, dtype).indices
+
+
+@op(takes=REAL)
+def argmin(
+    x: Operand,
+    axis: Int | None = None,
+    keepdims: Flag = False,
+    flatten: Flag = False,
+    dtype: Dtype = "int64",
+) -> Array:
+    """The index of the first NaN or else the first smallest element. No axis means `flatten`.
+
+    Example:
+        >>> px.argmin([[1, 5], [4, 2]], 1)
+        Array([0, 1], dtype=int32)
+    """
+    return _locate(jnp.argmin, x, None if flatten else axis, keepdims, dtype).indices
+
+
+@op(takes=REAL)
+def max_with_index(
+    x: Operand, dim: Int | None = None, keepdim: Flag = False, flatten: Flag = False
+) -> Extremum:
+    """The element at `argmax`, which alone gets the gradient, and its index.
+
+    Example:
+        >>> px.max_with_index([1, 5, 5], 0)
+        Extremum(values=Array(5, dtype=int32), indices=Array(1, dtype=int32))
+    """
+    return _locate(jnp.argmax, x, None if flatten else dim, keepdim, np.dtype("int64"), "dim")
+
+
+@op(takes=REAL)
+def min_with_index(
+    x: Operand, dim: Int | None = None, keepdim: Flag = False, flatten: Flag = False
+) -> Extremum:
+    """The element at `argmin`, which alone gets the gradient, and its index.
+
+    Example:
+        >>> px.min_with_index([5, 1, 1], 0)
+        Extremum(values=Array(1, dtype=int32), indices=Array(1, dtype=int32))
+    """
+    return _locate(jnp.argmin, x, None if flatten else dim, keepdim, np.dtype("int64"), "dim")
+
+
+def _locate(
+    find: Callable[..., Array],
+    x: Array,
+    axis: int | None,
+    keepdim: bool,
+    dtype: DType,
+    name: str = "axis",
+) -> Extremum:
+    axes = tuple(range(x.ndim)) if axis is None else normal_axes((axis,), x.ndim, name)
+    check_not_empty(x, axes)
+    lines, axis = along(x, axis)
+    indices = find(lines, axis, keepdims=True)
+    values = jnp.take_along_axis(lines, indices, axis)
+    indices = indices.astype(index_dtype(dtype, lines.shape[axis] - 1))
+    shape = reduced_shape(x.shape, axes, keepdim)
+    return Extremum(values.reshape(shape), indices.reshape(shape))

@@ -1,0 +1,143 @@
+"""Running sums, products and extrema. With no axis, they run over the flattened array."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import along
+from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, DType, summed
+from phijax.core.indexing import index_dtype
+from phijax.core.op import op
+from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms
+from phijax.lowering import tuned
+
+__all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
+
+
+class Running(NamedTuple):
+    out: Array
+    indices: Array
+
+
+@op(takes=NUMERIC)
+def cumsum(
+    x: Terms,
+    axis: Int | None = None,
+    flatten: Flag = False,
+    exclusive: Flag = False,
+    reverse: Flag = False,
+) -> Array:
+    """`out[i] = x[0] + ... + x[i]`. Bools and int32 give int64.
+
+    `exclusive` leaves `x[i]` out, and `reverse` runs from the end. No axis means `flatten`.
+
+    Example:
+        >>> px.cumsum([1, 2, 3])
+        Array([1, 3, 6], dtype=int32)
+        >>> px.cumsum([1, 2, 3], exclusive=True, reverse=True)
+        Array([5, 3, 0], dtype=int32)
+    """
+    return _scan(running_sum, 0, x.astype(summed(x.dtype)), axis, flatten, exclusive, reverse)
+
+
+@op(takes=SUMMABLE)
+def cumprod(
+    x: Operand, dim: Int | None = None, exclusive: Flag = False, reverse: Flag = False
+) -> Array:
+    """`out[i] = x[0] * ... * x[i]`, with the options of `cumsum`.
+
+    Example:
+        >>> px.cumprod([2, 3, 4])
+        Array([ 2,  6, 24], dtype=int32)
+    """
+    return _scan(lax.cumprod, 1, x, dim, False, exclusive, reverse, "dim")
+
+
+@op(takes=REAL, to_float=True)
+def logcumsumexp(
+    x: Operand,
+    axis: Int | None = None,
+    flatten: Flag = False,
+    exclusive: Flag = False,
+    reverse: Flag = False,
+) -> Array:
+    """`log(cumsum(exp(x)))`, which does not overflow, with the options of `cumsum`.
+
+    Example:
+        >>> px.logcumsumexp([-jnp.inf, 0.0, 1000.0])
+        Array([ -inf,    0., 1000.], dtype=float32)
+    """
+
+    def accumulate(x: Array, axis: int, reverse: bool) -> Array:
+        out: Array = lax.associative_scan(_log_add_exp, x, reverse, axis)
+        return out
+
+    return _scan(accumulate, -jnp.inf, x, axis, flatten, exclusive, reverse)
+
+
+def _log_add_exp(a: Array, b: Array) -> Array:
+    """Unlike `jnp.logaddexp`, it has no NaN in its gradient where both are -inf."""
+    high, low = jnp.maximum(a, b), jnp.minimum(a, b)
+    high, low = jnp.where(a == b, a, high), jnp.where(a == b, b, low)
+    return high + jnp.log1p(jnp.exp(jnp.where(jnp.isinf(high), -jnp.inf, low - high)))
+
+
+@tuned
+def running_sum(x: Array, axis: int, reverse: bool) -> Array:
+    return lax.cumsum(x, axis, reverse)
+
+
+def _scan(
+    accumulate: Callable[[Array, int, bool], Array],
+    neutral: float,
+    x: Array,
+    axis: int | None,
+    flatten: bool,
+    exclusive: bool,
+    reverse: bool,
+    name: str = "axis",
+) -> Array:
+    shape = (x.size,) if flatten or axis is None else x.shape
+    x, axis = along(x, axis, flatten, name)
+    if exclusive and x.size:
+        shift = (-1, 1, 0) if reverse else (1, -1, 0)
+        config = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
+        x = lax.pad(x, jnp.asarray(neutral, x.dtype), config)
+    return accumulate(x, axis, reverse).reshape(shape)
+
+
+@op(takes=REAL_NUMBER)
+def cummax(x: Operand, axis: Int | None = None, dtype: Dtype = "int64") -> Running:
+    """The largest element so far, and the last index that has it. A NaN stays once it has come.
+
+    Example:
+        >>> px.cummax([1, 3, 2, 3])
+        Running(out=Array([1, 3, 3, 3], dtype=int32), indices=Array([0, 1, 1, 3], dtype=int32))
+    """
+    return _running_extremum(lax.cummax, x, axis, dtype)
+
+
+@op(takes=REAL_NUMBER)
+def cummin(x: Operand, axis: Int | None = None, dtype: Dtype = "int64") -> Running:
+    """The smallest element so far, and the last index that has it. A NaN stays once it has come.
+
+    Example:
+        >>> px.cummin([3, 1, 2, 1])
+        Running(out=Array([3, 1, 1, 1], dtype=int32), indices=Array([0, 1, 1, 3], dtype=int32))
+    """
+    return _running_extremum(lax.cummin, x, axis, dtype)
+
+
+def _running_extremum(
+    accumulate: Callable[[Array, int], Array], x: Array, axis: int | None, dtype: DType
+) -> Running:
+    shape = (x.size,) if axis is None else x.shape
+    x, axis = along(x, axis)
+    is_record = (x == accumulate(lax.stop_gradient(x), axis)) | jnp.isnan(x)
+    positions = lax.broadcasted_iota(index_dtype(dtype, x.shape[axis] - 1), x.shape, axis)
+    indices = lax.cummax(jnp.where(is_record, positions, 0), axis)
+    return Running(jnp.take_along_axis(x, indices, axis).reshape(shape), indices.reshape(shape))
