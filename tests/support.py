@@ -57,15 +57,16 @@ def assert_same(actual, expected, context=""):
         assert (np.signbit(ours) == np.signbit(theirs))[theirs == 0].all(), context
 
 
-def assert_close(actual, expected, context=""):
+def assert_close(actual, expected, context="", loosely=1):
     """Arrays, or trees of them, agree to their dtype's precision, relative to the largest value."""
     for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         ours, theirs = np.asarray(ours), np.asarray(theirs)
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), context
+        types = [f"{x.dtype}{list(x.shape)}" for x in (ours, theirs)]
+        assert types[0] == types[1], f"{context}: {types}"
         if not is_inexact(ours.dtype):
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
             continue
         info, ours, theirs = jnp.finfo(ours.dtype), widest(ours), widest(theirs)
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        tolerance = _TOLERANCE_IN_EPSILONS[info.dtype.name] * float(info.eps) * scale
+        tolerance = _TOLERANCE_IN_EPSILONS[info.dtype.name] * float(info.eps) * scale * loosely
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=context)

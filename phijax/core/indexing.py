@@ -114,7 +114,7 @@ def take_found(x: Array | HostArray, positions: Array | HostArray, axis: int) ->
 
 
 def from_host(result: HostArray, source: Array | HostArray) -> Array:
-    """Puts a result beside `source`. It comes from the host, so that its length compiles nothing."""
+    """Puts a result beside `source`. Coming from the host, its length compiles nothing."""
     is_placed = isinstance(source, Array) and not isinstance(source, Tracer) and source.committed
     device = next(iter(source.devices())) if is_placed and len(source.devices()) == 1 else None  # type: ignore[union-attr]
     with jax.core.eval_context():

@@ -44,6 +44,13 @@ def nearest_quotient(x: Array, y: Array) -> Array:
     return jnp.rint(lax.stop_gradient(x / y))
 
 
+def log_one_plus(x: Array) -> Array:
+    """`log(1 + x)`. JAX 0.10's `log1p` loses two digits of float64 around -0.4."""
+    if x.dtype != "float64":
+        return jnp.log1p(x)
+    return jnp.where(x < -0.25, jnp.log(1 + x), jnp.log1p(x))
+
+
 def log_or_minus_inf(x: Array) -> Array:
     """The logarithm, with a slope of 0 at 0."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))

@@ -1,5 +1,10 @@
 """One record for each op and gradient kernel. `tests/test_records.py` runs them all."""
 
-from tests.records import bitwise, complex, expand, pad, shape
+import importlib
+import pkgutil
 
-RECORDS = [record for family in (bitwise, complex, expand, pad, shape) for record in family.RECORDS]
+RECORDS = [
+    record
+    for module in pkgutil.iter_modules(__path__)
+    for record in getattr(importlib.import_module(f"{__name__}.{module.name}"), "RECORDS", [])
+]

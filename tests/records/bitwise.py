@@ -5,9 +5,8 @@ import numpy as np
 import phijax as px
 from tests import references
 from tests.records.record import BINARY, UNARY, Record, Sample, T
-from tests.support import INTEGRAL, SIGNED
+from tests.support import INTEGRAL
 
-_IN_PADDLE = (*SIGNED, "uint8")
 _ERRORS = [
     (
         Sample(T(2), T(3)),
@@ -28,7 +27,7 @@ def _counts(x):
 
 
 def _logic(op, reference):
-    return Record(op, INTEGRAL, reference, BINARY, ("bool", *_IN_PADDLE), errors=_ERRORS)
+    return Record(op, INTEGRAL, BINARY, reference, errors=_ERRORS)
 
 
 def _shift(op, direction):
@@ -45,14 +44,14 @@ def _shift(op, direction):
         Sample(T(0), counts(0), True),
     ]
     flag = (Sample(T(2), T(2), "yes"), ValueError, "is_arithmetic: expected a concrete True")
-    return Record(op, INTEGRAL, reference, samples, _IN_PADDLE, errors=[*_ERRORS, flag])
+    return Record(op, INTEGRAL, samples, reference, errors=[*_ERRORS, flag])
 
 
 RECORDS = [
     _logic(px.bitwise_and, np.bitwise_and),
     _logic(px.bitwise_or, np.bitwise_or),
     _logic(px.bitwise_xor, np.bitwise_xor),
-    Record(px.bitwise_not, INTEGRAL, np.invert, UNARY, ("bool", *_IN_PADDLE)),
+    Record(px.bitwise_not, INTEGRAL, UNARY, np.invert),
     _shift(px.bitwise_left_shift, "left"),
     _shift(px.bitwise_right_shift, "right"),
 ]

@@ -3,9 +3,8 @@ import numpy as np
 import phijax as px
 from tests.records.record import Record, Sample, T
 from tests.references import unbroadcast
-from tests.support import ALL, COMPLEXES, INEXACT, INTEGERS, SIGNED
+from tests.support import ALL, INEXACT, INTEGERS
 
-_FULL = ("bool", "float32", "float64", "int32", "int64")
 _GRADIENTS = [
     Sample(T(3, 1), T(2, 3, 4), [2, 3, 4]),
     Sample(T(3, 1), T(3, 4), [-1, 4]),
@@ -24,8 +23,8 @@ def _gradient(kernel, error):
     return Record(
         kernel,
         (*INTEGERS, *INEXACT),
-        lambda x, out_grad, _: unbroadcast(out_grad, x.shape),
         _GRADIENTS,
+        lambda x, out_grad, _: unbroadcast(out_grad, x.shape),
         errors=[(Sample(T(3), T(2, 3), [4, 3]), ValueError, error)],
     )
 
@@ -34,7 +33,6 @@ RECORDS = [
     Record(
         px.expand,
         ALL,
-        _expand,
         [
             Sample(T(3, 1), [2, 3, 4]),
             Sample(T(2, 1, 3), [-1, 4, -1]),
@@ -45,7 +43,7 @@ RECORDS = [
             Sample(T(0, 1), [2, 0, 3]),
             Sample(T(2, 1), [1] * 7 + [2, 2, 3], unlike_paddle="its rank limit is 8"),
         ],
-        ("bool", *SIGNED, "uint8", "float16", "float32", "float64", *COMPLEXES),
+        _expand,
         errors=[
             (Sample(T(3), [2, 4]), ValueError, "shape: expected size 3 or -1 at axis 1"),
             (Sample(T(3), [-1, 3]), ValueError, "expected a size of 0 or more at axis 0"),
@@ -57,7 +55,6 @@ RECORDS = [
     Record(
         px.expand_as,
         ALL,
-        lambda x, y, target: np.broadcast_to(x, target if y is None else y.shape),
         [
             Sample(T(3, 1), T(2, 3, 4), [2, 3, 4]),
             Sample(T(3), None, [2, 3]),
@@ -65,7 +62,7 @@ RECORDS = [
             Sample(T(3, 1), T(3, 0), [3, 0]),
             Sample(T(2, 3), T(2, 3), [2, 3]),
         ],
-        _FULL,
+        lambda x, y, target: np.broadcast_to(x, target if y is None else y.shape),
         errors=[
             (Sample(T(3), T(0)), ValueError, "y: expected size 3 or -1 at axis 0"),
             (Sample(T(3), T(2, 4)), ValueError, "to expand shape [3], received [2, 4]"),

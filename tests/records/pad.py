@@ -2,9 +2,8 @@ import phijax as px
 from tests import references
 from tests.records.record import Record, Sample, T
 from tests.references import volume_paddings
-from tests.support import ALL, COMPLEXES, INEXACT, INTEGERS, PAD_MODES
+from tests.support import ALL, INEXACT, INTEGERS, PAD_MODES
 
-_IN_PADDLE = (*COMPLEXES, "float32", "float64", "int32", "int64")
 _NO_MODE = "its pad has no mode"
 _VOLUMES = [
     *(Sample(T(2, 1, 2, 3, 4), [1, 2, 2, 0, 0, 1], mode, 1, "NCDHW") for mode in PAD_MODES),
@@ -33,7 +32,6 @@ RECORDS = [
     Record(
         px.pad,
         ALL,
-        references.pad,
         [
             Sample(T(2, 3), [1, 0, 2, 3], 1),
             Sample(T(4), [0, 0], 0),
@@ -45,7 +43,7 @@ RECORDS = [
             *(Sample(T(20), [19, 3], mode=m, unlike_paddle=_NO_MODE) for m in PAD_MODES[1:]),
             Sample(T(2, 1), [5, 2, 0, 3], mode="circular", unlike_paddle=_NO_MODE),
         ],
-        (*_IN_PADDLE, "int16"),
+        references.pad,
         errors=[
             (Sample(T(2), [1]), ValueError, "paddings: expected 2 widths for rank 1, received [1]"),
             (Sample(T(2), [1, 1, 1, 1]), ValueError, "expected 2 widths"),
@@ -65,9 +63,8 @@ RECORDS = [
     Record(
         px.pad3d,
         ALL,
-        _pad3d,
         _VOLUMES,
-        _IN_PADDLE,
+        _pad3d,
         errors=[
             (Sample(T(2, 2), [0] * 6), ValueError, "x: expected rank 5 (NCDHW)"),
             (Sample(T(1, 1, 1, 1, 2), [1] * 4), ValueError, "paddings: expected 6 widths"),
@@ -78,20 +75,20 @@ RECORDS = [
     Record(
         px.grad.pad_grad,
         (*INTEGERS, *INEXACT),
-        references.pad_grad,
         [
             *(Sample(T(6, 10), [2, 1, 3, 3], 1, mode=mode) for mode in PAD_MODES),
             *(Sample(T(42), [19, 3], mode=mode) for mode in PAD_MODES),
             Sample(T(9, 4), [5, 2, 0, 3], mode="circular"),
             Sample(T(), []),
         ],
+        references.pad_grad,
         errors=[(Sample(T(2), [2, 1]), ValueError, "widths within the shape of out_grad")],
     ),
     Record(
         px.grad.pad3d_grad,
         (*INTEGERS, *INEXACT),
-        _pad3d_grad,
         [_with_cotangent(sample) for sample in _VOLUMES],
+        _pad3d_grad,
         errors=[(Sample(T(1, 1, 1, 1, 2), T(2), [0] * 6), ValueError, "out_grad: expected shape")],
     ),
 ]

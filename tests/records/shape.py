@@ -2,9 +2,8 @@ import numpy as np
 
 import phijax as px
 from tests.records.record import UNARY, Record, Sample, T
-from tests.support import ALL, COMPLEXES
+from tests.support import ALL
 
-_IN_PADDLE = ("bool", "int8", "int32", "int64", "uint8", "float32", "float64", *COMPLEXES)
 _NO_ARRAY = [(Sample("abc"), TypeError, "input: expected an array")]
 
 
@@ -24,16 +23,12 @@ def _merge(value, rows):
 
 
 RECORDS = [
-    Record(
-        px.shape, ALL, lambda x: np.array(x.shape, "int32"), UNARY, _IN_PADDLE, errors=_NO_ARRAY
-    ),
-    Record(
-        px.shape64, ALL, lambda x: np.array(x.shape, "int64"), UNARY, _IN_PADDLE, errors=_NO_ARRAY
-    ),
+    Record(px.shape, ALL, UNARY, lambda x: np.array(x.shape, "int32"), errors=_NO_ARRAY),
+    Record(px.shape64, ALL, UNARY, lambda x: np.array(x.shape, "int64"), errors=_NO_ARRAY),
     Record(
         merge_selected_rows,
         ALL,
-        _merge,
         [Sample(T(5, 3), [7, 0, 7, 9, 7]), Sample(T(2), [4, 1]), Sample(T(0, 2), [])],
+        _merge,
     ),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
-from phijax.core.numerics import power, with_slope_of
+from phijax.core.numerics import log_one_plus, power, with_slope_of
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Operand, Scalar
 from phijax.core.selected_rows import on_stored_values
@@ -141,7 +141,7 @@ def log1p(x: Operand) -> Array:
         >>> px.log1p(1e-10)
         Array(1.e-10, dtype=float32)
     """
-    return jnp.log1p(x)
+    return log_one_plus(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -190,4 +190,4 @@ def logit(x: Operand, eps: Factor = 0.0) -> Array:
         Array([-inf,   0.,  inf], dtype=float32)
     """
     x = jnp.where((eps > 0) & (x < eps), eps, jnp.where((eps > 0) & (x > 1 - eps), 1 - eps, x))
-    return jnp.log(x) - jnp.log1p(-x)
+    return jnp.log(x) - log_one_plus(-x)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.dtypes import COMPLEX, FLOATING, NUMERIC, REAL, promote, to_inexact
-from phijax.core.numerics import with_slope_of
+from phijax.core.numerics import log_one_plus, with_slope_of
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Operand
 from phijax.grad.arithmetic import atan2_grad
@@ -179,4 +179,4 @@ def atanh(x: Operand) -> Array:
         >>> px.atanh([0.0, 1.0])
         Array([ 0., inf], dtype=float32)
     """
-    return jnp.arctanh(x)
+    return jnp.arctanh(x) if x.dtype in COMPLEX else (log_one_plus(x) - log_one_plus(-x)) / 2

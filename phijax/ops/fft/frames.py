@@ -6,13 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import check_not_empty
-from phijax.core.dtypes import COMPLEX, NUMERIC
+from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.indexing import read_at, write_at
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_at_least, check_min_rank, check_shape
-from phijax.ops.fft.transforms import Normalization, fft_c2c, fft_r2c
+from phijax.ops.fft.transforms import fft_r2c
 from phijax.ops.manipulation.views import window_indices
 
 __all__ = ["frame", "overlap_add", "stft"]
@@ -63,18 +63,18 @@ def _check_end_axis(axis: int) -> None:
         raise ArgumentValueError("axis", "0 or -1", axis)
 
 
-@op(takes=NUMERIC, to_float=True)
+@op(takes=REAL, to_float=True)
 def stft(
     x: Operand,
     window: Operand | None,
     n_fft: Int,
     hop_length: Int | None = None,
     normalized: Flag = False,
-    onesided: Flag | None = None,
+    onesided: Flag = True,
 ) -> Array:
     """The Fourier transform of each windowed frame of the last axis, as `[..., frequency, frame]`.
 
-    The signal is not padded. By default the hop is `n_fft // 4`, and a real signal gives one side.
+    The signal is not padded. By default the hop is `n_fft // 4`.
     `normalized` divides by `sqrt(n_fft)`.
 
     Example:
@@ -88,7 +88,4 @@ def stft(
     if window is not None:
         check_shape((n_fft,), window=window)
         frames *= window[:, None]
-    normalization: Normalization = "ortho" if normalized else "backward"
-    if onesided or (onesided is None and x.dtype not in COMPLEX):
-        return fft_r2c(frames, [-2], normalization)
-    return fft_c2c(frames, [-2], normalization)
+    return fft_r2c(frames, [-2], "ortho" if normalized else "backward", onesided=onesided)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -139,7 +140,7 @@ def lstsq(
     x, y = linear_system(x=x, y=y)
     cutoff = default_rtol(x) if rcond is None else rcond
     cutoff = jnp.where((cutoff < 0) | (driver == "gels"), np.finfo(x.dtype).eps, cutoff)
-    solution = product(jnp.linalg.pinv(x, rtol=lax.stop_gradient(cutoff)), y)
+    solution = product(_pseudoinverse(x, cutoff), y)
     errors, values = product(x, solution) - y, svdvals(x)
     has_residuals = x.shape[-2] > x.shape[-1] and driver != "gelsy"
     residuals = (
@@ -152,3 +153,25 @@ def lstsq(
         None if driver == "gels" else rank,
         values if driver in ("gelsd", "gelss") else None,
     )
+
+
+@jax.custom_jvp
+def _pseudoinverse(x: Array, cutoff: Array) -> Array:
+    u, s, vh = lax.linalg.svd(x, full_matrices=False)
+    reciprocals = jnp.where(s > cutoff * s[..., :1], 1 / s, 0)
+    return product(adjoint(vh) * reciprocals[..., None, :], adjoint(u))
+
+
+@_pseudoinverse.defjvp
+def _pseudoinverse_slope(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """At constant rank. Unlike the slope of an SVD, it is finite where singular values repeat."""
+    x, step = primals[0], tangents[0]
+    if x.shape[-2] < x.shape[-1]:  # Every square product below is then of the shorter side.
+        p, slope = _pseudoinverse_slope((x.mT, primals[1]), (step.mT, tangents[1]))
+        return p.mT, slope.mT
+    p, back = _pseudoinverse(*primals), adjoint(step)
+    beyond_range = product(product(p, adjoint(p)), back - product(product(back, x), p))
+    turned = product(product(back, adjoint(p)), p)
+    return p, beyond_range + turned - product(product(p, x), turned) - product(product(p, step), p)

@@ -67,7 +67,7 @@ def eigvals(x: Operand) -> Array:
         Array([2.+0.j, 3.+0.j], dtype=complex64)
     """
     check_square(x=x)
-    return jnp.linalg.eigvals(x)
+    return jnp.linalg.eigvals(x.mT)  # in the order that Paddle gets from LAPACK
 
 
 @op(takes=NUMERIC, to_float=True)

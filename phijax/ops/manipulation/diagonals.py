@@ -76,7 +76,7 @@ def _embed(vectors: Array, offset: int, background: Array) -> Array:
 def fill_diagonal(x: Operand, value: Scalar = 0, offset: Int = 0, wrap: Flag = False) -> Array:
     """A copy with `value` at `x[i, i + offset]`, or at `x[i, ..., i, i + offset]` of a hypercube.
 
-    With `wrap`, the diagonal of a tall matrix starts again after a gap of one row.
+    A tall matrix is filled in its top square, or with `wrap` again after each gap of one row.
 
     Example:
         >>> px.fill_diagonal([[1, 2], [3, 4]], 0)
@@ -88,7 +88,9 @@ def fill_diagonal(x: Operand, value: Scalar = 0, offset: Int = 0, wrap: Flag = F
         check_shape(x.shape[:1] * x.ndim, x=x)
     first, *middle, last = jnp.indices(x.shape, sparse=True)
     row = first % (x.shape[-1] + 1) if wrap else first
-    is_on = functools.reduce(jnp.logical_and, [first == i for i in middle], last == row + offset)
+    is_on = functools.reduce(
+        jnp.logical_and, [first == i for i in middle], (last == row + offset) & (row < x.shape[-1])
+    )
     return where(is_on, value, x)
 
 

@@ -1,0 +1,167 @@
+"""The checks that records go through. Each compiles one program, since compiling dominates."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from tests import oracle
+from tests.records.record import Fixed
+from tests.support import assert_close, is_inexact, random_array, widest
+
+
+def of_inexact(record, sample, arrays, constrain=lambda x: x):
+    """The sample as a function of its inexact arrays, which gives its inexact results and all."""
+    op = record.traceable(sample, [constrain(x) if is_inexact(x.dtype) else x for x in arrays])
+
+    def function(moving, arrays=arrays):
+        queue = iter(moving)
+        inputs = [constrain(next(queue)) if is_inexact(x.dtype) else x for x in arrays]
+        results = op(*inputs)
+        return list(map(jnp.asarray, inexact(oracle.comparable(record, results)))), results
+
+    return function
+
+
+def inexact(arrays):
+    return [x for x in arrays if is_inexact(x.dtype)]
+
+
+def check_values(paddle, record, cases):
+    """Values, dtypes and gradients under jit, against Paddle and the record's reference."""
+    stand_ins = [oracle.stand_in_dtype(paddle, record, dtype) for _, dtype in cases]
+    inputs = [_arrays(record, *case, other) for case, other in zip(cases, stand_ins, strict=True)]
+    functions = [of_inexact(record, s, x) for (s, _), x in zip(cases, inputs, strict=True)]
+
+    def with_gradients(function, arrays):
+        out, pullback, results = jax.vjp(
+            lambda x: function(x, arrays), inexact(arrays), has_aux=True
+        )
+        weights = [g.conj() for g in oracle.cotangents(out, record.differentiated)]
+        return results, [g.conj() for g in pullback(weights)[0]]
+
+    computed = jax.jit(lambda inputs: list(map(with_gradients, functions, inputs)))(inputs)
+    for case, stand_in, arrays, ours in zip(cases, stand_ins, inputs, computed, strict=True):
+        _compare(paddle, record, *case, stand_in, arrays, *ours)
+
+
+def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients):
+    context, loosely = f"{dtype} {sample}", record.tolerance[0]
+    flat = oracle.comparable(record, results)
+    asks_paddle = stand_in and not sample.unlike_paddle
+    assert asks_paddle or record.reference, f"{context}: nothing to compare with"
+    assert all(np.isfinite(widest(g)).all() for g in gradients) or not sample.is_smooth, context
+    if record.reference:
+        with np.errstate(all="ignore"):
+            expected = oracle.comparable(record, sample.bind(record.reference)(*arrays))
+        assert_close(flat, expected, f"NumPy: {context}", loosely)
+    if not asks_paddle or (stand_in != dtype and record.reference):
+        return
+    values, slopes = oracle.ask(
+        paddle, record, sample, _recast(sample, arrays, dtype, stand_in), results
+    )
+    assert_close(flat, _like(values, flat, dtype, stand_in), f"Paddle: {context}", loosely)
+    if is_inexact(dtype) and ("complex" in dtype) == ("complex" in stand_in):
+        for ours, theirs in zip(gradients, slopes, strict=True):
+            if theirs is not None:
+                theirs = _like([theirs], [ours], dtype, stand_in)
+                assert_close(ours, theirs, f"Paddle's gradient: {context}", loosely)
+
+
+def _arrays(record, sample, dtype, stand_in):
+    """Where only a real kernel can judge a complex call, its numbers are real."""
+    arrays = sample.arrays(dtype)
+    if record.reference or stand_in is None or "complex" in stand_in:
+        return arrays
+    return [np.asarray(x.real.astype(x.dtype)) for x in arrays]
+
+
+def _recast(sample, arrays, dtype, stand_in):
+    return [
+        np.asarray((x if "complex" in stand_in else x.real).astype(stand_in))
+        if type(slot) is not Fixed and stand_in != dtype
+        else x
+        for slot, x in zip(sample.slots, arrays, strict=True)
+    ]
+
+
+def _like(theirs, ours, dtype, stand_in):
+    """Rounds what a wider kernel gave. An inexact dtype must not have been widened in `ours`."""
+    if stand_in == dtype:
+        return theirs
+    if is_inexact(dtype):
+        bits = jnp.finfo(dtype).bits
+        assert all(jnp.finfo(x.dtype).bits <= bits for x in ours if x.dtype.kind in "fV"), dtype
+    with np.errstate(all="ignore"):
+        return [np.asarray(x).astype(y.dtype) for x, y in zip(theirs, ours, strict=True)]
+
+
+def check_batching(record, samples):
+    """`vmap` gives what a loop gives."""
+    pairs = [[sample.arrays(record.main_dtype, seed) for seed in (0, 1)] for sample in samples]
+    pairs = [pair for pair in pairs if pair[0]]
+    samples = [sample for sample in samples if sample.slots]
+
+    @jax.jit
+    def both_ways(batches):
+        ways = []
+        for sample, (first, _), batch in zip(samples, pairs, batches, strict=True):
+            op = record.traceable(sample, first)
+
+            def function(arrays, op=op):
+                return oracle.comparable(record, op(*arrays))
+
+            ways.append((jax.vmap(function)(batch), jax.lax.map(function, batch)))
+        return ways
+
+    batches = [[np.stack(x) for x in zip(*pair, strict=True)] for pair in pairs]
+    for sample, (batched, looped) in zip(samples, both_ways(batches), strict=True):
+        assert_close(batched, looped, repr(sample), record.tolerance[0])
+
+
+def check_slopes(record, cases):
+    """Forward mode agrees with finite differences, and reverse mode with forward mode."""
+    cases = [(sample, sample.arrays(dtype)) for sample, dtype in cases if sample.is_smooth]
+    functions = [of_inexact(record, *case, record.constrain) for case in cases]
+    points = [inexact(arrays) for _, arrays in cases]
+    directions = jax.tree.map(lambda x: random_array(x.shape, x.dtype, seed=5), points)
+
+    def run_all(points):
+        return [function(point)[0] for function, point in zip(functions, points, strict=True)]
+
+    @jax.jit
+    def both_modes(points):
+        out, forward = jax.jvp(run_all, [points], [directions])
+        weights = [oracle.cotangents(results) for results in out]
+        return out, forward, weights, jax.vjp(run_all, points)[1](weights)[0]
+
+    step = 1e-6
+    _, forward, weights, reverse = both_modes(points)
+    above, below = (
+        both_modes(jax.tree.map(lambda x, d, h=h: np.asarray(x + h * d), points, directions))[0]
+        for h in (step, -step)
+    )
+    for i, (sample, _) in enumerate(cases):
+        for slope, high, low in zip(forward[i], above[i], below[i], strict=True):
+            if jnp.finfo(slope.dtype).bits == 64:
+                high, low = np.asarray(high), np.asarray(low)
+                is_finite = np.isfinite(high) & np.isfinite(low)
+                numerical = (high[is_finite] - low[is_finite]) / (2 * step)
+                scale = np.abs(high[is_finite]).max(initial=1)
+                np.testing.assert_allclose(
+                    np.asarray(slope)[is_finite],
+                    numerical,
+                    1e-6,
+                    1e-7 * scale,
+                    err_msg=repr(sample),
+                )
+        np.testing.assert_allclose(
+            _inner(reverse[i], directions[i]),
+            _inner(weights[i], forward[i]),
+            1e-6,
+            1e-9,
+            err_msg=repr(sample),
+        )
+
+
+def _inner(xs, ys):
+    return sum((widest(x) * widest(y)).real.sum() for x, y in zip(xs, ys, strict=True))
