@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs benchmark ptx
+.PHONY: demo test sweep lint docs benchmark ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8
+
+sweep: $(VENV)/.with-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -27,7 +27,9 @@ _NUMPY_MODES = {
 class Case:
     """`array` takes `numpy` or `jax.numpy` first, and `torch` and `paddle` take their module.
 
-    `numpy_grad(out_grad, *inputs)` gives the gradients, in Paddle's convention.
+    `numpy_grad(out_grad, *inputs)` gives the gradients of the inexact inputs, in Paddle's
+    convention, and also gets the result as `out` if it asks for that. `adapt` turns the random
+    inputs into those that the case needs. A case that is `on_host` is not jitted.
     """
 
     name: str
@@ -37,6 +39,8 @@ class Case:
     torch: Function
     paddle: Function
     numpy_grad: Function | None = None
+    adapt: Function = lambda *inputs: inputs
+    on_host: bool = False
 
 
 def random_array(dtype: str, shape: tuple[int, ...], seed: int) -> np.ndarray:

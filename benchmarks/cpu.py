@@ -10,10 +10,18 @@ import paddle
 import torch
 from tqdm import tqdm
 
-from benchmarks import overheads, report, sparse
+from benchmarks import overheads, report, sparse, tensor_cases
 from benchmarks.cases import cases
-from benchmarks.jobs import Task, bytes_moved, copy_job, tasks
+from benchmarks.jobs import Task, tasks
 from benchmarks.timing import Job, keep_freed_memory, race
+
+_FIRST = "Bits, complex numbers and padding"
+SUITES = {
+    "The 30 most used ops": tensor_cases.most_used,
+    "Chains": tensor_cases.chains,
+    "Sorting, scattering and other hard cases": tensor_cases.hard,
+    _FIRST: cases,
+}
 
 
 def jobs_for(task: Task) -> dict[str, Job]:
@@ -26,17 +34,22 @@ def jobs_for(task: Task) -> dict[str, Job]:
     }
     for library, job in jobs.items():
         task.check(library, job())
-    return jobs | {"copy": copy_job(bytes_moved(task))}
+    return jobs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", "--match", default="", help="only the cases whose name has this")
+    parser.add_argument(
+        "-k", "--match", default="", help="only the cases whose suite or name has this"
+    )
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     options = parser.parse_args()
-    chosen = [case for case in cases() if options.match in case.name]
-    if not chosen and options.match not in sparse.NAME:
+    suites = {
+        title: [case for case in make() if options.match in f"{title}: {case.name}"]
+        for title, make in SUITES.items()
+    }
+    if not any(suites.values()) and options.match not in sparse.NAME:
         parser.error(f"no case has {options.match!r} in its name")
 
     jax.config.update("jax_platforms", "cpu")
@@ -45,12 +58,13 @@ def main() -> None:
     paddle.base.core.set_num_threads(cores)
     keep_freed_memory()
 
-    times = {}
-    for case in tqdm(chosen, "speed"):
+    times: dict[str, dict[str, dict[str, float]]] = {title: {} for title in suites}
+    for title, case in tqdm([(title, case) for title in suites for case in suites[title]], "speed"):
         for task in tasks(case):
-            times[task.name] = race(jobs_for(task), options.rounds)
-    if options.match in sparse.NAME:
-        times[sparse.NAME] = race(sparse.jobs(paddle, torch), options.rounds)
+            times[title][task.name] = race(jobs_for(task), options.rounds)
+    if options.match in f"{_FIRST}: {sparse.NAME}":
+        times[_FIRST][sparse.NAME] = race(sparse.jobs(paddle, torch), options.rounds)
+    times = {title: rows for title, rows in times.items() if rows}
     versions = {"JAX": jax, "Paddle": paddle, "PyTorch": torch}
     sections = [report.setting(versions), report.speed(times)]
     if not options.match:
@@ -59,7 +73,10 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     text = "\n\n".join(sections) + "\n"
     (options.out / "cpu.md").write_text(text, encoding="utf-8")
-    report.chart(times, options.out / "cpu.png")
+    report.chart(
+        {name: row for rows in times.values() for name, row in rows.items()},
+        options.out / "cpu.png",
+    )
     print(f"{text}\nWrote cpu.md and cpu.png in {options.out}")
 
 

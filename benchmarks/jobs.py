@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,7 +36,9 @@ class Task:
         if self.out_grad is None:
             return lambda: self.case.array(np, *self.inputs)
         assert self.case.numpy_grad
-        return functools.partial(self.case.numpy_grad, self.out_grad, *self.inputs)
+        saves_out = "out" in inspect.signature(self.case.numpy_grad).parameters
+        saved = {"out": self.case.array(np, *self.inputs)} if saves_out else {}
+        return functools.partial(self.case.numpy_grad, self.out_grad, *self.inputs, **saved)
 
     def jax_program(self, function: Function) -> tuple[Function, list[np.ndarray]]:
         """A function to jit, and its arguments. Its gradients are in JAX's convention."""
@@ -43,13 +46,21 @@ class Task:
             return function, self.inputs
 
         def backward(out_grad: jax.Array, *inputs: jax.Array) -> Any:
-            return jax.vjp(function, *inputs)[1](out_grad)
+            return _pullback(function, *inputs)(out_grad)
 
         return backward, [self.out_grad.conj(), *self.inputs]
 
     def jax_job(self, function: Function) -> Job:
-        program, arguments = self.jax_program(function)
-        compiled, arrays = jax.jit(program), jax.device_put(arguments)
+        """As on a tape, a backward pass starts from what the forward pass has saved."""
+        arrays = jax.device_put(self.inputs)
+        if self.case.on_host:
+            return lambda: function(*arrays)
+        if self.out_grad is None:
+            compiled = jax.jit(function)
+        else:
+            pullback = jax.jit(functools.partial(_pullback, function))(*arrays)
+            compiled = jax.jit(lambda pullback, out_grad: pullback(out_grad))
+            arrays = [pullback, jax.device_put(self.out_grad.conj())]
         return lambda: jax.block_until_ready(compiled(*arrays))
 
     def torch_job(self, torch: Any, device: str = "cpu") -> Job:
@@ -70,11 +81,12 @@ class Task:
         tensors = [place(array) for array in self.inputs]
         if self.out_grad is None:
             return lambda: forward(*tensors)
-        for tensor in tensors:
+        moving = [t for t, x in zip(tensors, self.inputs, strict=True) if _is_inexact(x)]
+        for tensor in moving:
             watch(tensor)
         out, out_grad = forward(*tensors), place(self.out_grad)
         return lambda: [
-            _own(g, out_grad) for g in grad([out], tensors, [out_grad], retain_graph=True)
+            _own(g, out_grad) for g in grad([out], moving, [out_grad], retain_graph=True)
         ]
 
     def check(self, library: str, result: Any) -> None:
@@ -83,7 +95,9 @@ class Task:
             actual = np.asarray(leaf.cpu() if hasattr(leaf, "cpu") else leaf)
             if self.out_grad is not None and isinstance(leaf, jax.Array):
                 actual = actual.conj()
-            same = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            # Indices have 32 bits in JAX, and 64 elsewhere.
+            dtypes = {jax.dtypes.canonicalize_dtype(x.dtype) for x in (actual, expected)}
+            same = len(dtypes) == 1 and actual.shape == expected.shape
             if same and not np.array_equal(actual, expected):
                 tolerance = _PADDLE_TOLERANCE if library == "Paddle" else _TOLERANCE
                 scale = np.abs(expected) + np.abs(expected).mean()
@@ -95,6 +109,18 @@ class Task:
                 raise AssertionError(f"{self.name}: {library} disagrees with NumPy")
 
 
+def _is_inexact(x: Any) -> bool:
+    return jax.numpy.issubdtype(x.dtype, jax.numpy.inexact)
+
+
+def _pullback(function: Function, *inputs: jax.Array) -> Function:
+    def of_inexact(*moving: jax.Array) -> Any:
+        queue = iter(moving)
+        return function(*(next(queue) if _is_inexact(x) else x for x in inputs))
+
+    return jax.vjp(of_inexact, *filter(_is_inexact, inputs))[1]
+
+
 def _own(gradient: Any, out_grad: Any) -> Any:
     """A contiguous gradient that shares no memory with `out_grad`."""
     if not gradient.is_contiguous():
@@ -103,7 +129,7 @@ def _own(gradient: Any, out_grad: Any) -> Any:
 
 
 def tasks(case: Case, make_array: Function = random_array) -> Iterator[Task]:
-    inputs = [make_array(*spec, seed) for seed, spec in enumerate(case.inputs)]
+    inputs = list(case.adapt(*(make_array(*spec, i) for i, spec in enumerate(case.inputs))))
     yield Task(case, inputs)
     if case.numpy_grad:
         out = jax.eval_shape(jax.jit(case.phijax), *inputs)

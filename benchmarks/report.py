@@ -27,21 +27,29 @@ def lead(row: Mapping[str, float]) -> float:
     return min(row[peer] for peer in PEERS) / row["phijax"]
 
 
-def speed(times: Times) -> str:
-    def mean_speedup(library: str, peer: str) -> str:
-        ratios = [row[peer] / row[library] for row in times.values()]
+def speed(suites: Mapping[str, Times]) -> str:
+    def mean_speedup(times: Times, peer: str) -> str:
+        ratios = [row[peer] / row["phijax"] for row in times.values()]
         return f"{statistics.geometric_mean(ratios):.2f}x"
 
-    columns = ["phijax", *PEERS, "copy"]
+    def details(title: str, times: Times) -> str:
+        rows = [
+            [name, *(f"{row[column] * 1e3:.3g}" for column in columns), f"{lead(row):.2f}x"]
+            for name, row in times.items()
+        ]
+        return (
+            f"### {title}\n\n{table(['Milliseconds', *columns, 'against the fastest peer'], rows)}"
+        )
+
+    columns = ["phijax", *PEERS]
     summary = table(
-        ["Speed, geometric mean", *(f"against {peer}" for peer in PEERS)],
-        [[name, *(mean_speedup(name, peer) for peer in PEERS)] for name in ("phijax", "jax.numpy")],
+        ["phijax's speed, geometric mean", "cases", *(f"against {peer}" for peer in PEERS)],
+        [
+            [title, len(times), *(mean_speedup(times, peer) for peer in PEERS)]
+            for title, times in suites.items()
+        ],
     )
-    rows = [
-        [name, *(f"{row[column] * 1e3:.2f}" for column in columns), f"{lead(row):.2f}x"]
-        for name, row in times.items()
-    ]
-    return f"{summary}\n\n{table(['Milliseconds', *columns, 'against the fastest peer'], rows)}"
+    return "\n\n".join([summary, *(details(*suite) for suite in suites.items())])
 
 
 def chart(times: Times, path: Path) -> None:

@@ -1,5 +1,6 @@
 """The generic tests, which every record goes through, with 64-bit types on."""
 
+import inspect
 import re
 
 import jax
@@ -8,7 +9,7 @@ import pytest
 import phijax as px
 from tests import checks
 from tests.records import RECORDS
-from tests.support import ALL
+from tests.support import ALL, assert_close
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -42,6 +43,27 @@ def test_batching_and_both_modes(record):
     ):
         cases.append((record.samples[0], "complex128"))
     checks.check_slopes(record, cases)
+
+
+@each_record
+@pytest.mark.filterwarnings("error")
+def test_eager_calls_with_32_bits(record):
+    """With arrays of either library and with keywords. A repeated call takes the shortcut."""
+    sample = record.samples[0]
+    arrays = sample.arrays("float32" if record.main_dtype == "float64" else record.main_dtype)
+
+    def by_keyword(*args, **kwargs):
+        named = inspect.signature(record.op).bind(*args, **kwargs).arguments
+        return record.op(**dict(reversed(named.items())))
+
+    expected = jax.eval_shape(record.traceable(sample, arrays), *arrays)
+    with jax.enable_x64(False):
+        results = sample.bind(record.op)(*arrays)
+        on_device = [jax.device_put(x) for x in arrays]
+        for op in (record.op, record.op, by_keyword, by_keyword):
+            assert_close(sample.bind(op)(*on_device), results)
+    for ours, wide in zip(jax.tree.leaves(results), jax.tree.leaves(expected), strict=True):
+        assert (ours.shape, ours.dtype.kind) == (wide.shape, wide.dtype.kind)
 
 
 @each_record

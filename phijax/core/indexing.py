@@ -19,7 +19,7 @@ from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical, chec
 from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
 from phijax.core.intake import HostArray, narrow
 from phijax.core.op import op
-from phijax.core.parameters import Index, Int, Operand, Traced
+from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.shapes import Shape
 from phijax.core.value_checks import check_values
 
@@ -104,6 +104,12 @@ def _without_overwritten(indices: Sequence[Array], sizes: Shape) -> list[Array]:
 
 def _at(x: Array, indices: Sequence[Array], axis: int) -> Any:
     return x.at[(slice(None),) * axis + tuple(indices)]
+
+
+@op
+def flattened(x: Tensor) -> Array:
+    """`ravel` for any sharding, where there is no op's program around it."""
+    return x.ravel()
 
 
 def take_found(x: Array | HostArray, positions: Array | HostArray, axis: int) -> Array:

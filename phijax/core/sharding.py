@@ -59,7 +59,8 @@ def shard_further(x: Array, model: Array) -> Array:
 
 
 def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:
-    if not any(spec) and not is_sharded(x):
+    is_automatic = jax.sharding.get_abstract_mesh().are_all_axes_auto
+    if is_automatic or (not any(spec) and not is_sharded(x)):
         return x
     mesh = sharding_of(model if any(spec) else x).mesh
     resharded: Array = jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec(*spec)))
@@ -67,4 +68,35 @@ def _reshard(x: Array, spec: Sequence[Any], model: Array) -> Array:
 
 
 def with_any_sharding(body: Callable[[dict[str, Any]], Any], operands: dict[str, Any]) -> Any:
-    return body(operands)
+    """Calls `body`, for whose primitives or derivatives JAX may have no rule on explicit axes.
+
+    So XLA partitions it. The results are sharded by JAX's rules where those exist, and otherwise
+    along the leading axes that they share with an operand.
+    """
+    sharded = [x for x in jax.tree.leaves(operands) if is_sharded(x)]
+    if not sharded:
+        return body(operands)
+    mesh = sharding_of(sharded[0]).mesh
+
+    def automatic(specs: Any) -> Callable[..., Any]:
+        return jax.sharding.auto_axes(body, axes=mesh.explicit_axes, out_sharding=specs)
+
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        try:
+            specs = jax.tree.map(lambda x: x.sharding.spec, jax.eval_shape(body, operands))
+        except Exception:  # JAX has no one type for it. Any other error comes again below.
+            types = jax.eval_shape(automatic(PartitionSpec()), operands)
+            specs = jax.tree.map(lambda x: _leading_spec(x.shape, sharded), types)
+        return automatic(specs)(operands)
+
+
+def _leading_spec(shape: tuple[int, ...], operands: Sequence[Array]) -> PartitionSpec:
+    for x in operands:
+        spec = [
+            names
+            for i, names in enumerate(sharding_of(x).spec)
+            if x.shape[: i + 1] == shape[: i + 1]
+        ]
+        if any(spec):
+            return PartitionSpec(*spec)
+    return PartitionSpec()

@@ -94,7 +94,7 @@ RECORDS = [
         [Sample(S(2, 3), S(2, 3)), Sample(S(2, 4), None), Sample(S(), S()), Sample(S(0, 2), None)],
         errors=[bad("x: expected a last axis of even size", S(3))],
     ),
-    _activation(px.mish, 20.0, more=[Sample(S(8), 1.0, own_gradient=WRONG)]),
+    _activation(px.mish, 20.0, more=[Sample(S(8, within=(0, 3)), 1.0, own_gradient=WRONG)]),
     _activation(px.gelu, False, more=[Sample(S(2, 3), True), Sample(V([-2, 0, 3]), True)]),
     _activation(px.elu, 0.5, more=[Sample(S(4), -2.0)]),
     _activation(

@@ -85,7 +85,6 @@ RECORDS = [
         REALS,
         [Sample(S(1, within=(1, 3)), shape, dtype) for shape, dtype in _SHAPES],
         errors=[bad("value: expected one number", S(2), [2])],
-        own_gradient="it has none",
     ),
     Record(
         px.full_like,

@@ -78,7 +78,7 @@ RECORDS = [
             Sample([S(2, 3)] * 3),
             Sample([S()]),
             Sample([S(0)] * 2),
-            Sample([S(0), S(2)], own_gradient="it has the wrong shape"),
+            Sample([S(0), S(2)]),
         ],
         errors=[
             bad("inputs[1]: expected shape [2]", [S(2), S(3)]),
@@ -86,9 +86,7 @@ RECORDS = [
             bad("inputs: expected a list of arrays", S(2), error=TypeError),
         ],
     ),
-    Record(
-        px.sign, NUMBERS, [*unary(), Sample(_KINKS)], own_gradient="it is 0 for complex numbers"
-    ),
+    Record(px.sign, NUMBERS, [*unary(), Sample(_KINKS)], own_complex_gradient="it is 0"),
     _pair(px.copysign, REALS, [Sample(V([0, 1, -2]), V([-1, -0.0, 3]))]),
     _pair(px.heaviside, REAL_NUMBERS, [Sample(_KINKS, S(7))]),
     Record(px.nextafter, FLOATS, [*binary(), _TIES], np.nextafter, NO_BROADCAST),
@@ -169,7 +167,6 @@ RECORDS = [
         [Sample(*[S(*shape, within=_POSITIVE)] * 2) for shape in [(2, 3), (), (0,)]],
         errors=NO_BROADCAST,
         tolerance=_POLYNOMIAL,
-        own_gradient="it has none by x",
         order=1,
     ),
     *(Record(op, REALS, [*unary(within=(-5, 5)), Sample(V([0, 9]))]) for op in (px.i0, px.i1)),

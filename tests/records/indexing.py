@@ -14,10 +14,8 @@ def _outside(*args, message=_OUTSIDE):
     return bad(message, *args, error=IndexError)
 
 
-def _put(reduce, include_self, **options):
-    return Sample(
-        S(2, 4), Fixed([[1, 1, 3], [0, 3, 3]]), S(2, 3), -1, reduce, include_self, **options
-    )
+def _put(reduce, include_self):
+    return Sample(S(2, 4), Fixed([[1, 1, 3], [0, 3, 3]]), S(2, 3), -1, reduce, include_self)
 
 
 RECORDS = [
@@ -129,7 +127,7 @@ RECORDS = [
             Sample(S(4, 2), Fixed([1, 3, 1]), S(3, 2), False),
             Sample(S(3), Fixed([1, -1, 1], "int32"), S(3), True, own_gradient=_REPEATED),
             Sample(S(3, 2), Fixed(1), S(2), True),
-            Sample(S(3), Fixed([[2]]), S(2), True, own_gradient="it has the wrong shape"),
+            Sample(S(3), Fixed([[2]]), S(2), True),
             Sample(S(3), _NONE, S(0), True),
         ],
         errors=[
@@ -179,7 +177,7 @@ RECORDS = [
         [
             Sample(S(3, 2), Fixed([[2, 0]]), S(1, 2), 0, "assign", True),
             Sample(S(3), Fixed([-1, 0]), S(2), 0, "add", True, own_gradient=WRONG),
-            _put("assign", True, own_gradient=_REPEATED),
+            _put("assign", True),
             *(_put(reduce, own) for reduce in ("add", "mul", "mean") for own in (True, False)),
             Sample(
                 S(2, 2),
@@ -192,7 +190,7 @@ RECORDS = [
             ),
             *(
                 Sample(
-                    Fixed([[1.0, 5, 3], [0, 0, 0]]),
+                    Fixed([[1.0, 5 if own else 9, 3], [0, 0, 0]]),
                     Fixed([[1, 1, 2]]),
                     Fixed([[5.0, 5, 2]]),
                     1,

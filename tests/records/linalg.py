@@ -64,6 +64,15 @@ def _products(op, *calls, dtypes=ALL, errors=(), **options):
     return Record(op, dtypes, samples, errors=list(errors), **options)
 
 
+def _p_norm(x, order, axis, _, keepdim, asvector):
+    flat = asvector or x.ndim == 0
+    norm = np.linalg.norm(
+        widest(x).ravel() if flat else widest(x), order, 0 if flat else axis, keepdim
+    )
+    norm = norm.reshape([1] * x.ndim * keepdim) if flat else norm
+    return norm.astype(jnp.finfo(x.dtype).dtype if is_inexact(x.dtype) else "float32")
+
+
 def _einsum(paddle, operands, equation):
     """The kernel relies on Python to spell out an ellipsis."""
     return paddle._C_ops.einsum(operands, equation.replace("...", "ab"))
@@ -80,7 +89,8 @@ _WRONG_ROWS = [bad("y: expected 2 rows", S(2, 2), S(3, 1))]
 RECORDS = [
     _products(
         px.matmul,
-        (S(2, 1, 2, 3), S(4, 3, 2), False, False),
+        (S(4, 2, 3), S(3, 2), False, False),
+        Sample(S(2, 1, 2, 3), S(4, 3, 2), False, False, own_gradient="its kernel fails"),
         (S(3, 2), S(2, 4, 3), True, True),
         (S(3), S(2, 3, 4), False, False),
         Sample(S(3), S(3, 4), True, False, own_gradient="its kernel fails"),
@@ -137,8 +147,8 @@ RECORDS = [
         ([S(2, 3, 4), S(2, 4, 2)], "bij,bjk->bki"),
         ([S(2, 2, 3), S(2, 1, 3)], "...j,...j->..."),
         ([S(3, 3)], "ii->i"),
-        ([S(2, 3)], "ij->iij"),
-        ([S(2, 1), S(2, 3)], "ij,ij->"),
+        Sample([S(2, 3)], "ij->iij", own_gradient="its kernel fails"),
+        Sample([S(2, 1), S(2, 3)], "ij,ij->", own_gradient="its kernel fails"),
         ([S(0, 2), S(2)], "ij,j->i"),
         errors=[
             bad("equation: expected one that fits the shapes [[2], [3]]", [S(2), S(3)], "i,i"),
@@ -183,12 +193,13 @@ RECORDS = [
             (S(2, 3), p, -1, 0.0, False, False)
             for p in (2.0, 4.0, 1.0, 0.0, 0.5, -2.0, np.inf, -np.inf)
         ),
-        (S(2, 3), 4.0, 0, 0.5, True, False),
+        (V([[1, -2, 3], [2, 1, 1]]), 4.0, 0, 0.5, True, False),
         (S(2, 3), 2.0, 0, 0.0, True, True),
         (V([2, -2, 1]), np.inf, 0, 0.0, False, False),
         (V([[0, 0], [0, 3]]), 2.0, 1, 2.0**-100, False, False),
-        Sample(S(), 2.0, -1, 0.0, False, False, own_gradient="its kernel crashes"),
+        Sample(S(), 2.0, -1, 0.0, False, False, unlike_paddle="it gives 0, or crashes"),
         (S(0, 2), 2.0, 0, 0.0, False, False),
+        reference=_p_norm,
     ),
     _products(
         px.frobenius_norm,
@@ -245,14 +256,13 @@ RECORDS = [
         (S(2, 3, 3, adapt=lambda x: _dominant(x)[:, ::-1]), True),
         (_regular(2, 4), True),
         (_regular(4, 2), True),
-        Sample(V([[1, 1], [1, 1]]), True, own_gradient="there is none"),
+        (V([[1, 1], [1, 1]]), True),
     ),
     _factored(
         px.lu_unpack,
         (S(2, 3, 3), _PIVOTS, True, True),
         (S(3, 2), Fixed([3, 3], "int32"), True, False),
-        (S(2, 3), Fixed([2, 2], "int32"), False, True),
-        own_gradient="its kernel crashes",
+        Sample(S(2, 3), Fixed([2, 2], "int32"), False, True, own_gradient="its kernel crashes"),
         errors=[bad("y: expected pivots in [1, 2], received 0", S(2, 2), [0, 1], error=IndexError)],
     ),
     _factored(
@@ -292,10 +302,7 @@ RECORDS = [
         px.svd,
         (_regular(2, 4, 2), False),
         (_regular(2, 3), False),
-        *(
-            Sample(_regular(*shape), True, own_gradient="it drops the spare vectors")
-            for shape in [(3, 2), (2, 3)]
-        ),
+        *(Sample(_regular(*shape), True, own_gradient=WRONG) for shape in [(3, 2), (2, 3)]),
         (S(0, 2, 2), False),
         up_to_sign=True,
         own_complex_gradient=WRONG,
@@ -341,14 +348,14 @@ RECORDS = [
             False,
             False,
             True,
-            own_gradient="it has one by elements that are not read",
+            own_gradient=WRONG,
         ),
         errors=_WRONG_ROWS,
     ),
     _factored(
         px.cholesky_solve,
         (S(2, 3, 2), S(3, 3, adapt=lambda x: np.tril(_dominant(x))), False),
-        Sample(S(3, 1), _regular(3, 3), True, own_gradient="it reads both triangles"),
+        Sample(S(3, 1), _regular(3, 3), True, own_gradient=WRONG),
         errors=[bad("x: expected 2 rows", S(3, 1), S(2, 2))],
     ),
     _factored(

@@ -8,7 +8,7 @@ from jax import Array
 
 from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
 from phijax.core.errors import naming_errors
-from phijax.core.indexing import from_host, take_found
+from phijax.core.indexing import flattened, from_host, take_found
 from phijax.core.intake import to_array
 from phijax.core.op import op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
@@ -59,7 +59,7 @@ def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
     x, mask = to_array("x", x), to_array("mask", mask)
     check_dtype(BOOLEAN, mask=mask)
     shape = broadcast_shape(x=x, mask=mask)
-    elements = (x if x.shape == shape else expand(x, shape)).ravel()
+    elements = flattened(x if x.shape == shape else expand(x, shape))
     if size is None:
         return take_found(
             elements, np.flatnonzero(np.broadcast_to(values_for("size", "mask", mask), shape)), 0

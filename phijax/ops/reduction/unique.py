@@ -11,7 +11,7 @@ from jax import Array, lax
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import widened
 from phijax.core.errors import ArgumentValueError, naming_errors
-from phijax.core.indexing import index_dtype, take_found
+from phijax.core.indexing import flattened, index_dtype, take_found
 from phijax.core.intake import to_array
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Tensor, read_dtype, read_flag, read_ints
@@ -98,7 +98,7 @@ def _distinct(
     axes = normal_axes(() if axis is None else read_ints("axis", axis), x.ndim)
     if len(axes) > 1:
         raise ArgumentValueError("axis", "at most one axis", list(axes))
-    x, axis = (x, axes[0]) if axes else (x.ravel(), 0)
+    x, axis = (x, axes[0]) if axes else (flattened(x), 0)
     dtype = index_dtype(read_dtype("dtype", dtype), x.shape[axis])
     if size is None:
         groups = _group(np, values_for("size", "x", x), axis, is_sorted)
