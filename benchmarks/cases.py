@@ -50,7 +50,7 @@ def random_array(dtype: str, shape: tuple[int, ...], seed: int) -> np.ndarray:
     if kind == "c":
         return random_array("float32", (*shape, 2), seed).view("complex64")[..., 0]
     if kind == "f":
-        return rng.standard_normal(shape, np.float32)
+        return rng.standard_normal(shape, np.float32).astype(dtype, copy=False)
     return rng.integers(0, 2 if kind == "b" else 8, shape, np.uint8).astype(dtype)
 
 

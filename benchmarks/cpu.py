@@ -59,7 +59,8 @@ def main() -> None:
     keep_freed_memory()
 
     times: dict[str, dict[str, dict[str, float]]] = {title: {} for title in suites}
-    for title, case in tqdm([(title, case) for title in suites for case in suites[title]], "speed"):
+    chosen = [(title, case) for title, suite in suites.items() for case in suite]
+    for title, case in tqdm(chosen, "speed"):
         for task in tasks(case):
             times[title][task.name] = race(jobs_for(task), options.rounds)
     if options.match in f"{_FIRST}: {sparse.NAME}":

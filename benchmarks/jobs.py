@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from benchmarks.cases import Case, Function, random_array
-from benchmarks.timing import Job, repeated
+from benchmarks.timing import Job
 
 _TOLERANCE = 2e-5
 _PADDLE_TOLERANCE = 1e-3  # Its long sums add one term after another.
@@ -125,7 +126,9 @@ def _own(gradient: Any, out_grad: Any) -> Any:
     """A contiguous gradient that shares no memory with `out_grad`."""
     if not gradient.is_contiguous():
         return gradient.contiguous()
-    return gradient.clone() if gradient.data_ptr() == out_grad.data_ptr() else gradient
+    offset = gradient.data_ptr() - out_grad.data_ptr()
+    is_shared = 0 <= offset < math.prod(out_grad.shape) * out_grad.element_size()
+    return gradient.clone() if is_shared else gradient
 
 
 def tasks(case: Case, make_array: Function = random_array) -> Iterator[Task]:
@@ -150,7 +153,3 @@ def memory_of(task: Task) -> Any:
 def start_copy(traffic: int) -> Job:
     """A copy that reads and writes `traffic` bytes in all. The xor keeps XLA from eliding it."""
     return functools.partial(jax.jit(lambda x: x ^ 1), jax.numpy.ones(traffic // 8, "uint32"))
-
-
-def copy_job(traffic: int) -> Job:
-    return repeated(start_copy(traffic), 1, jax.block_until_ready)

@@ -8,7 +8,6 @@ import numpy as np
 
 import phijax as px
 from benchmarks.cases import random_array
-from benchmarks.jobs import copy_job
 from benchmarks.timing import Job
 
 NAME = "merge_selected_rows float32"
@@ -41,4 +40,4 @@ def jobs(paddle: Any, torch: Any) -> dict[str, Job]:
     }
     for library, job in rivals.items():
         np.testing.assert_allclose(np.asarray(job()), in_numpy(), atol=1e-5, err_msg=library)
-    return rivals | {"copy": copy_job(4 * _WIDTH * (_COUNT + size))}
+    return rivals

@@ -1,22 +1,34 @@
-"""Writes ops.md from the signatures and docstrings. `make docs` runs it."""
+"""Writes ops.md and the pages under ops/ from the signatures and docstrings. `make docs` runs it."""
 
+import importlib
 import inspect
-import itertools
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import phijax as px
 
-PATH = Path(__file__).with_name("ops.md")
-_PREAMBLE = """\
-# Op reference
+FOLDER = Path(__file__).parent
+FAMILIES = ("elementwise", "activation", "reduction", "manipulation", "creation", "linalg", "fft")
 
+_BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."
+LEFT_OUT = {
+    "assign_out": (
+        "creation",
+        "It overwrites its second argument.",
+        "`assign`, and keep the result",
+    ),
+    "index_elementwise_get": ("manipulation", _BY_BYTE_STRIDES, "`gather_nd`, or `x[indices]`"),
+    "index_elementwise_put": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
+    "index_elementwise_put_with_tensor": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
+}
+_OF_OTHER_FAMILIES = ("merge_selected_rows", "pad3d")
+
+_GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
-`import jax.numpy as jnp`. [Using phijax](usage.md) has the rules that all ops share.
-"""
+`import jax.numpy as jnp`. [Using phijax]({}usage.md) has the rules that all ops share."""
 
 
 def entry(prefix: str, function: Callable[..., Any]) -> str:
@@ -26,27 +38,64 @@ def entry(prefix: str, function: Callable[..., Any]) -> str:
     text, _, arguments = text.partition("\n\nArgs:\n")
     bullets = re.sub(r"(?m)^(\w+):", r"- `\1`:", textwrap.dedent(arguments))
     name = function.__name__
-    parts = [f"### {name}", f"`{prefix}.{name}{bare}`", text, bullets]
+    parts = [f"## {name}", f"`{prefix}.{name}{bare}`", text, bullets]
     return "\n\n".join(
         filter(None, [*parts, example and f"```pycon\n{textwrap.dedent(example)}\n```"])
     )
 
 
-def render() -> str:
-    def family(function: Callable[..., Any]) -> str:
-        return function.__module__.split(".")[2].replace("_", " ")
+def members(family: str) -> list[str]:
+    return [
+        name
+        for name in px.ops.__all__
+        if getattr(px, name).__module__.split(".")[2] == family and name not in _OF_OTHER_FAMILIES
+    ]
 
-    sections = []
-    ops = sorted((getattr(px, name) for name in px.ops.__all__), key=family)
-    for name, members in itertools.groupby(ops, key=family):
-        sections += [f"## Ops: {name}", *(entry("px", op) for op in members)]
-    sections += ["## Row-sparse arrays", entry("px", px.SelectedRows)]
-    for title, module in (("Gradient kernels", px.grad), ("Lowering", px.lowering)):
-        sections += [f"## {title}", inspect.getdoc(module) or ""]
-        prefix = module.__name__.replace("phijax", "px")
-        sections += [entry(prefix, getattr(module, name)) for name in module.__all__]
-    return "\n\n".join([_PREAMBLE.strip(), *sections]) + "\n"
+
+def _page(title: str, introduction: str | None, entries: Iterable[str]) -> str:
+    return (
+        "\n\n".join([f"# {title}", introduction or "", _GENERATED.format("../"), *entries]) + "\n"
+    )
+
+
+def _index() -> str:
+    coverage = ["| Family | Of Phi's ops | Names |", "| --- | ---: | --- |"]
+    for family in FAMILIES:
+        names = members(family)
+        total = len(names) + sum(row[0] == family for row in LEFT_OUT.values())
+        links = ", ".join(f"[{name}](ops/{family}.md#{name})" for name in names)
+        coverage.append(f"| [{family}](ops/{family}.md) | {len(names)} of {total} | {links} |")
+    left_out = ["| Op | Why | Use instead |", "| --- | --- | --- |"]
+    left_out += [f"| `{name}` | {why} | {other} |" for name, (_, why, other) in LEFT_OUT.items()]
+    sections = [
+        "# Op reference",
+        _GENERATED.format(""),
+        "\n".join(coverage),
+        "There are also [`pad3d`, `SelectedRows` and its merging](ops/other.md), the\n"
+        "[gradient kernels](ops/grad.md) and the [lowering functions](ops/lowering.md).",
+        "## Left out",
+        "These have a meaning only for mutable memory.",
+        "\n".join(left_out),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def render() -> dict[Path, str]:
+    pages = {"ops.md": _index()}
+    for family in FAMILIES:
+        about = inspect.getdoc(importlib.import_module(f"phijax.ops.{family}"))
+        entries = [entry("px", getattr(px, name)) for name in members(family)]
+        pages[f"ops/{family}.md"] = _page(f"Ops: {family}", about, entries)
+    others = [entry("px", getattr(px, name)) for name in ("SelectedRows", *_OF_OTHER_FAMILIES)]
+    pages["ops/other.md"] = _page("Other ops", "Row-sparse arrays, and padding of volumes.", others)
+    for title, name in (("Gradient kernels", "grad"), ("Lowering", "lowering")):
+        module = getattr(px, name)
+        entries = [entry(f"px.{name}", getattr(module, member)) for member in module.__all__]
+        pages[f"ops/{name}.md"] = _page(title, inspect.getdoc(module), entries)
+    return {FOLDER / name: text for name, text in pages.items()}
 
 
 if __name__ == "__main__":
-    PATH.write_text(render(), encoding="utf-8")
+    for path, text in render().items():
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text, encoding="utf-8")

@@ -31,6 +31,18 @@ pytestmark = pytest.mark.usefixtures("x32")
         lambda: px.pad([1], [1, 0], 2**40),
         lambda: px.pad([1.0], [1, 0], 1e300),
         lambda: px.complex(1e300, 0.0),
+        lambda: px.multiply(np.array([2**20]), 2**20),
+        lambda: px.pow(3, 39),
+        lambda: px.sum(jnp.int32([2**30] * 2)),
+        lambda: px.cumsum(jnp.int32([2**30] * 2)),
+        lambda: px.concat([jnp.int32([1]), [2**40]]),
+        lambda: px.cast(jnp.float32([3e9]), "int64"),
+        lambda: px.full([1], 2**40, "int64"),
+        lambda: px.full([1], 1e300, "float64"),
+        lambda: px.arange(2**31 - 1, 2**31 + 1),
+        lambda: px.gather([1.0], [2**32]),
+        lambda: px.unique(np.array([2**40])),
+        lambda: px.view_dtype(jnp.ones(2), "float64"),
         lambda: px.SelectedRows([0], [2**40], 1),
         lambda: jax.jit(lambda x: px.bitwise_and(x, np.array([2**40])))(1),
     ],
@@ -143,3 +155,41 @@ def test_host_arrays_in_any_layout():
 def test_what_is_no_argument_at_all(call, exception, message):
     with pytest.raises(exception, match=message):
         call()
+
+
+def test_lists_of_arrays_and_dtypes_are_told_apart_too():
+    words, floats = jnp.int32([[1]]), jnp.float32([[1]])
+    for _ in range(2):
+        assert_same(px.concat([words, words]), np.int32([[1], [1]]))
+        assert_same(px.concat((words, 2 * floats), 1), np.float32([[1, 2]]))
+        for dtype in (jnp.int8, np.dtype("uint8"), "bfloat16", bool):
+            assert px.cast(floats, dtype).dtype == dtype
+
+
+def test_coefficients_are_traced_and_keep_their_digits(caplog):
+    x = jnp.full((2, 2), 3, "bfloat16")
+    px.leaky_relu(px.scale(x, 2.0), 0.5)
+    with jax.log_compiles():
+        out = px.leaky_relu(px.scale(x, -1001.0), 0.1)
+    assert "Compiling" not in caplog.text
+    assert_same(out, np.full((2, 2), 0.1 * float(jnp.bfloat16(-3003)), "bfloat16"))
+    assert jax.grad(lambda a: px.scale(2.0, a, a))(1.0) == 3
+
+
+def test_places():
+    last = jax.devices("cpu")[-1]
+    for _ in range(2):
+        assert px.full([2], 1, place=last).device == last
+        assert px.zeros_like(jnp.ones(2), place=f"cpu:{last.id}").device == last
+        assert px.arange(3, place="Place(cpu)").device == jax.devices("cpu")[0]
+
+
+def test_a_random_op_never_freezes_its_draw():
+    x, key = -jnp.ones(4000), jax.random.key(0)
+    assert_same(jax.jit(lambda x: px.rrelu(x, key=key))(x), px.rrelu(x, key=key))
+    slopes = np.sort(-px.rrelu(x, 0.25, 0.75, key=key))
+    np.testing.assert_allclose(slopes, np.linspace(0.25, 0.75, 4000), atol=0.02)
+    assert (px.rrelu(x) != px.rrelu(x)).any()
+    for transformed in (jax.jit(px.rrelu), jax.vmap(px.rrelu), jax.jit(lambda _: px.rrelu(x))):
+        with pytest.raises(ValueError, match=r"rrelu: key: .* pass key="):
+            transformed(x)

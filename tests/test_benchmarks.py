@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from benchmarks import gpu, ptx, report, variants
+from benchmarks import gpu, ptx, report, tensor_cases, variants
 from benchmarks.cases import cases
-from benchmarks.jobs import tasks
+from benchmarks.jobs import memory_of, tasks
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -18,6 +18,20 @@ def test_each_case_is_right_at_its_full_size(case):
         task.check("phijax", result)
         largest = max(x.nbytes for x in [*task.inputs, *task.expected, *task.jax_program(None)[1]])
         assert 3e6 <= largest <= 25e6
+
+
+@pytest.mark.parametrize(
+    "case",
+    [*tensor_cases.most_used(), *tensor_cases.chains(), *tensor_cases.hard()],
+    ids=lambda case: case.name,
+)
+def test_each_tensor_case_is_right_and_needs_little_memory(case):
+    for task in tasks(case):
+        task.check("phijax", task.jax_job(case.phijax)())
+        sizes = memory_of(task)
+        assert sizes.temp_size_in_bytes <= 3 * max(
+            sizes.argument_size_in_bytes, sizes.output_size_in_bytes
+        )
 
 
 def test_a_wrong_result_is_caught():
@@ -60,9 +74,9 @@ def test_reading_access_widths_from_ptx():
 
 
 def test_the_report(tmp_path):
-    peers = dict.fromkeys([*report.PEERS, "copy"], 0.004)
+    peers = dict.fromkeys(report.PEERS, 0.004)
     times = {"win": peers | {"phijax": 0.0005}, "loss": peers | {"phijax": 0.008}}
-    assert "| phijax | 2.00x |" in report.speed(times)
-    assert report.speed(times).endswith("| 0.50x |")
+    assert "| suite | 2 | 2.00x |" in report.speed({"suite": times})
+    assert report.speed({"suite": times}).endswith("| 0.50x |")
     report.chart(times, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size

@@ -18,7 +18,7 @@ from docs import reference
 from examples import hologram
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def run_example(name, *args, cwd):
@@ -27,7 +27,10 @@ def run_example(name, *args, cwd):
 
 
 def test_the_reference_is_current():
-    assert reference.PATH.read_text(encoding="utf-8") == reference.render(), "run `make docs`"
+    pages = reference.render()
+    for path, text in pages.items():
+        assert path.read_text(encoding="utf-8") == text, "run `make docs`"
+    assert all(any(f"## {name}\n" in text for text in pages.values()) for name in px.ops.__all__)
 
 
 def test_every_op_has_an_example():

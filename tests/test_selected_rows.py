@@ -84,3 +84,49 @@ def test_merging_matches_paddle(paddle):
     assert merged.rows.tolist() == expected.rows()
     assert_close(merged.value, expected.numpy())
     assert_same(px.shape(merged), paddle._C_ops.shape(expected).numpy())
+
+
+def _repeating():
+    return px.SelectedRows([3, 0, 3], [[1.0, 4.0], [9.0, np.inf], [16.0, 0.25]], height=5)
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "reference"),
+    [
+        ("scale", (2, 1), lambda v: 2 * v + 1),
+        ("multiply", (jnp.float32([3]),), lambda v: 3 * v),
+        ("square", (), np.square),
+        ("sqrt", (), np.sqrt),
+        *((name, (), getattr(np, name)) for name in ("isfinite", "isinf", "isnan")),
+        *((name, (), np.copy) for name in ("assign", "share_data")),
+    ],
+)
+def test_ops_on_the_stored_slices(name, args, reference):
+    x, op = _repeating(), getattr(px, name)
+    for out in (op(x, *args), jax.jit(lambda x: op(x, *args))(x)):
+        assert (out.rows.tolist(), out.height) == ([3, 0, 3], 5)
+        assert_same(out.value, reference(np.asarray(x.value)))
+
+
+def test_clip_bounds_the_dense_form():
+    x = _repeating()
+    for out in (px.clip(x=x, max=10), jax.jit(lambda x: px.clip(x, max=10))(x)):
+        assert_same(out.to_dense(), np.minimum(x.to_dense(), 10))
+
+
+def test_add_n():
+    x, y = _repeating(), px.SelectedRows([1, 0], jnp.ones((2, 2)), 5)
+    dense = np.asarray(x.to_dense()) + np.asarray(y.to_dense())
+    assert px.add_n([x, y]).rows.tolist() == [0, 1, 3]
+    for add_n in (px.add_n, jax.jit(px.add_n)):
+        assert_same(add_n([x, y]).to_dense(), dense)
+        assert_same(add_n([x, jnp.ones((5, 2)), y]), dense + 1)
+    slopes = jax.grad(lambda value: px.add_n([y.with_value(value), y]).value.sum())(y.value)
+    assert_same(slopes, np.ones_like(y.value))
+
+
+def test_operands_that_do_not_fit_the_rows():
+    with pytest.raises(ValueError, match="add_n: inputs: expected SelectedRows of one dense shape"):
+        px.add_n([_repeating(), px.SelectedRows([0], [[1.0, 1.0]], 4)])
+    with pytest.raises(ValueError, match=r"multiply: .* broadcast to \[3, 2\]"):
+        px.multiply(_repeating(), jnp.ones((2, 1, 1)))

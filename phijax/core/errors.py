@@ -1,7 +1,12 @@
 """The errors for bad arguments. Checks raise them, and the op that was called adds its name."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 X64_HINT = "Set JAX_ENABLE_X64=1 to compute with 64 bits"
 
@@ -34,6 +39,20 @@ class ArgumentIndexError(ArgumentError, IndexError):
 
 class ArgumentOverflowError(ArgumentValueError, OverflowError):
     """A number that its dtype cannot hold."""
+
+
+def names_errors(function: Callable[P, R]) -> Callable[P, R]:
+    """`naming_errors` for the whole of an op that has no `@op` of its own."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except ArgumentError as error:
+            error.op = function.__name__
+            raise
+
+    return call
 
 
 @contextlib.contextmanager

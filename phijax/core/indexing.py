@@ -131,3 +131,7 @@ def from_host(result: HostArray, source: Array | HostArray) -> Array:
 @op(takes=NUMERIC)
 def _take_or_zero(x: Operand, positions: Index, axis: Int) -> Array:
     return read_at(x, [positions], axis, fill=0)
+
+
+def without_unit_column(index: Array) -> Array:
+    return index[:, 0] if index.shape[1:] == (1,) else index

@@ -26,11 +26,6 @@ def magnitude(x: Array) -> Array:
     return jnp.where(x == 0, 0, jnp.abs(x))
 
 
-def power(x: Array, y: Array) -> Array:
-    """`x ** y` for inexact arrays, with a slope of 0 at `0 ** 0`."""
-    return jnp.power(jnp.where((x == 0) & (y == 0), 1, x), y)
-
-
 def floor_quotient(x: Array, y: Array) -> Array:
     """Python's `x // y` for floats: 1 // 0.1 is 9, since 0.1 is stored as a little more."""
     x, y = lax.stop_gradient(jnp.broadcast_arrays(x, y))

@@ -4,13 +4,7 @@ For complex numbers they follow Paddle's convention, the conjugate of `jax.grad`
 """
 
 from phijax.grad.activation import gelu_grad, log_softmax_grad, relu_grad, softmax_grad
-from phijax.grad.arithmetic import (
-    atan2_grad,
-    divide_grad,
-    elementwise_pow_grad,
-    pow_grad,
-    remainder_grad,
-)
+from phijax.grad.arithmetic import divide_grad, remainder_grad
 from phijax.grad.complex import (
     abs_double_grad,
     abs_grad,
@@ -21,8 +15,12 @@ from phijax.grad.complex import (
     real_grad,
 )
 from phijax.grad.expand import expand_as_grad, expand_grad
+from phijax.grad.gathering import gather_grad
 from phijax.grad.norms import p_norm_grad
 from phijax.grad.pad import pad3d_grad, pad_grad
+from phijax.grad.powers import elementwise_pow_grad, pow_grad
+from phijax.grad.scans import cumsum_grad
+from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad
 
 __all__ = [
     "abs_double_grad",
@@ -31,10 +29,13 @@ __all__ = [
     "as_real_grad",
     "atan2_grad",
     "complex_grad",
+    "cos_grad",
+    "cumsum_grad",
     "divide_grad",
     "elementwise_pow_grad",
     "expand_as_grad",
     "expand_grad",
+    "gather_grad",
     "gelu_grad",
     "imag_grad",
     "log_softmax_grad",
@@ -45,5 +46,6 @@ __all__ = [
     "real_grad",
     "relu_grad",
     "remainder_grad",
+    "sin_grad",
     "softmax_grad",
 ]

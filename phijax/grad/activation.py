@@ -14,6 +14,7 @@ from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_shape
 from phijax.lowering import tuned
 
+_TAIL_END = 40
 _CUBIC = 0.044715
 _GAIN = 2 * math.sqrt(2 / math.pi)
 
@@ -37,28 +38,30 @@ def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array
         >>> px.grad.gelu_grad([0.0, jnp.inf], [1.0, 1.0])
         Array([0.5, 1. ], dtype=float32)
     """
-    x = saturated(x)
-    gate = gelu_gate(x, approximate)
+    z = gelu_distance(x)
+    tail = gelu_tail(z, approximate)
     if approximate:
-        return out_grad * (gate + x * gate * (1 - gate) * _GAIN * (1 + 3 * _CUBIC * x * x))
-    return out_grad * (gate + x * jnp.exp(-0.5 * x * x) / math.sqrt(2 * math.pi))
+        density = tail * (1 - tail) * _GAIN * (1 + 3 * _CUBIC * z * z)
+    else:
+        density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+    slope_below = tail - z * density
+    return out_grad * jnp.where(x < 0, slope_below, 1 - slope_below)
 
 
-def gelu_gate(x: Array, approximate: bool) -> Array:
-    """Φ(x), in forms that keep their digits far below 0, unlike `1 + erf` and `1 + tanh`."""
-    if approximate:
-        return lax.logistic(_GAIN * (x + _CUBIC * x * x * x))
-    return normal_cdf(x)
+def gelu_distance(x: Array) -> Array:
+    """`|x|`, limited to where the tail has become 0, so that no `0 * inf` arises."""
+    z = jnp.where(x < 0, -x, x)
+    return jnp.where(z > _TAIL_END, _TAIL_END, z)
+
+
+def gelu_tail(z: Array, approximate: bool) -> Array:
+    """Φ(-z), in forms that keep their digits for a large `z`, unlike `1 - erf` and `1 - tanh`."""
+    return lax.logistic(-_GAIN * (z + _CUBIC * z * z * z)) if approximate else normal_tail(z)
 
 
 @tuned
-def normal_cdf(x: Array) -> Array:
-    return 0.5 * lax.erfc(-math.sqrt(0.5) * x)
-
-
-def saturated(x: Array) -> Array:
-    """Limits `x` to where a gate is exactly 0 or 1, so that no `0 * inf` arises."""
-    return jnp.clip(x, -1e3, 1e3)
+def normal_tail(z: Array) -> Array:
+    return 0.5 * lax.erfc(math.sqrt(0.5) * z)
 
 
 @op(takes=FLOATING)

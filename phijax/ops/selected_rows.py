@@ -10,18 +10,18 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
 from phijax.core.intake import to_device
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
-from phijax.core.selected_rows import SelectedRows, on_stored_values, sum_rows
+from phijax.core.selected_rows import SelectedRows, on_stored_values
 from phijax.core.sharding import gather_axes
-from phijax.lowering import tuned
+from phijax.grad.gathering import merge_rows
 
 __all__ = ["merge_selected_rows"]
 
 
-@naming_errors("merge_selected_rows")
+@names_errors
 def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> SelectedRows:
     """Sorts the rows of `x` and adds up those that repeat.
 
@@ -68,12 +68,6 @@ def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
     with jax.ensure_compile_time_eval():
         rows = to_device(np.pad(distinct, (0, size - len(distinct)), constant_values=x.height))
     return rows, merge_rows(slots, x.value, size)
-
-
-@op
-@tuned
-def merge_rows(slots: Tensor, value: Tensor, size: Int) -> Array:
-    return sum_rows(slots, value, size)
 
 
 @op

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import special
 
 import phijax as px
-from tests.records.record import Record, S, Sample, bad, in_numpy
+from tests.records.record import Fixed, Record, S, Sample, bad, in_numpy
 from tests.references import unbroadcast
-from tests.support import FLOATS, INEXACT
+from tests.support import FLOATS, INEXACT, widest
 
 _POSITIVE = (0.5, 3)
 _PAIR = [Sample(S(2, 1, within=_POSITIVE), S(3, within=_POSITIVE), S(2, 3))]
@@ -28,7 +28,32 @@ def _p_norm_grad(x, out, g, p, axis, epsilon):
     return g * x * abs(x) ** (p - 2) / (out ** (p - 1) + epsilon)
 
 
+def _gather_grad(x, index, g, axis):
+    total = np.zeros(x.shape, widest(g).dtype)
+    np.add.at(total, (slice(None),) * axis + (index,), widest(g))
+    return total.astype(g.dtype)
+
+
 RECORDS = [
+    Record(px.grad.sin_grad, INEXACT, _SAME, in_numpy(lambda x, g: g * np.cos(x).conj())),
+    Record(px.grad.cos_grad, INEXACT, _SAME, in_numpy(lambda x, g: -g * np.sin(x).conj())),
+    Record(
+        px.grad.cumsum_grad,
+        INEXACT,
+        _ALONG,
+        in_numpy(lambda x, g, axis: np.flip(np.flip(g, axis).cumsum(axis), axis)),
+        _WRONG_SHAPE,
+    ),
+    Record(
+        px.grad.gather_grad,
+        INEXACT,
+        [
+            Sample(S(4, 2), Fixed([3, 0, -1]), S(3, 2), 0),
+            Sample(S(2, 3), Fixed([[1, 1]]), S(2, 1, 2), 1),
+        ],
+        _gather_grad,
+        [bad("out_grad: expected shape [1]", S(2), [0], S(2))],
+    ),
     Record(
         px.grad.divide_grad,
         INEXACT,

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.lowering.cpu.functions import polynomial
 from phijax.lowering.variants import require, variant
 
 # The minimax fit of atan(t) = t + t**3 * P(t**2) on [0, 1], with a relative error of 1.7e-8.
@@ -26,10 +27,7 @@ def _angle(result: ShapeDtypeStruct, z: Array) -> Array:
     small, large = jnp.minimum(across, up), jnp.maximum(across, up)
     t = jnp.where(small == large, jnp.sign(small), small / large)  # 0/0, inf/inf
     square = t * t
-    series = jnp.full_like(t, _ATAN[0])
-    for coefficient in _ATAN[1:]:
-        series = series * square + coefficient
-    angle = t + t * square * series
+    angle = t + t * square * polynomial(_ATAN, square)
     angle = jnp.where(up > across, jnp.pi / 2 - angle, angle)
     return jnp.copysign(jnp.where(jnp.signbit(z.real), jnp.pi - angle, angle), z.imag)
 

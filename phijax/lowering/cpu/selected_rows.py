@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.dtypes import INEXACT, widen_half
-from phijax.core.sharding import is_sharded
 from phijax.lowering.variants import require, variant
 
 
-@variant("cpu", "merge_rows")
+# Opaque, because XLA would gather sharded rows to find the first of each.
+@variant("cpu", "merge_rows", opaque=True)
 def _merge_rows(result: ShapeDtypeStruct, slots: Array, value: Array, size: int) -> Array:
     """A scatter runs on one core, so it adds only the repeats to a gather of the first rows."""
-    require(value.dtype in INEXACT and not is_sharded(value), "it is for unsharded floats")
+    require(value.dtype in INEXACT, "it is for floats")
     number = jnp.arange(len(slots))
     first = jnp.full(size, len(slots)).at[slots].min(number, mode="drop")
     repeats = jnp.where(first.at[slots].get(mode="clip") == number, size, slots)

@@ -11,7 +11,7 @@ from jax import Array
 
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER
-from phijax.core.errors import ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor, read_flag
 from phijax.core.randomness import key_for
@@ -137,7 +137,7 @@ def prelu(
     return jnp.where(x > 0, x, alpha.reshape(shape) * jnp.where(x > 0, 0, x))
 
 
-@naming_errors("rrelu")
+@names_errors
 def rrelu(
     x: Operand,
     lower: Factor = 1 / 8,

@@ -15,7 +15,7 @@ from phijax.core.numerics import magnitude, with_slope_of
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.value_checks import check_values
-from phijax.grad.activation import gelu_gate, gelu_grad, saturated
+from phijax.grad.activation import gelu_distance, gelu_grad, gelu_tail
 
 __all__ = [
     "celu",
@@ -33,6 +33,8 @@ __all__ = [
     "swish",
     "tanh_shrink",
 ]
+
+_GATE_END = 1000
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -134,15 +136,17 @@ def gelu(x: Operand, approximate: Flag = False) -> Array:
         >>> px.round(px.gelu([-1.0, 0.0, 1.0]), 3)
         Array([-0.159,  0.   ,  0.841], dtype=float32)
     """
-    return _gated(x, lambda x: gelu_gate(x, approximate))
+    z = gelu_distance(x)
+    return jnp.where(x < 0, 0, x) - z * gelu_tail(z, approximate)
 
 
 def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
     """`x * gate(x)` for a gate that rises from 0 to 1, with the limits at both infinities."""
     if x.dtype in COMPLEX:
         return x * gate(x)
-    inner = saturated(x)
-    return jnp.where(x > inner, x, inner * gate(inner))
+    is_open = x > _GATE_END
+    inner = jnp.where(is_open | (x < -_GATE_END), -_GATE_END, x)
+    return jnp.where(is_open, x, inner * gate(inner))
 
 
 @elementwise(REAL, to_float=True)

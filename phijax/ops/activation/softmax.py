@@ -10,7 +10,6 @@ from phijax.core.dtypes import REAL
 from phijax.core.op import op
 from phijax.core.parameters import Int, Operand
 from phijax.grad.activation import log_softmax_grad, softmax_grad
-from phijax.lowering import tuned
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -23,7 +22,9 @@ def softmax(x: Operand, axis: Int = -1) -> Array:
         >>> px.softmax([1000.0, 1000.0, -jnp.inf])
         Array([0.5, 0.5, 0. ], dtype=float32)
     """
-    return softmax_along(x, normal_axes((axis,), x.ndim))
+    axes = normal_axes((axis,), x.ndim)
+    weights = jnp.exp(_below_peak(x, axes))
+    return weights / weights.sum(axes, keepdims=True)
 
 
 @op(takes=REAL, to_float=True, grad=log_softmax_grad)
@@ -37,12 +38,6 @@ def log_softmax(x: Operand, axis: Int = -1) -> Array:
     axes = normal_axes((axis,), x.ndim)
     shifted = _below_peak(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
-
-
-@tuned
-def softmax_along(x: Array, axes: Axes) -> Array:
-    weights = jnp.exp(_below_peak(x, axes))
-    return weights / weights.sum(axes, keepdims=True)
 
 
 def _below_peak(x: Array, axes: Axes) -> Array:

@@ -11,7 +11,11 @@ from jax import Array
 
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import DType, canonical
-from phijax.core.errors import ArgumentOverflowError, ArgumentValueError, naming_errors
+from phijax.core.errors import (
+    ArgumentOverflowError,
+    ArgumentValueError,
+    names_errors,
+)
 from phijax.core.intake import HostArray, narrow
 from phijax.core.op import op
 from phijax.core.parameters import (
@@ -50,7 +54,7 @@ __all__ = [
 ]
 
 
-@naming_errors("full")
+@names_errors
 def full(
     shape: Ints, value: Scalar, dtype: Dtype | None = None, place: Place | None = None
 ) -> Array:
@@ -71,7 +75,7 @@ def _full(shape: Ints, value: Scalar, dtype: Dtype, place: Place | None) -> Arra
     return expand(value, shape)
 
 
-@naming_errors("full_with_tensor")
+@names_errors
 def full_with_tensor(value: Scalar, shape: Ints, dtype: Dtype | None = None) -> Array:
     """`full`, with its value first, as Paddle's graphs have it for a value that is computed.
 
@@ -235,7 +239,7 @@ def assign_value(
     return converted("values", values, dtype).reshape(as_shape(shape))
 
 
-@naming_errors("full_int_array")
+@names_errors
 def full_int_array(
     value: Ints, dtype: Dtype = "int64", place: Place | None = None
 ) -> HostArray | Array:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.dtypes import REAL_NUMBER, DType, canonical, check_dtype, widen_half
-from phijax.core.errors import naming_errors
+from phijax.core.errors import names_errors
 from phijax.core.indexing import checked_index, index_dtype, read_index
 from phijax.core.intake import HostArray, to_array
 from phijax.core.op import op
@@ -57,7 +57,7 @@ def meshgrid(inputs: Operands) -> list[Array]:
     return [expand(column, shape) for column in columns]
 
 
-@naming_errors("one_hot")
+@names_errors
 def one_hot(x: Index, num_classes: Int = -1) -> Array:
     """float32 rows along a new last axis, with a 1 at each index.
 
@@ -81,7 +81,7 @@ def _one_hot(x: Index, num_classes: Int) -> Array:
     return (index[..., None] == jnp.arange(num_classes)).astype("float32")
 
 
-@naming_errors("sequence_mask")
+@names_errors
 def sequence_mask(x: Tensor, max_len: Int | None = None, out_dtype: Dtype = "int64") -> Array:
     """`out[..., j] = j < x[...]`, for `j` below `max_len`.
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.dtypes import COMPLEX, INTEGER, REAL_NUMBER, DType, canonical, widened
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
 from phijax.core.intake import exact_number
 from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
@@ -21,7 +21,7 @@ from phijax.core.shapes import check_at_least
 __all__ = ["arange", "linspace", "logspace", "range_v2"]
 
 
-@naming_errors("arange")
+@names_errors
 def arange(
     start: Float = 0,
     end: Float | None = None,
@@ -44,7 +44,7 @@ def arange(
     return _progression(start, end, step, read_dtype("dtype", dtype), place, includes_end=False)
 
 
-@naming_errors("range_v2")
+@names_errors
 def range_v2(
     start: Float = 0,
     end: Float | None = None,

@@ -20,7 +20,7 @@ from phijax.core.dtypes import (
     promote,
     widen_half,
 )
-from phijax.core.errors import ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.intake import HostArray
 from phijax.core.numerics import (
     divide_exactly,
@@ -212,7 +212,7 @@ def lerp(x: Operand, y: Operand, weight: Operand) -> Array:
     return jnp.where(weight.real < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
-@naming_errors("add_n")
+@names_errors
 def add_n(inputs: Sequence[Tensor | SelectedRows]) -> Array | SelectedRows:
     """The sum of arrays of one shape. Empty arrays among others are left out.
 

@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
-from phijax.core.numerics import log_one_plus, power, with_slope_of
+from phijax.core.numerics import log_one_plus, with_slope_of
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Operand, Scalar
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import broadcast_shape
-from phijax.grad.arithmetic import elementwise_pow_grad, pow_grad
+from phijax.grad.powers import elementwise_pow_grad, pow_grad, power_of
 
 __all__ = [
     "elementwise_pow",
@@ -53,7 +53,7 @@ def pow(x: Operand, y: Scalar = 1) -> Array:
         >>> px.pow([2.0, 3.0], 2)
         Array([4., 9.], dtype=float32)
     """
-    return _integer_power(x, y) if x.dtype in INTEGER else power(x, y)
+    return _integer_power(x, y) if x.dtype in INTEGER else power_of(x, y)
 
 
 def _integer_power(x: Array, y: Array) -> Array:

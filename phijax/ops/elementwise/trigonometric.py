@@ -9,7 +9,7 @@ from phijax.core.dtypes import COMPLEX, FLOATING, NUMERIC, REAL, promote, to_ine
 from phijax.core.numerics import log_one_plus, with_slope_of
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Operand
-from phijax.grad.arithmetic import atan2_grad
+from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad, sine
 
 __all__ = [
     "acos",
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, grad=sin_grad)
 def sin(x: Operand) -> Array:
     """The sine.
 
@@ -36,10 +36,10 @@ def sin(x: Operand) -> Array:
         >>> px.sin([0.0, jnp.pi / 2])
         Array([0., 1.], dtype=float32)
     """
-    return jnp.sin(x)
+    return sine(x, 0)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, grad=cos_grad)
 def cos(x: Operand) -> Array:
     """The cosine.
 
@@ -47,7 +47,7 @@ def cos(x: Operand) -> Array:
         >>> px.cos([0.0, jnp.pi])
         Array([ 1., -1.], dtype=float32)
     """
-    return jnp.cos(x)
+    return sine(x, 1)
 
 
 @elementwise(NUMERIC, to_float=True)

@@ -9,14 +9,15 @@ from jax import Array
 
 from phijax.core.axes import along, normal_axis
 from phijax.core.dtypes import NUMERIC
-from phijax.core.errors import ArgumentValueError, naming_errors
-from phijax.core.indexing import checked_index, read_at, read_index
+from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.indexing import checked_index, read_at, read_index, without_unit_column
 from phijax.core.intake import HostArray
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Operands, Scalar, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check_shape
 from phijax.core.value_checks import check_values, concrete, values_for
+from phijax.grad.gathering import gather_grad
 
 __all__ = [
     "gather",
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, grad=gather_grad)
 def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     """The slices of `x` at `index` along `axis`.
 
@@ -45,10 +46,6 @@ def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     check_min_rank(1, x=x)
     axis = normal_axis(axis, x.ndim)
     return read_at(x, [checked_index("index", without_unit_column(index), x.shape[axis])], axis)
-
-
-def without_unit_column(index: Array) -> Array:
-    return index[:, 0] if index.shape[1:] == (1,) else index
 
 
 @op(takes=NUMERIC)
@@ -175,7 +172,7 @@ def repeat_interleave(
     return jnp.repeat(x, repeats, axis)
 
 
-@naming_errors("repeat_interleave_with_tensor_index")
+@names_errors
 def repeat_interleave_with_tensor_index(
     x: Tensor,
     repeats: Index,

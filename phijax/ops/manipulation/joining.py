@@ -30,7 +30,7 @@ def concat(x: Operands, axis: Int = 0) -> Array:
     for name, part in named.items():
         check_rank(len(shape), **{name: part})
         check_shape((*shape[:axis], part.shape[axis], *shape[axis + 1 :]), **{name: part})
-    return join(axis, *promote(NUMERIC, **named))
+    return jnp.concatenate(promote(NUMERIC, **named), axis)
 
 
 @op
@@ -44,12 +44,7 @@ def stack(x: Operands, axis: Int = 0) -> Array:
     """
     named = by_name({"x": x})
     check_shape(x[0].shape, **named)
-    axis = normal_axis(axis, x[0].ndim + 1)
-    return join(axis, *(jnp.expand_dims(part, axis) for part in promote(NUMERIC, **named)))
-
-
-def join(axis: int, *parts: Array) -> Array:
-    return jnp.concatenate(parts, axis)
+    return jnp.stack(promote(NUMERIC, **named), normal_axis(axis, x[0].ndim + 1))
 
 
 @op

@@ -7,13 +7,12 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.axes import Axes, normal_axes, normal_axis
+from phijax.core.axes import normal_axes, normal_axis
 from phijax.core.dtypes import NUMERIC
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand, Operands, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least
-from phijax.lowering import tuned
 from phijax.ops.manipulation.expand import expand
 
 __all__ = [
@@ -112,12 +111,7 @@ def transpose(x: Tensor, perm: Ints) -> Array:
     """
     if len(perm) != x.ndim:
         raise ArgumentValueError("perm", f"{x.ndim} axes", list(perm))
-    return permute(x, normal_axes(perm, x.ndim, "perm"))
-
-
-@tuned
-def permute(x: Array, perm: Axes) -> Array:
-    return x.transpose(perm)
+    return x.transpose(normal_axes(perm, x.ndim, "perm"))
 
 
 @op

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import jax
 import numpy as np
 
-from phijax.core.errors import ArgumentOverflowError, naming_errors
+from phijax.core.errors import ArgumentOverflowError, names_errors
 from phijax.core.intake import HostArray
 from phijax.core.parameters import Shaped, read_outline
 from phijax.core.selected_rows import SelectedRows
@@ -12,7 +13,7 @@ from phijax.core.selected_rows import SelectedRows
 __all__ = ["is_empty", "numel", "shape", "shape64"]
 
 
-@naming_errors("shape")
+@names_errors
 def shape(input: Shaped | SelectedRows) -> HostArray:
     """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
 
@@ -30,7 +31,7 @@ def shape(input: Shaped | SelectedRows) -> HostArray:
         raise ArgumentOverflowError("input", "sizes below 2**31", received, "Use shape64") from None
 
 
-@naming_errors("shape64")
+@names_errors
 def shape64(input: Shaped | SelectedRows) -> HostArray:
     """Like `shape`, but int64, whether or not JAX's 64-bit types are on.
 
@@ -41,7 +42,7 @@ def shape64(input: Shaped | SelectedRows) -> HostArray:
     return _sizes(input, np.int64)
 
 
-@naming_errors("numel")
+@names_errors
 def numel(x: Shaped) -> HostArray:
     """The number of elements, as a 0-d int64 NumPy array.
 
@@ -52,7 +53,7 @@ def numel(x: Shaped) -> HostArray:
     return np.asarray(np.prod(_sizes(x, np.int64, "x")))
 
 
-@naming_errors("is_empty")
+@names_errors
 def is_empty(x: Shaped) -> HostArray:
     """Whether there are no elements, as a 0-d NumPy array.
 
@@ -64,5 +65,6 @@ def is_empty(x: Shaped) -> HostArray:
 
 
 def _sizes(input: Shaped | SelectedRows, dtype: type, name: str = "input") -> HostArray:
-    sizes = read_outline(name, input.value if isinstance(input, SelectedRows) else input).shape
-    return np.array(sizes, dtype if all(isinstance(size, int) for size in sizes) else object)
+    x = input.value if isinstance(input, SelectedRows) else input
+    sizes = x.shape if hasattr(x, "shape") else read_outline(name, x).shape
+    return np.array(sizes, object if any(map(jax.export.is_symbolic_dim, sizes)) else dtype)

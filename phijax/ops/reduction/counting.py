@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
-from phijax.core.errors import naming_errors
+from phijax.core.errors import names_errors
 from phijax.core.indexing import checked_index, read_index
 from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
@@ -18,7 +18,7 @@ from phijax.core.value_checks import check_order, check_values, values_for
 __all__ = ["bincount", "histogram"]
 
 
-@naming_errors("bincount")
+@names_errors
 def bincount(
     x: Index, weights: Tensor | None = None, minlength: Int = 0, *, size: int | None = None
 ) -> Array:

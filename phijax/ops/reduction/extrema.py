@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
 from phijax.core.dtypes import REAL, DType
 from phijax.core.indexing import index_dtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand
+from phijax.lowering import tuned
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "max_with_index", "min", "min_with_index"]
 
@@ -87,7 +87,7 @@ def argmax(
         >>> px.argmax([[1, 5], [4, 2]], 1)
         Array([1, 0], dtype=int32)
     """
-    return _locate(jnp.argmax, x, None if flatten else axis, keepdims, dtype).indices
+    return _locate(x, None if flatten else axis, keepdims, dtype, largest=True).indices
 
 
 @op(takes=REAL)
@@ -104,7 +104,7 @@ def argmin(
         >>> px.argmin([[1, 5], [4, 2]], 1)
         Array([0, 1], dtype=int32)
     """
-    return _locate(jnp.argmin, x, None if flatten else axis, keepdims, dtype).indices
+    return _locate(x, None if flatten else axis, keepdims, dtype, largest=False).indices
 
 
 @op(takes=REAL)
@@ -117,7 +117,7 @@ def max_with_index(
         >>> px.max_with_index([1, 5, 5], 0)
         Extremum(values=Array(5, dtype=int32), indices=Array(1, dtype=int32))
     """
-    return _locate(jnp.argmax, x, None if flatten else dim, keepdim, np.dtype("int64"), "dim")
+    return _locate(x, None if flatten else dim, keepdim, np.dtype("int64"), "dim", largest=True)
 
 
 @op(takes=REAL)
@@ -130,22 +130,28 @@ def min_with_index(
         >>> px.min_with_index([5, 1, 1], 0)
         Extremum(values=Array(1, dtype=int32), indices=Array(1, dtype=int32))
     """
-    return _locate(jnp.argmin, x, None if flatten else dim, keepdim, np.dtype("int64"), "dim")
+    return _locate(x, None if flatten else dim, keepdim, np.dtype("int64"), "dim", largest=False)
 
 
 def _locate(
-    find: Callable[..., Array],
     x: Array,
     axis: int | None,
     keepdim: bool,
     dtype: DType,
     name: str = "axis",
+    *,
+    largest: bool,
 ) -> Extremum:
     axes = tuple(range(x.ndim)) if axis is None else normal_axes((axis,), x.ndim, name)
     check_not_empty(x, axes)
     lines, axis = along(x, axis)
-    indices = find(lines, axis, keepdims=True)
+    indices = jnp.expand_dims(first_extreme(lax.stop_gradient(lines), axis, largest), axis)
     values = jnp.take_along_axis(lines, indices, axis)
     indices = indices.astype(index_dtype(dtype, lines.shape[axis] - 1))
     shape = reduced_shape(x.shape, axes, keepdim)
     return Extremum(values.reshape(shape), indices.reshape(shape))
+
+
+@tuned
+def first_extreme(x: Array, axis: int, largest: bool) -> Array:
+    return x.argmax(axis) if largest else x.argmin(axis)

@@ -13,7 +13,7 @@ from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, DType, summ
 from phijax.core.indexing import index_dtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms
-from phijax.lowering import tuned
+from phijax.grad.scans import cumsum_grad, running_sum, scan
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
 
@@ -23,7 +23,7 @@ class Running(NamedTuple):
     indices: Array
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, grad=cumsum_grad)
 def cumsum(
     x: Terms,
     axis: Int | None = None,
@@ -41,7 +41,7 @@ def cumsum(
         >>> px.cumsum([1, 2, 3], exclusive=True, reverse=True)
         Array([5, 3, 0], dtype=int32)
     """
-    return _scan(running_sum, 0, x.astype(summed(x.dtype)), axis, flatten, exclusive, reverse)
+    return scan(running_sum, 0, x.astype(summed(x.dtype)), axis, flatten, exclusive, reverse)
 
 
 @op(takes=SUMMABLE)
@@ -54,7 +54,7 @@ def cumprod(
         >>> px.cumprod([2, 3, 4])
         Array([ 2,  6, 24], dtype=int32)
     """
-    return _scan(lax.cumprod, 1, x, dim, False, exclusive, reverse, "dim")
+    return scan(lax.cumprod, 1, x, dim, False, exclusive, reverse, "dim")
 
 
 @op(takes=REAL, to_float=True)
@@ -76,7 +76,7 @@ def logcumsumexp(
         out: Array = lax.associative_scan(_log_add_exp, x, reverse, axis)
         return out
 
-    return _scan(accumulate, -jnp.inf, x, axis, flatten, exclusive, reverse)
+    return scan(accumulate, -jnp.inf, x, axis, flatten, exclusive, reverse)
 
 
 def _log_add_exp(a: Array, b: Array) -> Array:
@@ -84,30 +84,6 @@ def _log_add_exp(a: Array, b: Array) -> Array:
     high, low = jnp.maximum(a, b), jnp.minimum(a, b)
     high, low = jnp.where(a == b, a, high), jnp.where(a == b, b, low)
     return high + jnp.log1p(jnp.exp(jnp.where(jnp.isinf(high), -jnp.inf, low - high)))
-
-
-@tuned
-def running_sum(x: Array, axis: int, reverse: bool) -> Array:
-    return lax.cumsum(x, axis, reverse)
-
-
-def _scan(
-    accumulate: Callable[[Array, int, bool], Array],
-    neutral: float,
-    x: Array,
-    axis: int | None,
-    flatten: bool,
-    exclusive: bool,
-    reverse: bool,
-    name: str = "axis",
-) -> Array:
-    shape = (x.size,) if flatten or axis is None else x.shape
-    x, axis = along(x, axis, flatten, name)
-    if exclusive and x.size:
-        shift = (-1, 1, 0) if reverse else (1, -1, 0)
-        config = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
-        x = lax.pad(x, jnp.asarray(neutral, x.dtype), config)
-    return accumulate(x, axis, reverse).reshape(shape)
 
 
 @op(takes=REAL_NUMBER)

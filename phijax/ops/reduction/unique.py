@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import widened
-from phijax.core.errors import ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.indexing import flattened, index_dtype, take_found
 from phijax.core.intake import to_array
 from phijax.core.op import op
@@ -40,7 +40,7 @@ class _Groups(NamedTuple):
     counts: Any
 
 
-@naming_errors("unique")
+@names_errors
 def unique(
     x: Tensor,
     return_index: Flag = False,
@@ -70,7 +70,7 @@ def unique(
     return Unique(*_distinct(x, axis, dtype, size, flags, is_sorted=True))
 
 
-@naming_errors("unique_consecutive")
+@names_errors
 def unique_consecutive(
     x: Tensor,
     return_inverse: Flag = False,

@@ -1,0 +1,54 @@
+"""Gradients of circular functions."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.dtypes import FLOATING, INEXACT, make_complex
+from phijax.core.op import elementwise
+from phijax.core.parameters import Operand
+from phijax.core.shapes import broadcast_shape
+from phijax.grad.complex import angle_grad
+from phijax.grad.expand import unbroadcast
+from phijax.lowering import tuned
+
+
+@elementwise(INEXACT)
+def sin_grad(x: Operand, out_grad: Operand) -> Array:
+    """`out_grad * cos(x)`.
+
+    Example:
+        >>> px.grad.sin_grad(0.0, 2.0)
+        Array(2., dtype=float32)
+    """
+    return out_grad * sine(x, 1).conj()
+
+
+@elementwise(INEXACT)
+def cos_grad(x: Operand, out_grad: Operand) -> Array:
+    """`-out_grad * sin(x)`.
+
+    Example:
+        >>> px.grad.cos_grad(jnp.pi / 2, 2.0)
+        Array(-2., dtype=float32)
+    """
+    return -out_grad * sine(x, 0).conj()
+
+
+@tuned
+def sine(x: Array, quarter_turns: int) -> Array:
+    """The sine, or with one quarter turn the cosine."""
+    return jnp.cos(x) if quarter_turns else jnp.sin(x)
+
+
+@elementwise(FLOATING)
+def atan2_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Array]:
+    """`out_grad` times `y / (x² + y²)` and `-x / (x² + y²)`, without overflow; 0 at the origin.
+
+    Example:
+        >>> px.grad.atan2_grad(1.0, 1.0, 1.0)
+        (Array(0.5, dtype=float32), Array(-0.5, dtype=float32))
+    """
+    slope = angle_grad(make_complex(y, x), jnp.broadcast_to(out_grad, broadcast_shape(x=x, y=y)))
+    return unbroadcast(slope.imag, x.shape), unbroadcast(slope.real, y.shape)

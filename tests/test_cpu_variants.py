@@ -1,0 +1,100 @@
+"""The CPU variants of the tensor ops, which take only arrays larger than the records' samples."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special
+
+import phijax as px
+from tests.support import assert_close, is_inexact, random_array
+
+pytestmark = pytest.mark.usefixtures("x32")
+
+RNG = np.random.default_rng(0)
+
+
+def run_variant(op, *arrays):
+    choices = px.lowering.explain(op, *arrays, platform="cpu")
+    is_obsolete = any("on this JAX" in choice.reason for choice in choices)
+    assert is_obsolete or "cpu" in [choice.variant for choice in choices], choices
+    return jax.jit(op)(*arrays)
+
+
+def ulps(actual, exact):
+    return (np.abs(np.asarray(actual) - exact) / np.spacing(np.abs(exact).astype("float32"))).max()
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+@pytest.mark.parametrize("reach", [1e-3, 4, 8192, 1e30])
+def test_sine_and_cosine(name, reach):
+    zeros = np.arange(-2000, 2000) * (np.pi / 2) * min(reach / 4000, 1)
+    x = np.concatenate([RNG.uniform(-reach, reach, 50000), zeros, [0.0, -0.0]]).astype("float32")
+    out = run_variant(getattr(px, name), x)
+    assert ulps(out, getattr(np, name)(x.astype(float))) <= 4
+    assert np.signbit(out[-1]) == (name == "sin")
+
+
+def test_the_sine_of_an_infinity_spoils_no_neighbour():
+    x = np.float32([np.inf, np.nan, *RNG.normal(size=5000)])
+    with np.errstate(invalid="ignore"):
+        assert_close(run_variant(px.sin, x), np.sin(x))
+
+
+def test_gelu_keeps_its_digits_in_the_tail():
+    x = np.linspace(-12.5, 12.5, 50000, dtype="float32")
+    exact = x * special.ndtr(x.astype(float))
+    # The rounding of x * x, before the exponential, costs up to x * x / 2 ulp.
+    assert (
+        np.abs(run_variant(px.gelu, x) - exact) <= (8 + x * x / 2) * 2.0**-23 * np.abs(exact)
+    ).all()
+
+
+@pytest.mark.parametrize("y", [1, 2, 3, -1, 0.5, -0.5, 0, 2.5])
+def test_powers(y):
+    x = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan, *RNG.normal(size=5000)])
+    with np.errstate(all="ignore"):
+        exact = np.power(x.astype(float), np.full(x.shape, y, float)).astype("float32")
+    np.testing.assert_allclose(run_variant(px.pow, x, np.float32(y)), exact, 4e-7)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("shape", "axis"), [((200, 100), 1), ((20000,), 0), ((2, 40, 300), 1)])
+@pytest.mark.parametrize("odd", [1, np.inf, np.nan])
+def test_running_sums(shape, axis, reverse, odd):
+    x = RNG.normal(size=shape).astype("float32")
+    x.flat[4321] = odd
+    flip = functools.partial(np.flip, axis=axis if reverse else ())
+    exact = flip(flip(x).cumsum(axis, float)).astype("float32")
+    assert_close(run_variant(lambda x: px.cumsum(x, axis, reverse=reverse), x), exact)
+
+
+def _with_ties_and_specials(dtype):
+    x = random_array((70, 100), dtype)
+    if is_inexact(dtype):
+        x.flat[::9] = np.resize([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1], x.flat[::9].shape)
+        x[5:40][np.isnan(x[5:40])] = 2
+    x[:, 50:60] = x[:, :10]
+    return x
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32", "uint32", "int8", "bool"])
+def test_sorting(dtype, descending):
+    x = _with_ties_and_specials(dtype)
+    keys = np.nan_to_num(x.astype(float), nan=2e99, posinf=1e99, neginf=-1e99) * (-1) ** descending
+    for axis in (0, 1):
+        order = run_variant(lambda x, axis=axis: px.argsort(x, axis, descending), x).indices
+        np.testing.assert_array_equal(order, keys.argsort(axis, stable=True))
+    for k, run in ((30, run_variant), (3, lambda op, x: op(x))):
+        top = run(lambda x, k=k: px.topk(x, k, largest=descending), x).indices
+        np.testing.assert_array_equal(top, keys.argsort(stable=True)[:, :k])
+
+
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_the_first_extreme(name, axis):
+    x = _with_ties_and_specials("float32")
+    found = run_variant(lambda x: getattr(px, name)(x, axis), x)
+    np.testing.assert_array_equal(found, getattr(np, name)(x, axis))

@@ -1,0 +1,49 @@
+"""Names, order and defaults of parameters, against Paddle's own headers and functions."""
+
+import inspect
+import re
+from pathlib import Path
+
+import phijax as px
+from docs import reference
+
+_RENAMED = {"lambda_": "lambda"}
+# Where the kernel's parameter is not the Python function's of the same name.
+_OTHER_DEFAULTS = {
+    ("var", "correction"): "None lets `unbiased` decide",
+    ("std", "correction"): "None lets `unbiased` decide",
+}
+
+
+def parameters(op):
+    return [p for p in inspect.signature(op).parameters.values() if p.kind != p.KEYWORD_ONLY]
+
+
+def test_parameters_are_those_of_phi(paddle):
+    header = (Path(paddle.__file__).parent / "include/paddle/phi/api/include/api.h").read_text(
+        "utf-8"
+    )
+    declared = dict(re.findall(r"PADDLE_API [^\n]*? (\w+)\(([^\n]*)\);", header))
+    assert not set(reference.LEFT_OUT) & set(px.ops.__all__)
+    for name in px.ops.__all__:
+        text = (declared.get(name) or declared[f"{name}_"]).split(", paddle::optional<Tensor*>")[0]
+        text = re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", text)))
+        theirs = [part.split(" = ")[0].split()[-1] for part in text.split(", ")]
+        ours = [_RENAMED.get(p.name, p.name) for p in parameters(getattr(px, name))]
+        assert ours == [part for part in theirs if part != "predefined_out"], name
+
+
+def test_defaults_are_those_of_the_python_functions(paddle):
+    compared = 0
+    for name in px.ops.__all__:
+        modules = (paddle.nn.functional, paddle, paddle.linalg, paddle.signal)
+        function = next(
+            (getattr(m, name) for m in modules if inspect.isfunction(getattr(m, name, None))), None
+        )
+        theirs = inspect.signature(function).parameters if function else {}
+        for ours in parameters(getattr(px, name)):
+            default = theirs[ours.name].default if ours.name in theirs else None
+            if default not in (None, ours.empty) and (name, ours.name) not in _OTHER_DEFAULTS:
+                assert ours.default == default, (name, ours.name)
+                compared += 1
+    assert compared > 90
