@@ -1,4 +1,4 @@
-"""Writes ops.md and the pages under ops/ from the signatures and docstrings. `make docs` runs it."""
+"""Writes ops.md and the pages under ops/ from the signatures and docstrings, for `make docs`."""
 
 import importlib
 import inspect

@@ -96,8 +96,13 @@ def test_gradient_kernels_compose(record):
 
 
 @each(_WITH_ARRAYS)
-def test_explicitly_sharded_operands(record):
+def test_explicitly_sharded_operands(record, request):
     """Each array is split along its first even axis, whether or not the op works along that."""
+    if record.name in ("fft_c2c", "fft_r2c") and jax.__version_info__ < (0, 11):
+        reason = "the CPU back end of JAX 0.10 fails on some sharded transforms, as for jnp.fft"
+        request.applymarker(
+            pytest.mark.xfail(raises=jax.errors.JaxRuntimeError, reason=reason, strict=True)
+        )
     sample, mesh = (
         record.samples[0],
         jax.sharding.Mesh(

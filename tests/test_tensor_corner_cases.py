@@ -1,5 +1,7 @@
 """Inputs at which Paddle or plain JAX goes wrong, in float32 unless stated."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from numpy import inf, nan
 
 import phijax as px
+from docs import reference
 from tests.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("x32")
@@ -123,17 +126,31 @@ def test_gradients(op, args, expected):
     np.testing.assert_allclose(slope(op, *args), expected, 1e-6, 1e-30)
 
 
+_ACTIVATIONS = [
+    name for name in reference.members("activation") if name not in ("maxout", "prelu", "rrelu")
+]
+
+
 @pytest.mark.parametrize(
-    "name",
-    """celu elu gelu hardshrink hardsigmoid hardswish hardtanh leaky_relu logsigmoid mish relu relu6
-    selu sigmoid sign silu softplus softshrink softsign stanh swish tanh_shrink thresholded_relu""".split(),
+    "op",
+    [
+        *(getattr(px, name) for name in _ACTIVATIONS),
+        *(px.max, px.min, px.sign, px.sin, px.logsumexp, px.median, px.cumsum),
+        *(functools.partial(op, y=2.0) for op in (px.maximum, px.minimum)),
+        *(functools.partial(px.p_norm, porder=p) for p in (inf, -inf, 0, 2)),
+        lambda x: px.amax(x, 0),
+        lambda x: px.clip(x, 0, 2),
+        lambda x: px.cummax(x, 1).out[:, -1],
+    ],
 )
-def test_a_nan_comes_through(name):
-    assert np.isnan(getattr(px, name)(nan))
+def test_a_nan_comes_through_a_large_array_and_a_fused_sum(op):
+    x = np.ones((300, 300), "float32")
+    x[7, 9] = nan
+    assert np.isnan(jax.jit(lambda x: jax.tree.leaves(op(x))[0].sum())(x))
 
 
 def test_whole_results_are_whole():
-    """Each would fall an ulp short by way of a reciprocal or a logarithm, and `floor` shows that."""
+    """Each would fall an ulp short by way of a reciprocal or a logarithm, which `floor` shows."""
     n = np.arange(1, 200, dtype="float32")
     assert_same(jax.jit(lambda x: px.divide(x, 41.0))(41 * n), n)
     assert_same(px.divide(n[:, None] * n, n), np.tile(n[:, None], len(n)))

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from phijax.core.dtypes import DType
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.intake import to_array
+from phijax.core.intake import HostArray, to_array
 from phijax.core.parameters import Static, Traced, choice
 
 NUMBER_TYPES = (bool, int, float, complex)
@@ -83,7 +84,8 @@ def read_operands(
     slots: tuple[Slot, ...], values: tuple[Any, ...], requested: DType | None
 ) -> list[Any]:
     """Makes an array of each operand. Python numbers adopt the `requested` dtype or the data's."""
-    operands, numbers = {}, {}
+    operands: dict[Slot, Any] = {}
+    numbers = {}
     for slot in slots:
         value = values[slot.position]
         if slot.kind.cast and isinstance(value, np.generic | np.ndarray) and value.size == 1:
@@ -102,7 +104,7 @@ def read_operands(
     return [operands.get(slot) for slot in slots]
 
 
-def read_array(name: str, kind: Traced, value: Any) -> Any:
+def read_array(name: str, kind: Traced, value: Any) -> Array | HostArray:
     array = to_array(name, value)
     is_untyped = kind.width == "index" and isinstance(value, list | tuple) and array.size == 0
     return array.astype("int32") if is_untyped else array

@@ -40,7 +40,7 @@ SUMMABLE = Kind("a numeric dtype other than bool", (jnp.number,))
 NUMERIC = Kind("a bool or numeric dtype", (jnp.bool_, jnp.number))
 
 
-def check_dtype(kind: Kind, **arrays: Array) -> None:
+def check_dtype(kind: Kind, **arrays: Array | np.ndarray[Any, Any]) -> None:
     """Refuses any of the named arrays whose dtype is not of `kind`."""
     for name, array in arrays.items():
         if array.dtype not in kind:

@@ -10,6 +10,7 @@ import math
 import operator
 import re
 import reprlib
+import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal
 
@@ -154,7 +155,7 @@ def read_dtype(name: str, value: Any) -> DType:
         dtype = None
     if dtype is None or dtype not in NUMERIC:
         raise ArgumentTypeError(name, "a bool or numeric dtype, or its name", reprlib.repr(value))
-    return dtype
+    return typing.cast(DType, dtype)
 
 
 def read_place(name: str, value: Any) -> Any:

@@ -22,7 +22,7 @@ class Promotion(NamedTuple):
 
 def by_name(operands: Mapping[str, Any]) -> dict[str, Any]:
     """The arrays among `operands`, with those of a list named `x[0]`, `x[1]` and so on."""
-    named = {}
+    named: dict[str, Any] = {}
     for name, value in operands.items():
         if isinstance(value, list | tuple):
             named |= {f"{name}[{i}]": item for i, item in enumerate(value)}

@@ -10,7 +10,7 @@ from jax.core import Tracer
 from phijax.core.binding import Layout, Slot
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentError
-from phijax.core.intake import is_staging, narrow_results, x64
+from phijax.core.intake import is_staging, narrow_results, running_at_once, x64
 from phijax.core.promotion import by_name
 from phijax.core.value_checks import Unchecked
 
@@ -53,8 +53,10 @@ def run(plan: Plan, *operands: Any) -> Any:
     """The results of the call. Small ones of small concrete operands are concrete under jit too."""
     try:
         if plan.is_wide and not _has_tracer(operands) and not is_staging():
+            # JAX remembers the dtype that it last gave a NumPy array, so those are copied.
+            copies = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, operands)
             with x64(True):
-                results = _checked(plan, operands)
+                results = _checked(plan, copies)
             results = narrow_results(results)
         else:
             results = _checked(plan, operands)
@@ -67,7 +69,7 @@ def run(plan: Plan, *operands: Any) -> Any:
         and not _has_tracer(operands)
         and could_be_shapes((operands, results))
     ):
-        with jax.core.eval_context():
+        with running_at_once():
             return run(plan, *operands)
     return results if plan.place is None else jax.device_put(results, plan.place)
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.errors import ArgumentValueError
+from phijax.core.intake import HostArray
 from phijax.core.parameters import Ints
 
 Shape = tuple[int, ...]
@@ -48,7 +49,7 @@ def broadcast_into(shape: Shape, name: str, x: Array) -> Array:
     return jnp.broadcast_to(x.reshape(x.shape[spare:]), shape)
 
 
-def broadcast_shape(**arrays: Array) -> Shape:
+def broadcast_shape(**arrays: Array | HostArray) -> Shape:
     """The shape that the named arrays broadcast to."""
     try:
         return jnp.broadcast_shapes(*(array.shape for array in arrays.values()))

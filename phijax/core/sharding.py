@@ -78,7 +78,7 @@ def with_any_sharding(body: Callable[[dict[str, Any]], Any], operands: dict[str,
         return body(operands)
     mesh = sharding_of(sharded[0]).mesh
 
-    def automatic(specs: Any) -> Callable[..., Any]:
+    def automatic(specs: Any) -> Any:
         return jax.sharding.auto_axes(body, axes=mesh.explicit_axes, out_sharding=specs)
 
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):

@@ -45,7 +45,7 @@ def with_shortcuts(definition: Callable[..., Any], plan_call: Callable[..., Plan
         try:
             for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
                 parts.append(marshal.dumps(value, 2) if type(value) in literals else value.aval)
-            key = tuple(parts)
+            key: Hashable = tuple(parts)
         except (AttributeError, ValueError):
             key = _fingerprint(values, kwargs)
         if shortcut := shortcuts.get(key):

@@ -19,8 +19,8 @@ def divide_grad(x: Operand, y: Operand, out: Operand, out_grad: Operand) -> tupl
         >>> px.grad.divide_grad(3.0, 2.0, 1.5, 1.0)
         (Array(0.5, dtype=float32), Array(-0.75, dtype=float32))
     """
-    x_grad = out_grad / y.conj()
-    return unbroadcast(x_grad, x.shape), unbroadcast(-out_grad * (out / y).conj(), y.shape)
+    x_grad = out_grad / y.conj()  # XLA would make `x / (y * y)` of `out / y`.
+    return unbroadcast(x_grad, x.shape), unbroadcast(-x_grad * out.conj(), y.shape)
 
 
 @elementwise(INEXACT)

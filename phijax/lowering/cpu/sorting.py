@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import FLOATING
+from phijax.core.numerics import extreme_of
 from phijax.lowering.variants import require, variant
 
 _MIN_SIZE = 4096
@@ -44,7 +45,7 @@ def _first_extreme(result: ShapeDtypeStruct, x: Array, axis: int, largest: bool)
     length = x.shape[axis]
     require(x.dtype == jnp.float32 and x.size >= _MIN_SIZE, "it is for large float32 arrays")
     require(64 <= length < _EXACT_IN_FLOAT32, "it is for long lines")
-    extreme = (jnp.max if largest else jnp.min)(x, axis, keepdims=True)
+    extreme = extreme_of(x, (axis,), largest, keepdims=True)
     positions = lax.broadcasted_iota("float32", x.shape, axis)
     return (
         jnp.where((x == extreme) | jnp.isnan(x), positions, length).min(axis).astype(result.dtype)

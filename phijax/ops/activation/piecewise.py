@@ -44,7 +44,7 @@ def relu(x: Operand) -> Array:
         >>> px.relu([-1.0, 2.0, jnp.nan])
         Array([ 0.,  2., nan], dtype=float32)
     """
-    return jnp.maximum(x, 0)
+    return jnp.where(x <= 0, 0, x)
 
 
 @elementwise(REAL_NUMBER)

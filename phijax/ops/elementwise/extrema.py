@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import INTEGER, REAL, REAL_NUMBER, DType
+from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, DType
 from phijax.core.intake import HostArray, Number
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_scalar, cast_scalar
@@ -44,7 +44,7 @@ def maximum(x: Operand, y: Operand) -> Array:
         >>> px.maximum([1.0, 5.0, jnp.nan], 3)
         Array([ 3.,  5., nan], dtype=float32)
     """
-    return jnp.maximum(x, y)
+    return _unless_nan(jnp.maximum(x, y), x, y)
 
 
 @elementwise(REAL)
@@ -55,7 +55,12 @@ def minimum(x: Operand, y: Operand) -> Array:
         >>> px.minimum([1.0, 5.0, jnp.nan], 3)
         Array([ 1.,  3., nan], dtype=float32)
     """
-    return jnp.minimum(x, y)
+    return _unless_nan(jnp.minimum(x, y), x, y)
+
+
+def _unless_nan(out: Array, x: Array, y: Array) -> Array:
+    """On a CPU, JAX 0.10 drops the NaN when it fuses `maximum` with a reduction."""
+    return jnp.where(jnp.isnan(x) | jnp.isnan(y), jnp.nan, out) if x.dtype in FLOATING else out
 
 
 @elementwise(REAL)

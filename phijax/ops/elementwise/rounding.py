@@ -95,4 +95,5 @@ def _round_integers(x: Array, decimals: int) -> Array:
         return jnp.zeros_like(x)
     unit = x.dtype.type(10**-decimals)
     count, rest = jnp.divmod(x, unit)
-    return (count + (rest + (count & 1) > unit // 2)) * unit
+    out: Array = (count + (rest + (count & 1) > unit // 2)) * unit
+    return out

@@ -170,7 +170,8 @@ def det(x: Operand) -> Array:
         Array(-2., dtype=float32)
     """
     check_square(x=x)
-    return jnp.linalg.det(x)
+    out: Array = jnp.linalg.det(x)
+    return out
 
 
 @op(takes=NUMERIC, to_float=True)

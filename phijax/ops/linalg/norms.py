@@ -11,7 +11,7 @@ from jax import Array
 
 from phijax.core.axes import along, merge_to_last, normal_axis, reduced_axes, reduced_shape
 from phijax.core.dtypes import NUMERIC, REAL
-from phijax.core.numerics import divide_exactly
+from phijax.core.numerics import divide_exactly, extreme_of
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Float, Int, Ints, Operand
 from phijax.grad.norms import p_norm_grad
@@ -45,10 +45,9 @@ def p_norm(
     axes, sizes = reduced_axes(x, (axis,), asvector), jnp.abs(x)
     if porder in (0, 1):
         return (sizes if porder else jnp.sign(sizes)).sum(axes, keepdims=keepdim)
-    if porder > 0:
-        extreme = sizes.max(axes, keepdims=True, initial=0)
-    else:
-        extreme = sizes.min(axes, keepdims=True, initial=jnp.inf)
+    extreme = extreme_of(
+        sizes, axes, porder > 0, keepdims=True, initial=0 if porder > 0 else jnp.inf
+    )
     if not math.isinf(porder):
         # XLA divides by way of the reciprocal, which must not be subnormal.
         limit = 1 / np.finfo(sizes.dtype).tiny

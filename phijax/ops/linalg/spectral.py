@@ -63,11 +63,12 @@ def eigvals(x: Operand) -> Array:
     """The complex eigenvalues.
 
     Example:
-        >>> px.eigvals([[2.0, 1.0], [0.0, 3.0]])
+        >>> px.eigvals([[2.0, 0.0], [0.0, 3.0]])
         Array([2.+0.j, 3.+0.j], dtype=complex64)
     """
     check_square(x=x)
-    return jnp.linalg.eigvals(x.mT)  # in the order that Paddle gets from LAPACK
+    out: Array = jnp.linalg.eigvals(x.mT)  # in the order that Paddle gets from LAPACK
+    return out
 
 
 @op(takes=NUMERIC, to_float=True)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
 from phijax.core.dtypes import REAL, DType
 from phijax.core.indexing import index_dtype
+from phijax.core.numerics import extreme_of
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand
 from phijax.lowering import tuned
@@ -31,7 +32,7 @@ def max(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
         >>> px.max([[1, 5], [4, 2]], 1)
         Array([5, 4], dtype=int32)
     """
-    return x.max(_filled_axes(x, axis), keepdims=keepdim)
+    return extreme_of(x, _filled_axes(x, axis), largest=True, keepdims=keepdim)
 
 
 @op(takes=REAL)
@@ -42,7 +43,7 @@ def min(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
         >>> px.min([[1, 5], [4, 2]], 1)
         Array([1, 2], dtype=int32)
     """
-    return x.min(_filled_axes(x, axis), keepdims=keepdim)
+    return extreme_of(x, _filled_axes(x, axis), largest=False, keepdims=keepdim)
 
 
 @op

@@ -98,18 +98,18 @@ def _distinct(
     axes = normal_axes(() if axis is None else read_ints("axis", axis), x.ndim)
     if len(axes) > 1:
         raise ArgumentValueError("axis", "at most one axis", list(axes))
-    x, axis = (x, axes[0]) if axes else (flattened(x), 0)
-    dtype = index_dtype(read_dtype("dtype", dtype), x.shape[axis])
+    x, line = (x, axes[0]) if axes else (flattened(x), 0)
+    dtype = index_dtype(read_dtype("dtype", dtype), x.shape[line])
     if size is None:
-        groups = _group(np, values_for("size", "x", x), axis, is_sorted)
+        groups = _group(np, values_for("size", "x", x), line, is_sorted)
     else:
-        groups = _group_into(x, axis, is_sorted, size)
+        groups = _group_into(x, line, is_sorted, size)
     wanted = [read_flag(name, flag) for name, flag in flags.items()]
     extras = [
         jnp.asarray(part.astype(dtype)) if flag else None
         for part, flag in zip(groups, wanted, strict=True)
     ]
-    return [take_found(x, groups.firsts, axis), *extras]
+    return [take_found(x, groups.firsts, line), *extras]
 
 
 @op
