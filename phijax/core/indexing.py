@@ -17,7 +17,7 @@ from jax.core import Tracer
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
-from phijax.core.intake import HostArray, narrow, running_at_once
+from phijax.core.intake import HostArray, narrow
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.shapes import Shape
@@ -123,7 +123,7 @@ def from_host(result: HostArray, source: Array | HostArray) -> Array:
     """Puts a result beside `source`. Coming from the host, its length compiles nothing."""
     is_placed = isinstance(source, Array) and not isinstance(source, Tracer) and source.committed
     device = next(iter(source.devices())) if is_placed and len(source.devices()) == 1 else None  # type: ignore[union-attr]
-    with running_at_once():
+    with jax.core.eval_context():
         placed: Array = jax.device_put(narrow("result", result), device)
     return placed
 

@@ -1,9 +1,7 @@
 """Host values as operands, and the rule that no value is damaged when 64-bit types are off."""
 
-import contextlib
 import functools
 import reprlib
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -90,13 +88,6 @@ def exact_number(name: str, value: Number, dtype: DType) -> HostArray:
 def is_staging() -> bool:
     """Whether calls are being recorded, as under `jax.jit`, rather than run."""
     return isinstance(to_device(np.False_), Tracer)
-
-
-@contextlib.contextmanager
-def running_at_once() -> Iterator[None]:
-    """Runs the calls within, even under `jax.jit` or `shard_map`. They must have no tracers."""
-    with jax.core.eval_context(), jax.set_mesh(None):
-        yield
 
 
 def narrow_results(results: Any) -> Any:

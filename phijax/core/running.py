@@ -10,7 +10,7 @@ from jax.core import Tracer
 from phijax.core.binding import Layout, Slot
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentError
-from phijax.core.intake import is_staging, narrow_results, running_at_once, x64
+from phijax.core.intake import is_staging, narrow_results, x64
 from phijax.core.promotion import by_name
 from phijax.core.value_checks import Unchecked
 
@@ -69,9 +69,16 @@ def run(plan: Plan, *operands: Any) -> Any:
         and not _has_tracer(operands)
         and could_be_shapes((operands, results))
     ):
-        with running_at_once():
-            return run(plan, *operands)
+        return _run_at_once(plan, operands)
     return results if plan.place is None else jax.device_put(results, plan.place)
+
+
+def _run_at_once(plan: Plan, operands: Sequence[Any]) -> Any:
+    """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
+    no_mesh = jax.sharding.AbstractMesh((), ())
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(no_mesh):
+        results = run(plan._replace(place=None), *jax.device_get(operands))
+        return jax.tree.map(lambda x: x.addressable_data(0), results)
 
 
 def _checked(plan: Plan, operands: Sequence[Any]) -> Any:
