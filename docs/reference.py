@@ -11,7 +11,19 @@ from typing import Any
 import phijax as px
 
 FOLDER = Path(__file__).parent
-FAMILIES = ("elementwise", "activation", "reduction", "manipulation", "creation", "linalg", "fft")
+FAMILIES = (
+    "elementwise",
+    "activation",
+    "reduction",
+    "manipulation",
+    "creation",
+    "linalg",
+    "fft",
+    "nn",
+    "loss",
+    "randomness",
+    "detection",
+)
 
 _BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."
 LEFT_OUT = {
@@ -24,7 +36,7 @@ LEFT_OUT = {
     "index_elementwise_put": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
     "index_elementwise_put_with_tensor": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
 }
-_OF_OTHER_FAMILIES = ("merge_selected_rows", "pad3d")
+_FAMILY_OF = {"pad3d": "nn"}  # It shares a module with `pad`.
 
 _GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
@@ -48,7 +60,7 @@ def members(family: str) -> list[str]:
     return [
         name
         for name in px.ops.__all__
-        if getattr(px, name).__module__.split(".")[2] == family and name not in _OF_OTHER_FAMILIES
+        if _FAMILY_OF.get(name, getattr(px, name).__module__.split(".")[2]) == family
     ]
 
 
@@ -71,7 +83,7 @@ def _index() -> str:
         "# Op reference",
         _GENERATED.format(""),
         "\n".join(coverage),
-        "There are also [`pad3d`, `SelectedRows` and its merging](ops/other.md), the\n"
+        "There are also [`SelectedRows` and its merging](ops/selected_rows.md), the\n"
         "[gradient kernels](ops/grad.md) and the [lowering functions](ops/lowering.md).",
         "## Left out",
         "These have a meaning only for mutable memory.",
@@ -86,8 +98,8 @@ def render() -> dict[Path, str]:
         about = inspect.getdoc(importlib.import_module(f"phijax.ops.{family}"))
         entries = [entry("px", getattr(px, name)) for name in members(family)]
         pages[f"ops/{family}.md"] = _page(f"Ops: {family}", about, entries)
-    others = [entry("px", getattr(px, name)) for name in ("SelectedRows", *_OF_OTHER_FAMILIES)]
-    pages["ops/other.md"] = _page("Other ops", "Row-sparse arrays, and padding of volumes.", others)
+    others = [entry("px", getattr(px, name)) for name in ("SelectedRows", "merge_selected_rows")]
+    pages["ops/selected_rows.md"] = _page("SelectedRows", "Row-sparse arrays.", others)
     for title, name in (("Gradient kernels", "grad"), ("Lowering", "lowering")):
         module = getattr(px, name)
         entries = [entry(f"px.{name}", getattr(module, member)) for member in module.__all__]

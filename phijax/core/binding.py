@@ -90,11 +90,13 @@ def read_operands(
         value = values[slot.position]
         if slot.kind.cast and isinstance(value, np.generic | np.ndarray) and value.size == 1:
             value = value.item()
+        if value is None and slot.optional:
+            continue
         if slot.kind.many:
             operands[slot] = _read_list(slot, value)
         elif slot.kind.adopt and type(value) in NUMBER_TYPES:
             numbers[slot] = value
-        elif value is not None or not slot.optional:
+        else:
             operands[slot] = read_array(slot.name, slot.kind, value)
     if numbers:
         peer = _peer(operands, numbers)

@@ -4,7 +4,6 @@ The functions that read and write take the results of `checked_index`, one for e
 neighbouring axes from `axis` on.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -40,13 +39,19 @@ def read_index(name: str, value: Any) -> Array | HostArray:
     return index
 
 
-def checked_index(name: str, index: Array, size: int | Shape, *, from_end: bool = True) -> Array:
+def checked_index(
+    name: str, index: Array, size: int | Shape, *, from_end: bool = True, besides: int | None = None
+) -> Array:
     """Counts the operand `name` from the front, and makes `size` of whatever is out of range.
 
-    Several sizes apply to the columns along the last axis of `index`.
+    Several sizes apply to the columns along the last axis of `index`. A concrete value of
+    `besides` is no error.
     """
     check_dtype(INTEGER, **{name: index})
-    check_values(functools.partial(_check_range, name, size, from_end), name)
+    check_values(
+        lambda x: _check_range(name, size, from_end, x if besides is None else x[x != besides]),
+        name,
+    )
     wide = index.astype(index.dtype if index.dtype.itemsize >= 4 else "int32")
     sizes = jnp.asarray(size, int)
     if wide.dtype.kind == "u":
@@ -71,7 +76,7 @@ def selection_shape(x: Array, indices: Sequence[Array], axis: int = 0) -> Shape:
     return (*x.shape[:axis], *common, *x.shape[axis + len(indices) :])
 
 
-def read_at(x: Array, indices: Sequence[Array], axis: int = 0, fill: int | None = None) -> Array:
+def read_at(x: Array, indices: Sequence[Array], axis: int = 0, fill: float | None = None) -> Array:
     """The elements at `indices`. Out of range it gives NaN, or an extreme integer, or `fill`."""
     if x.size == 0:
         nothing = jnp.nan if x.dtype in INEXACT and fill is None else 0

@@ -142,6 +142,14 @@ def read_number(name: str, value: Any) -> int | float:
     return value
 
 
+def _read_numbers(name: str, value: Any) -> tuple[float, ...]:
+    if isinstance(value, np.ndarray | Array) and not isinstance(value, Tracer):
+        value = value.ravel().tolist()
+    return tuple(
+        read_number(name, x) for x in (value if isinstance(value, list | tuple) else [value])
+    )
+
+
 def _read_text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ArgumentValueError(name, "a string", reprlib.repr(value))
@@ -231,6 +239,9 @@ Flag = Annotated[bool, Static(read_flag)]
 
 Float = Annotated[float, Static(read_number)]
 """A concrete real number, which decides a code path."""
+
+Floats = Annotated[Sequence[float], Static(_read_numbers)]
+"""Concrete real numbers. The body gets a tuple."""
 
 Text = Annotated[str, Static(_read_text)]
 """A string. One of a few strings is a `Literal`."""

@@ -1,23 +1,81 @@
 """The key of a random op."""
 
+import functools
+import inspect
 import secrets
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
+import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
 from phijax.core.intake import is_staging
+from phijax.core.parameters import read_flag, read_int
+
+F = TypeVar("F", bound=Callable[..., Any])
+Arguments = dict[str, Any]
 
 
-def key_for(key: Any, *operands: Any) -> Array:
-    """The caller's key, or a fresh one in an eager call."""
-    if key is None:
-        if is_staging() or any(isinstance(x, Tracer) for x in jax.tree.leaves(operands)):
-            hint = "A draw made while tracing would repeat in every call, so pass key="
-            raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
-        return jax.random.fold_in(jax.random.key(secrets.randbits(31)), secrets.randbits(31))
-    if not isinstance(key, Array):
-        raise ArgumentTypeError("key", "a key from jax.random.key", type(key).__name__)
-    return key
+def _nonzero_seed(arguments: Arguments) -> Any:
+    return read_int("seed", arguments.get("seed", 0)) or None
+
+
+def draws(
+    *,
+    when: Callable[[Arguments], bool] = lambda _: True,
+    seed_of: Callable[[Arguments], Any] = _nonzero_seed,
+) -> Callable[[F], F]:
+    """Gives an op its `key` where the caller has none: from Paddle's seed, or else a fresh one.
+
+    Args:
+        when: Whether a call with these arguments draws at all. If not, its key is None.
+        seed_of: The seed that the arguments set, or None.
+    """
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+
+        @names_errors
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            arguments = bound.arguments
+            arguments["key"] = _key_for(arguments, seed_of) if when(arguments) else None
+            if "seed" in arguments:  # It has done its work, and a new one must not recompile.
+                arguments["seed"] = 0
+            return function(*bound.args, **bound.kwargs)
+
+        return cast(F, call)
+
+    return decorate
+
+
+def unless_testing(arguments: Arguments) -> bool:
+    return not read_flag("is_test", arguments["is_test"])
+
+
+def fixed_seed(arguments: Arguments) -> Any:
+    return arguments["seed"] if read_flag("fix_seed", arguments["fix_seed"]) else None
+
+
+def _key_for(arguments: Arguments, seed_of: Callable[[Arguments], Any]) -> Array:
+    key = arguments["key"]
+    if key is not None:
+        if not isinstance(key, Array):
+            raise ArgumentTypeError("key", "a key from jax.random.key", type(key).__name__)
+        return key
+    if is_staging() or any(isinstance(x, Tracer) for x in jax.tree.leaves(arguments)):
+        hint = "A draw made while tracing would repeat in every call, so pass key="
+        raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
+    seed = seed_of(arguments)
+    bits = secrets.randbits(64) if seed is None else read_int("seed", seed) % 2**64
+    return _key_of(np.array(divmod(bits, 2**32), "uint32"))
+
+
+@jax.jit
+def _key_of(words: Array) -> Array:
+    return jax.random.fold_in(jax.random.key(words[1]), words[0])

@@ -96,7 +96,7 @@ def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
     constants: list[Any] = []
     for slot, operand in zip(plan.layout.operands, plan.operands, strict=True):
         value = given.get(slot.position)
-        if all(isinstance(x, Array) for x in (value if slot.kind.many else [value])):  # type: ignore[union-attr]
+        if all(isinstance(x, Array) for x in (value if slot.kind.many and value else [value])):
             positions.append(slot.position)
         elif value is None or type(value) in NUMBER_TYPES:
             positions.append(len(values) + len(constants))

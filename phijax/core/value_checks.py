@@ -96,3 +96,13 @@ def converted(name: str, x: Array, dtype: DType) -> Array:
     ):
         check_values(check, name)
     return convert(x, dtype)
+
+
+def check_within(name: str, lowest: float, highest: float) -> None:
+    """Refuses concrete values of the operand `name` outside these limits. A NaN passes."""
+
+    def check(values: HostArray) -> None:
+        if (outside := values[(values < lowest) | (values > highest)]).size:
+            raise ArgumentValueError(name, f"values in [{lowest:g}, {highest:g}]", outside[0])
+
+    check_values(check, name)

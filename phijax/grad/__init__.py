@@ -14,8 +14,11 @@ from phijax.grad.complex import (
     imag_grad,
     real_grad,
 )
+from phijax.grad.convolution import conv2d_grad
+from phijax.grad.embedding import embedding_sparse_grad
 from phijax.grad.expand import expand_as_grad, expand_grad
 from phijax.grad.gathering import gather_grad
+from phijax.grad.losses import bce_loss_grad
 from phijax.grad.norms import p_norm_grad
 from phijax.grad.pad import pad3d_grad, pad_grad
 from phijax.grad.powers import elementwise_pow_grad, pow_grad
@@ -28,11 +31,14 @@ __all__ = [
     "angle_grad",
     "as_real_grad",
     "atan2_grad",
+    "bce_loss_grad",
     "complex_grad",
+    "conv2d_grad",
     "cos_grad",
     "cumsum_grad",
     "divide_grad",
     "elementwise_pow_grad",
+    "embedding_sparse_grad",
     "expand_as_grad",
     "expand_grad",
     "gather_grad",

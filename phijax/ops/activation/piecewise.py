@@ -11,11 +11,12 @@ from jax import Array
 
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError
 from phijax.core.op import elementwise, op
-from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor, read_flag
-from phijax.core.randomness import key_for
+from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor
+from phijax.core.randomness import draws, unless_testing
 from phijax.core.shapes import check_min_rank
+from phijax.core.windows import DataFormat, has_channels_last
 from phijax.grad.activation import relu_grad
 
 __all__ = [
@@ -32,8 +33,6 @@ __all__ = [
     "softshrink",
     "thresholded_relu",
 ]
-
-Layout = Literal["NCHW", "NHWC", "NC", "NCL", "NLC", "NCDHW", "NDHWC"]
 
 
 @elementwise(REAL_NUMBER, grad=relu_grad)
@@ -113,7 +112,7 @@ def leaky_relu(x: Operand, negative_slope: Factor = 0.01) -> Array:
 def prelu(
     x: Operand,
     alpha: Operand,
-    data_format: Layout = "NCHW",
+    data_format: DataFormat = "NCHW",
     mode: Literal["all", "channel", "element"] | None = None,
 ) -> Array:
     """`x` above 0, and `alpha * x` elsewhere.
@@ -129,7 +128,7 @@ def prelu(
     check_min_rank({"all": 0, "element": 1, "channel": 2}[mode], x=x)
     shape = x.shape[1:] if mode == "element" else ()
     if mode == "channel":
-        is_first = data_format.startswith("NC")
+        is_first = not has_channels_last(data_format)
         shape = (x.shape[1], *[1] * (x.ndim - 2)) if is_first else x.shape[-1:]
     if alpha.size != math.prod(shape):
         expected = f"{math.prod(shape)} slopes for mode {mode!r} and x of shape {list(x.shape)}"
@@ -137,14 +136,15 @@ def prelu(
     return jnp.where(x > 0, x, alpha.reshape(shape) * jnp.where(x > 0, 0, x))
 
 
-@names_errors
+@draws(when=unless_testing)
+@elementwise(REAL, to_float=True)
 def rrelu(
     x: Operand,
     lower: Factor = 1 / 8,
     upper: Factor = 1 / 3,
     is_test: Flag = False,
     *,
-    key: Array | None = None,
+    key: Tensor | None = None,
 ) -> Array:
     """`leaky_relu` with slopes drawn uniformly from `[lower, upper)`, or their mean if `is_test`.
 
@@ -154,13 +154,6 @@ def rrelu(
         >>> px.rrelu([-8.0, 3.0], 0.25, 0.5, is_test=True)
         Array([-3.,  3.], dtype=float32)
     """
-    return _rrelu(
-        x, lower, upper, None if read_flag("is_test", is_test) else key_for(key, x, lower, upper)
-    )
-
-
-@elementwise(REAL, to_float=True)
-def _rrelu(x: Operand, lower: Factor, upper: Factor, key: Tensor | None) -> Array:
     share = 0.5 if key is None else jax.random.uniform(key, x.shape, x.dtype)
     return jnp.where(x < 0, (lower + share * (upper - lower)) * x, x)
 

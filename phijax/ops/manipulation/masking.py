@@ -64,7 +64,7 @@ def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
         return take_found(
             elements, np.flatnonzero(np.broadcast_to(values_for("size", "mask", mask), shape)), 0
         )
-    return take_found(elements, _true_positions(expand(mask, shape), size), 0)
+    return take_found(elements, true_positions(expand(mask, shape), size), 0)
 
 
 @names_errors
@@ -87,7 +87,7 @@ def nonzero(condition: Tensor, *, size: int | None = None) -> Array:
 
 @op
 def _nonzero(condition: Tensor, size: Int) -> Array:
-    positions = _true_positions(condition, size)
+    positions = true_positions(condition, size)
     positions = jnp.where(positions < condition.size, positions, 0)
     if condition.ndim == 0 or condition.size == 0:
         return jnp.zeros((size, condition.ndim), int)
@@ -95,6 +95,6 @@ def _nonzero(condition: Tensor, size: Int) -> Array:
 
 
 @op
-def _true_positions(mask: Tensor, size: Int) -> Array:
+def true_positions(mask: Tensor, size: Int) -> Array:
     check_at_least(0, size=size)
     return jnp.flatnonzero(mask, size=size, fill_value=mask.size)

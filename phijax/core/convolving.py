@@ -1,0 +1,145 @@
+"""The geometry of a convolution, which its transpose and its gradients share."""
+
+import operator
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.errors import ArgumentValueError
+from phijax.core.numerics import matmul_precision
+from phijax.core.parameters import Ints
+from phijax.core.shapes import Shape, check_at_least, check_rank
+from phijax.core.windows import (
+    DataFormat,
+    Margins,
+    PaddingAlgorithm,
+    channel_axis,
+    dilated,
+    has_channels_last,
+    margins_for,
+    per_axis,
+    spatial_shape,
+    window_counts,
+)
+
+
+class Geometry(NamedTuple):
+    """A convolution from `sizes` to `counts`, with a filter `[out, in / groups, *kernel]`."""
+
+    sizes: Shape
+    kernel: Shape
+    strides: Shape
+    margins: Margins
+    dilations: Shape
+    groups: int
+    layout: DataFormat
+
+    @property
+    def counts(self) -> Shape:
+        spans = dilated(self.kernel, self.dilations)
+        return window_counts("filter", self.sizes, spans, self.strides, self.margins)
+
+    @property
+    def back_margins(self) -> Margins:
+        """For the convolution that leads back, over the result with gaps of `stride - 1`."""
+        rows = zip(
+            self.sizes,
+            self.counts,
+            self.strides,
+            self.margins,
+            dilated(self.kernel, self.dilations),
+            strict=True,
+        )
+        return tuple(
+            (span - 1 - before, size + before - 1 - (count - 1) * stride)
+            for size, count, stride, (before, _), span in rows
+        )
+
+    def shape(self, batch: int, channels: int, spatial: Shape) -> Shape:
+        is_last = has_channels_last(self.layout)
+        return (batch, *spatial, channels) if is_last else (batch, channels, *spatial)
+
+
+def geometry_of(
+    name: str,
+    x: Array,
+    filter: Array,
+    rank: int,
+    strides: Ints,
+    paddings: Ints,
+    algorithm: PaddingAlgorithm,
+    dilations: Ints,
+    groups: int,
+    layout: DataFormat,
+) -> Geometry:
+    """Reads the attributes. As in Phi, `"SAME"` sets the dilations to 1."""
+    check_rank(rank + 2, **{name: x}, filter=filter)
+    check_at_least(1, groups=groups, filter=filter.shape[2:])
+    if filter.shape[0] % groups:
+        raise ArgumentValueError(
+            "groups", f"a divisor of {filter.shape[0]}, the filter's first size", groups
+        )
+    sizes, kernel, steps = (
+        spatial_shape(x, layout),
+        filter.shape[2:],
+        per_axis("strides", strides, rank),
+    )
+    gaps = per_axis("dilations", (1,) if algorithm == "SAME" else dilations, rank)
+    margins = margins_for(paddings, algorithm, sizes, kernel, steps)
+    return Geometry(sizes, kernel, steps, margins, gaps, groups, layout)
+
+
+def check_channels(name: str, x: Array, layout: DataFormat, channels: int) -> None:
+    if x.shape[channel_axis(x, layout)] != channels:
+        expected = f"{channels} channels for the filter ({layout})"
+        raise ArgumentValueError(name, expected, f"shape {list(x.shape)}")
+
+
+def transposed(given: Geometry, output_padding: Ints, output_size: Ints) -> Geometry:
+    """The convolution that a transposed one undoes, whose input has the sizes of `given`."""
+    rank = len(given.sizes)
+    rows = zip(
+        given.sizes,
+        given.strides,
+        given.margins,
+        dilated(given.kernel, given.dilations),
+        strict=True,
+    )
+    smallest = [(count - 1) * stride - sum(margin) + span for count, stride, margin, span in rows]
+    if len(output_size):
+        name, sizes = "output_size", per_axis("output_size", output_size, rank)
+    else:
+        extra = per_axis("output_padding", output_padding or (0,), rank, 0)
+        name, sizes = "output_padding", tuple(map(operator.add, smallest, extra))
+    if any(
+        not max(low, 1) <= size < low + stride
+        for low, size, stride in zip(smallest, sizes, given.strides, strict=True)
+    ):
+        expected = f"result sizes above 0, from {smallest} to less than a stride more"
+        raise ArgumentValueError(name, expected, list(sizes))
+    return given._replace(sizes=sizes)
+
+
+def plain_convolution(x: Array, filter: Array, geometry: Geometry, **changes: Any) -> Array:
+    spatial = "DHW"[-len(geometry.sizes) :]
+    image = f"N{spatial}C" if has_channels_last(geometry.layout) else f"NC{spatial}"
+    options: dict[str, Any] = {"window_strides": geometry.strides, "padding": geometry.margins}
+    return lax.conv_general_dilated(
+        x,
+        filter,
+        rhs_dilation=geometry.dilations,
+        dimension_numbers=(image, f"OI{spatial}", image),
+        feature_group_count=geometry.groups,
+        precision=matmul_precision(),
+        **options | changes,
+    )
+
+
+def turned_around(filter: Array, groups: int) -> Array:
+    """The filter of the convolution that leads back: flipped, with inputs and outputs swapped."""
+    outputs, inputs, *kernel = filter.shape
+    swapped = filter.reshape(groups, outputs // groups, inputs, *kernel).swapaxes(1, 2)
+    return jnp.flip(
+        swapped.reshape(groups * inputs, outputs // groups, *kernel), range(2, filter.ndim)
+    )

@@ -1,0 +1,111 @@
+"""Layouts of images, and the attributes of windows that slide over them."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import Axes
+from phijax.core.errors import ArgumentValueError
+from phijax.core.parameters import Ints
+from phijax.core.shapes import Shape, as_shape, check_at_least
+
+DataFormat = Literal[
+    "NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout"
+]
+PaddingAlgorithm = Literal["EXPLICIT", "SAME", "VALID"]
+Margins = tuple[tuple[int, int], ...]
+
+
+def has_channels_last(layout: DataFormat) -> bool:
+    return layout.endswith("C")
+
+
+def channel_axis(x: Array, layout: DataFormat) -> int:
+    return x.ndim - 1 if has_channels_last(layout) else 1
+
+
+def spatial_axes(x: Array, layout: DataFormat) -> Axes:
+    return tuple(axis for axis in range(1, x.ndim) if axis != channel_axis(x, layout))
+
+
+def spatial_shape(x: Array, layout: DataFormat) -> Shape:
+    return tuple(x.shape[axis] for axis in spatial_axes(x, layout))
+
+
+def along_axis(vector: Any, axis: int, rank: int) -> Any:
+    """A vector, shaped to broadcast along one axis."""
+    return vector.reshape([-1 if a == axis else 1 for a in range(rank)])
+
+
+def per_axis(name: str, values: Ints, count: int, lowest: int = 1) -> Shape:
+    """One integer for each of `count` axes. A single one serves for all."""
+    numbers = as_shape(values) * (count if len(values) == 1 else 1)
+    if len(numbers) != count:
+        raise ArgumentValueError(name, f"1 or {count} integers", list(values))
+    check_at_least(lowest, **{name: numbers})
+    return numbers
+
+
+def margins_for(
+    paddings: Ints, algorithm: PaddingAlgorithm, sizes: Shape, kernel: Shape, strides: Shape
+) -> Margins:
+    """The padding before and after each axis. `paddings` has one width for each axis, or two."""
+    if algorithm == "SAME":
+        totals = [
+            max(-size % stride + k - stride, 0)
+            for size, k, stride in zip(sizes, kernel, strides, strict=True)
+        ]
+        return tuple((total // 2, total - total // 2) for total in totals)
+    if algorithm == "VALID":
+        return ((0, 0),) * len(sizes)
+    if len(paddings) == 2 * len(sizes):
+        widths = per_axis("paddings", paddings, len(paddings), 0)
+        return tuple(zip(widths[::2], widths[1::2], strict=True))
+    return tuple((width, width) for width in per_axis("paddings", paddings, len(sizes), 0))
+
+
+def window_counts(name: str, sizes: Shape, spans: Shape, strides: Shape, margins: Margins) -> Shape:
+    """How many windows of these spans fit along each padded axis."""
+    padded = [size + sum(margin) for size, margin in zip(sizes, margins, strict=True)]
+    if any(span > size for span, size in zip(spans, padded, strict=True)):
+        raise ArgumentValueError(name, f"a window within the padded size {padded}", list(spans))
+    return tuple(
+        (n - span) // stride + 1 for n, span, stride in zip(padded, spans, strides, strict=True)
+    )
+
+
+def dilated(kernel: Shape, dilations: Shape) -> Shape:
+    return tuple(
+        (size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)
+    )
+
+
+def shifted_slices(
+    padded: Array, axes: Axes, kernel: Shape, strides: Shape, dilations: Shape
+) -> Iterator[Array]:
+    """For each position within the window, in row-major order, that element of every window."""
+    spans = dilated(kernel, dilations)
+    for position in itertools.product(*map(range, kernel)):
+        part = padded
+        for axis, at, span, stride, dilation in zip(
+            axes, position, spans, strides, dilations, strict=True
+        ):
+            start = at * dilation
+            part = lax.slice_in_dim(
+                part, start, start + padded.shape[axis] - span + 1, stride, axis
+            )
+        yield part
+
+
+def with_margins(x: Array, axes: Axes, margins: Margins, value: Any = 0, gaps: Shape = ()) -> Array:
+    """Pads or crops `axes`, and puts `gaps` between their elements."""
+    widths = {
+        axis: (*margin, gap)
+        for axis, margin, gap in zip(axes, margins, gaps or (0,) * len(axes), strict=True)
+    }
+    return lax.pad(
+        x, jnp.asarray(value, x.dtype), [widths.get(a, (0, 0, 0)) for a in range(x.ndim)]
+    )

@@ -1,0 +1,77 @@
+"""The gradient of a convolution, and the three products of which all convolutions consist."""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.convolving import (
+    Geometry,
+    check_channels,
+    geometry_of,
+    plain_convolution,
+    turned_around,
+)
+from phijax.core.dtypes import FLOATING, promote
+from phijax.core.op import op
+from phijax.core.parameters import Int, Ints, Operand
+from phijax.core.shapes import check_shape
+from phijax.core.sharding import vary_together
+from phijax.core.windows import DataFormat, PaddingAlgorithm, channel_axis
+from phijax.lowering import tuned
+
+
+@op
+def conv2d_grad(
+    input: Operand,
+    filter: Operand,
+    out_grad: Operand,
+    strides: Ints = (1,),
+    paddings: Ints = (0,),
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    dilations: Ints = (1,),
+    groups: Int = 1,
+    data_format: DataFormat = "NCHW",
+) -> tuple[Array, Array]:
+    """The gradients of the input and of the filter, for `conv2d` and `depthwise_conv2d`.
+
+    Example:
+        >>> px.grad.conv2d_grad([[[[1.0, 2.0]]]], [[[[3.0]]]], [[[[1.0, 1.0]]]])[1]
+        Array([[[[3.]]]], dtype=float32)
+    """
+    x, filter, out_grad = promote(FLOATING, input=input, filter=filter, out_grad=out_grad)
+    geometry = geometry_of(
+        "input", x, filter, 2, strides, paddings, padding_algorithm, dilations, groups, data_format
+    )
+    check_channels("input", x, data_format, filter.shape[1] * groups)
+    check_shape(geometry.shape(x.shape[0], len(filter), geometry.counts), out_grad=out_grad)
+    return convolve_back(out_grad, filter, geometry), filter_slope(x, out_grad, geometry)
+
+
+@tuned
+def convolve(x: Array, filter: Array, geometry: Geometry) -> Array:
+    return plain_convolution(x, filter, geometry)
+
+
+@tuned
+def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
+    """The transpose of `convolve` in its first array."""
+    return plain_convolution(
+        y,
+        turned_around(filter, geometry.groups),
+        geometry,
+        window_strides=(1,) * len(geometry.sizes),
+        padding=geometry.back_margins,
+        lhs_dilation=geometry.strides,
+    )
+
+
+@tuned
+def filter_slope(x: Array, y: Array, geometry: Geometry) -> Array:
+    """The transpose of `convolve` in its filter."""
+    axis = channel_axis(x, geometry.layout)
+    shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
+    filter, _ = vary_together([jnp.zeros(shape, x.dtype), x])
+    slope: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[0]
+    return slope

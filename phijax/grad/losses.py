@@ -1,0 +1,21 @@
+"""Gradients of losses."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.dtypes import FLOATING
+from phijax.core.op import elementwise
+from phijax.core.parameters import Operand
+
+
+@elementwise(FLOATING)
+def bce_loss_grad(input: Operand, label: Operand, out_grad: Operand) -> Array:
+    """`out_grad * (input - label) / max(input * (1 - input), 1e-12)`, which is finite at 0 and 1.
+
+    Example:
+        >>> px.grad.bce_loss_grad(0.5, 1.0, 1.0)
+        Array(-2., dtype=float32)
+    """
+    return out_grad * (input - label) / jnp.maximum(input * (1 - input), 1e-12)

@@ -1,0 +1,300 @@
+"""Region proposals, and their way through a feature pyramid."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import check_not_empty
+from phijax.core.dtypes import FLOATING, REAL
+from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.op import op
+from phijax.core.parameters import (
+    Factor,
+    Flag,
+    Float,
+    Index,
+    Indices,
+    Int,
+    Operand,
+    Operands,
+    Tensor,
+)
+from phijax.core.promotion import by_name
+from phijax.core.selected_rows import sum_rows
+from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.core.sharding import vary_together
+from phijax.ops.detection.boxes import (
+    area,
+    check_boxes,
+    clip_to_image,
+    decode,
+    extent,
+    image_of_each,
+)
+from phijax.ops.detection.suppression import best_first, kept, survivors
+from phijax.ops.manipulation.reshaping import unsqueeze
+
+__all__ = [
+    "bipartite_match",
+    "collect_fpn_proposals",
+    "distribute_fpn_proposals",
+    "generate_proposals",
+]
+
+_LARGEST_GROWTH = math.log(1000 / 16)
+
+
+class Proposals(NamedTuple):
+    rpn_rois: Array
+    rpn_roi_probs: Array
+    rpn_rois_num: Array
+
+
+class Distributed(NamedTuple):
+    multi_fpn_rois: list[Array]
+    multi_level_rois_num: list[Array]
+    restore_index: Array
+
+
+class Collected(NamedTuple):
+    fpn_rois: Array
+    rois_num: Array
+
+
+class Matches(NamedTuple):
+    col_to_row_match_indices: Array
+    col_to_row_match_dist: Array
+
+
+@names_errors
+def generate_proposals(
+    scores: Tensor,
+    bbox_deltas: Tensor,
+    im_shape: Tensor,
+    anchors: Tensor,
+    variances: Tensor,
+    pre_nms_top_n: Int = 6000,
+    post_nms_top_n: Int = 1000,
+    nms_thresh: Float = 0.5,
+    min_size: Factor = 0.1,
+    eta: Factor = 1.0,
+    pixel_offset: Flag = False,
+    *,
+    size: int | None = None,
+) -> Proposals:
+    """Decodes the best anchors, clips them to the image, drops small ones, and suppresses overlaps.
+
+    `scores` is `[images, a, h, w]`, `bbox_deltas` `[images, 4 * a, h, w]`, and `anchors` and
+    `variances` `[h, w, a, 4]`. As in Phi, an image with no box gets one of zeros. Where the arrays
+    are traced, `size` is the number of rows, and spare ones hold zeros.
+
+    Example:
+        >>> anchors, deltas = jnp.array([[1.0, 1.0, 3.0, 9.0]]), jnp.zeros([1, 4, 1, 1])
+        >>> px.generate_proposals([[[[0.5]]]], deltas, [[8.0, 8.0]], anchors, anchors).rpn_rois
+        Array([[1., 1., 3., 8.]], dtype=float32)
+    """
+    is_kept, *arrays = _propose(
+        scores,
+        bbox_deltas,
+        im_shape,
+        anchors,
+        variances,
+        pre_nms_top_n,
+        post_nms_top_n,
+        nms_thresh,
+        min_size,
+        eta,
+        pixel_offset,
+    )
+    return Proposals(*kept(is_kept, arrays, size, "scores"))
+
+
+@op(takes=FLOATING)
+def _propose(
+    scores: Operand,
+    bbox_deltas: Operand,
+    im_shape: Tensor,
+    anchors: Operand,
+    variances: Operand,
+    pre_nms_top_n: Int,
+    post_nms_top_n: Int,
+    nms_thresh: Float,
+    min_size: Factor,
+    eta: Factor,
+    pixel_offset: Flag,
+) -> tuple[Array, Array, Array]:
+    check_rank(4, scores=scores)
+    check_not_empty(scores, (1, 2, 3))
+    images, kinds, height, width = scores.shape
+    count, pixel = kinds * height * width, float(pixel_offset)
+    check_shape((images, 4 * kinds, height, width), bbox_deltas=bbox_deltas)
+    check_shape((images, 2), im_shape=im_shape)
+    for name, array in (("anchors", anchors), ("variances", variances)):
+        if array.size != 4 * count:
+            raise ArgumentValueError(name, f"{count} rows of 4", f"shape {list(array.shape)}")
+
+    def for_image(scores: Array, deltas: Array, sides: Array) -> tuple[Array, Array, Array]:
+        scores = jnp.moveaxis(scores, 0, -1).ravel()
+        best = best_first(scores, pre_nms_top_n or -1)
+        offsets = (
+            jnp.moveaxis(deltas, 0, -1).reshape(count, 4)[best] * variances.reshape(count, 4)[best]
+        )
+        offsets = jnp.minimum(
+            offsets, jnp.array([jnp.inf] * 2 + [_LARGEST_GROWTH] * 2, offsets.dtype)
+        )
+        boxes = clip_to_image(decode(anchors.reshape(count, 4)[best], offsets, pixel), sides, pixel)
+        is_kept = (extent(boxes, pixel) >= jnp.maximum(min_size, 1)).all(1)
+        if nms_thresh > 0:
+            is_kept = survivors(boxes, is_kept, nms_thresh, eta, pixel, post_nms_top_n or -1)
+        boxes, probabilities = (
+            jnp.where(is_kept[:, None], x, 0) for x in (boxes, scores[best, None])
+        )
+        return is_kept.at[0].max(~is_kept.any()), boxes, probabilities
+
+    return jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
+
+
+@names_errors
+def distribute_fpn_proposals(
+    fpn_rois: Tensor,
+    rois_num: Index | None,
+    min_level: Int,
+    max_level: Int,
+    refer_level: Int,
+    refer_scale: Int,
+    pixel_offset: Flag = False,
+    *,
+    size: int | None = None,
+) -> Distributed:
+    """Sorts boxes into the levels `floor(refer_level + log2(sqrt(area) / refer_scale))`, clipped.
+
+    It gives each level's boxes and their counts by image, and each box's row among the levels
+    joined. Where the boxes are traced, each level has `size` rows; a box past those has the row -1.
+
+    Example:
+        >>> px.distribute_fpn_proposals([[0, 0, 300, 300.0], [0, 0, 9, 9]], [2], 3, 4, 4, 224).restore_index
+        Array([[1],
+               [0]], dtype=int32)
+    """
+    masks, rows = _levels(
+        fpn_rois, rois_num, min_level, max_level, refer_level, refer_scale, pixel_offset, size
+    )
+    boxes = unsqueeze(fpn_rois, 0)
+    levels = [kept(mask.any(0)[None], [boxes], size, "fpn_rois")[0] for mask in masks]
+    return Distributed(levels, [kept(mask, [], size, "fpn_rois")[0] for mask in masks], rows)
+
+
+@op(takes=REAL, to_float=True)
+def _levels(
+    fpn_rois: Operand,
+    rois_num: Index | None,
+    min_level: Int,
+    max_level: Int,
+    refer_level: Int,
+    refer_scale: Int,
+    pixel_offset: Flag,
+    size: Int | None,
+) -> tuple[list[Array], Array]:
+    """For each level, which boxes of each image it has; and the row of each box."""
+    check_boxes(2, fpn_rois=fpn_rois)
+    check_at_least(min_level, max_level=max_level)
+    check_at_least(1, refer_scale=refer_scale)
+    sides = jnp.sqrt(area(lax.stop_gradient(fpn_rois), float(pixel_offset)))
+    level = jnp.clip(
+        jnp.floor(jnp.log2(sides / refer_scale + 1e-6) + refer_level), min_level, max_level
+    )
+    images = jnp.arange(1 if rois_num is None else rois_num.size)[:, None]
+    masks = (image_of_each("rois_num", rois_num, len(fpn_rois)) == images) & (
+        level == jnp.arange(min_level, max_level + 1)[:, None, None]
+    )
+    is_here = masks.any(1)
+    if size is None:
+        rows = jnp.cumsum(is_here).reshape(is_here.shape) - 1
+    else:
+        turns = jnp.cumsum(is_here, 1) - 1
+        rows = jnp.where(turns < size, turns + size * jnp.arange(len(masks))[:, None], -1)
+    return list(masks), jnp.where(is_here, rows, -1).max(0)[:, None].astype("int32")
+
+
+@op(takes=FLOATING)
+def collect_fpn_proposals(
+    multi_level_rois: Operands,
+    multi_level_scores: Operands,
+    multi_level_rois_num: Indices | None,
+    post_nms_topn: Int,
+) -> Collected:
+    """The `post_nms_topn` best boxes of all levels and images, ordered by image, and their counts.
+
+    Example:
+        >>> px.collect_fpn_proposals([jnp.ones([2, 4])], [[[0.1], [0.9]]], [[1, 1]], 1).rois_num
+        Array([0, 1], dtype=int32)
+    """
+    check_at_least(0, post_nms_topn=post_nms_topn)
+    check_boxes(2, **by_name({"multi_level_rois": multi_level_rois}))
+    counts = multi_level_rois_num or [None] * len(multi_level_rois)
+    lengths = [len(x) for x in multi_level_rois]
+    if [x.size for x in multi_level_scores] != lengths or len(counts) != len(lengths):
+        received = [[x.size for x in multi_level_scores], len(counts)]
+        raise ArgumentValueError(
+            "multi_level_scores and multi_level_rois_num",
+            f"{lengths} scores, and counts for each level",
+            received,
+        )
+    images = jnp.concatenate(
+        [image_of_each(f"multi_level_rois_num[{i}]", counts[i], n) for i, n in enumerate(lengths)]
+    )
+    count = 1 if counts[0] is None else len(counts[0])
+    best = best_first(
+        jnp.where(
+            images < count, jnp.concatenate([x.ravel() for x in multi_level_scores]), -jnp.inf
+        ),
+        post_nms_topn,
+    )
+    best = best[jnp.argsort(images[best])]
+    return Collected(
+        jnp.concatenate(multi_level_rois)[best],
+        sum_rows(images[best], jnp.ones(best.shape, "int32"), count),
+    )
+
+
+@op(takes=FLOATING)
+def bipartite_match(
+    dist_mat: Operand,
+    match_type: Literal["bipartite", "per_prediction"] = "bipartite",
+    dist_threshold: Factor = 0.5,
+) -> Matches:
+    """Pairs rows and columns greedily by their largest entry: each column's row or -1, and that entry.
+
+    With `"per_prediction"`, a column that is left takes its best row if that reaches the threshold.
+
+    Example:
+        >>> px.bipartite_match([[0.1, 0.9, 0.6], [0.8, 0.7, 0.0]]).col_to_row_match_indices
+        Array([[ 1,  0, -1]], dtype=int32)
+    """
+    check_rank(2, dist_mat=dist_mat)
+    check_not_empty(dist_mat, (0, 1))
+    rows, columns = jnp.indices(dist_mat.shape, sparse=True)
+    entries = jnp.where(dist_mat >= 1e-6, lax.stop_gradient(dist_mat), 0)
+
+    def pair(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, partners = state
+        row, column = jnp.divmod(left.argmax(), left.shape[1])
+        partners = jnp.where((columns == column) & (left[row, column] > 0), row, partners)
+        return jnp.where((rows == row) | (columns == column), 0, left), partners
+
+    _, partners = lax.fori_loop(
+        0, min(entries.shape), pair, tuple(vary_together([entries, jnp.full(columns.shape, -1)]))
+    )
+    if match_type == "per_prediction":
+        best = entries.max(0)
+        partners = jnp.where(
+            (partners < 0) & (best >= dist_threshold) & (best > 0), entries.argmax(0), partners
+        )
+    return Matches(
+        partners.astype("int32"), jnp.where(partners < 0, 0, dist_mat[partners, columns])
+    )

@@ -1,0 +1,214 @@
+"""Pooling of boxes from feature maps. A box that `boxes_num` does not count gives zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.axes import check_not_empty
+from phijax.core.dtypes import FLOATING
+from phijax.core.errors import ArgumentValueError
+from phijax.core.numerics import divide_exactly, matmul_precision
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand
+from phijax.core.shapes import Shape, check_at_least, check_rank, check_shape
+from phijax.lowering import tuned
+from phijax.ops.detection.boxes import check_boxes, extent, image_of_each
+
+__all__ = ["psroi_pool", "roi_align", "roi_pool"]
+
+_BOXES_AT_ONCE = 32
+
+
+def _prepared(x: Array, boxes: Array, boxes_num: Array | None, height: int, width: int) -> Array:
+    """Checks the arguments, and gives the image of each box."""
+    check_rank(4, x=x)
+    check_not_empty(x, (0, 2, 3))
+    check_boxes(2, boxes=boxes)
+    check_at_least(1, pooled_height=height, pooled_width=width)
+    if (1 if boxes_num is None else boxes_num.size) != x.shape[0]:
+        raise ArgumentValueError(
+            "boxes_num",
+            f"a count for each of {x.shape[0]} images",
+            boxes_num if boxes_num is None else boxes_num.size,
+        )
+    return image_of_each("boxes_num", boxes_num, len(boxes))
+
+
+@op(takes=FLOATING)
+def roi_align(
+    x: Operand,
+    boxes: Operand,
+    boxes_num: Index | None = None,
+    pooled_height: Int = 1,
+    pooled_width: Int = 1,
+    spatial_scale: Factor = 1.0,
+    sampling_ratio: Int = -1,
+    aligned: Flag = True,
+) -> Array:
+    """The mean of bilinear samples in each bin of each box, as `[boxes, channels, height, width]`.
+
+    A bin has `sampling_ratio` samples along each side, or one for each pixel if that is not above 0.
+    `aligned` shifts the boxes by half a pixel, and lets them be smaller than one.
+
+    Example:
+        >>> px.roi_align([[[[1.0, 3.0]]]], [[0.0, 0.0, 2.0, 1.0]])
+        Array([[[[2.]]]], dtype=float32)
+    """
+    images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)
+    corners = (boxes * spatial_scale - 0.5 * aligned)[:, np.array([1, 0, 3, 2])]
+    sides = extent(corners, 0) if aligned else jnp.maximum(extent(corners, 0), 1)
+    bins = sides / jnp.array([pooled_height, pooled_width], x.dtype)
+    samples = (
+        jnp.full(bins.shape, sampling_ratio, x.dtype)
+        if sampling_ratio > 0
+        else jnp.ceil(lax.stop_gradient(bins))
+    )
+    return mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
+
+
+@tuned
+def mean_of_samples(
+    x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape
+) -> Array:
+    """The samples form a grid, so their weights are a product of one for rows and one for columns."""
+
+    def for_box(image: Array, start: Array, side: Array, count: Array) -> Array:
+        rows, columns = (
+            _weights(start[i], side[i], count[i], shape[i], x.shape[2 + i]) for i in (0, 1)
+        )
+        own = jnp.where(jnp.arange(x.shape[0])[:, None] == image, rows[:, None], 0)
+        return jnp.einsum("inh,nchw,jw->cij", own, x, columns, precision=matmul_precision())
+
+    return _each_box(for_box, images, starts, bins, samples)
+
+
+def _weights(start: Array, side: Array, count: Array, bins: int, size: int) -> Array:
+    """The mean weight of each pixel in each bin. It sums evenly spaced samples in closed form."""
+    count = jnp.maximum(count, 0)
+    step = side / jnp.maximum(count, 1)
+    first = (start + jnp.arange(bins) * side + step / 2)[:, None]
+    first, step = jnp.where(step < 0, first + (count - 1) * step, first), jnp.abs(step)
+
+    def below(edge: Any, inclusive: bool = False) -> tuple[Array, Array]:
+        """How many samples lie below `edge`, and the sum of their offsets from each pixel."""
+        room = lax.stop_gradient((edge - first) / jnp.maximum(step, 1e-20))
+        n = jnp.clip(jnp.floor(room) + 1 if inclusive else jnp.ceil(room), 0, count)
+        return n, n * (first + step * (n - 1) / 2 - jnp.arange(size))
+
+    pixels = jnp.arange(size, dtype=start.dtype)
+    (before, sum_before), (at, sum_at) = below(pixels - 1), below(pixels)
+    after, sum_after = below(pixels + 1)
+    # Within a pixel of the edge, a sample is moved onto it.
+    rising = at - before + jnp.where(pixels == 0, 0, sum_at - sum_before)
+    falling = jnp.where(
+        pixels == size - 1, below(size, True)[0] - at, after - at - (sum_after - sum_at)
+    )
+    return (rising + falling) / jnp.maximum(count, 1)
+
+
+def _each_box(function: Callable[..., Array], *arrays: Array) -> Array:
+    if len(arrays[0]) <= _BOXES_AT_ONCE:
+        return jax.vmap(function)(*arrays)
+    out: Array = lax.map(
+        jax.checkpoint(lambda row: function(*row)), arrays, batch_size=_BOXES_AT_ONCE
+    )
+    return out
+
+
+def _edges(start: Array, side: Array, bins: int, size: int) -> tuple[Array, Array]:
+    """The first pixel of each bin and the one after its last, along a new last axis."""
+    edges = start[..., None] + jnp.arange(bins + 1) * divide_exactly(side, bins)[..., None]
+    low, high = jnp.floor(edges[..., :-1]), jnp.ceil(edges[..., 1:])
+    return jnp.clip(low, 0, size).astype(int), jnp.clip(high, 0, size).astype(int)
+
+
+@op(takes=FLOATING)
+def roi_pool(
+    x: Operand,
+    boxes: Operand,
+    boxes_num: Index | None = None,
+    pooled_height: Int = 1,
+    pooled_width: Int = 1,
+    spatial_scale: Factor = 1.0,
+) -> Array:
+    """The maximum in each bin of each box, whose corners are rounded to pixels; 0 for an empty bin.
+
+    Example:
+        >>> px.roi_pool([[[[1.0, 3.0, 9.0]]]], [[0.0, 0.0, 1.0, 0.0]])
+        Array([[[[3.]]]], dtype=float32)
+    """
+    images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)[:, None, None]
+    corners = lax.round(lax.stop_gradient(boxes * spatial_scale))
+    sides, (height, width) = jnp.maximum(extent(corners, 1), 1), x.shape[2:]
+    top, bottom = (e[:, :, None] for e in _edges(corners[:, 1], sides[:, 1], pooled_height, height))
+    left, right = (e[:, None, :] for e in _edges(corners[:, 0], sides[:, 0], pooled_width, width))
+    pixels = lax.collapse(jnp.moveaxis(x, 1, -1), 0, 3)
+    fixed, widest = lax.stop_gradient(pixels), (right - left).max(initial=1)
+
+    def place(step: Any) -> Array:
+        row, column = (
+            jnp.minimum(top + step // widest, bottom - 1),
+            jnp.minimum(left + step % widest, right - 1),
+        )
+        return jnp.broadcast_to((images * height + row) * width + column, is_empty.shape)
+
+    def compare(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = fixed[place(step)]
+        wins = ~(value <= state[0]) & ~jnp.isnan(state[0])
+        return jnp.where(wins, value, state[0]), jnp.where(wins, place(step)[..., None], state[1])
+
+    is_empty = (bottom <= top) | (right <= left) | (images >= x.shape[0])
+    first = fixed[place(0)]
+    start = first, jnp.broadcast_to(place(0)[..., None], first.shape)
+    _, best = lax.fori_loop(1, (bottom - top).max(initial=1) * widest, compare, start)
+    return jnp.moveaxis(
+        jnp.where(is_empty[..., None], 0, pixels[best, jnp.arange(x.shape[1])]), -1, 1
+    )
+
+
+@op(takes=FLOATING)
+def psroi_pool(
+    x: Operand,
+    boxes: Operand,
+    boxes_num: Index | None = None,
+    pooled_height: Int = 1,
+    pooled_width: Int = 1,
+    output_channels: Int | None = None,
+    spatial_scale: Factor = 1.0,
+) -> Array:
+    """The mean in each bin of each box, where each bin reads channels of its own.
+
+    `x` has `output_channels * pooled_height * pooled_width` channels, in that order.
+
+    Example:
+        >>> px.psroi_pool([[[[1.0, 3.0, 9.0]]]], [[0.0, 0.0, 1.0, 0.0]])
+        Array([[[[2.]]]], dtype=float32)
+    """
+    images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)
+    channels = (
+        x.shape[1] // (pooled_height * pooled_width) if output_channels is None else output_channels
+    )
+    check_shape((x.shape[0], channels * pooled_height * pooled_width, *x.shape[2:]), x=x)
+    maps = x.reshape(x.shape[0], channels, pooled_height, pooled_width, *x.shape[2:])
+    corners = lax.stop_gradient(
+        (lax.round(boxes) + jnp.array([0, 0, 1, 1], x.dtype)) * spatial_scale
+    )
+
+    def shares(start: Array, side: Array, bins: int, size: int) -> Array:
+        low, high = (edge[:, None] for edge in _edges(start, jnp.maximum(side, 0.1), bins, size))
+        is_inside = (jnp.arange(size) >= low) & (jnp.arange(size) < high)
+        return is_inside.astype(x.dtype) / jnp.maximum(high - low, 1)
+
+    def for_box(image: Array, box: Array) -> Array:
+        rows = shares(box[1], box[3] - box[1], pooled_height, x.shape[2])
+        own = jnp.where(jnp.arange(x.shape[0])[:, None] == image, rows[:, None], 0)
+        columns = shares(box[0], box[2] - box[0], pooled_width, x.shape[3])
+        return jnp.einsum("inh,ncijhw,jw->cij", own, maps, columns, precision=matmul_precision())
+
+    return _each_box(for_box, images, corners)

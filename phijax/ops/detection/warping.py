@@ -1,0 +1,132 @@
+"""Windows that move: deformable convolution, and the correlation of two images."""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.convolving import check_channels, geometry_of
+from phijax.core.dtypes import FLOATING
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Int, Ints, Operand
+from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.core.windows import window_counts, with_margins
+from phijax.ops.linalg.matrices import product
+from phijax.ops.nn.sampling import interpolate_pixels
+from phijax.ops.nn.spans import Spans, window_sums
+
+__all__ = ["correlation", "deformable_conv"]
+
+
+@op(takes=FLOATING)
+def deformable_conv(
+    x: Operand,
+    offset: Operand,
+    filter: Operand,
+    mask: Operand | None = None,
+    strides: Ints = (1,),
+    paddings: Ints = (0,),
+    dilations: Ints = (1,),
+    deformable_groups: Int = 1,
+    groups: Int = 1,
+    im2col_step: Int = 1,
+) -> Array:
+    """`conv2d` in which each element of each window is read at an offset, and weighted by `mask`.
+
+    `offset` has a `(y, x)` pair of channels for each deformable group and element of the filter,
+    and `mask` one. `im2col_step` sizes a buffer of Phi's, and has no effect.
+
+    Example:
+        >>> px.deformable_conv([[[[1.0, 3.0]]]], [[[[0.0, 0.0]], [[0.5, 0.0]]]], [[[[1.0]]]])
+        Array([[[[2., 3.]]]], dtype=float32)
+    """
+    geometry = geometry_of(
+        "x", x, filter, 2, strides, paddings, "EXPLICIT", dilations, groups, "NCHW"
+    )
+    check_channels("x", x, "NCHW", filter.shape[1] * groups)
+    batch, channels = x.shape[:2]
+    if deformable_groups < 1 or channels % deformable_groups:
+        raise ArgumentValueError(
+            "deformable_groups", f"a divisor of the {channels} channels", deformable_groups
+        )
+    parts, taps, counts = batch * deformable_groups, math.prod(geometry.kernel), geometry.counts
+    check_shape((batch, 2 * deformable_groups * taps, *counts), offset=offset)
+    grid, shifts = np.indices((*geometry.kernel, *counts)), offset.reshape(parts, taps, 2, *counts)
+    position = [
+        shifts[:, :, i]
+        + (
+            grid[i] * geometry.dilations[i]
+            + grid[2 + i] * geometry.strides[i]
+            - geometry.margins[i][0]
+        )
+        .reshape(taps, *counts)
+        .astype(x.dtype)
+        for i in (0, 1)
+    ]
+    images = jnp.moveaxis(x.reshape(parts, channels // deformable_groups, *x.shape[2:]), 1, -1)
+    windows = interpolate_pixels(images, jnp.arange(parts)[:, None, None, None], position)
+    if mask is not None:
+        check_shape((batch, deformable_groups * taps, *counts), mask=mask)
+        windows *= mask.reshape(parts, taps, *counts, 1)
+    columns = jnp.moveaxis(windows, -1, 1).reshape(
+        batch, groups, filter.shape[1] * taps, math.prod(counts)
+    )
+    return product(filter.reshape(groups, len(filter) // groups, -1), columns).reshape(
+        batch, len(filter), *counts
+    )
+
+
+@op(takes=FLOATING)
+def correlation(
+    input1: Operand,
+    input2: Operand,
+    pad_size: Int,
+    kernel_size: Int,
+    max_displacement: Int,
+    stride1: Int,
+    stride2: Int,
+    corr_type_multiply: Int = 1,
+) -> Array:
+    """FlowNet's cost volume: the mean product of a patch of `input1` and a shifted one of `input2`.
+
+    There is a channel for each shift up to `max_displacement` in steps of `stride2`, and a position
+    every `stride1` pixels that is that far within the padded image.
+
+    Example:
+        >>> px.correlation(jnp.ones([1, 3, 4, 4]), jnp.ones([1, 3, 4, 4]), 1, 1, 1, 1, 1).shape
+        (1, 9, 4, 4)
+    """
+    check_rank(4, input1=input1)
+    check_shape(input1.shape, input2=input2)
+    check_at_least(0, pad_size=pad_size, max_displacement=max_displacement)
+    check_at_least(1, kernel_size=kernel_size, stride1=stride1, stride2=stride2)
+    if kernel_size % 2 == 0 or corr_type_multiply != 1:
+        received = [kernel_size, corr_type_multiply]
+        raise ArgumentValueError(
+            "kernel_size and corr_type_multiply", "an odd number, and 1", received
+        )
+    radius, reach = kernel_size // 2, max_displacement // stride2
+    span, margins = (2 * (radius + max_displacement) + 1,) * 2, ((pad_size, pad_size),) * 2
+    counts = window_counts("max_displacement", input1.shape[2:], span, (stride1,) * 2, margins)
+    # As in Phi, the first patch is centred `max_displacement` within the padding.
+    first, second = (
+        with_margins(x, (2, 3), ((pad_size + radius, pad_size),) * 2) for x in (input1, input2)
+    )
+    covered = (*input1.shape[:2], *((count - 1) * stride1 + kernel_size for count in counts))
+    spans = [
+        Spans.sliding(size, kernel_size, stride1, 0, count)
+        for size, count in zip(covered[2:], counts, strict=True)
+    ]
+
+    def cost(shift: Array) -> Array:
+        still = lax.dynamic_slice(first, (0, 0, max_displacement, max_displacement), covered)
+        moved = lax.dynamic_slice(second, (0, 0, *(max_displacement + shift)), covered)
+        return window_sums((still * moved).mean(1), (1, 2), spans) / kernel_size**2
+
+    shifts = (jnp.indices((2 * reach + 1,) * 2, int).reshape(2, -1).T - reach) * stride2
+    return jnp.moveaxis(lax.map(jax.checkpoint(cost), shifts), 0, 1)

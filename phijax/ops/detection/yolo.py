@@ -1,0 +1,165 @@
+"""The head of YOLOv3. Each anchor has channels for x, y, width, height, objectness and classes."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.dtypes import FLOATING, DType
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import read_at, write_at
+from phijax.core.numerics import magnitude
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand
+from phijax.core.shapes import check_rank, check_shape
+from phijax.ops.activation.smooth import logsigmoid
+from phijax.ops.detection.boxes import check_boxes, from_centres, overlap
+
+__all__ = ["yolo_box", "yolo_loss"]
+
+
+class YoloBoxes(NamedTuple):
+    boxes: Array
+    scores: Array
+
+
+def _anchor_sizes(anchors: Ints, dtype: DType) -> Array:
+    if not len(anchors) or len(anchors) % 2:
+        raise ArgumentValueError("anchors", "pairs of width and height", list(anchors))
+    return jnp.asarray(anchors, dtype).reshape(-1, 2)
+
+
+def _by_anchor(x: Array, count: int, class_num: int) -> Array:
+    """`[images, anchors, height, width, 5 + classes]`."""
+    return jnp.moveaxis(x.reshape(x.shape[0], count, 5 + class_num, *x.shape[2:]), 2, -1)
+
+
+def _predicted(heads: Array, sizes: Array, cells: Any, stride: int, scale: Array) -> Array:
+    """The boxes, as shares of an image of `cells` across and down."""
+    grid = jnp.stack(jnp.indices(heads.shape[2:4], heads.dtype)[::-1], -1)
+    centres = (grid + lax.logistic(heads[..., :2]) * scale - (scale - 1) / 2) / cells
+    return from_centres(centres, jnp.exp(heads[..., 2:4]) * sizes[:, None, None] / (cells * stride))
+
+
+@op(takes=FLOATING)
+def yolo_box(
+    x: Operand,
+    img_size: Index,
+    anchors: Ints,
+    class_num: Int,
+    conf_thresh: Factor = 0.01,
+    downsample_ratio: Int = 32,
+    clip_bbox: Flag = True,
+    scale_x_y: Factor = 1.0,
+    iou_aware: Flag = False,
+    iou_aware_factor: Factor = 0.5,
+) -> YoloBoxes:
+    """The box in pixels and the class scores of each anchor and cell; zeros below `conf_thresh`.
+
+    `img_size` has each image's height and width. With `iou_aware`, a channel for each anchor comes
+    first, whose sigmoid takes the share `iou_aware_factor` in the confidence's geometric mean.
+
+    Example:
+        >>> px.yolo_box(jnp.zeros([1, 6, 1, 1]), [[32, 32]], [8, 16], 1).boxes
+        Array([[[12.,  8., 20., 24.]]], dtype=float32)
+    """
+    check_rank(4, x=x)
+    sizes, images = _anchor_sizes(anchors, x.dtype), x.shape[0]
+    check_shape((images, len(sizes) * (5 + class_num + iou_aware), *x.shape[2:]), x=x)
+    check_shape((images, 2), img_size=img_size)
+    heads = _by_anchor(x[:, len(sizes) * iou_aware :], len(sizes), class_num)
+    confidence = lax.logistic(heads[..., 4])
+    if iou_aware:
+        logs = (1 - iou_aware_factor) * logsigmoid(heads[..., 4]) + iou_aware_factor * logsigmoid(
+            x[:, : len(sizes)]
+        )
+        confidence = jnp.exp(logs)
+    pixels = jnp.tile(img_size[:, ::-1], 2).astype(x.dtype)[:, None, None, None]
+    boxes = (
+        _predicted(heads, sizes, jnp.array(x.shape[:1:-1], x.dtype), downsample_ratio, scale_x_y)
+        * pixels
+    )
+    if clip_bbox:
+        boxes = jnp.concatenate(
+            [jnp.maximum(boxes[..., :2], 0), jnp.minimum(boxes[..., 2:], pixels[..., 2:] - 1)], -1
+        )
+    results = boxes, confidence[..., None] * lax.logistic(heads[..., 5:])
+    return YoloBoxes(
+        *(lax.collapse(jnp.where(confidence[..., None] < conf_thresh, 0, a), 1, 4) for a in results)
+    )
+
+
+@op(takes=FLOATING)
+def yolo_loss(
+    x: Operand,
+    gt_box: Operand,
+    gt_label: Index,
+    gt_score: Operand | None,
+    anchors: Ints,
+    anchor_mask: Ints,
+    class_num: Int,
+    ignore_thresh: Factor = 0.7,
+    downsample_ratio: Int = 32,
+    use_label_smooth: Flag = True,
+    scale_x_y: Factor = 1.0,
+) -> Array:
+    """Each image's loss of position, size, objectness and class, for a square feature map.
+
+    A true box is its centre, width and height as shares of the image; one with no area is padding.
+    It trains the anchor that fits it best, if that is in `anchor_mask`, with the weight `gt_score`.
+    Any other prediction that overlaps a true box by more than `ignore_thresh` is left alone.
+
+    Example:
+        >>> px.yolo_loss(jnp.zeros([1, 6, 2, 2]), [[[0.5] * 4]], [[0]], None, [8, 8], [0], 1).shape
+        (1,)
+    """
+    check_rank(4, x=x)
+    check_boxes(3, gt_box=gt_box)
+    sizes, mask, cells = _anchor_sizes(anchors, x.dtype), np.array(anchor_mask, int), x.shape[2]
+    if not mask.size or mask.min() < 0 or mask.max() >= len(sizes):
+        raise ArgumentValueError("anchor_mask", f"indices in [0, {len(sizes)})", list(anchor_mask))
+    check_shape((gt_box.shape[0], len(mask) * (5 + class_num), cells, cells), x=x)
+    weights = jnp.ones(gt_box.shape[:2], x.dtype) if gt_score is None else gt_score
+    check_shape(gt_box.shape[:2], gt_label=gt_label, gt_score=weights)
+    heads, is_real = _by_anchor(x, len(mask), class_num), (gt_box[..., 2:] >= 1e-6).all(-1)
+    gt_box = jnp.where(is_real[..., None], gt_box, 0.5)
+    centres, sides, shares = gt_box[..., :2], gt_box[..., 2:], sizes / (cells * downsample_ratio)
+
+    best = overlap(
+        from_centres(0 * sides, sides)[:, :, None], from_centres(0 * shares, shares), 0
+    ).argmax(-1)
+    is_mine = best[..., None] == mask
+    is_trained = is_real & is_mine.any(-1)
+    cell = jnp.clip(jnp.floor(centres * cells), 0, cells - 1)
+    slot = jnp.where(is_trained, is_mine.argmax(-1), len(mask))
+    at = [jnp.arange(x.shape[0])[:, None], slot, cell[..., 1].astype(int), cell[..., 0].astype(int)]
+    chosen, smoothing = read_at(heads, at, fill=0), min(1 / class_num, 1 / 40) * use_label_smooth
+    position = _cross_entropy(chosen[..., :2], centres * cells - cell) + magnitude(
+        chosen[..., 2:4] - jnp.log(sides / shares[best])
+    )
+    targets = jnp.where(gt_label[..., None] == jnp.arange(class_num), 1 - smoothing, smoothing)
+    per_box = position.sum(-1) * (2 - sides.prod(-1)) + _cross_entropy(
+        chosen[..., 5:], targets
+    ).sum(-1)
+
+    predicted = lax.stop_gradient(
+        _predicted(heads, sizes[mask], cells, downsample_ratio, scale_x_y)
+    )
+    overlaps = overlap(
+        predicted[..., None, :], from_centres(centres, sides)[:, None, None, None], 0
+    )
+    is_ignored = ((overlaps > ignore_thresh) & is_real[:, None, None, None]).any(-1)
+    presence = write_at(-is_ignored.astype(x.dtype), at, weights, "set")
+    objectness = jnp.where(
+        presence > 1e-5,
+        -presence * logsigmoid(heads[..., 4]),
+        jnp.where(presence > -0.5, -logsigmoid(-heads[..., 4]), 0),
+    )
+    return jnp.where(is_trained, weights * per_box, 0).sum(1) + objectness.sum((1, 2, 3))
+
+
+def _cross_entropy(logits: Array, targets: Array) -> Array:
+    return (1 - targets) * logits - logsigmoid(logits)

@@ -1,0 +1,173 @@
+"""Losses that sum over all alignments of a sequence with its labels."""
+
+from __future__ import annotations
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.errors import ArgumentIndexError, ArgumentValueError
+from phijax.core.indexing import checked_index, without_unit_column
+from phijax.core.intake import HostArray
+from phijax.core.numerics import with_slope_of
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand
+from phijax.core.shapes import check_rank, check_shape
+from phijax.core.sharding import vary_together
+from phijax.core.value_checks import check_values
+from phijax.core.windows import with_margins
+from phijax.ops.activation.softmax import log_softmax
+
+__all__ = ["warpctc", "warprnnt"]
+
+_NEVER = -1e30  # Finite, so that no derivative is NaN.
+
+
+def read_lengths(name: str, lengths: Array | None, batch: int, longest: int) -> Array:
+    """The length of each sequence in a padded batch; by default the whole."""
+    if lengths is None:
+        return jnp.full(batch, longest)
+    lengths = without_unit_column(lengths)
+    check_shape((batch,), **{name: lengths})
+    return checked_index(name, lengths, longest + 1, from_end=False)
+
+
+def _labels(
+    label: Array, lengths: Array, lengths_name: str | None, classes: int, blank: int
+) -> Array:
+    """The labels, with blanks for their padding, which may hold anything."""
+
+    def check(values: HostArray, *counts: HostArray) -> None:
+        used = values[np.arange(values.shape[1]) < counts[0].reshape(-1, 1)] if counts else values
+        if (outside := used[(used < 0) | (used >= classes)]).size:
+            raise ArgumentIndexError("label", f"indices in [0, {classes})", outside[0])
+
+    check_dtype(INTEGER, label=label)
+    if not 0 <= blank < classes:
+        raise ArgumentValueError("blank", f"an index in [0, {classes})", blank)
+    check_values(check, "label", *[lengths_name] if lengths_name else [])
+    label = jnp.where(label < 0, classes, label.astype(int))
+    return jnp.where(jnp.arange(label.shape[1]) < lengths[:, None], label, blank)
+
+
+def _log_sum(*terms: Array) -> Array:
+    peak = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
+    return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
+
+
+def _floored(logs: Array) -> Array:
+    return jnp.where(logs < _NEVER, _NEVER, logs)
+
+
+def _delayed(x: Array, by: int, fill: float) -> Array:
+    return (
+        with_margins(x, (x.ndim - 1,), ((by, -by),), fill)
+        if by <= x.shape[-1]
+        else jnp.full_like(x, fill)
+    )
+
+
+@op(takes=FLOATING)
+def warpctc(
+    logits: Operand,
+    label: Index,
+    logits_length: Index | None = None,
+    labels_length: Index | None = None,
+    blank: Int = 0,
+    norm_by_times: Flag = False,
+) -> Array:
+    """The CTC loss, `[batch, 1]`, of logits `[time, batch, classes]` and labels `[batch, length]`.
+
+    It is minus the log probability of all paths that give the labels once repeats and blanks are
+    dropped; as in Phi, 0 if the sequence is too short for any. `norm_by_times` divides the gradient
+    alone by the sequence's length.
+
+    Example:
+        >>> px.warpctc([[[0.0, -100.0]]], [[1]])
+        Array([[100.]], dtype=float32)
+    """
+    check_rank(3, logits=logits)
+    check_rank(2, label=label)
+    steps, batch, classes = logits.shape
+    check_shape((batch, label.shape[1]), label=label)
+    times = read_lengths("logits_length", logits_length, batch, steps)
+    lengths = read_lengths("labels_length", labels_length, batch, label.shape[1])
+    label = _labels(
+        label, lengths, None if labels_length is None else "labels_length", classes, blank
+    )
+    states = jnp.full((batch, 2 * label.shape[1] + 1), blank).at[:, 1::2].set(label)
+    may_skip = (states != blank) & (states != _delayed(states, 2, blank))
+    is_live = (jnp.arange(steps)[:, None] < times)[..., None]
+    logs = log_softmax(jnp.where(is_live, logits, 0))
+    emissions = _floored(jnp.take_along_axis(logs, states[None], 2, mode="fill"))
+
+    def step(alpha: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+        skipping = jnp.where(may_skip, _delayed(alpha, 2, _NEVER), _NEVER)
+        new = _log_sum(alpha, _delayed(alpha, 1, _NEVER), skipping) + inputs[0]
+        return jnp.where(inputs[1], _floored(new), alpha), None
+
+    start = jnp.where(
+        jnp.arange(states.shape[1]) == 0, jnp.zeros_like(states, logits.dtype), _NEVER
+    )
+    alpha, _ = lax.scan(step, vary_together([start, emissions])[0], (emissions, is_live))
+    ends = (
+        jnp.take_along_axis(a, 2 * lengths[:, None], 1, mode="fill")
+        for a in (alpha, _delayed(alpha, 1, _NEVER))
+    )
+    total = _log_sum(*ends)
+    needed = lengths + ((label == _delayed(label, 1, blank)) & (label != blank)).sum(1)
+    loss = jnp.where((needed > times)[:, None], 0, jnp.where(total < _NEVER / 2, jnp.inf, -total))
+    return with_slope_of(loss, loss / jnp.maximum(times, 1)[:, None]) if norm_by_times else loss
+
+
+@op(takes=FLOATING)
+def warprnnt(
+    input: Operand,
+    label: Index,
+    input_lengths: Index,
+    label_lengths: Index,
+    blank: Int = 0,
+    fastemit_lambda: Factor = 0.0,
+) -> Array:
+    """The transducer loss, `[batch]`, of log probabilities `[batch, time, length + 1, classes]`.
+
+    As in Phi's CPU kernel, no softmax is taken. `fastemit_lambda` adds that share to the gradient
+    of the labels' probabilities.
+
+    Example:
+        >>> px.warprnnt([[[[-5.0, -1.0], [-2.0, -7.0]]]], [[1]], [1], [1])
+        Array([3.], dtype=float32)
+    """
+    check_rank(4, input=input)
+    batch, steps, places, classes = input.shape
+    check_shape((batch, places - 1), label=label)
+    times = read_lengths("input_lengths", input_lengths, batch, steps)
+    lengths = read_lengths("label_lengths", label_lengths, batch, places - 1)
+    label = _labels(label, lengths, "label_lengths", classes, blank)
+    is_live = (jnp.arange(steps) < times[:, None])[..., None]
+    is_used = is_live & (jnp.arange(places) <= lengths[:, None, None])
+    emits = jnp.take_along_axis(input[:, :, :-1], label[:, None, :, None], 3, mode="fill")[..., 0]
+    emits = jnp.where(is_used, _floored(with_margins(emits, (2,), ((1, 0),))), 0)
+    emits = with_slope_of(emits, emits * (1 + fastemit_lambda))
+    blanks = jnp.where(is_used, _floored(input[..., blank]), 0)
+
+    def extend(run: tuple[Array, Array], more: tuple[Array, Array]) -> tuple[Array, Array]:
+        return _log_sum(run[0] + more[1], more[0]), run[1] + more[1]
+
+    def step(arrived: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        alpha, _ = lax.associative_scan(extend, (arrived, inputs[0]), axis=1)
+        return jnp.where(inputs[2], _floored(alpha + inputs[1]), arrived), None
+
+    start = jnp.where(
+        jnp.arange(places) == 0, jnp.zeros_like(blanks, shape=(batch, places)), _NEVER
+    )
+    end, _ = lax.scan(
+        step,
+        vary_together([start, emits])[0],
+        (emits.swapaxes(0, 1), blanks.swapaxes(0, 1), is_live.swapaxes(0, 1)),
+    )
+    total = jnp.take_along_axis(end, lengths[:, None], 1, mode="fill")[:, 0]
+    return jnp.where(total < _NEVER / 2, jnp.inf, -total)

@@ -1,0 +1,228 @@
+"""Losses over classes. A concrete label out of range raises, and a traced one gives NaN."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.axes import normal_axis, reduced_shape
+from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import checked_index, read_at, without_unit_column
+from phijax.core.numerics import divide_or_zero, with_slope_of
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand
+from phijax.core.shapes import (
+    broadcast_into,
+    check_at_least,
+    check_min_rank,
+    check_rank,
+    check_shape,
+)
+from phijax.ops.activation.smooth import logsigmoid
+from phijax.ops.activation.softmax import log_softmax, softmax
+
+__all__ = ["cross_entropy_with_softmax", "hsigmoid_loss", "margin_cross_entropy", "nll_loss"]
+
+_LARGEST_LOGIT = 40
+
+
+class CrossEntropy(NamedTuple):
+    softmax: Array | None
+    loss: Array
+
+
+class WeightedLoss(NamedTuple):
+    out: Array
+    total_weight: Array
+
+
+class HierarchicalLoss(NamedTuple):
+    out: Array
+    pre_out: Array
+    w_out: None = None
+
+
+def _classes(label: Array, count: int, ignore_index: int | None = None) -> tuple[Array, Array]:
+    """The labels, with 0 for those that are ignored, and which ones those are."""
+    check_dtype(INTEGER, label=label)
+    wide = label.astype(label.dtype if label.dtype.itemsize >= 4 else int)
+    is_ignored = jnp.zeros(label.shape, bool)
+    if (
+        ignore_index is not None
+        and np.iinfo(wide.dtype).min <= ignore_index <= np.iinfo(wide.dtype).max
+    ):
+        is_ignored = wide == ignore_index
+    classes = checked_index("label", label, count, from_end=False, besides=ignore_index)
+    return jnp.where(is_ignored, 0, classes), is_ignored
+
+
+def _picked(scores: Array, classes: Array, axis: int) -> Array:
+    return jnp.take_along_axis(scores, classes, axis, mode="fill")
+
+
+@op(takes=FLOATING)
+def cross_entropy_with_softmax(
+    input: Operand,
+    label: Index,
+    soft_label: Flag = False,
+    use_softmax: Flag = True,
+    numeric_stable_mode: Flag = True,
+    ignore_index: Int = -100,
+    axis: Int = -1,
+) -> CrossEntropy:
+    """The softmax along `axis`, and `-log(softmax[label])` with size 1 there; 0 for `ignore_index`.
+
+    With `soft_label` the loss is `-sum(label * log(softmax))`. Without `use_softmax`, `input` holds
+    probabilities already. It is always computed in the stable way.
+
+    Example:
+        >>> px.cross_entropy_with_softmax([[0.0, -200.0]], [[1]]).loss
+        Array([[200.]], dtype=float32)
+    """
+    check_min_rank(1, input=input)
+    axis = normal_axis(axis, input.ndim)
+    probabilities = softmax(input, axis) if use_softmax else input
+    if soft_label:
+        check_dtype(REAL, label=label)
+        check_shape(input.shape, label=label)
+        is_void = (label == 0) & (input == (-jnp.inf if use_softmax else 0))
+        logs = log_softmax(input, axis) if use_softmax else jnp.log(jnp.where(is_void, 1, input))
+        return CrossEntropy(
+            probabilities,
+            -(label.astype(input.dtype) * jnp.where(is_void, 0, logs)).sum(axis, keepdims=True),
+        )
+    label = jnp.expand_dims(label, axis) if label.ndim == input.ndim - 1 else label
+    check_shape(reduced_shape(input.shape, (axis,), True), label=label)
+    classes, is_ignored = _classes(label, input.shape[axis], ignore_index)
+    if not use_softmax:
+        return CrossEntropy(
+            input, 0 - jnp.log(jnp.where(is_ignored, 1, _picked(input, classes, axis)))
+        )
+    # An ignored row may hold anything, such as only -inf.
+    logs = log_softmax(jnp.where(is_ignored, 0, input), axis)
+    return CrossEntropy(probabilities, jnp.where(is_ignored, 0, -_picked(logs, classes, axis)))
+
+
+@op(takes=FLOATING)
+def nll_loss(
+    input: Operand,
+    label: Index,
+    weight: Operand | None = None,
+    ignore_index: Int = -100,
+    reduction: Literal["none", "mean", "sum"] = "mean",
+) -> WeightedLoss:
+    """`-weight[label] * input[label]` for log probabilities along axis 1; 0 for `ignore_index`.
+
+    `"mean"` divides the sum by `total_weight`, that of the labels, which is 0 for `"none"`.
+
+    Example:
+        >>> px.nll_loss([[-1.0, -3.0], [-5.0, -7.0]], [1, 0]).out
+        Array(4., dtype=float32)
+    """
+    check_min_rank(2, input=input)
+    check_shape(input.shape[:1] + input.shape[2:], label=label)
+    classes, is_ignored = _classes(label, input.shape[1], ignore_index)
+    weight = jnp.ones(input.shape[1], input.dtype) if weight is None else weight
+    check_shape(input.shape[1:2], weight=weight)
+    weights = jnp.where(is_ignored, 0, read_at(weight, [classes]))
+    loss = weights * jnp.where(is_ignored, 0, -_picked(input, classes[:, None], 1)[:, 0])
+    if reduction == "none":
+        return WeightedLoss(loss, jnp.zeros((), input.dtype))
+    total = weights.sum()
+    return WeightedLoss(
+        divide_or_zero(loss.sum(), total) if reduction == "mean" else loss.sum(), total
+    )
+
+
+@op(takes=FLOATING)
+def margin_cross_entropy(
+    logits: Operand,
+    label: Index,
+    return_softmax: Flag = False,
+    ring_id: Int = 0,
+    rank: Int = 0,
+    nranks: Int = 1,
+    margin1: Factor = 1.0,
+    margin2: Factor = 0.5,
+    margin3: Factor = 0.0,
+    scale: Factor = 64.0,
+) -> CrossEntropy:
+    """Cross entropy of `scale` times cosines, with `cos(margin1 * θ + margin2) - margin3` at the label.
+
+    The softmax is None unless asked for. To spread the classes over devices, shard `logits`:
+    `nranks` must be 1.
+
+    Example:
+        >>> px.margin_cross_entropy([[1.0, -1.0]], [1], margin2=0, scale=50).loss
+        Array([[100.]], dtype=float32)
+    """
+    check_one_rank(rank, nranks)
+    check_rank(2, logits=logits)
+    label = without_unit_column(label)
+    check_shape(logits.shape[:1], label=label)
+    classes = _classes(label, logits.shape[1])[0][:, None]
+    cosine = _picked(logits, classes, 1)
+    # At -1 and 1 the angle has an infinite slope, so there it has none.
+    is_extreme = jnp.abs(cosine) >= 1
+    angle = jnp.where(
+        is_extreme, jnp.pi * (cosine < 0), jnp.arccos(jnp.where(is_extreme, 0, cosine))
+    )
+    moved = jnp.where(
+        jnp.arange(logits.shape[1]) == classes, jnp.cos(margin1 * angle + margin2) - margin3, logits
+    )
+    logs = log_softmax(scale * moved)
+    return CrossEntropy(jnp.exp(logs) if return_softmax else None, -_picked(logs, classes, 1))
+
+
+def check_one_rank(rank: int, nranks: int) -> None:
+    if (rank, nranks) != (0, 1):
+        hint = "Pass the whole array, sharded with jax.sharding"
+        raise ArgumentValueError("rank and nranks", "0 and 1", [rank, nranks], hint)
+
+
+@op(takes=FLOATING)
+def hsigmoid_loss(
+    x: Operand,
+    label: Index,
+    w: Operand,
+    bias: Operand | None = None,
+    path: Index | None = None,
+    code: Index | None = None,
+    num_classes: Int = 2,
+    is_sparse: Flag = False,
+) -> HierarchicalLoss:
+    """The sum of `softplus(z) - bit * z` with `z = w[node] @ x + bias[node]`, along a label's path.
+
+    The tree is a complete binary one of `num_classes` leaves, or `path` gives the nodes, ended by a
+    negative one, and `code` the bits. As in Phi, `z` is clipped to 40, and each step that a shorter
+    path lacks adds log 2. `pre_out` holds the softplus terms. The gradient is dense.
+
+    Example:
+        >>> px.hsigmoid_loss([[30.0]], [[0]], [[1.0]]).out
+        Array([[30.]], dtype=float32)
+    """
+    check_rank(2, x=x, w=w)
+    check_shape((len(w), x.shape[1]), w=w)
+    if path is None or code is None:
+        label = without_unit_column(label)
+        check_shape(x.shape[:1], label=label)
+        check_at_least(2, num_classes=num_classes)
+        check_shape((max(len(w), num_classes - 1), x.shape[1]), w=w)
+        classes = _classes(label, num_classes)[0][:, None]
+        ancestors = (classes + num_classes) >> jnp.arange((num_classes - 1).bit_length())
+        nodes, bits = jnp.where(classes < num_classes, (ancestors >> 1) - 1, len(w)), ancestors & 1
+    else:
+        check_shape((x.shape[0], path.shape[-1]), path=path, code=code)
+        nodes, bits = jnp.where(path < 0, -1, checked_index("path", path, len(w))), code != 0
+    is_on_path = jnp.cumsum(nodes < 0, 1) == 0
+    nodes = jnp.where(is_on_path, nodes, 0)
+    z = (read_at(w, [nodes]) * x[:, None]).sum(-1)
+    if bias is not None:
+        z += read_at(broadcast_into((len(w),), "bias", bias.ravel()), [nodes])
+    z = jnp.where(is_on_path, with_slope_of(jnp.clip(z, -_LARGEST_LOGIT, _LARGEST_LOGIT), z), 0)
+    terms = -logsigmoid(-z)
+    return HierarchicalLoss((terms - bits * z).sum(1, keepdims=True), terms)

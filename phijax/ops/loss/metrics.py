@@ -1,0 +1,112 @@
+"""Metrics of classifiers."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widen_half
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import without_unit_column
+from phijax.core.numerics import divide_exactly, divide_or_zero
+from phijax.core.op import op
+from phijax.core.parameters import Index, Int, Shaped, Tensor
+from phijax.core.selected_rows import sum_rows
+from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.core.value_checks import check_within
+
+__all__ = ["accuracy", "auc"]
+
+
+class Accuracy(NamedTuple):
+    accuracy: Array
+    correct: Array
+    total: Array
+
+
+class AUC(NamedTuple):
+    auc: Array
+    stat_pos_out: Array
+    stat_neg_out: Array
+
+
+@op
+def accuracy(x: Shaped, indices: Index, label: Index) -> Accuracy:
+    """The share and number of rows whose `label` is among their `indices`, and the number of rows.
+
+    `x` and `indices` are the results of `topk`.
+
+    Example:
+        >>> px.accuracy(*px.topk([[0.1, 0.9], [0.8, 0.2]]), [[1], [1]]).accuracy
+        Array(0.5, dtype=float32)
+    """
+    check_dtype(INTEGER, indices=indices, label=label)
+    check_rank(2, indices=indices)
+    label = without_unit_column(label)
+    check_shape(indices.shape[:1], label=label)
+    correct, total = (indices == label[:, None]).any(1).sum(dtype="int32"), indices.shape[0]
+    return Accuracy(
+        divide_exactly(correct.astype("float32"), max(total, 1)), correct, jnp.int32(total)
+    )
+
+
+@op
+def auc(
+    x: Tensor,
+    label: Index,
+    stat_pos: Tensor,
+    stat_neg: Tensor,
+    ins_tag_weight: Tensor | None = None,
+    curve: Literal["ROC"] = "ROC",
+    num_thresholds: Int = 4095,
+    slide_steps: Int = 1,
+) -> AUC:
+    """The area under the ROC curve, from histograms of the last column of `x`, and those updated.
+
+    The histograms start as zeros. With `slide_steps` of 0 they have `num_thresholds + 1` counts, of
+    all batches. Otherwise the last so many batches count, and they have that many counts for each,
+    as many for the sum, and a counter. A first `ins_tag_weight` of 0 marks a batch not to count.
+
+    Example:
+        >>> px.auc([[0.2], [0.8]], [[0], [1]], [0, 0, 0], [0, 0, 0], None, "ROC", 2, 0).auc
+        Array(1., dtype=float32)
+    """
+    check_dtype(FLOATING, x=x)
+    check_dtype(INTEGER, label=label, stat_pos=stat_pos, stat_neg=stat_neg)
+    check_rank(2, x=x)
+    check_at_least(0, num_thresholds=num_thresholds, slide_steps=slide_steps)
+    check_within("x", 0, 1)
+    label, scores, count = without_unit_column(label), widen_half(x[:, -1]), num_thresholds + 1
+    check_shape(scores.shape, label=label)
+    bins = jnp.where((scores >= 0) & (scores <= 1), (scores * num_thresholds).astype(int), count)
+    counts = True if ins_tag_weight is None else ins_tag_weight.ravel()[0] != 0
+    (new_pos, positives), (new_neg, negatives) = (
+        _updated(
+            name, state, sum_rows(bins, (is_class & counts).astype(state.dtype), count), slide_steps
+        )
+        for name, state, is_class in (
+            ("stat_pos", stat_pos, label > 0),
+            ("stat_neg", stat_neg, label == 0),
+        )
+    )
+    above = jnp.cumsum(positives[::-1])[::-1] - positives / 2
+    return AUC(
+        divide_or_zero((negatives * above).sum(), positives.sum() * negatives.sum()),
+        new_pos,
+        new_neg,
+    )
+
+
+def _updated(name: str, state: Array, batch: Array, steps: int) -> tuple[Array, Array]:
+    """The new state, and the histogram that counts."""
+    size = (steps + 1) * len(batch) + (steps > 0)
+    if state.size != size:
+        raise ArgumentValueError(name, f"{size} counts", f"shape {list(state.shape)}")
+    flat = state.ravel()
+    if steps == 0:
+        return (flat + batch).reshape(state.shape), (flat + batch).astype(float)
+    rows, slot = flat[:-1].reshape(steps + 1, -1), flat[-1] % steps
+    rows = rows.at[-1].add(batch - rows[slot]).at[slot].set(batch)
+    return jnp.append(rows, flat[-1] + 1).reshape(state.shape), rows[-1].astype(float)

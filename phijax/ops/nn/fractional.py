@@ -1,0 +1,112 @@
+"""Max pooling by a factor that is not whole. Its windows are traced, since they may be drawn."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import REAL
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Float, Ints, Operand, Tensor, read_number
+from phijax.core.randomness import Arguments, draws
+from phijax.core.shapes import check_rank
+from phijax.core.windows import per_axis
+from phijax.ops.nn.pooling import Pooled
+
+__all__ = ["fractional_max_pool2d", "fractional_max_pool3d"]
+
+
+def _has_no_offset(arguments: Arguments) -> bool:
+    return read_number("random_u", arguments["random_u"] or 0) == 0
+
+
+@draws(when=_has_no_offset)
+@op(takes=REAL, to_float=True)
+def fractional_max_pool2d(
+    x: Operand,
+    output_size: Ints,
+    kernel_size: Ints | None = None,
+    random_u: Float | None = None,
+    return_mask: Flag = False,
+    *,
+    key: Tensor | None = None,
+) -> Pooled:
+    """The maxima, and their flat positions, of `output_size` windows of nearly equal size.
+
+    `random_u` in (0, 1) shifts the edges; None or 0 draws it. With a `kernel_size` the windows may
+    overlap. As in Phi, the mask comes whatever `return_mask` is.
+
+    Example:
+        >>> px.fractional_max_pool2d(jnp.arange(7.0).reshape(1, 1, 1, 7), [1, 3], random_u=0.3).out
+        Array([[[[1., 4., 6.]]]], dtype=float32)
+    """
+    return _pool(x, 2, output_size, kernel_size, random_u, key)
+
+
+@draws(when=_has_no_offset)
+@op(takes=REAL, to_float=True)
+def fractional_max_pool3d(
+    x: Operand,
+    output_size: Ints,
+    kernel_size: Ints | None = None,
+    random_u: Float | None = None,
+    return_mask: Flag = False,
+    *,
+    key: Tensor | None = None,
+) -> Pooled:
+    """`fractional_max_pool2d` for volumes.
+
+    Example:
+        >>> px.fractional_max_pool3d(jnp.ones([1, 1, 5, 5, 5]), 3, random_u=0.3).out.shape
+        (1, 1, 3, 3, 3)
+    """
+    return _pool(x, 3, output_size, kernel_size, random_u, key)
+
+
+def _pool(
+    x: Array,
+    rank: int,
+    output_size: Ints,
+    kernel_size: Ints | None,
+    random_u: float | None,
+    key: Array | None,
+) -> Pooled:
+    check_rank(rank + 2, x=x)
+    if not 0 <= (random_u or 0) < 1:
+        raise ArgumentValueError("random_u", "a number in [0, 1)", random_u)
+    counts, kernel = (
+        per_axis("output_size", output_size, rank),
+        per_axis("kernel_size", kernel_size or (0,), rank, 0),
+    )
+    offset = np.float32(random_u or 0) if key is None else jax.random.uniform(key, (), "float32")
+    at = jnp.broadcast_to(
+        jnp.arange(math.prod(x.shape[2:]), dtype="int32").reshape(x.shape[2:]), x.shape
+    )
+    for axis in reversed(range(2, x.ndim)):
+        positions = _positions(x.shape[axis], counts[axis - 2], kernel[axis - 2], offset)
+        values, places = (jnp.take(a, positions, axis) for a in (x, at))
+        best = values.argmax(axis + 1, keepdims=True)
+        x, at = (jnp.take_along_axis(a, best, axis + 1).squeeze(axis + 1) for a in (values, places))
+    return Pooled(x, at)
+
+
+def _positions(size: int, count: int, kernel: int, offset: Any) -> Any:
+    """Those of each window, with its last repeated. The edges are rounded in float32, as Phi's."""
+    if count + max(kernel, 1) - 1 > size:
+        raise ArgumentValueError("output_size", f"at most {size - max(kernel, 1) + 1}", count)
+    xp: Any = jnp if isinstance(offset, Array) else np
+    step = np.float32(size - kernel) / np.float32(max(count - (kernel > 0), 1))
+    if not kernel:
+        whole = size // count
+        offset = offset * min((whole + 2) / step - 1, (size + 1 - whole) / step - (count - 1))
+    edges = ((np.arange(count + 1, dtype="float32") + offset) * step).astype("int32")
+    edges = edges - edges[0]
+    starts = xp.minimum(edges[:-1], size - 1)
+    ends = xp.clip(starts + kernel if kernel else edges[1:], starts + 1, size)
+    return xp.minimum(starts[:, None] + np.arange(kernel or size // count + 2), ends[:, None] - 1)

@@ -1,0 +1,171 @@
+"""Dense layers, embeddings and dropout."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import FLOATING, INEXACT, NUMERIC
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import checked_index, read_at
+from phijax.core.numerics import divide_or_zero, matmul_precision, with_slope_of
+from phijax.core.op import elementwise, op
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
+from phijax.core.randomness import Arguments, draws, fixed_seed, unless_testing
+from phijax.core.selected_rows import sum_rows
+from phijax.core.shapes import broadcast_into, check_rank, check_shape
+from phijax.core.value_checks import check_within
+from phijax.ops.elementwise.arithmetic import add
+from phijax.ops.linalg.products import matmul
+from phijax.ops.manipulation.gathering import gather
+
+__all__ = [
+    "add_position_encoding",
+    "bilinear",
+    "dropout",
+    "embedding",
+    "embedding_with_scaled_gradient",
+    "linear_v2",
+]
+
+DropoutMode = Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"]
+
+
+@op
+def linear_v2(
+    input: Operand, weight: Operand, bias: Operand | None = None, transpose_weight: Flag = False
+) -> Array:
+    """`input @ weight + bias`, with a weight of `[in, out]`, or `[out, in]` if `transpose_weight`.
+
+    Example:
+        >>> px.linear_v2([[1.0, 2.0]], [[1.0], [10.0]], [0.5])
+        Array([[21.5]], dtype=float32)
+    """
+    check_rank(2, weight=weight)
+    out = matmul(input, weight, False, transpose_weight)
+    if bias is None:
+        return out
+    broadcast_into(out.shape, "bias", bias)
+    return add(out, bias)
+
+
+@op(takes=FLOATING)
+def bilinear(x: Operand, y: Operand, weight: Operand, bias: Operand | None = None) -> Array:
+    """`out[n, k] = x[n] @ weight[k] @ y[n] + bias[k]`.
+
+    Example:
+        >>> px.bilinear([[1.0, 2.0]], [[3.0]], [[[1.0], [10.0]]])
+        Array([[63.]], dtype=float32)
+    """
+    check_rank(2, x=x, y=y)
+    check_shape((x.shape[0], y.shape[1]), y=y)
+    check_shape((*weight.shape[:1], x.shape[1], y.shape[1]), weight=weight)
+    out = jnp.einsum("ni,kij,nj->nk", x, weight, y, precision=matmul_precision())
+    return out if bias is None else out + broadcast_into(out.shape, "bias", bias)
+
+
+@op(takes=NUMERIC)
+def embedding(
+    x: Index, weight: Operand, padding_idx: Int | None = None, sparse: Flag = False
+) -> Array:
+    """The row of `weight` for each index, and zeros for `padding_idx`. As in Phi, -1 is none.
+
+    JAX's gradient is dense whatever `sparse` is; `grad.embedding_sparse_grad` gives the rows.
+
+    Example:
+        >>> px.embedding([2, 0], [[1.0], [2.0], [3.0]], padding_idx=0)
+        Array([[3.],
+               [0.]], dtype=float32)
+    """
+    return _look_up(x, weight, padding_idx)[1]
+
+
+@op(takes=INEXACT)
+def embedding_with_scaled_gradient(
+    x: Index, weight: Operand, padding_idx: Int | None = None
+) -> Array:
+    """`embedding`, with the gradient of each row divided by how often its index occurs.
+
+    Example:
+        >>> px.embedding_with_scaled_gradient([1, 1], [[1.0], [2.0]])
+        Array([[2.],
+               [2.]], dtype=float32)
+    """
+    rows, out = _look_up(x, weight, padding_idx)
+    counts = sum_rows(rows.ravel(), jnp.ones(rows.size, int), len(weight))
+    return with_slope_of(out, out / read_at(counts, [rows], fill=1)[..., None])
+
+
+def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, Array]:
+    check_rank(2, weight=weight)
+    if padding_idx is not None and not -1 <= padding_idx < len(weight):
+        raise ArgumentValueError(
+            "padding_idx", f"-1 or an index in [0, {len(weight)})", padding_idx
+        )
+    rows = checked_index("x", x, len(weight), from_end=False)
+    out = gather(weight, rows.ravel()).reshape(*x.shape, weight.shape[1])
+    if padding_idx in (None, -1):
+        return rows, out
+    return rows, jnp.where(rows[..., None] == padding_idx, jnp.zeros_like(out), out)
+
+
+def _drops(arguments: Arguments) -> bool:
+    p = arguments["p"]
+    return unless_testing(arguments) and not (isinstance(p, int | float) and p == 0)
+
+
+def _dropout_seed(arguments: Arguments) -> Any:
+    return fixed_seed(arguments) if arguments["seed_tensor"] is None else arguments["seed_tensor"]
+
+
+@draws(when=_drops, seed_of=_dropout_seed)
+@elementwise(INEXACT)
+def dropout(
+    x: Operand,
+    seed_tensor: Index | None = None,
+    p: Factor = 0.5,
+    is_test: Flag = False,
+    mode: DropoutMode = "upscale_in_train",
+    seed: Int = 0,
+    fix_seed: Flag = False,
+    *,
+    key: Tensor | None = None,
+) -> Array:
+    """Sets each element to 0 with probability `p`, unless `is_test`.
+
+    `"upscale_in_train"` divides the others by `1 - p`; the other modes multiply by that in tests.
+    With no `key`, an eager call takes `seed_tensor`, or `seed` if `fix_seed`.
+
+    Example:
+        >>> px.dropout([4.0], p=0.25, is_test=True, mode="downgrade_in_infer")
+        Array([3.], dtype=float32)
+    """
+    check_within("p", 0, 1)
+    if mode != "upscale_in_train":
+        return x * (1 - p) if is_test else drop(x, p, key)
+    return x if is_test else drop(x * divide_or_zero(jnp.ones_like(p), 1 - p), p, key)
+
+
+def drop(x: Array, p: Array, key: Array | None) -> Array:
+    return x if key is None else jnp.where(jax.random.uniform(key, x.shape, "float32") < p, 0, x)
+
+
+@op(takes=FLOATING)
+def add_position_encoding(x: Operand, alpha: Factor = 1.0, beta: Factor = 1.0) -> Array:
+    """`alpha * x + beta * [sin(a), cos(a)]` for `[batch, time, 2 * half]`.
+
+    The angles are `a[t, k] = t / 10000 ** (k / (half - 1))`.
+
+    Example:
+        >>> px.add_position_encoding(jnp.zeros([1, 1, 4]))
+        Array([[[0., 0., 1., 1.]]], dtype=float32)
+    """
+    check_rank(3, x=x)
+    if x.shape[2] % 2:
+        raise ArgumentValueError("x", "a last axis of even size", f"shape {list(x.shape)}")
+    angles = np.arange(x.shape[1])[:, None] / 10000.0 ** np.linspace(1, 0, x.shape[2] // 2)[::-1]
+    return alpha * x + beta * np.concatenate([np.sin(angles), np.cos(angles)], 1).astype(x.dtype)

@@ -1,0 +1,303 @@
+"""Normalisations. Variances come from centred values, and statistics have at least float32."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import Axes, count_along, merge_to_last, normal_axis
+from phijax.core.dtypes import FLOATING, REAL, DType, check_dtype, widen_half
+from phijax.core.errors import ArgumentValueError
+from phijax.core.numerics import divide_exactly
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Flag, Int, Ints, Operand, Tensor, Text
+from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_shape
+from phijax.core.sharding import varying_axes
+from phijax.core.windows import DataFormat, channel_axis
+from phijax.ops.linalg.matrices import product
+
+__all__ = [
+    "affine_channel",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+    "spectral_norm",
+    "sync_batch_norm",
+]
+
+
+class BatchNorm(NamedTuple):
+    out: Array
+    mean_out: Array
+    variance_out: Array
+    saved_mean: Array | None = None
+    saved_variance: Array | None = None
+    reserve_space: None = None
+
+
+class RMSNorm(NamedTuple):
+    y: Array
+    invvar: Array
+
+
+def _moments(x: Array, axes: Axes, devices: tuple[Any, ...] = ()) -> tuple[Array, Array]:
+    """The mean and the biased variance, also over the `shard_map` axes in `devices`."""
+    count = count_along(x, axes) * math.prod(map(lax.axis_size, devices))
+    mean = divide_exactly(lax.psum(x.sum(axes, keepdims=True), devices), count)
+    return mean, lax.psum(jnp.square(x - mean).sum(axes, keepdims=True), devices) / count
+
+
+def _affine(y: Array, shape: Shape, scale: Array | None, bias: Array | None) -> Array:
+    y = y if scale is None else y * _parameter("scale", scale, shape, y.dtype)
+    return y if bias is None else y + _parameter("bias", bias, shape, y.dtype)
+
+
+def _parameter(name: str, values: Array, shape: Shape, dtype: DType) -> Array:
+    check_dtype(REAL, **{name: values})
+    if values.size != math.prod(shape):
+        raise ArgumentValueError(name, f"{math.prod(shape)} values", f"shape {list(values.shape)}")
+    return values.reshape(shape).astype(dtype)
+
+
+def _per_channel(x: Array, axis: int) -> Shape:
+    return tuple(size if a == axis else 1 for a, size in enumerate(x.shape))
+
+
+@op
+def batch_norm(
+    x: Operand,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    is_test: Flag = True,
+    momentum: Factor = 0.9,
+    epsilon: Factor = 1e-5,
+    data_format: DataFormat = "NCHW",
+    use_global_stats: Flag = False,
+    trainable_statistics: Flag = False,
+) -> BatchNorm:
+    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` for each channel, in the dtype of `x`.
+
+    In training, which is `is_test=False` or `trainable_statistics`, unless `use_global_stats`, it
+    takes the batch's mean and biased variance. `mean_out` and `variance_out` are then `momentum`
+    times the old values plus the rest of the batch's, `saved_mean` is the batch's mean, and
+    `saved_variance` is `1 / sqrt(variance + epsilon)`. Nothing is updated in place.
+
+    Example:
+        >>> px.batch_norm([[0.0], [4.0]], [0.0], [1.0], is_test=False, momentum=0.5).mean_out
+        Array([1.], dtype=float32)
+    """
+    is_training = (trainable_statistics or not is_test) and not use_global_stats
+    return _batch_norm(
+        x, mean, variance, scale, bias, momentum, epsilon, data_format, is_training, ()
+    )
+
+
+@op
+def sync_batch_norm(
+    x: Operand,
+    mean: Tensor,
+    variance: Tensor,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    is_test: Flag = True,
+    momentum: Factor = 0.9,
+    epsilon: Factor = 1e-5,
+    data_format: DataFormat = "NCHW",
+    use_global_stats: Flag = False,
+    trainable_statistics: Flag = False,
+    *,
+    axis_name: Text | None = None,
+) -> BatchNorm:
+    """`batch_norm` with the statistics of the whole of a batch that is spread over devices.
+
+    A sharded array under `jax.jit` needs nothing more. Under `shard_map` the batch spans the mesh
+    axes along which `x` varies and `mean` does not, or else `axis_name`, which may be a `vmap`'s.
+
+    Example:
+        >>> px.sync_batch_norm([[0.0], [4.0]], [0.0], [1.0], is_test=False).saved_mean
+        Array([2.], dtype=float32)
+    """
+    is_training = (trainable_statistics or not is_test) and not use_global_stats
+    devices = (axis_name,) if axis_name else tuple(sorted(varying_axes(x) - varying_axes(mean)))
+    return _batch_norm(
+        x, mean, variance, scale, bias, momentum, epsilon, data_format, is_training, devices
+    )
+
+
+def _batch_norm(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    scale: Array | None,
+    bias: Array | None,
+    momentum: Array,
+    epsilon: Array,
+    layout: DataFormat,
+    is_training: bool,
+    devices: tuple[Any, ...],
+) -> BatchNorm:
+    check_dtype(FLOATING, x=x, mean=mean, variance=variance)
+    check_min_rank(2, x=x)
+    wide, axis = widen_half(x), channel_axis(x, layout)
+    shape, axes = _per_channel(x, axis), tuple(a for a in range(x.ndim) if a != axis)
+    old = (
+        _parameter("mean", mean, shape, wide.dtype),
+        _parameter("variance", variance, shape, wide.dtype),
+    )
+    centre, spread = _moments(wide, axes, devices) if is_training and x.size else old
+    factor = lax.rsqrt(spread + epsilon)
+    out = _affine((wide - centre) * _affine(factor, shape, scale, None), shape, None, bias).astype(
+        x.dtype
+    )
+    if not is_training:
+        return BatchNorm(out, mean, variance)
+    mean_out, variance_out = (
+        (momentum * before + (1 - momentum) * now).reshape(like.shape).astype(like.dtype)
+        for before, now, like in zip(old, (centre, spread), (mean, variance), strict=True)
+    )
+    return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
+
+
+def _standardised(x: Array, axes: Axes, epsilon: Array) -> Array:
+    mean, variance = _moments(x, axes)
+    return (x - mean) * lax.rsqrt(variance + epsilon)
+
+
+@op(takes=FLOATING)
+def layer_norm(
+    x: Operand,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: Factor = 1e-5,
+    begin_norm_axis: Int = -1,
+) -> Array:
+    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` over the axes from `begin_norm_axis` on.
+
+    Example:
+        >>> px.layer_norm([[1.0, 3.0]], epsilon=0)
+        Array([[-1.,  1.]], dtype=float32)
+    """
+    check_min_rank(1, x=x)
+    first = normal_axis(begin_norm_axis, x.ndim, "begin_norm_axis")
+    return _affine(
+        _standardised(x, tuple(range(first, x.ndim)), epsilon), x.shape[first:], scale, bias
+    )
+
+
+@op(takes=FLOATING)
+def group_norm(
+    x: Operand,
+    scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    epsilon: Factor = 1e-5,
+    groups: Int = 1,
+    data_format: DataFormat = "NCHW",
+) -> Array:
+    """Standardises each of a sample's `groups` of channels, and scales and shifts each channel.
+
+    Example:
+        >>> px.group_norm([[10000.0, 10002.0]], epsilon=0)
+        Array([[-1.,  1.]], dtype=float32)
+    """
+    check_min_rank(2, x=x)
+    axis = channel_axis(x, data_format)
+    if groups < 1 or x.shape[axis] % groups:
+        raise ArgumentValueError("groups", f"a divisor of the {x.shape[axis]} channels", groups)
+    grouped = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
+    y = _standardised(grouped, tuple(a for a in range(1, grouped.ndim) if a != axis), epsilon)
+    return _affine(y.reshape(x.shape), _per_channel(x, axis), scale, bias)
+
+
+@op(takes=FLOATING)
+def instance_norm(
+    x: Operand, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: Factor = 1e-5
+) -> Array:
+    """Standardises each channel of each sample, and scales and shifts it. Channels come second.
+
+    Example:
+        >>> px.instance_norm([[[1.0, 3.0]]], epsilon=0)
+        Array([[[-1.,  1.]]], dtype=float32)
+    """
+    check_min_rank(2, x=x)
+    return _affine(
+        _standardised(x, tuple(range(2, x.ndim)), epsilon), _per_channel(x, 1), scale, bias
+    )
+
+
+@op
+def rms_norm(
+    x: Operand, scale: Tensor | None = None, normalized_shape: Ints = (), epsilon: Factor = 1e-5
+) -> RMSNorm:
+    """`y = scale * x * invvar`, where `invvar = 1 / sqrt(mean(x²) + epsilon)`.
+
+    The mean is over the last axes, which have `normalized_shape`: by default over the last one.
+
+    Example:
+        >>> px.rms_norm([[2.0, -2.0]], epsilon=0).y
+        Array([[ 1., -1.]], dtype=float32)
+    """
+    check_dtype(FLOATING, x=x)
+    check_min_rank(1, x=x)
+    shape, wide = as_shape(normalized_shape) or x.shape[-1:], widen_half(x)
+    if x.shape[-len(shape) :] != shape:
+        raise ArgumentValueError(
+            "normalized_shape", f"the last sizes of {list(x.shape)}", list(shape)
+        )
+    axes = tuple(range(x.ndim - len(shape), x.ndim))
+    factor = lax.rsqrt(jnp.square(wide).mean(axes, keepdims=True) + epsilon)
+    return RMSNorm(_affine(wide * factor, shape, scale, None).astype(x.dtype), factor.squeeze(axes))
+
+
+@op(takes=FLOATING)
+def affine_channel(
+    x: Operand, scale: Tensor, bias: Tensor, data_layout: DataFormat = "NCHW"
+) -> Array:
+    """`scale * x + bias`, with one scale and one bias for each channel.
+
+    Example:
+        >>> px.affine_channel([[1.0, 2.0]], [10.0, 100.0], [0.5, 0.0])
+        Array([[ 10.5, 200. ]], dtype=float32)
+    """
+    check_min_rank(2, x=x)
+    return _affine(x, _per_channel(x, channel_axis(x, data_layout)), scale, bias)
+
+
+@op(takes=FLOATING)
+def spectral_norm(
+    weight: Operand, u: Operand, v: Operand, dim: Int = 0, power_iters: Int = 1, eps: Factor = 1e-12
+) -> Array:
+    """`weight / (u @ W @ v)`, where `W` is the weight as a matrix with axis `dim` for its rows.
+
+    `u` and `v` first take `power_iters` steps toward the leading singular vectors. As in Phi, no
+    gradient flows through those steps.
+
+    Example:
+        >>> px.spectral_norm([[4.0, 0.0], [0.0, 1.0]], [1.0, 0.0], [1.0, 0.0])
+        Array([[1.  , 0.  ],
+               [0.  , 0.25]], dtype=float32)
+    """
+    check_min_rank(2, weight=weight)
+    check_at_least(0, power_iters=power_iters)
+    matrix = merge_to_last(
+        weight, tuple(a for a in range(weight.ndim) if a != normal_axis(dim, weight.ndim, "dim"))
+    )
+    check_shape(matrix.shape[:1], u=u)
+    check_shape(matrix.shape[1:], v=v)
+
+    def step(_: Array, vectors: tuple[Array, Array]) -> tuple[Array, Array]:
+        right = product(vectors[0], fixed)
+        right /= jnp.linalg.norm(right) + eps
+        left = product(fixed, right)
+        return left / (jnp.linalg.norm(left) + eps), right
+
+    fixed = lax.stop_gradient(matrix)
+    if power_iters:
+        u, v = lax.stop_gradient(lax.fori_loop(0, power_iters, step, (u, v)))
+    return weight / product(u, product(matrix, v))

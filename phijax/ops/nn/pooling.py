@@ -1,0 +1,337 @@
+"""Pooling, and its inverse for maxima."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.axes import Axes, check_not_empty
+from phijax.core.dtypes import NUMERIC, REAL
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import checked_index, write_at
+from phijax.core.numerics import divide_exactly
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Float, Index, Ints, Operand, Text
+from phijax.core.shapes import as_shape, check_rank, check_shape
+from phijax.core.windows import (
+    DataFormat,
+    PaddingAlgorithm,
+    along_axis,
+    margins_for,
+    per_axis,
+    spatial_axes,
+    spatial_shape,
+    window_counts,
+)
+from phijax.ops.nn.spans import Spans, window_maxima, window_sums
+
+__all__ = [
+    "lp_pool2d",
+    "max_pool2d_with_index",
+    "max_pool3d_with_index",
+    "pool2d",
+    "pool3d",
+    "unpool",
+    "unpool3d",
+]
+
+
+class Pooled(NamedTuple):
+    out: Array
+    mask: Array
+
+
+def _spans(
+    x: Array,
+    rank: int,
+    layout: DataFormat,
+    kernel_size: Ints,
+    strides: Ints | None,
+    paddings: Ints,
+    algorithm: PaddingAlgorithm,
+    ceil_mode: bool,
+    global_pooling: bool,
+    adaptive: bool,
+) -> list[Spans]:
+    check_rank(rank + 2, x=x)
+    check_not_empty(x, spatial_axes(x, layout))
+    sizes = spatial_shape(x, layout)
+    kernel = (1,) * rank if global_pooling else per_axis("kernel_size", kernel_size, rank)
+    if adaptive or global_pooling:
+        return [Spans.adaptive(size, count) for size, count in zip(sizes, kernel, strict=True)]
+    steps = kernel if strides is None else per_axis("strides", strides, rank)
+    margins = margins_for(paddings, algorithm, sizes, kernel, steps)
+    if ceil_mode:
+        margins = tuple(
+            (before, after + step - 1) for (before, after), step in zip(margins, steps, strict=True)
+        )
+    counts = window_counts("kernel_size", sizes, kernel, steps, margins)
+    befores = [before for before, _ in margins]
+    return list(map(Spans.sliding, sizes, kernel, steps, befores, counts))
+
+
+def _pool(x: Array, axes: Axes, spans: list[Spans], pooling_type: str, exclusive: bool) -> Array:
+    if pooling_type == "max":
+        return window_maxima(x, axes, spans)[0]
+    count = jnp.ones((), x.dtype)
+    for axis, span in zip(axes, spans, strict=True):
+        # Phi takes the padding after an axis to be as wide as that before it.
+        padded = np.minimum(span.ends, span.size - span.starts[0]) - span.starts
+        count *= along_axis(
+            np.maximum(span.lengths() if exclusive else padded, 1).astype(x.dtype), axis, x.ndim
+        )
+    return divide_exactly(window_sums(x, axes, spans), count)
+
+
+@op(takes=REAL, to_float=True)
+def pool2d(
+    x: Operand,
+    kernel_size: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    ceil_mode: Flag = False,
+    exclusive: Flag = True,
+    data_format: DataFormat = "NCHW",
+    pooling_type: Literal["max", "avg"] = "max",
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+) -> Array:
+    """The maximum or the mean of each window. A NaN wins, and the first maximum gets the gradient.
+
+    Args:
+        kernel_size: The window, or if `adaptive` the size of the result.
+        strides: By default the window's size. `paddings` are as for `conv2d`.
+        ceil_mode: Keeps a last window that reaches beyond the padding. One that has no element at
+            all gives -inf or 0.
+        exclusive: Leaves the padding out of the count of a mean.
+        global_pooling: Makes one window of the whole image.
+
+    Example:
+        >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])
+        Array([[[[2., 4.]]]], dtype=float32)
+    """
+    spans = _spans(
+        x,
+        2,
+        data_format,
+        kernel_size,
+        strides,
+        paddings,
+        padding_algorithm,
+        ceil_mode,
+        global_pooling,
+        adaptive,
+    )
+    return _pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+
+
+@op(takes=REAL, to_float=True)
+def pool3d(
+    x: Operand,
+    kernel_size: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    ceil_mode: Flag = False,
+    exclusive: Flag = True,
+    data_format: DataFormat = "NCDHW",
+    pooling_type: Literal["max", "avg"] = "max",
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+) -> Array:
+    """`pool2d` for volumes.
+
+    Example:
+        >>> px.pool3d(jnp.ones([1, 1, 4, 4, 4]), 2).shape
+        (1, 1, 2, 2, 2)
+    """
+    spans = _spans(
+        x,
+        3,
+        data_format,
+        kernel_size,
+        strides,
+        paddings,
+        padding_algorithm,
+        ceil_mode,
+        global_pooling,
+        adaptive,
+    )
+    return _pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+
+
+@op(takes=REAL, to_float=True)
+def lp_pool2d(
+    x: Operand,
+    kernel_size: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    ceil_mode: Flag = False,
+    exclusive: Flag = True,
+    data_format: DataFormat = "NCHW",
+    pooling_type: Text = "lp",
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    padding_algorithm: PaddingAlgorithm = "EXPLICIT",
+    norm_type: Float = 2.0,
+) -> Array:
+    """`sum(x ** p) ** (1 / p)` over each window of `pool2d`, for `p = norm_type`; no `abs` is taken.
+
+    `exclusive` and `pooling_type` have no effect. Where the sum is 0, so is the gradient.
+
+    Example:
+        >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])
+        Array([[[[5.]]]], dtype=float32)
+    """
+    spans = _spans(
+        x,
+        2,
+        data_format,
+        kernel_size,
+        strides,
+        paddings,
+        padding_algorithm,
+        ceil_mode,
+        global_pooling,
+        adaptive,
+    )
+    if norm_type == 0:
+        raise ArgumentValueError("norm_type", "a number other than 0", 0)
+    if norm_type == math.inf:
+        return window_maxima(x, spatial_axes(x, data_format), spans)[0]
+    total = window_sums(x**norm_type, spatial_axes(x, data_format), spans)
+    return (
+        total
+        if norm_type == 1
+        else jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / norm_type))
+    )
+
+
+@op(takes=REAL, to_float=True)
+def max_pool2d_with_index(
+    x: Operand,
+    kernel_size: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    ceil_mode: Flag = False,
+) -> Pooled:
+    """The maxima of `pool2d` for NCHW, and as `mask` their positions in the flattened image.
+
+    Example:
+        >>> px.max_pool2d_with_index([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2]).mask
+        Array([[[[1, 2]]]], dtype=int32)
+    """
+    spans = _spans(
+        x,
+        2,
+        "NCHW",
+        kernel_size,
+        strides,
+        paddings,
+        "EXPLICIT",
+        ceil_mode,
+        global_pooling,
+        adaptive,
+    )
+    return Pooled(*window_maxima(x, (2, 3), spans))
+
+
+@op(takes=REAL, to_float=True)
+def max_pool3d_with_index(
+    x: Operand,
+    kernel_size: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    global_pooling: Flag = False,
+    adaptive: Flag = False,
+    ceil_mode: Flag = False,
+) -> Pooled:
+    """`max_pool2d_with_index` for volumes.
+
+    Example:
+        >>> px.max_pool3d_with_index(jnp.ones([1, 1, 4, 2, 2]), 2).mask.ravel()
+        Array([0, 8], dtype=int32)
+    """
+    spans = _spans(
+        x,
+        3,
+        "NCDHW",
+        kernel_size,
+        strides,
+        paddings,
+        "EXPLICIT",
+        ceil_mode,
+        global_pooling,
+        adaptive,
+    )
+    return Pooled(*window_maxima(x, (2, 3, 4), spans))
+
+
+@op(takes=NUMERIC)
+def unpool(
+    x: Operand,
+    indices: Index,
+    ksize: Ints,
+    strides: Ints | None = None,
+    padding: Ints = (0,),
+    output_size: Ints = (),
+    data_format: Literal["NCHW"] = "NCHW",
+) -> Array:
+    """Zeros, with each element of `x` at its index from `max_pool2d_with_index`.
+
+    With no `output_size`, the image is the smallest that pools to the size of `x`.
+
+    Example:
+        >>> px.unpool([[[[2.0, 4.0]]]], [[[[1, 2]]]], [1, 2])
+        Array([[[[0., 2., 4., 0.]]]], dtype=float32)
+    """
+    return _unpool(x, indices, 2, ksize, strides, padding, output_size)
+
+
+@op(takes=NUMERIC)
+def unpool3d(
+    x: Operand,
+    indices: Index,
+    ksize: Ints,
+    strides: Ints | None = None,
+    paddings: Ints = (0,),
+    output_size: Ints = (),
+    data_format: Literal["NCDHW"] = "NCDHW",
+) -> Array:
+    """`unpool` for volumes.
+
+    Example:
+        >>> px.unpool3d([[[[[2.0]]]]], [[[[[1]]]]], [1, 1, 2])
+        Array([[[[[0., 2.]]]]], dtype=float32)
+    """
+    return _unpool(x, indices, 3, ksize, strides, paddings, output_size)
+
+
+def _unpool(
+    x: Array,
+    indices: Array,
+    rank: int,
+    ksize: Ints,
+    strides: Ints | None,
+    paddings: Ints,
+    output_size: Ints,
+) -> Array:
+    check_rank(rank + 2, x=x)
+    check_shape(x.shape, indices=indices)
+    kernel = per_axis("ksize", ksize, rank)
+    steps = kernel if strides is None else per_axis("strides", strides, rank)
+    rows = zip(x.shape[2:], kernel, steps, per_axis("paddings", paddings, rank, 0), strict=True)
+    smallest = tuple((count - 1) * step - 2 * width + size for count, size, step, width in rows)
+    sizes = per_axis("output_size", as_shape(output_size)[-rank:] or smallest, rank)
+    planes, length = x.shape[0] * x.shape[1], math.prod(x.shape[2:])
+    at = checked_index("indices", indices, math.prod(sizes), from_end=False).reshape(planes, length)
+    zeros = jnp.zeros((planes, math.prod(sizes)), x.dtype)
+    out = write_at(zeros, [jnp.arange(planes)[:, None], at], x.reshape(at.shape), "set")
+    return out.reshape(*x.shape[:2], *sizes)

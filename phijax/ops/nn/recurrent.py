@@ -1,0 +1,221 @@
+"""Recurrent networks. Time is a scan, so compiling takes no longer for a longer sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.dtypes import FLOATING
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import checked_index
+from phijax.core.op import op
+from phijax.core.parameters import (
+    Flag,
+    Float,
+    Index,
+    Int,
+    Operand,
+    Operands,
+    Shaped,
+    Tensor,
+    read_number,
+)
+from phijax.core.promotion import by_name
+from phijax.core.randomness import Arguments, draws, unless_testing
+from phijax.core.shapes import broadcast_into, check_at_least, check_rank, check_shape
+from phijax.core.sharding import vary_together
+from phijax.ops.activation.piecewise import relu
+from phijax.ops.linalg.matrices import product
+from phijax.ops.nn.layers import dropout
+
+__all__ = ["gru_unit", "rnn"]
+
+Cell = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
+State = tuple[Array, ...]
+
+_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
+_ACTIVATIONS: tuple[Callable[[Array], Array], ...] = (lambda x: x, lax.logistic, jnp.tanh, relu)
+
+
+class Recurrent(NamedTuple):
+    out: Array
+    dropout_state_out: None
+    state: list[Array]
+
+
+def _drops_between_layers(arguments: Arguments) -> bool:
+    has_dropout = read_number("dropout_prob", arguments["dropout_prob"]) > 0
+    return unless_testing(arguments) and has_dropout and arguments["num_layers"] > 1
+
+
+@draws(when=_drops_between_layers)
+@op(takes=FLOATING)
+def rnn(
+    x: Operand,
+    pre_state: Operands,
+    weight_list: Operands,
+    sequence_length: Index | None = None,
+    dropout_state_in: Shaped | None = None,
+    dropout_prob: Float = 0.0,
+    is_bidirec: Flag = False,
+    input_size: Int | None = None,
+    hidden_size: Int | None = None,
+    num_layers: Int = 1,
+    mode: Cell = "RNN_TANH",
+    seed: Int = 0,
+    is_test: Flag = False,
+    *,
+    key: Tensor | None = None,
+) -> Recurrent:
+    """Layers of LSTM, GRU or simple cells over `x` of `[time, batch, input_size]`.
+
+    Args:
+        pre_state: `[h]`, or `[h, c]` for an LSTM, each `[layers * directions, batch, hidden_size]`.
+        weight_list: `w_ih, w_hh` for each layer and direction, and then `b_ih, b_hh` for each. An
+            LSTM's gates are input, forget, candidate, output; a GRU's reset, update, candidate.
+        sequence_length: Past it, a sequence gives zeros and keeps its state.
+        dropout_prob: Dropout between the layers. `key` takes the place of `dropout_state_in`.
+
+    Example:
+        >>> weights = [jnp.ones([1, 1]), jnp.ones([1, 1]), jnp.zeros(1), jnp.zeros(1)]
+        >>> px.rnn(jnp.ones([3, 1, 1]), [jnp.zeros([1, 1, 1])], weights, mode="RNN_RELU").out.ravel()
+        Array([1., 2., 3.], dtype=float32)
+    """
+    check_rank(3, x=x, **by_name({"pre_state": pre_state}))
+    check_at_least(1, num_layers=num_layers)
+    directions, hidden = (
+        1 + is_bidirec,
+        pre_state[0].shape[2] if hidden_size is None else hidden_size,
+    )
+    check_shape((*x.shape[:2], x.shape[2] if input_size is None else input_size), x=x)
+    _check_parameters(x, pre_state, weight_list, mode, num_layers, directions, hidden)
+    is_live = None
+    if sequence_length is not None:
+        check_shape(x.shape[1:2], sequence_length=sequence_length)
+        lengths = checked_index("sequence_length", sequence_length, x.shape[0] + 1, from_end=False)
+        is_live = (jnp.arange(x.shape[0])[:, None] < lengths)[..., None]
+    finals = []
+    for layer in range(num_layers):
+        if layer and key is not None:
+            x = dropout(x, p=dropout_prob, key=jax.random.fold_in(key, layer))
+        outputs = []
+        for cell in range(layer * directions, (layer + 1) * directions):
+            weights, biases = (
+                weight_list[2 * i : 2 * i + 2] for i in (cell, num_layers * directions + cell)
+            )
+            start = tuple(state[cell] for state in pre_state)
+            final, out = _run(
+                mode, x, start, weights, biases, is_live, reverse=cell % directions == 1
+            )
+            finals.append(final)
+            outputs.append(out)
+        x = jnp.concatenate(outputs, -1)
+    return Recurrent(x, None, [jnp.stack(states) for states in zip(*finals, strict=True)])
+
+
+def _check_parameters(
+    x: Array,
+    states: Sequence[Array],
+    weights: Sequence[Array],
+    mode: Cell,
+    layers: int,
+    directions: int,
+    hidden: int,
+) -> None:
+    cells, rows = layers * directions, _GATES[mode] * hidden
+    widths = [x.shape[2]] * directions + [directions * hidden] * (cells - directions)
+    expected = {
+        "pre_state": [(cells, x.shape[1], hidden)] * (2 if mode == "LSTM" else 1),
+        "weight_list": [(rows, n) for width in widths for n in (width, hidden)]
+        + [(rows,)] * 2 * cells,
+    }
+    for (name, shapes), arrays in zip(expected.items(), (states, weights), strict=True):
+        if len(arrays) != len(shapes):
+            raise ArgumentValueError(
+                name, f"{len(shapes)} arrays for {cells} {mode} cells", len(arrays)
+            )
+        for i, (shape, array) in enumerate(zip(shapes, arrays, strict=True)):
+            check_shape(shape, **{f"{name}[{i}]": array})
+
+
+def _run(
+    mode: Cell,
+    x: Array,
+    start: State,
+    weights: Sequence[Array],
+    biases: Sequence[Array],
+    is_live: Array | None,
+    reverse: bool,
+) -> tuple[State, Array]:
+    recurrent = weights[1].T
+
+    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
+        drive, is_live = inputs
+        new = _advance(mode, state, drive, product(state[0], recurrent) + biases[1])
+        if is_live is None:
+            return new, new[0]
+        return tuple(jnp.where(is_live, a, b) for a, b in zip(new, state, strict=True)), jnp.where(
+            is_live, new[0], 0
+        )
+
+    x = x if is_live is None else jnp.where(is_live, x, 0)  # Padding may hold anything.
+    drives = product(x, weights[0].T) + biases[0]
+    return lax.scan(
+        step, tuple(vary_together([*start, drives])[:-1]), (drives, is_live), reverse=reverse
+    )
+
+
+def _advance(mode: Cell, state: State, drive: Array, feedback: Array) -> State:
+    if mode == "LSTM":
+        write, keep, candidate, show = jnp.split(drive + feedback, 4, -1)
+        memory = lax.logistic(keep) * state[1] + lax.logistic(write) * jnp.tanh(candidate)
+        return lax.logistic(show) * jnp.tanh(memory), memory
+    if mode == "GRU":
+        new, old = jnp.split(drive, 3, -1), jnp.split(feedback, 3, -1)
+        candidate = jnp.tanh(new[2] + lax.logistic(new[0] + old[0]) * old[2])
+        return (candidate + lax.logistic(new[1] + old[1]) * (state[0] - candidate),)
+    return (jnp.tanh(drive + feedback) if mode == "RNN_TANH" else relu(drive + feedback),)
+
+
+@op(takes=FLOATING)
+def gru_unit(
+    input: Operand,
+    hidden_prev: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    activation: Int = 2,
+    gate_activation: Int = 1,
+    origin_mode: Flag = False,
+) -> Array:
+    """One step of a GRU whose input is already projected: `u * c + (1 - u) * hidden_prev`.
+
+    The memory of `weight` holds `[size, 2 * size]` for the update gate `u` and the reset gate, and
+    then `[size, size]` for the candidate `c`. Activations 0 to 3 are identity, sigmoid, tanh and
+    relu. `origin_mode` swaps `u` and `1 - u`.
+
+    Example:
+        >>> px.gru_unit(jnp.zeros([1, 3]), [[2.0]], jnp.zeros([1, 3]))
+        Array([[1.]], dtype=float32)
+    """
+    check_rank(2, hidden_prev=hidden_prev)
+    batch, size = hidden_prev.shape
+    check_shape((batch, 3 * size), input=input)
+    check_shape((size, 3 * size), weight=weight)
+    if not {activation, gate_activation} <= {0, 1, 2, 3}:
+        raise ArgumentValueError(
+            "activation and gate_activation", "0 to 3", [activation, gate_activation]
+        )
+    drive = input if bias is None else input + broadcast_into(input.shape, "bias", bias)
+    for_gates, for_candidate = (
+        part.reshape(size, -1) for part in jnp.split(weight.ravel(), [2 * size * size])
+    )
+    gates = _ACTIVATIONS[gate_activation](drive[:, : 2 * size] + product(hidden_prev, for_gates))
+    update, reset = jnp.split(gates, 2, 1)
+    candidate = _ACTIVATIONS[activation](
+        drive[:, 2 * size :] + product(reset * hidden_prev, for_candidate)
+    )
+    return hidden_prev + (1 - update if origin_mode else update) * (candidate - hidden_prev)

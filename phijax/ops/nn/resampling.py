@@ -1,0 +1,94 @@
+"""The weights with which resizing mixes the elements of one axis. They are known on the host."""
+
+import functools
+import math
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.intake import HostArray
+from phijax.core.windows import along_axis
+from phijax.lowering import tuned
+
+Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
+
+
+class Taps(NamedTuple):
+    """Result `i` is the sum over `j` of `weights[i, j] * x[positions[i, j]]`."""
+
+    positions: HostArray
+    weights: HostArray
+
+
+def step_between(size: int, count: int, scale: float | None, align_corners: bool) -> float:
+    """How far apart neighbouring results lie in the input."""
+    if align_corners:
+        return (size - 1) / (count - 1) if count > 1 else 0.0
+    return 1 / scale if scale else size / count
+
+
+def interpolation(
+    size: int, count: int, step: float, method: Method, align_corners: bool, align_mode: int
+) -> Taps:
+    turns = np.arange(count)
+    if method == "nearest":  # Phi's float32 decides which way a position on an edge falls.
+        nearest = (np.float32(step) * turns.astype("float32") + 0.5 * align_corners).astype(int)
+        return Taps(np.minimum(nearest, size - 1)[:, None], np.ones((count, 1)))
+    if method in ("bilinear", "bicubic") and count == 1:  # Phi takes the corner for these alone.
+        step = 0
+    is_centred = not align_corners and (align_mode == 0 or method == "bicubic")
+    sources = step * (turns + 0.5) - 0.5 if is_centred else step * turns
+    if method == "bicubic":
+        positions = np.floor(sources)[:, None] + np.arange(-1, 3)
+        weights = _cubic(positions - sources[:, None], -0.75)
+    else:
+        sources = np.clip(sources, 0, size - 1)
+        positions = np.floor(sources)[:, None] + np.arange(2)
+        weights = _triangle(positions - sources[:, None])
+    return Taps(np.clip(positions, 0, size - 1).astype(int), weights)
+
+
+def antialiasing(size: int, count: int, step: float, method: Method) -> Taps:
+    """The filter is stretched by the step, cut off at the edges, and scaled to a sum of 1."""
+    stretch = max(step, 1)
+    reach = stretch * (2 if method == "bicubic" else 1)
+    centres = step * (np.arange(count)[:, None] + 0.5)
+    positions = np.maximum(centres - reach + 0.5, 0).astype(int) + np.arange(math.ceil(2 * reach))
+    distances = (positions + 0.5 - centres) / stretch
+    weights = (_cubic(distances, -0.5) if method == "bicubic" else _triangle(distances)) * (
+        positions < size
+    )
+    totals = weights.sum(1, keepdims=True)
+    return Taps(np.minimum(positions, size - 1), weights / np.where(totals == 0, 1, totals))
+
+
+def _triangle(distance: HostArray) -> HostArray:
+    weights: HostArray = np.maximum(1 - np.abs(distance), 0)
+    return weights
+
+
+def _cubic(distance: HostArray, slope: float) -> HostArray:
+    """Keys' kernel, with the given slope at a distance of 1."""
+    d = np.abs(distance)
+    near, far = ((slope + 2) * d - (slope + 3)) * d * d + 1, slope * (d - 1) * (d - 2) ** 2
+    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+
+
+def resample(x: Array, axis: int, taps: Taps) -> Array:
+    if taps.positions.shape[1] == 1:
+        return jnp.take(x, taps.positions[:, 0], axis, mode="clip")
+    return mix(x, jnp.asarray(taps.positions, "int32"), jnp.asarray(taps.weights, x.dtype), axis)
+
+
+@tuned
+def mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:
+    if positions.shape[1] > 4:
+        windows = jnp.take(x, positions, axis, mode="clip")
+        return (windows * weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))).sum(axis + 1)
+    terms = (
+        jnp.take(x, at, axis, mode="clip") * along_axis(weight, axis, x.ndim)
+        for at, weight in zip(positions.T, weights.T, strict=True)
+    )
+    return functools.reduce(jnp.add, terms)

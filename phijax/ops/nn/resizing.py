@@ -1,0 +1,168 @@
+"""Resizing. Phi's six ops have one signature, and differ in their rank and default method."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from jax import Array
+
+from phijax.core.axes import check_not_empty
+from phijax.core.dtypes import INEXACT, REAL, widen_half
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Floats, Int, Ints, Operand
+from phijax.core.shapes import Shape, check_rank
+from phijax.core.windows import DataFormat, per_axis, spatial_axes, spatial_shape
+from phijax.ops.nn.resampling import Method, antialiasing, interpolation, resample, step_between
+
+__all__ = [
+    "bicubic_interp",
+    "bilinear_interp",
+    "interp_antialias",
+    "linear_interp",
+    "nearest_interp",
+    "trilinear_interp",
+]
+
+_RANKS = {
+    "nearest": (3, 4, 5),
+    "linear": (3,),
+    "bilinear": (4,),
+    "trilinear": (5,),
+    "bicubic": (4,),
+}
+
+
+def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Callable[..., Array]:
+    def resize(
+        x: Operand,
+        out_size: Ints | None = None,
+        size_tensor: Ints | None = None,
+        scale_tensor: Floats | None = None,
+        data_format: DataFormat = "NCHW",
+        out_d: Int = -1,
+        out_h: Int = -1,
+        out_w: Int = -1,
+        scale: Floats = (),
+        interp_method: Method = method,
+        align_corners: Flag = False,
+        align_mode: Int = 0,
+    ) -> Array:
+        check_rank(_RANKS[interp_method], x=x)
+        if align_mode not in (0, 1):
+            raise ArgumentValueError("align_mode", "0 or 1", align_mode)
+        axes, sizes = spatial_axes(x, data_format), spatial_shape(x, data_format)
+        check_not_empty(x, axes)
+        scales = _scales(() if size_tensor else scale_tensor or scale, len(axes))
+        counts = _counts(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
+        if counts == sizes:
+            return x
+        is_copied = interp_method == "nearest" and not antialias
+        out = widen_half(x) if is_copied or x.dtype in INEXACT else x.astype("float32")
+        # The last axis is the slowest to index, so it goes where the array is smaller.
+        order = 1 if counts[-1] < sizes[-1] else -1
+        for axis, size, count, factor in list(
+            zip(axes, sizes, counts, scales or (None,) * len(axes), strict=True)
+        )[::order]:
+            step = step_between(size, count, factor, align_corners)
+            if antialias:
+                out = resample(out, axis, antialiasing(size, count, step, interp_method))
+            elif (count, step) != (size, 1):
+                out = resample(
+                    out,
+                    axis,
+                    interpolation(size, count, step, interp_method, align_corners, align_mode),
+                )
+        return out.astype(x.dtype) if x.dtype in INEXACT else out
+
+    resize.__name__, resize.__qualname__, resize.__doc__ = name, name, doc
+    return op(takes=REAL, to_float=method != "nearest")(resize)
+
+
+def _scales(given: Sequence[float], rank: int) -> tuple[float, ...]:
+    scales = tuple(given) * (rank if len(given) == 1 else 1)
+    if scales and (len(scales) != rank or not all(0 < factor < math.inf for factor in scales)):
+        raise ArgumentValueError("scale", f"1 or {rank} factors above 0", list(given))
+    return scales
+
+
+def _counts(sizes: Shape, wanted: Ints | None, scales: tuple[float, ...], fixed: Shape) -> Shape:
+    if wanted:
+        return per_axis("out_size", wanted, len(sizes))
+    if scales:
+        return per_axis(
+            "scale times size",
+            tuple(int(n * f) for n, f in zip(sizes, scales, strict=True)),
+            len(sizes),
+        )
+    return per_axis("out_size, scale or out_d, out_h and out_w", fixed[-len(sizes) :], len(sizes))
+
+
+bilinear_interp = _resizer(
+    "bilinear_interp",
+    "bilinear",
+    """Resizes images by linear interpolation along both axes, with no antialiasing.
+
+    Args:
+        out_size: The new sizes. `size_tensor` overrides it; with neither, the sizes are the old ones
+            times `scale_tensor` or `scale`, rounded down, or else `out_d`, `out_h` and `out_w`.
+        align_corners: Maps the centres of the corner pixels onto each other.
+        align_mode: Otherwise, 0 reads result `i` at `(i + 0.5) * step - 0.5`, and 1 at `i * step`,
+            where the step is `1 / scale` or the ratio of the sizes. As in Phi, a result of size 1
+            is read at the corner.
+
+    Example:
+        >>> px.bilinear_interp([[[[1.0, 2.0, 3.0, 4.0]]]], [1, 2])
+        Array([[[[1.5, 3.5]]]], dtype=float32)
+    """,
+)
+nearest_interp = _resizer(
+    "nearest_interp",
+    "nearest",
+    """Resizes by copying element `floor(i * step)`, with the attributes of `bilinear_interp`.
+
+    Example:
+        >>> px.nearest_interp([[[[1, 2, 3, 4]]]], [1, 2])
+        Array([[[[1, 3]]]], dtype=int32)
+    """,
+)
+linear_interp = _resizer(
+    "linear_interp",
+    "linear",
+    """`bilinear_interp` for one axis.
+
+    Example:
+        >>> px.linear_interp([[[1.0, 3.0]]], 3, align_corners=True)
+        Array([[[1., 2., 3.]]], dtype=float32)
+    """,
+)
+trilinear_interp = _resizer(
+    "trilinear_interp",
+    "trilinear",
+    """`bilinear_interp` for volumes.
+
+    Example:
+        >>> px.trilinear_interp(jnp.ones([1, 1, 2, 3, 4]), scale=2).shape
+        (1, 1, 4, 6, 8)
+    """,
+)
+bicubic_interp = _resizer(
+    "bicubic_interp",
+    "bicubic",
+    """`bilinear_interp` with Keys' cubic kernel for a = -0.75. `align_mode` has no effect.
+
+    Example:
+        >>> px.bicubic_interp([[[[0.0, 0.0, 8.0, 8.0]] * 2]], [2, 2])[0, 0, 0]
+        Array([-0.75,  8.75], dtype=float32)
+    """,
+)
+interp_antialias = _resizer(
+    "interp_antialias",
+    "bilinear",
+    """`bilinear_interp` with a bilinear or bicubic filter that widens as the image shrinks.
+
+    Example:
+        >>> px.interp_antialias([[[[0.0, 4.0]]]], [1, 1])
+        Array([[[[2.]]]], dtype=float32)
+    """,
+    antialias=True,
+)

@@ -1,0 +1,117 @@
+"""Reading images at positions that are computed."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import REAL
+from phijax.core.errors import ArgumentValueError
+from phijax.core.indexing import read_at
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Ints, Operand
+from phijax.core.shapes import as_shape, check_at_least, check_rank, check_shape
+from phijax.core.windows import along_axis
+
+__all__ = ["affine_grid", "grid_sample"]
+
+
+def read_pixels(images: Array, which: Array, position: Sequence[Array]) -> Array:
+    """All channels of `images[which, *position]`, which has them last, and zeros outside it."""
+    sizes = images.shape[1:-1]
+    inside = [
+        jnp.where((at >= 0) & (at < size), at, size).astype(int)
+        for at, size in zip(position, sizes, strict=True)
+    ]
+    return read_at(images, [which, *inside], fill=0)
+
+
+def interpolate_pixels(images: Array, which: Array, position: Sequence[Array]) -> Array:
+    """`read_pixels` between the pixels, linear along each axis."""
+    floors = [jnp.floor(at) for at in position]
+    terms = []
+    for corner in itertools.product((0, 1), repeat=len(position)):
+        shares = [
+            at - low if up else low + 1 - at
+            for at, low, up in zip(position, floors, corner, strict=True)
+        ]
+        pixels = read_pixels(images, which, list(map(operator.add, floors, corner)))
+        terms.append(functools.reduce(jnp.multiply, shares)[..., None] * pixels)
+    return functools.reduce(jnp.add, terms)
+
+
+@op(takes=REAL, to_float=True)
+def grid_sample(
+    x: Operand,
+    grid: Operand,
+    mode: Literal["bilinear", "nearest"] = "bilinear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: Flag = True,
+) -> Array:
+    """Reads NCHW images, or volumes, at the `(x, y)` or `(x, y, z)` along the last axis of `grid`.
+
+    -1 and 1 are the centres of the edge pixels if `align_corners`, and otherwise their outer edges.
+
+    Example:
+        >>> px.grid_sample([[[[1.0, 3.0]]]], [[[[0.0, 0.0], [1.0, 0.0]]]])
+        Array([[[[2., 3.]]]], dtype=float32)
+    """
+    check_rank((4, 5), x=x)
+    check_rank(x.ndim, grid=grid)
+    check_shape((x.shape[0], *grid.shape[1:-1], x.ndim - 2), grid=grid)
+    position = [
+        _in_pixels(grid[..., -1 - i], size, padding_mode, align_corners)
+        for i, size in enumerate(x.shape[2:])
+    ]
+    images, which = (
+        jnp.moveaxis(x, 1, -1),
+        along_axis(jnp.arange(x.shape[0]), 0, x.ndim - 1) if x.size else jnp.zeros((), int),
+    )
+    if mode == "bilinear":
+        return jnp.moveaxis(interpolate_pixels(images, which, position), -1, 1)
+    out = read_pixels(images, which, [jnp.rint(at) for at in position])
+    return jnp.moveaxis(jnp.where(jnp.isnan(grid).any(-1, keepdims=True), jnp.nan, out), -1, 1)
+
+
+def _in_pixels(at: Array, size: int, padding_mode: str, align_corners: bool) -> Array:
+    span, edge = (size - 1, 0.0) if align_corners else (size, -0.5)
+    at = (at + 1) / 2 * span
+    if padding_mode == "zeros":
+        return jnp.clip(at + edge, -2, size + 1)  # An infinity reads zeros too.
+    if padding_mode == "reflection" and span:
+        at = span - jnp.abs(jnp.abs(at) % (2 * span) - span)
+    at += edge
+    return jnp.where(at <= 0, 0, jnp.where(at >= size - 1, size - 1, at))
+
+
+@op(takes=REAL, to_float=True)
+def affine_grid(input: Operand, output_shape: Ints, align_corners: Flag = True) -> Array:
+    """The grid for `grid_sample` that is `input @ [x, y, 1]`, or `[x, y, z, 1]`, at each pixel.
+
+    `output_shape` is that of the NCHW images or volumes to be made.
+
+    Example:
+        >>> px.affine_grid([[[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]], [1, 1, 1, 2], False)
+        Array([[[[-0.5,  0. ],
+                 [ 0.5,  0. ]]]], dtype=float32)
+    """
+    if len(output_shape) not in (4, 5):
+        raise ArgumentValueError("output_shape", "4 or 5 sizes", list(output_shape))
+    check_at_least(0, output_shape=as_shape(output_shape)[2:])
+    batch, _, *sizes = as_shape(output_shape)
+    check_shape((batch, len(sizes), len(sizes) + 1), input=input)
+    grid = input[(slice(None), *[None] * len(sizes), slice(None), -1)]
+    for axis, size in enumerate(sizes, 1):
+        steps = (2 * np.arange(size) + 1 - size) / max(size - align_corners, 1)
+        column = input[(slice(None), *[None] * len(sizes), slice(None), len(sizes) - axis)]
+        grid = grid + column * steps.astype(input.dtype).reshape(
+            size, *[1] * (len(sizes) + 1 - axis)
+        )
+    return grid

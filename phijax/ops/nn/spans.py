@@ -1,0 +1,123 @@
+"""Pooling windows along one axis, and their sums and maxima. Windows are separable by axis."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from phijax.core.axes import Axes
+from phijax.core.indexing import read_at
+from phijax.core.intake import HostArray
+from phijax.core.windows import Margins, along_axis, shifted_slices, with_margins
+
+_MOST_UNROLLED = 8
+
+
+class Spans(NamedTuple):
+    """Window `i` covers `[starts[i], ends[i])`, which may reach beyond the axis."""
+
+    starts: HostArray
+    ends: HostArray
+    size: int
+
+    @classmethod
+    def sliding(cls, size: int, kernel: int, stride: int, before: int, count: int) -> "Spans":
+        starts = np.arange(count) * stride - before
+        return cls(starts, starts + kernel, size)
+
+    @classmethod
+    def adaptive(cls, size: int, count: int) -> "Spans":
+        edges = np.arange(count + 1) * size
+        return cls(edges[:-1] // count, -(-edges[1:] // count), size)
+
+    @property
+    def longest(self) -> int:
+        return int((self.ends - self.starts).max())
+
+    @property
+    def stride(self) -> int | None:
+        """None unless the windows are equally long and evenly spaced."""
+        steps = set(np.diff(self.starts).tolist()) or {self.longest}
+        is_regular = len(steps) == 1 and 0 not in steps and np.ptp(self.ends - self.starts) == 0
+        return steps.pop() if is_regular else None
+
+    @property
+    def margins(self) -> Margins:
+        return ((-int(self.starts[0]), int(self.ends[-1]) - self.size),)
+
+    def lengths(self) -> HostArray:
+        """How many elements of the axis each window has."""
+        lengths: HostArray = np.clip(self.ends, 0, self.size) - np.clip(self.starts, 0, self.size)
+        return lengths
+
+
+def _stacked(x: Array, axis: int, spans: Spans, fill: Any) -> Array:
+    """The windows along `axis`, each along a new axis after it."""
+    count = len(spans.starts)
+    if spans.stride == spans.longest:
+        padded = with_margins(x, (axis,), spans.margins, fill)
+        return padded.reshape(*x.shape[:axis], count, spans.longest, *x.shape[axis + 1 :])
+    positions = spans.starts[:, None] + np.arange(spans.longest)
+    positions = np.where(
+        (positions >= 0) & (positions < spans.ends[:, None]), positions, spans.size
+    )
+    return read_at(x, [jnp.asarray(positions)], axis, fill)
+
+
+def _taps(x: Array, axis: int, spans: Spans, fill: Any) -> list[Array]:
+    """The first element of every window, then the second, and so on."""
+    if spans.stride is None:
+        return list(jnp.unstack(_stacked(x, axis, spans, fill), axis=axis + 1))
+    padded = with_margins(x, (axis,), spans.margins, fill)
+    return list(shifted_slices(padded, (axis,), (spans.longest,), (spans.stride,), (1,)))
+
+
+def window_sums(x: Array, axes: Axes, spans: Sequence[Spans]) -> Array:
+    for axis, span in zip(axes[::-1], spans[::-1], strict=True):
+        if span.stride in (None, span.longest):
+            x = _stacked(x, axis, span, 0).sum(axis + 1)
+        elif span.longest <= _MOST_UNROLLED:
+            x = functools.reduce(jnp.add, _taps(x, axis, span, 0))
+        else:
+            window, strides = (
+                [n if a == axis else 1 for a in range(x.ndim)] for n in (span.longest, span.stride)
+            )
+            x = lax.reduce_window(
+                with_margins(x, (axis,), span.margins), 0.0, lax.add, window, strides, "VALID"
+            )
+    return x
+
+
+def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, Array]:
+    """The first NaN or else the first maximum of each window, and its position in the flat image.
+
+    A window with no element gives -inf at -1.
+    """
+    sizes = [x.shape[axis] for axis in axes]
+    flat = jnp.arange(math.prod(sizes), dtype="int32").reshape(
+        [n if a in axes else 1 for a, n in enumerate(x.shape)]
+    )
+    at = jnp.broadcast_to(flat, x.shape)
+    for axis, span in zip(axes[::-1], spans[::-1], strict=True):
+        # So that an element of -inf is not lost to the padding before it.
+        first = along_axis(np.maximum(-span.starts, 0), axis, x.ndim)
+        if span.longest > _MOST_UNROLLED:
+            values, places = _stacked(x, axis, span, -np.inf), _stacked(at, axis, span, -1)
+            best = jnp.expand_dims(
+                jnp.maximum(values.argmax(axis + 1), np.minimum(first, span.longest - 1)), axis + 1
+            )
+            x, at = (
+                jnp.take_along_axis(a, best, axis + 1).squeeze(axis + 1) for a in (values, places)
+            )
+            continue
+        (x, at), *others = zip(
+            _taps(x, axis, span, -np.inf), _taps(at, axis, span, -1), strict=True
+        )
+        for turn, (value, place) in enumerate(others, 1):
+            wins = (~(value <= x) & ~jnp.isnan(x)) | (first == turn)
+            x, at = jnp.where(wins, value, x), jnp.where(wins, place, at)
+    return x, at
