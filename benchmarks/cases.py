@@ -29,7 +29,8 @@ class Case:
 
     `numpy_grad(out_grad, *inputs)` gives the gradients of the inexact inputs, in Paddle's
     convention, and also gets the result as `out` if it asks for that. `adapt` turns the random
-    inputs into those that the case needs. A case that is `on_host` is not jitted.
+    inputs into those that the case needs. A case that is `on_host` is not jitted. Where NumPy
+    has no such op, `array` is for JAX alone, and with its derived gradient is the reference.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Case:
     numpy_grad: Function | None = None
     adapt: Function = lambda *inputs: inputs
     on_host: bool = False
+    has_numpy: bool = True
 
 
 def random_array(dtype: str, shape: tuple[int, ...], seed: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Times each op and its gradient on the CPU, beside Paddle, PyTorch, NumPy and plain jax.numpy."""
 
 import argparse
-import functools
 import os
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import paddle
 import torch
 from tqdm import tqdm
 
-from benchmarks import overheads, report, sparse, tensor_cases
+from benchmarks import network_cases, overheads, report, sparse, tensor_cases
 from benchmarks.cases import cases
 from benchmarks.jobs import Task, tasks
 from benchmarks.timing import Job, keep_freed_memory, race
@@ -20,6 +19,7 @@ SUITES = {
     "The 30 most used ops": tensor_cases.most_used,
     "Chains": tensor_cases.chains,
     "Sorting, scattering and other hard cases": tensor_cases.hard,
+    "Network layers": network_cases.layers,
     _FIRST: cases,
 }
 
@@ -29,9 +29,10 @@ def jobs_for(task: Task) -> dict[str, Job]:
         "phijax": task.jax_job(task.case.phijax),
         "Paddle": task.paddle_job(paddle),
         "PyTorch": task.torch_job(torch),
-        "NumPy": task.numpy_job(),
-        "jax.numpy": task.jax_job(functools.partial(task.case.array, jax.numpy)),
+        "plain JAX": task.plain_job(),
     }
+    if task.case.has_numpy:
+        jobs["NumPy"] = task.numpy_job()
     for library, job in jobs.items():
         task.check(library, job())
     return jobs

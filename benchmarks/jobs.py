@@ -31,7 +31,11 @@ class Task:
 
     @functools.cached_property
     def expected(self) -> list[np.ndarray]:
-        return jax.tree.leaves(self.numpy_job()())
+        job = self.numpy_job() if self.case.has_numpy else self.plain_job()
+        return jax.tree.leaves(jax.device_get(job()))
+
+    def plain_job(self) -> Job:
+        return self.jax_job(functools.partial(self.case.array, jax.numpy))
 
     def numpy_job(self) -> Job:
         if self.out_grad is None:
@@ -91,7 +95,7 @@ class Task:
         ]
 
     def check(self, library: str, result: Any) -> None:
-        """Raises unless `result` is NumPy's, within rounding of the largest value."""
+        """Raises unless `result` is the expected one, within rounding of the largest value."""
         for leaf, expected in zip(jax.tree.leaves(result), self.expected, strict=True):
             actual = np.asarray(leaf.cpu() if hasattr(leaf, "cpu") else leaf)
             if self.out_grad is not None and isinstance(leaf, jax.Array):
@@ -107,7 +111,7 @@ class Task:
                     and (np.abs(actual - expected) <= tolerance * scale).all()
                 )
             if not same:
-                raise AssertionError(f"{self.name}: {library} disagrees with NumPy")
+                raise AssertionError(f"{self.name}: {library} disagrees with the reference")
 
 
 def _is_inexact(x: Any) -> bool:
@@ -134,7 +138,7 @@ def _own(gradient: Any, out_grad: Any) -> Any:
 def tasks(case: Case, make_array: Function = random_array) -> Iterator[Task]:
     inputs = list(case.adapt(*(make_array(*spec, i) for i, spec in enumerate(case.inputs))))
     yield Task(case, inputs)
-    if case.numpy_grad:
+    if case.numpy_grad or not case.has_numpy:
         out = jax.eval_shape(jax.jit(case.phijax), *inputs)
         yield Task(case, inputs, make_array(out.dtype.name, out.shape, len(inputs)))
 

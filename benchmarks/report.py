@@ -1,5 +1,6 @@
 """Tables and charts of timings."""
 
+import math
 import os
 import platform
 import statistics
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 Times = Mapping[str, Mapping[str, float]]
-PEERS = ("Paddle", "PyTorch", "NumPy", "jax.numpy")
+PEERS = ("Paddle", "PyTorch", "NumPy", "plain JAX")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -24,17 +25,21 @@ def setting(libraries: Mapping[str, Any]) -> str:
 
 def lead(row: Mapping[str, float]) -> float:
     """phijax's speed as a multiple of the fastest peer's."""
-    return min(row[peer] for peer in PEERS) / row["phijax"]
+    return min(row[peer] for peer in PEERS if peer in row) / row["phijax"]
 
 
 def speed(suites: Mapping[str, Times]) -> str:
     def mean_speedup(times: Times, peer: str) -> str:
-        ratios = [row[peer] / row["phijax"] for row in times.values()]
-        return f"{statistics.geometric_mean(ratios):.2f}x"
+        ratios = [row[peer] / row["phijax"] for row in times.values() if peer in row]
+        return f"{statistics.geometric_mean(ratios):.2f}x" if ratios else ""
 
     def details(title: str, times: Times) -> str:
         rows = [
-            [name, *(f"{row[column] * 1e3:.3g}" for column in columns), f"{lead(row):.2f}x"]
+            [
+                name,
+                *(f"{row[column] * 1e3:.3g}" if column in row else "" for column in columns),
+                f"{lead(row):.2f}x",
+            ]
             for name, row in times.items()
         ]
         return (
@@ -58,7 +63,7 @@ def chart(times: Times, path: Path) -> None:
     figure = Figure(figsize=(8, 1.5 + 0.2 * len(times)), layout="constrained")
     axes = figure.subplots()
     for peer, marker in zip(PEERS, "os^D", strict=True):
-        ratios = [row[peer] / row["phijax"] for row in times.values()]
+        ratios = [row.get(peer, math.nan) / row["phijax"] for row in times.values()]
         axes.plot(ratios, list(times), marker, label=peer, markersize=5, alpha=0.8)
     axes.axvline(1, color="black", linewidth=1)
     axes.set(xscale="log", ylim=(len(times), -1))

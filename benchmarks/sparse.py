@@ -36,7 +36,7 @@ def jobs(paddle: Any, torch: Any) -> dict[str, Job]:
         "Paddle": lambda: paddle._C_ops.merge_selected_rows(embedding.weight.grad),
         "PyTorch": lambda: coo.coalesce().values(),
         "NumPy": in_numpy,
-        "jax.numpy": lambda: in_jax(ours.rows, ours.value).block_until_ready(),
+        "plain JAX": lambda: in_jax(ours.rows, ours.value).block_until_ready(),
     }
     for library, job in rivals.items():
         np.testing.assert_allclose(np.asarray(job()), in_numpy(), atol=1e-5, err_msg=library)

@@ -68,7 +68,7 @@ def _gelu_slope(x: np.ndarray) -> np.ndarray:
     return special.ndtr(x) + x * np.exp(-x * x / 2) * 0.3989422804
 
 
-def _spread(index: np.ndarray, size: int) -> np.ndarray:
+def spread(index: np.ndarray, size: int) -> np.ndarray:
     return np.random.default_rng(7).integers(0, size, index.shape, "int32")
 
 
@@ -301,7 +301,7 @@ def chains(scale: int = 1) -> list[Case]:
             ).sum(1),
             array=lambda _, table, ids, weights: (table[ids] * weights).sum(1),
             numpy_grad=bag_grad,
-            adapt=lambda table, ids, weights: (table, _spread(ids, _VOCABULARY), weights),
+            adapt=lambda table, ids, weights: (table, spread(ids, _VOCABULARY), weights),
         ),
     ]
 
@@ -343,7 +343,7 @@ def hard(scale: int = 1) -> list[Case]:
         return table + _rows_added(table.shape, ids, rows) if xp is np else table.at[ids].add(rows)
 
     def with_ids(table: np.ndarray, ids: np.ndarray, *rest: np.ndarray) -> Any:
-        return table, _spread(ids, _VOCABULARY), *rest
+        return table, spread(ids, _VOCABULARY), *rest
 
     def with_distinct_ids(table: np.ndarray, ids: np.ndarray, rows: np.ndarray) -> Any:
         return table, np.resize(np.random.default_rng(7).permutation(_VOCABULARY), ids.shape), rows

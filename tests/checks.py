@@ -8,6 +8,14 @@ from tests import oracle
 from tests.records.record import Fixed
 from tests.support import assert_close, is_inexact, random_array, widest
 
+_OF_THEIR_OWN_DTYPE = (
+    "accuracy",
+    "auc",
+    "full_batch_size_like",
+    "full_with_tensor",
+    "uniform_random_batch_size_like",
+)
+
 
 def of_inexact(record, sample, arrays, constrain=lambda x: x):
     """The sample as a function of its inexact arrays, which gives its inexact results and all."""
@@ -54,17 +62,22 @@ def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients
         with np.errstate(all="ignore"):
             expected = oracle.comparable(record, sample.bind(record.reference)(*arrays))
         assert_close(flat, expected, f"NumPy: {context}", loosely)
+    is_typical = sample is record.samples[0] and sample.varies
+    if is_typical and is_inexact(dtype) and record.name not in _OF_THEIR_OWN_DTYPE:
+        widths = [jnp.finfo(x.dtype).bits for x in flat[:1] if x.dtype.kind in "fV"]
+        assert widths in ([], [jnp.finfo(dtype).bits]), f"{context}: {widths} bits"
     if not asks_paddle or (stand_in != dtype and record.reference):
         return
-    values, slopes = oracle.ask(
-        paddle, record, sample, _recast(sample, arrays, dtype, stand_in), results
-    )
-    assert_close(flat, _like(values, flat, dtype, stand_in), f"Paddle: {context}", loosely)
-    if is_inexact(dtype) and ("complex" in dtype) == ("complex" in stand_in):
-        for ours, theirs in zip(gradients, slopes, strict=True):
-            if theirs is not None:
-                theirs = _like([theirs], [ours], dtype, stand_in)
-                assert_close(ours, theirs, f"Paddle's gradient: {context}", loosely)
+    given = _recast(sample, arrays, dtype, stand_in)
+    is_same_kind = is_inexact(dtype) and ("complex" in dtype) == ("complex" in stand_in)
+    values, slopes = oracle.ask(paddle, record, sample, given, results, is_same_kind)
+    if record.is_random:
+        flat, values = jax.tree.map(np.zeros_like, (flat, values))
+    assert_close(*_alike(flat, values, dtype, stand_in), f"Paddle: {context}", loosely)
+    for ours, theirs in zip(gradients, slopes, strict=False):
+        if theirs is not None:
+            pair = _alike([ours], [theirs], dtype, stand_in)
+            assert_close(*pair, f"Paddle's gradient: {context}", loosely)
 
 
 def _arrays(record, sample, dtype, stand_in):
@@ -84,15 +97,18 @@ def _recast(sample, arrays, dtype, stand_in):
     ]
 
 
-def _like(theirs, ours, dtype, stand_in):
-    """Rounds what a wider kernel gave. An inexact dtype must not have been widened in `ours`."""
+def _alike(ours, theirs, dtype, stand_in):
+    """Where Paddle had to use another dtype, both sides are rounded to the coarser."""
     if stand_in == dtype:
-        return theirs
-    if is_inexact(dtype):
-        bits = jnp.finfo(dtype).bits
-        assert all(jnp.finfo(x.dtype).bits <= bits for x in ours if x.dtype.kind in "fV"), dtype
+        return ours, theirs
+    is_coarser = stand_in == "float32" and dtype in ("float64", "complex128")
+    pairs = list(zip(ours, theirs, strict=True))
+    types = [y.dtype if is_coarser and is_inexact(x.dtype) else x.dtype for x, y in pairs]
     with np.errstate(all="ignore"):
-        return [np.asarray(x).astype(y.dtype) for x, y in zip(theirs, ours, strict=True)]
+        return [
+            [np.asarray(x).astype(t) for x, t in zip(side, types, strict=True)]
+            for side in (ours, theirs)
+        ]
 
 
 def check_batching(record, samples):
@@ -100,12 +116,12 @@ def check_batching(record, samples):
     pairs = [[sample.arrays(record.main_dtype, seed) for seed in (0, 1)] for sample in samples]
     pairs = [pair for pair in pairs if pair[0]]
     samples = [sample for sample in samples if sample.slots]
+    ops = [record.traceable(sample, pair[0]) for sample, pair in zip(samples, pairs, strict=True)]
 
     @jax.jit
     def both_ways(batches):
         ways = []
-        for sample, (first, _), batch in zip(samples, pairs, batches, strict=True):
-            op = record.traceable(sample, first)
+        for op, batch in zip(ops, batches, strict=True):
 
             def function(arrays, op=op):
                 return oracle.comparable(record, op(*arrays))

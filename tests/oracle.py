@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 import phijax as px
-from tests.records.record import Fixed
 from tests.support import HALVES, is_inexact, random_array, widest
 
+_NO_TENSORS = ("uint16", "uint32", "uint64")  # It takes uint16 for bfloat16.
+# Their kernels need a GPU, a SelectedRows or a ragged tensor.
+_UNASKED = ("box_clip", "correlation", "margin_cross_entropy", "merge_selected_rows")
 _KERNEL_OF = {
     "det": "determinant",
     "hardshrink": "hard_shrink",
@@ -33,14 +35,16 @@ def stand_in_dtype(paddle, record, dtype):
 
     Half precision always goes through float64, since phijax rounds only once.
     """
-    if record.name not in px.ops.__all__ or record.name == "merge_selected_rows":
+    if record.name not in px.ops.__all__ or record.name in _UNASKED:
         return None
-    if not any(type(slot) is not Fixed for slot in record.samples[0].slots):
+    if not record.samples[0].varies:
         return dtype
     known = _kernel_dtypes(paddle, _KERNEL_OF.get(record.name, record.name))
     wider = {"c": ["complex128"], "b": ["int64"], "i": ["int64"], "u": ["int64"]}
     wanted = [dtype, *wider.get(np.dtype(dtype).kind, []), "float64", "complex128", "float32"]
-    return next((d for d in wanted if d in known - {*HALVES, *record.own_dtypes}), None)
+    return next(
+        (d for d in wanted if d in known - {*HALVES, *_NO_TENSORS, *record.own_dtypes}), None
+    )
 
 
 def comparable(record, results, library=None):
@@ -53,18 +57,18 @@ def comparable(record, results, library=None):
     return [library.real(x * x.conj()) if x.is_complex() else x * x for x in leaves]
 
 
-def cotangents(results, count=None):
-    """One for each inexact result. Those past the first `count` are zeros."""
+def cotangents(results, chosen=None):
+    """One for each inexact result. Those that are not `chosen` are zeros."""
     inexact = [x for x in results if is_inexact(x.dtype)]
     return [
         random_array(tuple(x.shape), x.dtype, 9 + i)
-        if count is None or i < count
+        if chosen is None or i in chosen
         else np.zeros(x.shape, x.dtype)
         for i, x in enumerate(inexact)
     ]
 
 
-def ask(paddle, record, sample, arrays, ours):
+def ask(paddle, record, sample, arrays, ours, wants_gradients):
     """Paddle's results where `ours` has one, and its gradients: None where it has none to trust."""
     tensors = [paddle.to_tensor(x, stop_gradient=not is_inexact(x.dtype)) for x in arrays]
     results = sample.bind(functools.partial(_call, paddle, record))(*tensors)
@@ -74,31 +78,37 @@ def ask(paddle, record, sample, arrays, ours):
     values = [x.numpy() if x.size else np.empty(x.shape, str(x.dtype)[7:]) for x in results]
 
     moving = [x for x in tensors if not x.stop_gradient]
-    outputs = [x for x in results if x.is_floating_point() or x.is_complex()][
-        : record.differentiated
-    ]
+    inexact = [x for x in results if x.is_floating_point() or x.is_complex()]
+    chosen = record.differentiated or range(len(inexact))
+    outputs = [inexact[i] for i in chosen]
     is_complex = any(x.is_complex() for x in moving)
     doubted = (
-        record.own_gradient or sample.own_gradient or (is_complex and record.own_complex_gradient)
+        record.is_random
+        or record.own_gradient
+        or sample.own_gradient
+        or (is_complex and record.own_complex_gradient)
     )
-    if doubted or not outputs or any(x.stop_gradient or not x.size for x in outputs + moving):
+    if (
+        doubted
+        or not wants_gradients
+        or not outputs
+        or any(x.stop_gradient or not x.size for x in outputs + moving)
+    ):
         return values, [None] * len(moving)
-    weights = [
-        paddle.to_tensor(widest(g).astype(str(x.dtype)[7:]))
-        for g, x in zip(cotangents(comparable(record, ours)), outputs, strict=False)
-    ]
+    ours = cotangents(comparable(record, ours))
+    weights = [paddle.to_tensor(widest(ours[i]).astype(str(inexact[i].dtype)[7:])) for i in chosen]
     gradients = paddle.grad(outputs, moving, weights, allow_unused=True)
     return values, [None if g is None else g.numpy() for g in gradients]
 
 
-def _call(paddle, record, *args):
+def _call(paddle, record, *args, key=None):
     """Paddle has objects of its own for dtypes and places."""
     names = [p.name for p in inspect.signature(record.op).parameters.values()]
     args = [
         getattr(paddle, value) if name.endswith("dtype") and value else value
         for name, value in zip(names, args, strict=False)
     ]
-    if "place" in names:
+    if "place" in names[len(args) :]:
         args.append(paddle.CPUPlace())
     if record.in_paddle:
         return record.in_paddle(paddle, *args)

@@ -7,7 +7,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+import chex
+import numpy as np
 import pytest
+
+import phijax as px
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["core", "lowering", "grad", "ops"]
@@ -71,3 +75,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert (tmp_path / "phijax" / "py.typed").exists()
     code = "import phijax as px; px.lowering.measured.winners(); print(px.__file__, px.abs(-2))"
     assert python(code, cwd=tmp_path).stdout == f"{tmp_path / 'phijax' / '__init__.py'} 2\n"
+
+
+def test_chex_cannot_replace_the_stop_gradient_of_an_op():
+    """It patches `jax.lax.stop_gradient` with ones, and jit would keep what it traced meanwhile."""
+    for path in (ROOT / "phijax").rglob("*.py"):
+        assert ".stop_gradient(" not in path.read_text(encoding="utf-8"), path
+    x = np.float32([[3, 1, 2, 9, 5, 4, 7]])
+    chex.assert_numerical_grads(lambda x: px.argsort(x).out, (x,), order=1, eps=0.1)
+    assert px.argsort(x).out.tolist() == [[1, 2, 3, 4, 5, 7, 9]]

@@ -7,7 +7,7 @@ from pathlib import Path
 import phijax as px
 from docs import reference
 
-_RENAMED = {"lambda_": "lambda"}
+_RENAMED = {"lambda_": "lambda", "from_": "from"}
 # Where the kernel's parameter is not the Python function's of the same name.
 _OTHER_DEFAULTS = {
     ("var", "correction"): "None lets `unbiased` decide",

@@ -14,7 +14,11 @@ from tests.support import INEXACT, assert_close
 pytestmark = [pytest.mark.sweep, pytest.mark.usefixtures("x64")]
 
 _WITH_ARRAYS = [record for record in RECORDS if record.samples[0].slots]
-_SMOOTH = [r for r in _WITH_ARRAYS if r.main_dtype in INEXACT and r.samples[0].is_smooth]
+_SMOOTH = [
+    r
+    for r in _WITH_ARRAYS
+    if r.main_dtype in INEXACT and r.samples[0].is_smooth and r.samples[0].varies
+]
 
 
 def each(records):
@@ -24,7 +28,12 @@ def each(records):
 @each(_WITH_ARRAYS)
 def test_every_dtype(paddle, record):
     cases = [(record.samples[0], dtype) for dtype in record.dtypes]
-    narrow = [dtype for dtype in ("int8", "bfloat16") if dtype in record.dtypes]
+    # What an op on bytes takes depends on the width of the dtype.
+    narrow = [
+        d
+        for d in ("int8", "bfloat16")
+        if d in record.dtypes and record.name not in ("as_strided", "view_dtype")
+    ]
     cases += [(sample, dtype) for sample in record.samples[1:] for dtype in narrow]
     checks.check_values(paddle, record, cases)
 
@@ -62,13 +71,14 @@ def test_numerical_gradients(record):
     sample = record.samples[0]
     arrays = sample.arrays(record.main_dtype)
     function = checks.of_inexact(record, sample, arrays, record.constrain)
-    if checks.inexact(arrays):
-        flat = jax.jit(
-            lambda *moving: [x for x in function(moving)[0] if jnp.finfo(x.dtype).bits == 64]
-        )
-        chex.assert_numerical_grads(
-            flat, tuple(checks.inexact(arrays)), order=record.order, eps=1e-5
-        )
+
+    def flat(*moving):
+        """With the input, so that an op with no inexact result is checked to let it through."""
+        return [x for x in (*function(moving)[0], *moving) if jnp.finfo(x.dtype).bits == 64]
+
+    chex.assert_numerical_grads(
+        jax.jit(flat), tuple(checks.inexact(arrays)), order=record.order, eps=1e-5
+    )
 
 
 @each([r for r in _SMOOTH if r.name in px.grad.__all__ or f"{r.name}_grad" in px.grad.__all__])

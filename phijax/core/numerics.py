@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
 from phijax.core.dtypes import FLOATING
@@ -35,13 +36,13 @@ def extreme_of(x: Array, axes: tuple[int, ...], largest: bool, **options: Any) -
     out = (jnp.max if largest else jnp.min)(x, axes, **options)
     if x.dtype not in FLOATING or jax.__version_info__ >= (0, 12):
         return out
-    has_nan = jnp.isnan(jnp.abs(lax.stop_gradient(x)).sum(axes)).reshape(out.shape)
+    has_nan = jnp.isnan(jnp.abs(stop_gradient(x)).sum(axes)).reshape(out.shape)
     return jnp.where(has_nan, jnp.nan, out)
 
 
 def floor_quotient(x: Array, y: Array) -> Array:
     """Python's `x // y` for floats: 1 // 0.1 is 9, since 0.1 is stored as a little more."""
-    x, y = lax.stop_gradient(jnp.broadcast_arrays(x, y))
+    x, y = stop_gradient(jnp.broadcast_arrays(x, y))
     ratio, whole = x / y, jnp.floor_divide(x, y)
     whole = jnp.where(whole == 0, jnp.copysign(0, ratio).astype(x.dtype), whole)
     return jnp.where(jnp.isfinite(ratio), whole, ratio)
@@ -49,7 +50,7 @@ def floor_quotient(x: Array, y: Array) -> Array:
 
 def nearest_quotient(x: Array, y: Array) -> Array:
     """`x / y` for complex numbers, with each part rounded to a whole number."""
-    return jnp.rint(lax.stop_gradient(x / y))
+    return jnp.rint(stop_gradient(x / y))
 
 
 def log_one_plus(x: Array) -> Array:

@@ -89,7 +89,7 @@ RECORDS = [
     Record(
         px.full_like,
         ALL,
-        [Sample(x, 2.7, dtype) for x, dtype in _LIKE],
+        [Sample(x, 2.7 if dtype else 1, dtype) for x, dtype in _LIKE],
         in_paddle=_like("full_like"),
     ),
     Record(px.fill, ALL, unary(2.7), own_complex_gradient="it has none"),

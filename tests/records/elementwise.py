@@ -144,7 +144,7 @@ RECORDS = [
             x.dtype if is_inexact(x.dtype) else float
         ),
         NO_BROADCAST,
-        own_dtypes={"int32": "it has single precision"},
+        own_dtypes=dict.fromkeys(("int32", "int64"), "it has single precision"),
     ),
     *(Record(op, REALS, [*unary(), _HALVES]) for op in (px.floor, px.ceil, px.trunc, px.rint)),
     Record(px.round, NUMBERS, [*unary(1), Sample(*_HALVES.args, 0), Sample(V([0.125, 0.375]), 2)]),

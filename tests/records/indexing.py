@@ -196,6 +196,7 @@ RECORDS = [
                     1,
                     reduce,
                     own,
+                    has_kinks=True,
                 )
                 for reduce in ("amax", "amin")
                 for own in (True, False)

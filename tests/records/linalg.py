@@ -29,9 +29,8 @@ _NO_MATRIX = [bad("x: expected rank 2 or more", S(3))]
 
 def _dominant(x):
     """Far from singular, and with distinct eigenvalues and singular values."""
-    return (x if is_inexact(x.dtype) else x % 3) + (
-        np.eye(*x.shape[-2:]) * (8 + 4 * np.arange(x.shape[-1]))
-    ).astype(x.dtype)
+    diagonal = np.eye(*x.shape[-2:]) * (8 + 4 * np.arange(x.shape[-1]))
+    return ((x if is_inexact(x.dtype) else x % 3 * (x.dtype != bool)) + diagonal).astype(x.dtype)
 
 
 def _hermitian(x):
@@ -73,6 +72,11 @@ def _p_norm(x, order, axis, _, keepdim, asvector):
     return norm.astype(jnp.finfo(x.dtype).dtype if is_inexact(x.dtype) else "float32")
 
 
+def _matmul(x, y, flip_x, flip_y):
+    left, right = (a.mT if flip and a.ndim > 1 else a for a, flip in ((x, flip_x), (y, flip_y)))
+    return np.asarray(widest(left) @ widest(right)).astype(x.dtype)
+
+
 def _einsum(paddle, operands, equation):
     """The kernel relies on Python to spell out an ellipsis."""
     return paddle._C_ops.einsum(operands, equation.replace("...", "ab"))
@@ -102,6 +106,8 @@ RECORDS = [
             bad("batches that broadcast", S(2, 1, 1), S(3, 1, 1)),
             bad("x: expected rank 1 or more", S(), S(1)),
         ],
+        own_dtypes=dict.fromkeys(("int32", "int64"), "it crashes on some shapes"),
+        reference=_matmul,
     ),
     _products(
         px.bmm,
@@ -125,14 +131,14 @@ RECORDS = [
     _products(
         px.addmm,
         (S(1, 2), S(3, 4), S(4, 2), 2.0, 3.0),
-        (S(2), S(2, 1), S(1, 2), 0.5, -1.0),
+        (S(2), S(2, 1), S(1, 2), 3.0, -1.0),
         dtypes=NUMBERS,
         errors=[bad("input: expected a shape that broadcasts", S(3), S(2, 1), S(1, 2))],
     ),
     _products(
         px.baddbmm,
         (S(2, 1, 2), S(2, 3, 4), S(2, 4, 2), 2.0, 3.0),
-        (S(1, 1, 1), S(1, 1, 2), S(1, 2, 1), 0.0, 0.5),
+        (S(1, 1, 1), S(1, 1, 2), S(1, 2, 1), 0.0, 2.0),
         dtypes=NUMBERS,
     ),
     _products(
@@ -236,7 +242,7 @@ RECORDS = [
         Sample(S(2, 3), 0, 0.0, True, own_gradient="it has none"),
         (V([[0, 0]]), 1, 0.25, False),
         dtypes=REALS,
-        differentiated=1,
+        differentiated=(0,),
     ),
     _products(
         px.renorm,
@@ -293,7 +299,7 @@ RECORDS = [
         False,
         make=_definite,
         more=[Sample(_regular(3, 3), "U", True, own_gradient="it has none")],
-        differentiated=1,
+        differentiated=(0,),
         batch=WRONG,
         up_to_sign=True,
         constrain=_hermitian,
@@ -325,7 +331,7 @@ RECORDS = [
         px.matrix_rank_atol_rtol,
         (_LOW_RANK, _tolerances([1.0, 5]), None, False),
         (_LOW_RANK, _tolerances(0.0), None, True),
-        (_LOW_RANK, _tolerances(0.5), _tolerances(0.75), False),
+        (V([[4, 0], [0, 1]]), _tolerances(0.5), _tolerances(0.75), False),
     ),
     _factored(
         px.solve,

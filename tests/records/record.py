@@ -101,11 +101,13 @@ class Sample:
     Args:
         unlike_paddle: Why Paddle cannot be asked about it. The record's reference is.
         own_gradient: Why Paddle's gradient cannot be trusted. Finite differences are.
+        has_kinks: Whether, by design, the gradient is not the slope of the value.
     """
 
-    def __init__(self, *args, unlike_paddle="", own_gradient="", **kwargs):
+    def __init__(self, *args, unlike_paddle="", own_gradient="", has_kinks=False, **kwargs):
         self.args, self.kwargs = args, kwargs
         self.unlike_paddle, self.own_gradient = unlike_paddle, own_gradient
+        self.has_kinks = has_kinks
         self.slots = [leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, T)]
 
     def __repr__(self):
@@ -114,7 +116,12 @@ class Sample:
     @property
     def is_smooth(self):
         """Whether finite differences apply: given values lie on kinks."""
-        return not any(type(slot) is V for slot in self.slots)
+        return not any(type(slot) is V for slot in self.slots) and not self.has_kinks
+
+    @property
+    def varies(self):
+        """Whether any array has the dtype under test."""
+        return any(type(slot) is not Fixed for slot in self.slots)
 
     def arrays(self, dtype, seed=0):
         return [slot.make(dtype, 10 * seed + i) for i, slot in enumerate(self.slots)]
@@ -143,12 +150,14 @@ class Record:
         tolerance: A factor on the usual one, and its reason.
         own_gradient: As for a sample, but for all of them.
         own_complex_gradient: Likewise, for complex numbers alone.
-        differentiated: How many of the results Paddle differentiates, if not all.
+        differentiated: The inexact results that Paddle differentiates.
         own_dtypes: Dtypes in which Paddle's kernel is wrong, each with the fault.
         up_to_sign: Whether vectors in the results have a free sign, so that moduli are compared.
         constrain: Maps any array into the op's domain, for finite differences.
-        sized: Whether the op needs `size=` once its arrays are traced.
+        sized: Whether the op needs `size=` once its arrays are traced, or how to find it in the
+            exact results, if it is not the length of the first.
         order: How many times it can be differentiated, if not twice or more.
+        is_random: Whether only shapes and dtypes are compared; `test_random.py` has the rest.
     """
 
     op: Callable
@@ -160,12 +169,13 @@ class Record:
     tolerance: tuple[float, str] = (1, "")
     own_gradient: str = ""
     own_complex_gradient: str = ""
-    differentiated: int | None = None
+    differentiated: tuple[int, ...] | None = None
     own_dtypes: dict[str, str] = dataclasses.field(default_factory=dict)
     up_to_sign: bool = False
     constrain: Callable = lambda x: x
-    sized: bool = False
+    sized: bool | Callable = False
     order: int = 2
+    is_random: bool = False
 
     @property
     def name(self):
@@ -179,7 +189,10 @@ class Record:
         """The sample as a function of arrays like these, which may be traced."""
         if not self.sized:
             return sample.bind(self.op)
-        out = jax.tree.leaves(sample.bind(self.op)(*arrays))[0]
+        results = sample.bind(self.op)(*arrays)
+        if callable(self.sized):
+            return sample.bind(functools.partial(self.op, size=self.sized(results)))
+        out = jax.tree.leaves(results)[0]
         axis = inspect.signature(self.op).bind(*sample.args).arguments.get("axis")
         size = out.shape[next(iter(np.ravel([] if axis is None else axis)), 0)]
         return sample.bind(functools.partial(self.op, size=size))
@@ -229,7 +242,9 @@ def binary(*attributes, x=None, y=None):
     return [Sample(S(*a, within=x), S(*b, within=y), *attributes) for a, b in shapes]
 
 
+KEY = jax.random.key(5)
 WRONG = "it disagrees with finite differences"
+NO_DOUBLE = {"float64": "it has only single precision"}
 SINGLE_PRECISION = dict.fromkeys(COMPLEXES, "its complex exp has single precision")
 NO_BROADCAST = [bad("x and y: expected shapes that broadcast, received [2] and [3]", S(2), S(3))]
 UNARY = [Sample(T(2, 3)), Sample(T()), Sample(T(0, 3)), Sample(T(2, 1, 2, 1, 1, 2, 1, 3))]

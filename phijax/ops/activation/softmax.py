@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, normal_axes
 from phijax.core.dtypes import REAL
@@ -41,4 +42,4 @@ def log_softmax(x: Operand, axis: Int = -1) -> Array:
 
 
 def _below_peak(x: Array, axes: Axes) -> Array:
-    return x - lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
+    return x - stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)

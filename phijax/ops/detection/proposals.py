@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, REAL
@@ -204,7 +205,7 @@ def _levels(
     check_boxes(2, fpn_rois=fpn_rois)
     check_at_least(min_level, max_level=max_level)
     check_at_least(1, refer_scale=refer_scale)
-    sides = jnp.sqrt(area(lax.stop_gradient(fpn_rois), float(pixel_offset)))
+    sides = jnp.sqrt(area(stop_gradient(fpn_rois), float(pixel_offset)))
     level = jnp.clip(
         jnp.floor(jnp.log2(sides / refer_scale + 1e-6) + refer_level), min_level, max_level
     )
@@ -279,7 +280,7 @@ def bipartite_match(
     check_rank(2, dist_mat=dist_mat)
     check_not_empty(dist_mat, (0, 1))
     rows, columns = jnp.indices(dist_mat.shape, sparse=True)
-    entries = jnp.where(dist_mat >= 1e-6, lax.stop_gradient(dist_mat), 0)
+    entries = jnp.where(dist_mat >= 1e-6, stop_gradient(dist_mat), 0)
 
     def pair(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         left, partners = state

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING
@@ -67,7 +68,7 @@ def roi_align(
     samples = (
         jnp.full(bins.shape, sampling_ratio, x.dtype)
         if sampling_ratio > 0
-        else jnp.ceil(lax.stop_gradient(bins))
+        else jnp.ceil(stop_gradient(bins))
     )
     return mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
 
@@ -97,7 +98,7 @@ def _weights(start: Array, side: Array, count: Array, bins: int, size: int) -> A
 
     def below(edge: Any, inclusive: bool = False) -> tuple[Array, Array]:
         """How many samples lie below `edge`, and the sum of their offsets from each pixel."""
-        room = lax.stop_gradient((edge - first) / jnp.maximum(step, 1e-20))
+        room = stop_gradient((edge - first) / jnp.maximum(step, 1e-20))
         n = jnp.clip(jnp.floor(room) + 1 if inclusive else jnp.ceil(room), 0, count)
         return n, n * (first + step * (n - 1) / 2 - jnp.arange(size))
 
@@ -144,12 +145,12 @@ def roi_pool(
         Array([[[[3.]]]], dtype=float32)
     """
     images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)[:, None, None]
-    corners = lax.round(lax.stop_gradient(boxes * spatial_scale))
+    corners = lax.round(stop_gradient(boxes * spatial_scale))
     sides, (height, width) = jnp.maximum(extent(corners, 1), 1), x.shape[2:]
     top, bottom = (e[:, :, None] for e in _edges(corners[:, 1], sides[:, 1], pooled_height, height))
     left, right = (e[:, None, :] for e in _edges(corners[:, 0], sides[:, 0], pooled_width, width))
     pixels = lax.collapse(jnp.moveaxis(x, 1, -1), 0, 3)
-    fixed, widest = lax.stop_gradient(pixels), (right - left).max(initial=1)
+    fixed, widest = stop_gradient(pixels), (right - left).max(initial=1)
 
     def place(step: Any) -> Array:
         row, column = (
@@ -196,9 +197,7 @@ def psroi_pool(
     )
     check_shape((x.shape[0], channels * pooled_height * pooled_width, *x.shape[2:]), x=x)
     maps = x.reshape(x.shape[0], channels, pooled_height, pooled_width, *x.shape[2:])
-    corners = lax.stop_gradient(
-        (lax.round(boxes) + jnp.array([0, 0, 1, 1], x.dtype)) * spatial_scale
-    )
+    corners = stop_gradient((lax.round(boxes) + jnp.array([0, 0, 1, 1], x.dtype)) * spatial_scale)
 
     def shares(start: Array, side: Array, bins: int, size: int) -> Array:
         low, high = (edge[:, None] for edge in _edges(start, jnp.maximum(side, 0.1), bins, size))

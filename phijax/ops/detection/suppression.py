@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, REAL
 from phijax.core.errors import names_errors
@@ -63,7 +64,7 @@ def survivors(
 
     With `eta` below 1, each survivor multiplies a threshold that is above 0.5 by it.
     """
-    boxes, places = lax.stop_gradient(boxes), jnp.arange(len(boxes))
+    boxes, places = stop_gradient(boxes), jnp.arange(len(boxes))
     State = tuple[Array, Array, Array, Array]
 
     def keep_next(state: State) -> State:
@@ -85,7 +86,7 @@ def survivors(
         return is_candidate
     zeros, threshold = (
         jnp.zeros_like(boxes[:, 0]),
-        lax.stop_gradient(jnp.asarray(threshold, boxes.dtype)),
+        stop_gradient(jnp.asarray(threshold, boxes.dtype)),
     )
     start = cast(State, tuple(vary_together([zeros > 0, is_candidate, zeros, threshold])))
     return lax.while_loop(goes_on, keep_next, start)[0]
@@ -208,7 +209,7 @@ def _multiclass(
     if scores.ndim == 3:
         return [is_kept, rows, index]
     return _reordered(
-        jnp.lexsort([index[..., 0], lax.stop_gradient(rows[..., 0])]), is_kept, rows, index
+        jnp.lexsort([index[..., 0], stop_gradient(rows[..., 0])]), is_kept, rows, index
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, DType
 from phijax.core.errors import ArgumentValueError
@@ -145,9 +146,7 @@ def yolo_loss(
         chosen[..., 5:], targets
     ).sum(-1)
 
-    predicted = lax.stop_gradient(
-        _predicted(heads, sizes[mask], cells, downsample_ratio, scale_x_y)
-    )
+    predicted = stop_gradient(_predicted(heads, sizes[mask], cells, downsample_ratio, scale_x_y))
     overlaps = overlap(
         predicted[..., None, :], from_centres(centres, sides)[:, None, None, None], 0
     )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import (
     COMPLEX,
@@ -127,7 +128,7 @@ def trunc_divide(x: Operand, y: Operand) -> Array:
     """
     if x.dtype in INTEGER:
         return lax.div(*jnp.broadcast_arrays(x, _divisor("y", y)))
-    return jnp.trunc(lax.stop_gradient(divide_exactly(x, y)))
+    return jnp.trunc(stop_gradient(divide_exactly(x, y)))
 
 
 @elementwise(SUMMABLE, grad=remainder_grad, wrt=("x", "y"))
@@ -261,7 +262,7 @@ def copysign(x: Operand, y: Operand) -> Array:
     """
     if x.dtype == bool:
         return jnp.broadcast_arrays(x, y)[0]
-    x = jnp.where(x == 0, lax.stop_gradient(x), x)
+    x = jnp.where(x == 0, stop_gradient(x), x)
     return jnp.where(jnp.signbit(x) == jnp.signbit(y), x, -x)
 
 
@@ -285,5 +286,5 @@ def nextafter(x: Operand, y: Operand) -> Array:
         Array(1.0000001, dtype=float32)
     """
     x, y = promote(FLOATING, x=x, y=y)
-    stepped = jnp.nextafter(lax.stop_gradient(x), lax.stop_gradient(y))
+    stepped = jnp.nextafter(stop_gradient(x), stop_gradient(y))
     return with_slope_of(stepped, jnp.broadcast_to(widen_half(x), stepped.shape).astype(x.dtype))

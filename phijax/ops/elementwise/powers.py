@@ -7,6 +7,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
 from phijax.core.numerics import log_one_plus, with_slope_of
@@ -176,7 +177,7 @@ def _logarithm(x: Array, base: int) -> Array:
     powers = np.array(
         [base**n if n >= 0 else 1 / base**-n for n in range(-reach, reach + 1)], x.dtype
     )
-    whole = jnp.round(lax.stop_gradient(estimate))
+    whole = jnp.round(stop_gradient(estimate))
     is_power = (jnp.asarray(powers)[(whole + reach).astype(int)] == x) & (x > 0)
     return with_slope_of(jnp.where(is_power, whole, estimate), estimate)
 

@@ -7,6 +7,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import COMPLEX, FLOATING, INTEGER, REAL, SUMMABLE
 from phijax.core.numerics import divide_exactly
@@ -76,7 +77,7 @@ def round(x: Operand, decimals: Int = 0) -> Array:
 
 
 def _round_floats(x: Array, decimals: int) -> Array:
-    x, limits = lax.stop_gradient(x), np.finfo(x.dtype)
+    x, limits = stop_gradient(x), np.finfo(x.dtype)
     if decimals == 0:
         return jnp.rint(x)
     if abs(decimals) > math.log10(limits.max):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL
 from phijax.core.numerics import magnitude
@@ -78,7 +79,7 @@ def digamma(x: Operand) -> Array:
         >>> px.round(px.digamma([1.0, 0.0]), 3)
         Array([-0.577,   -inf], dtype=float32)
     """
-    return jnp.where(x == 0, -1 / lax.stop_gradient(x), lax.digamma(x))
+    return jnp.where(x == 0, -1 / stop_gradient(x), lax.digamma(x))
 
 
 @elementwise(REAL, to_float=True)

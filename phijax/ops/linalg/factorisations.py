@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import INTEGER, NUMERIC, check_dtype
 from phijax.core.errors import ArgumentIndexError
@@ -156,7 +157,7 @@ def completed(basis: Array) -> Array:
     rows, count = basis.shape[-2:]
     if rows == count:
         return basis
-    rest = lax.linalg.qr(lax.stop_gradient(basis), full_matrices=True)[0][..., count:]
+    rest = lax.linalg.qr(stop_gradient(basis), full_matrices=True)[0][..., count:]
     rest = with_slope_of(rest, rest - product(basis, product(adjoint(basis), rest)))
     return jnp.concatenate([basis, rest], -1)
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import NUMERIC, REAL, check_dtype
 from phijax.core.op import op
@@ -67,8 +68,7 @@ def eigvals(x: Operand) -> Array:
         Array([2.+0.j, 3.+0.j], dtype=complex64)
     """
     check_square(x=x)
-    out: Array = jnp.linalg.eigvals(x.mT)  # in the order that Paddle gets from LAPACK
-    return out
+    return eig(x.mT).out_w  # in the order that Paddle gets from LAPACK
 
 
 @op(takes=NUMERIC, to_float=True)
@@ -174,7 +174,7 @@ def default_rtol(x: Array) -> Array:
 
 
 def _rank(x: Array, atol: Array, rtol: Array | None, hermitian: bool) -> Array:
-    x = lax.stop_gradient(x)
+    x = stop_gradient(x)
     values = jnp.abs(eigh(x).out_w) if hermitian else svdvals(x)
     rtol = jnp.where(atol > 0, 0, default_rtol(x)) if rtol is None else rtol
     check_dtype(REAL, atol=atol, rtol=rtol)

@@ -7,6 +7,7 @@ import functools
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError
@@ -54,7 +55,7 @@ def _labels(
 
 
 def _log_sum(*terms: Array) -> Array:
-    peak = lax.stop_gradient(functools.reduce(jnp.maximum, terms))
+    peak = stop_gradient(functools.reduce(jnp.maximum, terms))
     return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
 
 

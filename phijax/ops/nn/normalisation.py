@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, count_along, merge_to_last, normal_axis
 from phijax.core.dtypes import FLOATING, REAL, DType, check_dtype, widen_half
@@ -297,7 +298,7 @@ def spectral_norm(
         left = product(fixed, right)
         return left / (jnp.linalg.norm(left) + eps), right
 
-    fixed = lax.stop_gradient(matrix)
+    fixed = stop_gradient(matrix)
     if power_iters:
-        u, v = lax.stop_gradient(lax.fori_loop(0, power_iters, step, (u, v)))
+        u, v = stop_gradient(lax.fori_loop(0, power_iters, step, (u, v)))
     return weight / product(u, product(matrix, v))

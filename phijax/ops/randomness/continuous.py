@@ -8,6 +8,7 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 from jax.scipy.special import ndtr, ndtri
 
 from phijax.core.axes import normal_axis
@@ -49,7 +50,7 @@ def _uniform(key: Any, shape: Ints, dtype: DType, low: Array, high: Array) -> Ar
     share = jax.random.uniform(key, as_shape(shape), widened(dtype))
     out = (low * (1 - share) + high * share).astype(dtype)
     # Rounding must not reach the upper end.
-    below = jnp.nextafter(*(lax.stop_gradient(x).astype(dtype) for x in (high, low)))
+    below = jnp.nextafter(*(stop_gradient(x).astype(dtype) for x in (high, low)))
     return with_slope_of(jnp.clip(out, low.astype(dtype), below), out)
 
 

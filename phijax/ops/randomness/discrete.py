@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, DType, canonical, check_dtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
@@ -77,7 +78,7 @@ def binomial(count: Operand, prob: Operand, *, key: Tensor | None = None) -> Arr
     check_within("count", 0, math.inf)
     check_within("prob", 0, 1)
     return jax.random.binomial(
-        cast(Array, key), *lax.stop_gradient((count, prob)), dtype=prob.dtype
+        cast(Array, key), *stop_gradient((count, prob)), dtype=prob.dtype
     ).astype(int)
 
 
@@ -91,7 +92,7 @@ def poisson(x: Operand, *, key: Tensor | None = None) -> Array:
         Array([0.], dtype=float32)
     """
     check_within("x", 0, math.inf)
-    x = lax.stop_gradient(x)
+    x = stop_gradient(x)
     counts = jax.random.poisson(cast(Array, key), jnp.where(x < _LARGE_MEAN, x, 0)).astype(x.dtype)
     # JAX's test for rejection loses its digits up there, where a corrected normal draw is close.
     z = jax.random.normal(jax.random.fold_in(cast(Array, key), 1), x.shape, x.dtype)
@@ -191,7 +192,7 @@ def multinomial(
     check_at_least(1, num_samples=num_samples)
     check_within("x", 0, np.finfo(x.dtype).max)
     check_values(check, "x")
-    x = lax.stop_gradient(x)
+    x = stop_gradient(x)
     if replacement:
         return _choose(
             x, jax.random.uniform(cast(Array, key), (*x.shape[:-1], num_samples), x.dtype)
@@ -254,7 +255,7 @@ def top_p_sampling(
         else jax.random.split(key, x.shape[0])
     )
     drawn = _choose(
-        lax.stop_gradient(weights),
+        stop_gradient(weights),
         jax.vmap(lambda key: jax.random.uniform(key, (1,), x.dtype))(keys),
     )
     return TopP(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
 from phijax.core.errors import names_errors
@@ -69,7 +70,7 @@ def histogram(
     check_dtype(REAL, input=input)
     check_at_least(1, bins=bins)
     check_values(check_order, "min", "max")
-    values = lax.stop_gradient(input).astype(float).ravel()
+    values = stop_gradient(input).astype(float).ravel()
     low, high = _range_of(values, min.astype(float), max.astype(float))
     position = jnp.minimum(divide_exactly((values - low) * bins, high - low).astype(int), bins - 1)
     position = jnp.where((values >= low) & (values <= high), position, bins)
@@ -88,5 +89,5 @@ def _range_of(values: Array, low: Array, high: Array) -> tuple[Array, Array]:
     is_automatic = (low == high) & is_finite.any()
     low = jnp.where(is_automatic, values.min(where=is_finite, initial=jnp.inf), low)
     high = jnp.where(is_automatic, values.max(where=is_finite, initial=-jnp.inf), high)
-    margin = jnp.where(low == high, jnp.maximum(1, jnp.abs(jnp.spacing(lax.stop_gradient(low)))), 0)
+    margin = jnp.where(low == high, jnp.maximum(1, jnp.abs(jnp.spacing(stop_gradient(low)))), 0)
     return low - margin, high + margin

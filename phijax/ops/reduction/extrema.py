@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
 from phijax.core.dtypes import REAL, DType
@@ -146,7 +147,7 @@ def _locate(
     axes = tuple(range(x.ndim)) if axis is None else normal_axes((axis,), x.ndim, name)
     check_not_empty(x, axes)
     lines, axis = along(x, axis)
-    indices = jnp.expand_dims(first_extreme(lax.stop_gradient(lines), axis, largest), axis)
+    indices = jnp.expand_dims(first_extreme(stop_gradient(lines), axis, largest), axis)
     values = jnp.take_along_axis(lines, indices, axis)
     indices = indices.astype(index_dtype(dtype, lines.shape[axis] - 1))
     shape = reduced_shape(x.shape, axes, keepdim)

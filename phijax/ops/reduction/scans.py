@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import along
 from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, DType, summed
@@ -113,7 +114,7 @@ def _running_extremum(
 ) -> Running:
     shape = (x.size,) if axis is None else x.shape
     x, axis = along(x, axis)
-    is_record = (x == accumulate(lax.stop_gradient(x), axis)) | jnp.isnan(x)
+    is_record = (x == accumulate(stop_gradient(x), axis)) | jnp.isnan(x)
     positions = lax.broadcasted_iota(index_dtype(dtype, x.shape[axis] - 1), x.shape, axis)
     indices = lax.cummax(jnp.where(is_record, positions, 0), axis)
     return Running(jnp.take_along_axis(x, indices, axis).reshape(shape), indices.reshape(shape))

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import along, check_not_empty, merge_to_last, reduced_axes, reduced_shape
 from phijax.core.dtypes import FLOATING, REAL, REAL_NUMBER
@@ -42,9 +43,7 @@ def argsort(x: Operand, axis: Int = -1, descending: Flag = False, stable: Flag =
         Sorted(out=Array([1, 2, 3, 3], dtype=int32), indices=Array([1, 3, 0, 2], dtype=int32))
     """
     lines, axis = along(x, axis)
-    return _elements_at(
-        lines, sort_order(lax.stop_gradient(lines), axis, descending), axis, x.shape
-    )
+    return _elements_at(lines, sort_order(stop_gradient(lines), axis, descending), axis, x.shape)
 
 
 @tuned
@@ -66,7 +65,7 @@ def topk(
     """
     lines, axis = along(x, axis)
     _check_count(k, 0, lines.shape[axis])
-    keys = jnp.moveaxis(lax.stop_gradient(lines), axis, -1)
+    keys = jnp.moveaxis(stop_gradient(lines), axis, -1)
     indices = jnp.moveaxis(top_indices(keys, k, largest), -1, axis)
     return _elements_at(lines, indices, axis, indices.shape if x.ndim or k == 0 else ())
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, check_not_empty, count_along, reduced_axes
 from phijax.core.dtypes import INEXACT, NUMERIC, REAL, DType, convert, summed
@@ -133,7 +134,7 @@ def var(
     """
     axes = reduced_axes(x, axis)
     # The second mean takes out the rounding of the first, so that a constant has a variance of 0.
-    centred = x - lax.stop_gradient(mean(x, axes, True))
+    centred = x - stop_gradient(mean(x, axes, True))
     centred -= mean(centred, axes, True)
     squares = (centred * centred.conj()).real.sum(axes, keepdims=keepdim)
     lost = int(unbiased) if correction is None else correction
@@ -181,7 +182,7 @@ def logsumexp(
         Array([1000.,  -inf], dtype=float32)
     """
     axes = reduced_axes(x, axis, reduce_all)
-    peak = lax.stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
+    peak = stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
     shift = jnp.where(jnp.isfinite(peak), peak, 0)
     out = shift + log_or_minus_inf(jnp.exp(x - shift).sum(axes, keepdims=True))
     return out if keepdim else out.squeeze(axes)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import widened
@@ -115,7 +116,7 @@ def _distinct(
 @op
 def _group_into(x: Tensor, axis: Int, is_sorted: Flag, size: Int) -> _Groups:
     check_at_least(0, size=size)
-    return _group(jnp, lax.stop_gradient(x), axis, is_sorted, size=size, fill_value=x.shape[axis])
+    return _group(jnp, stop_gradient(x), axis, is_sorted, size=size, fill_value=x.shape[axis])
 
 
 def _group(xp: Any, x: Any, axis: int, is_sorted: bool, **padding: int) -> _Groups:
