@@ -14,7 +14,7 @@ from benchmarks.cases import Case, Function, random_array
 from benchmarks.timing import Job
 
 _TOLERANCE = 2e-5
-_PADDLE_TOLERANCE = 1e-3  # Its long sums add one term after another.
+_LOOSE_TOLERANCE = 1e-3  # Paddle and XLA's convolution add long sums one term after another.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,7 +104,8 @@ class Task:
             dtypes = {jax.dtypes.canonicalize_dtype(x.dtype) for x in (actual, expected)}
             same = len(dtypes) == 1 and actual.shape == expected.shape
             if same and not np.array_equal(actual, expected):
-                tolerance = _PADDLE_TOLERANCE if library == "Paddle" else _TOLERANCE
+                is_loose = library == "Paddle" or not self.case.has_numpy
+                tolerance = _LOOSE_TOLERANCE if is_loose else _TOLERANCE
                 scale = np.abs(expected) + np.abs(expected).mean()
                 same = (
                     expected.dtype.kind in "fc"

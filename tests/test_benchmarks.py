@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from benchmarks import gpu, ptx, report, tensor_cases, variants
+from benchmarks import gpu, network_cases, ptx, report, tensor_cases, variants
 from benchmarks.cases import cases
 from benchmarks.jobs import memory_of, tasks
 
@@ -32,6 +32,13 @@ def test_each_tensor_case_is_right_and_needs_little_memory(case):
         assert sizes.temp_size_in_bytes <= 3 * max(
             sizes.argument_size_in_bytes, sizes.output_size_in_bytes
         )
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("case", network_cases.layers(), ids=lambda case: case.name)
+def test_each_layer_agrees_with_plain_jax_at_its_full_size(case):
+    for task in tasks(case):
+        task.check("phijax", task.jax_job(case.phijax)())
 
 
 def test_a_wrong_result_is_caught():

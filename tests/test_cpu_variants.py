@@ -98,3 +98,29 @@ def test_the_first_extreme(name, axis):
     x = _with_ties_and_specials("float32")
     found = run_variant(lambda x: getattr(px, name)(x, axis), x)
     np.testing.assert_array_equal(found, getattr(np, name)(x, axis))
+
+
+@pytest.mark.parametrize(
+    ("x", "filter", "attributes"),
+    [
+        ((2, 4, 17, 18), (3, 4, 1, 1), {}),
+        ((2, 4, 34, 35), (3, 4, 2, 1), {"strides": [2, 2], "paddings": [1, 0]}),
+        ((2, 3, 18, 19), (4, 3, 3, 2), {"paddings": [1, 0, 2, 1], "dilations": [1, 2]}),
+        ((2, 9, 8, 60), (4, 30, 3, 2), {"strides": [2, 3], "groups": 2, "data_format": "NHWC"}),
+        ((1, 4, 9, 9), (8, 1, 3, 3), {"strides": 2, "dilations": 2, "groups": 4, "paddings": 3}),
+        ((1, 44, 4, 5, 6), (4, 22, 2, 3, 1), {"groups": 2, "strides": [1, 2, 2], "paddings": 1}),
+    ],
+)
+def test_convolutions_and_their_gradients(x, filter, attributes):
+    """The records check the plain definition against Paddle."""
+
+    def with_gradients(x, filter):
+        out, pullback = jax.vjp(
+            functools.partial(px.conv2d if x.ndim == 4 else px.conv3d, **attributes), x, filter
+        )
+        return out, pullback(random_array(out.shape, "float32", seed=2))
+
+    arrays = random_array(x, "float32"), random_array(filter, "float32", seed=1)
+    with px.lowering.use("xla"):
+        expected = jax.jit(with_gradients)(*arrays)
+    assert_close(run_variant(with_gradients, *arrays), expected, loosely=4)

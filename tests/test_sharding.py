@@ -32,6 +32,14 @@ CASES = {
     "activations": (lambda x: px.softmax(px.gelu(px.scale(px.relu(x), 2, 1))), "float32"),
     "rows": (lambda x: px.cumsum(px.divide(x, px.sum(x, 1, keepdim=True)), 1), "float32"),
     "columns": (lambda x: px.concat([px.gather(x, [2, 0], 1), px.roll(x, 1, 1)], 1), "float32"),
+    "depthwise": (
+        lambda x: px.depthwise_conv2d(x[:, :, None, None], np.ones((3, 1, 3, 3), "float32"), 2, 2),
+        "float32",
+    ),
+    "pooling": (
+        lambda x: px.bilinear_interp(px.pool2d(x[:, None, None], [1, 2], 1), [2, 5]),
+        "float32",
+    ),
     "abs": (px.abs, "complex64"),
     "angle": (px.angle, "complex64"),
     "parts": (lambda z: px.complex(px.imag(px.conj(z)), px.real(z)[:, :1]), "complex64"),

@@ -34,6 +34,8 @@ from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.intake import HostArray, Number, exact_number, to_array
 from phijax.core.sharding import is_sharded, sharding_of
 
+T = typing.TypeVar("T")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Traced:
@@ -242,6 +244,9 @@ Float = Annotated[float, Static(read_number)]
 
 Floats = Annotated[Sequence[float], Static(_read_numbers)]
 """Concrete real numbers. The body gets a tuple."""
+
+Checked = Annotated[T, Static(lambda _, value: value)]
+"""For an op within an op: a hashable value that needs no reading."""
 
 Text = Annotated[str, Static(_read_text)]
 """A string. One of a few strings is a `Literal`."""

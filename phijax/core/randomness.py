@@ -73,7 +73,8 @@ def _key_for(arguments: Arguments, seed_of: Callable[[Arguments], Any]) -> Array
         raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
     seed = seed_of(arguments)
     bits = secrets.randbits(64) if seed is None else read_int("seed", seed) % 2**64
-    return _key_of(np.array(divmod(bits, 2**32), "uint32"))
+    drawn: Array = _key_of(np.array(divmod(bits, 2**32), "uint32"))
+    return drawn
 
 
 @jax.jit

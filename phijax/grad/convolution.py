@@ -46,7 +46,20 @@ def conv2d_grad(
     )
     check_channels("input", x, data_format, filter.shape[1] * groups)
     check_shape(geometry.shape(x.shape[0], len(filter), geometry.counts), out_grad=out_grad)
+    x, filter, out_grad = vary_together([x, filter, out_grad])
+    return convolve_grad(x, filter, out_grad, geometry)
+
+
+def convolve_grad(
+    x: Array, filter: Array, out_grad: Array, geometry: Geometry
+) -> tuple[Array, Array]:
     return convolve_back(out_grad, filter, geometry), filter_slope(x, out_grad, geometry)
+
+
+def convolve_back_grad(
+    x: Array, filter: Array, out_grad: Array, geometry: Geometry
+) -> tuple[Array, Array]:
+    return convolve(out_grad, filter, geometry), filter_slope(out_grad, x, geometry)
 
 
 @tuned

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.dtypes import FLOATING
 from phijax.core.op import elementwise
@@ -19,3 +20,11 @@ def bce_loss_grad(input: Operand, label: Operand, out_grad: Operand) -> Array:
         Array(-2., dtype=float32)
     """
     return out_grad * (input - label) / jnp.maximum(input * (1 - input), 1e-12)
+
+
+def class_loss_grad(
+    x: Array, classes: Array, is_ignored: Array, out_grad: Array, axis: int
+) -> Array:
+    """The softmax less the one-hot label. An ignored row may hold anything, such as only -inf."""
+    is_label = lax.broadcasted_iota(classes.dtype, x.shape, axis) == classes
+    return out_grad * jnp.where(is_ignored, 0, jax.nn.softmax(x, axis) - is_label)

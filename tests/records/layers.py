@@ -7,6 +7,7 @@ from tests.records.record import KEY, WRONG, Fixed, Record, S, Sample, bad
 from tests.support import ALL, FLOATS, INEXACT, widest
 
 _SPREAD = S(3, within=(1, 2))
+_SMALL = functools.partial(S, within=(-0.7, 0.7))  # so that no gate saturates
 _CANCELS = (16, "the terms of the gradient cancel")
 _IDS = Fixed([[2, 0], [2, 1]])
 _EPSILON = 2.0**-10
@@ -61,8 +62,8 @@ def _statistics(shape, layout, is_test, *flags, **options):
 def _rnn(mode, layers, both, lengths=None, **options):
     cells, rows = layers * (1 + both), {"LSTM": 8, "GRU": 6}.get(mode, 2)
     widths = [3] * (1 + both) + [2 * (1 + both)] * (cells - 1 - both)
-    small = functools.partial(S, within=(-0.7, 0.7))
-    weights = [small(rows, n) for width in widths for n in (width, 2)] + [small(rows)] * 2 * cells
+
+    weights = [_SMALL(rows, n) for width in widths for n in (width, 2)] + [_SMALL(rows)] * 2 * cells
     states = [S(cells, 3, 2)] * (1 + (mode == "LSTM"))
     return Sample(
         S(4, 3, 3),
@@ -264,11 +265,10 @@ RECORDS = [
         px.gru_unit,
         FLOATS,
         [
-            Sample(S(2, 6), S(2, 2), S(2, 6), S(1, 6), 2, 1, False),
+            Sample(_SMALL(2, 6), S(2, 2), _SMALL(2, 6), _SMALL(1, 6), 2, 1, False),
             Sample(S(2, 6), S(2, 2), S(2, 6), None, 3, 0, True),
         ],
         errors=[bad("input: expected shape [1, 3]", S(1, 2), S(1, 1), S(1, 3))],
-        tolerance=(4, "the slope of a saturated gate cancels"),
     ),
     _rearranging(
         px.pixel_shuffle,

@@ -28,7 +28,9 @@ def _auc(states, steps, weight=None):
         V([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5], [0.4, 0.6], [0, 1]]),
         Fixed([[0], [1], [1], [0], [1]]),
     )
-    return Sample(scores, labels, Fixed([states]), Fixed([states]), weight, "ROC", 2, steps)
+    return Sample(
+        scores, labels, *[Fixed(states if steps else [states])] * 2, weight, "ROC", 2, steps
+    )
 
 
 RECORDS = [

@@ -39,10 +39,17 @@ def _planar(kind):
         ),
         _pool(S(1, 1, 6, 5), [3, 2], [2, 2], [1, 0], kind, ceil=True),
         _pool(S(1, 1, 5, 6), [2, 3], [1, 2], [0, 0], kind, exclusive=False, algorithm="SAME"),
-        _pool(S(1, 1, 7, 3), [3, 2 if kind == "max" else 5], [1, 1], [0, 0], kind, adaptive=True),
+        _pool(S(1, 1, 7, 3), [3, 5], [1, 1], [0, 0], kind, adaptive=True),
         _pool(S(1, 3, 10, 2), [1, 1], [1, 1], [0, 0], kind, whole=True, layout="NHWC"),
         _pool(S(1, 1, 2, 13), [1, 9], [1, 2], [0, 3], kind),
     ]
+
+
+def _pool2d_in_paddle(paddle, x, kernel, *rest):
+    """The kernel ignores `adaptive` for a maximum, so Paddle's Python function avoids it."""
+    if rest[5] == "max" and rest[7]:
+        return paddle.nn.functional.adaptive_max_pool2d(x, kernel)
+    return paddle._C_ops.pool2d(x, kernel, *rest)
 
 
 def _indexed(rank):
@@ -87,6 +94,7 @@ RECORDS = [
             bad("x: expected rank 4", S(2, 2), 1),
         ],
         own_dtypes=NO_DOUBLE,
+        in_paddle=_pool2d_in_paddle,
     ),
     Record(
         px.pool3d,

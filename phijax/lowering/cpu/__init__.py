@@ -1,3 +1,13 @@
 """Plain JAX, arranged so that XLA's CPU back end vectorises it. Importing registers it."""
 
-from phijax.lowering.cpu import complex, functions, pad, scans, selected_rows, sorting, sums  # noqa: F401
+from phijax.lowering.cpu import (  # noqa: F401
+    complex,
+    convolution,
+    functions,
+    pad,
+    regions,
+    scans,
+    selected_rows,
+    sorting,
+    sums,
+)

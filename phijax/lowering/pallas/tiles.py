@@ -68,7 +68,7 @@ class Tile:
 
     @property
     def _layout(self) -> Any:
-        return plgpu.DataFormat.WG_STRIDED((self.length,), vec_size=self.width)
+        return plgpu.Layout.WG_STRIDED((self.length,), vec_size=self.width)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -35,7 +35,7 @@ def check_boxes(ranks: int | tuple[int, ...], **arrays: Array) -> None:
 
 
 def extent(boxes: Array, pixel: float) -> Array:
-    """Width and height. `pixel` is 1 where the far corner is a pixel of the box, and otherwise 0."""
+    """Width and height. `pixel` is 1 where the far corner is a pixel of the box, or else 0."""
     return boxes[..., 2:] - boxes[..., :2] + pixel
 
 
@@ -94,7 +94,7 @@ def box_coder(
 ) -> Array:
     """Offsets of boxes from priors, or boxes from offsets.
 
-    An offset is the shift of the centre in units of the prior's size, and the logarithm of the ratio
+    An offset is the shift of the centre in units of the prior's size, and the log of the ratio
     of sizes, divided by `prior_box_var` or `variance`. Encoding pairs `[n, 4]` with `[m, 4]` priors
     as `[n, m, 4]`. In decoding that, the priors run along `m` for axis 0 and along `n` for 1.
 

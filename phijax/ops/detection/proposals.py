@@ -178,14 +178,15 @@ def distribute_fpn_proposals(
     joined. Where the boxes are traced, each level has `size` rows; a box past those has the row -1.
 
     Example:
-        >>> px.distribute_fpn_proposals([[0, 0, 300, 300.0], [0, 0, 9, 9]], [2], 3, 4, 4, 224).restore_index
+        >>> boxes = [[0, 0, 300, 300], [0, 0, 9, 9]]
+        >>> px.distribute_fpn_proposals(boxes, [2], 3, 4, 4, 224).restore_index
         Array([[1],
                [0]], dtype=int32)
     """
     masks, rows = _levels(
         fpn_rois, rois_num, min_level, max_level, refer_level, refer_scale, pixel_offset, size
     )
-    boxes = unsqueeze(fpn_rois, 0)
+    boxes = unsqueeze(fpn_rois, [0])
     levels = [kept(mask.any(0)[None], [boxes], size, "fpn_rois")[0] for mask in masks]
     return Distributed(levels, [kept(mask, [], size, "fpn_rois")[0] for mask in masks], rows)
 
@@ -269,7 +270,7 @@ def bipartite_match(
     match_type: Literal["bipartite", "per_prediction"] = "bipartite",
     dist_threshold: Factor = 0.5,
 ) -> Matches:
-    """Pairs rows and columns greedily by their largest entry: each column's row or -1, and that entry.
+    """Pairs rows and columns, largest entry first: each column's row or -1, and that entry.
 
     With `"per_prediction"`, a column that is left takes its best row if that reaches the threshold.
 

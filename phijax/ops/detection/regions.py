@@ -54,7 +54,7 @@ def roi_align(
 ) -> Array:
     """The mean of bilinear samples in each bin of each box, as `[boxes, channels, height, width]`.
 
-    A bin has `sampling_ratio` samples along each side, or one for each pixel if that is not above 0.
+    A bin has `sampling_ratio` samples along each side, or one a pixel if that is not above 0.
     `aligned` shifts the boxes by half a pixel, and lets them be smaller than one.
 
     Example:
@@ -77,7 +77,7 @@ def roi_align(
 def mean_of_samples(
     x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape
 ) -> Array:
-    """The samples form a grid, so their weights are a product of one for rows and one for columns."""
+    """The samples form a grid, so a weight is the product of a row's and a column's."""
 
     def for_box(image: Array, start: Array, side: Array, count: Array) -> Array:
         rows, columns = (

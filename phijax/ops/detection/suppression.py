@@ -93,7 +93,7 @@ def survivors(
 
 
 def best_first(scores: Array, count: int) -> Array:
-    """The indices of the `count` best scores along the last axis, or of all for a negative count."""
+    """The indices of the `count` best scores along the last axis, or of all for -1."""
     count = scores.shape[-1] if count < 0 else min(count, scores.shape[-1])
     return topk(jnp.where(jnp.isnan(scores), -jnp.inf, scores), count).indices
 
@@ -136,10 +136,10 @@ def multiclass_nms3(
     *,
     size: int | None = None,
 ) -> Detections:
-    """`nms` within each class: rows `[label, score, *box]`, their flat indices, and counts by image.
+    """`nms` within each class: rows `[label, score, *box]`, flat indices, and counts by image.
 
     Args:
-        bboxes: `[images, m, 4]` with scores `[images, classes, m]`; or `[m, classes, 4]` with scores
+        bboxes: `[images, m, 4]` with scores `[images, classes, m]`; or `[m, classes, 4]` with
             `[m, classes]`, of which each image has `rois_num`.
         nms_top_k: How many of a class's scores above `score_threshold` take part; -1 for all.
         keep_top_k: How many of an image's results stay. They are ordered by class.
@@ -147,7 +147,8 @@ def multiclass_nms3(
         size: The number of rows where the arrays are traced. Spare rows hold zeros.
 
     Example:
-        >>> px.multiclass_nms3([[[0.0, 0.0, 2.0, 2.0]] * 2], [[[0.5, 0.75]]], background_label=-1).out
+        >>> boxes = [[[0, 0, 2, 2], [0, 0, 2, 2]]]
+        >>> px.multiclass_nms3(jnp.float32(boxes), [[[0.5, 0.75]]], background_label=-1).out
         Array([[0.  , 0.75, 0.  , 0.  , 2.  , 2.  ]], dtype=float32)
     """
     is_kept, *arrays = _multiclass(
@@ -255,13 +256,14 @@ def matrix_nms(
     *,
     size: int | None = None,
 ) -> MatrixDetections:
-    """Lowers each score by the box's overlap with better ones, and keeps those above `post_threshold`.
+    """Lowers each score by the overlap with better boxes, and keeps those above `post_threshold`.
 
-    The factor is the least `f(overlap) / f(that box's own largest overlap)`, where `f(u)` is `1 - u`
+    The factor is the least `f(overlap) / f(that box's own largest)`, where `f(u)` is `1 - u`
     or `exp(-gaussian_sigma * u²)`. The rest is as for `multiclass_nms3`, but ordered by score.
 
     Example:
-        >>> px.matrix_nms([[[0, 0, 2, 2], [0, 0, 2, 4.0]]], [[[0.75, 0.5]]], 0, -1, -1, background_label=-1).out[:, 1]
+        >>> boxes = jnp.float32([[[0, 0, 2, 2], [0, 0, 2, 4]]])
+        >>> px.matrix_nms(boxes, [[[0.75, 0.5]]], 0, -1, -1, background_label=-1).out[:, 1]
         Array([0.75, 0.25], dtype=float32)
     """
     is_kept, *arrays = _matrix(

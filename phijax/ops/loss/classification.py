@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axis, reduced_shape
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
@@ -14,7 +15,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.indexing import checked_index, read_at, without_unit_column
 from phijax.core.numerics import divide_or_zero, with_slope_of
 from phijax.core.op import op
-from phijax.core.parameters import Factor, Flag, Index, Int, Operand
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import (
     broadcast_into,
     check_at_least,
@@ -22,6 +23,7 @@ from phijax.core.shapes import (
     check_rank,
     check_shape,
 )
+from phijax.grad.losses import class_loss_grad
 from phijax.ops.activation.smooth import logsigmoid
 from phijax.ops.activation.softmax import log_softmax, softmax
 
@@ -102,9 +104,14 @@ def cross_entropy_with_softmax(
         return CrossEntropy(
             input, 0 - jnp.log(jnp.where(is_ignored, 1, _picked(input, classes, axis)))
         )
-    # An ignored row may hold anything, such as only -inf.
-    logs = log_softmax(jnp.where(is_ignored, 0, input), axis)
-    return CrossEntropy(probabilities, jnp.where(is_ignored, 0, -_picked(logs, classes, axis)))
+    return CrossEntropy(probabilities, _class_loss(input, classes, is_ignored, axis))
+
+
+@op(grad=class_loss_grad)
+def _class_loss(x: Tensor, classes: Index, is_ignored: Tensor, axis: Int) -> Array:
+    peak = stop_gradient(x).max(axis, keepdims=True)
+    loss = jnp.log(jnp.exp(x - peak).sum(axis, keepdims=True)) - (_picked(x, classes, axis) - peak)
+    return jnp.where(is_ignored, 0, loss)
 
 
 @op(takes=FLOATING)
@@ -151,7 +158,7 @@ def margin_cross_entropy(
     margin3: Factor = 0.0,
     scale: Factor = 64.0,
 ) -> CrossEntropy:
-    """Cross entropy of `scale` times cosines, with `cos(margin1 * θ + margin2) - margin3` at the label.
+    """Cross entropy of `scale * cos(θ)`, with `cos(margin1 * θ + margin2) - margin3` at the label.
 
     The softmax is None unless asked for. To spread the classes over devices, shard `logits`:
     `nranks` must be 1.

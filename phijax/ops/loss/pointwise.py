@@ -97,7 +97,7 @@ def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
 
 @elementwise(REAL, to_float=True)
 def huber_loss(input: Operand, label: Operand, delta: Factor = 1.0) -> Array:
-    """`r² / 2` where `r = |label - input|` is at most `delta`, and `delta * (r - delta / 2)` beyond.
+    """`r² / 2` where `r = |label - input|` is at most `delta`, or else `delta * (r - delta / 2)`.
 
     Example:
         >>> px.huber_loss([0.5, 3.0], [0.0, 0.0])

@@ -7,11 +7,15 @@ from jax import Array
 from phijax.core.convolving import Geometry, check_channels, geometry_of, transposed
 from phijax.core.dtypes import FLOATING, promote
 from phijax.core.op import op
-from phijax.core.parameters import Int, Ints, Operand
+from phijax.core.parameters import Checked, Int, Ints, Operand, Tensor
 from phijax.core.shapes import check_rank
-from phijax.core.sharding import vary_together
 from phijax.core.windows import DataFormat, PaddingAlgorithm, channel_axis
-from phijax.grad.convolution import conv2d_grad, convolve, convolve_back
+from phijax.grad.convolution import (
+    convolve,
+    convolve_back,
+    convolve_back_grad,
+    convolve_grad,
+)
 
 __all__ = [
     "conv2d",
@@ -23,7 +27,7 @@ __all__ = [
 ]
 
 
-@op(grad=conv2d_grad, wrt=("input", "filter"))
+@op
 def conv2d(
     input: Operand,
     filter: Operand,
@@ -122,7 +126,12 @@ def conv3d(
 def _forward(x: Array, filter: Array, geometry: Geometry) -> Array:
     check_channels("input", x, geometry.layout, filter.shape[1] * geometry.groups)
     _ = geometry.counts  # It refuses a filter that does not fit.
-    x, filter = vary_together(promote(FLOATING, input=x, filter=filter))
+    x, filter = promote(FLOATING, input=x, filter=filter)
+    return _convolve(x, filter, geometry)
+
+
+@op(grad=convolve_grad, wrt=("x", "filter"))
+def _convolve(x: Tensor, filter: Tensor, geometry: Checked[Geometry]) -> Array:
     return convolve(x, filter, geometry)
 
 
@@ -216,5 +225,10 @@ def conv3d_transpose(
 
 def _backward(x: Array, filter: Array, geometry: Geometry) -> Array:
     check_channels("x", x, geometry.layout, len(filter))
-    x, filter = vary_together(promote(FLOATING, x=x, filter=filter))
+    x, filter = promote(FLOATING, x=x, filter=filter)
+    return _convolve_back(x, filter, geometry)
+
+
+@op(grad=convolve_back_grad, wrt=("x", "filter"))
+def _convolve_back(x: Tensor, filter: Tensor, geometry: Checked[Geometry]) -> Array:
     return convolve_back(x, filter, geometry)

@@ -179,7 +179,7 @@ def layer_norm(
     epsilon: Factor = 1e-5,
     begin_norm_axis: Int = -1,
 ) -> Array:
-    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` over the axes from `begin_norm_axis` on.
+    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` over the axes from `begin_norm_axis`.
 
     Example:
         >>> px.layer_norm([[1.0, 3.0]], epsilon=0)

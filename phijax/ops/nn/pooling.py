@@ -180,9 +180,10 @@ def lp_pool2d(
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
     norm_type: Float = 2.0,
 ) -> Array:
-    """`sum(x ** p) ** (1 / p)` over each window of `pool2d`, for `p = norm_type`; no `abs` is taken.
+    """`sum(x ** p) ** (1 / p)` over each window of `pool2d`, for `p = norm_type`.
 
-    `exclusive` and `pooling_type` have no effect. Where the sum is 0, so is the gradient.
+    No `abs` is taken. Where the sum is 0, so is the gradient. `exclusive` and `pooling_type` have
+    no effect.
 
     Example:
         >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])

@@ -26,7 +26,7 @@ from phijax.core.parameters import (
 )
 from phijax.core.promotion import by_name
 from phijax.core.randomness import Arguments, draws, unless_testing
-from phijax.core.shapes import broadcast_into, check_at_least, check_rank, check_shape
+from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.linalg.matrices import product
@@ -82,7 +82,8 @@ def rnn(
 
     Example:
         >>> weights = [jnp.ones([1, 1]), jnp.ones([1, 1]), jnp.zeros(1), jnp.zeros(1)]
-        >>> px.rnn(jnp.ones([3, 1, 1]), [jnp.zeros([1, 1, 1])], weights, mode="RNN_RELU").out.ravel()
+        >>> x, state = jnp.ones([3, 1, 1]), jnp.zeros([1, 1, 1])
+        >>> px.rnn(x, [state], weights, mode="RNN_RELU").out.ravel()
         Array([1., 2., 3.], dtype=float32)
     """
     check_rank(3, x=x, **by_name({"pre_state": pre_state}))
@@ -128,7 +129,7 @@ def _check_parameters(
 ) -> None:
     cells, rows = layers * directions, _GATES[mode] * hidden
     widths = [x.shape[2]] * directions + [directions * hidden] * (cells - directions)
-    expected = {
+    expected: dict[str, list[Shape]] = {
         "pre_state": [(cells, x.shape[1], hidden)] * (2 if mode == "LSTM" else 1),
         "weight_list": [(rows, n) for width in widths for n in (width, hidden)]
         + [(rows,)] * 2 * cells,

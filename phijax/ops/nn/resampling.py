@@ -2,17 +2,23 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from phijax.core.dtypes import INEXACT
+from phijax.core.indexing import read_at
 from phijax.core.intake import HostArray
+from phijax.core.op import op
+from phijax.core.parameters import Index, Int, Tensor
 from phijax.core.windows import along_axis
-from phijax.lowering import tuned
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
+
+_MOST_UNROLLED = 8
 
 
 class Taps(NamedTuple):
@@ -73,22 +79,67 @@ def _cubic(distance: HostArray, slope: float) -> HostArray:
     """Keys' kernel, with the given slope at a distance of 1."""
     d = np.abs(distance)
     near, far = ((slope + 2) * d - (slope + 3)) * d * d + 1, slope * (d - 1) * (d - 2) ** 2
-    return np.where(d <= 1, near, np.where(d < 2, far, 0))
+    weights: HostArray = np.where(d <= 1, near, np.where(d < 2, far, 0))
+    return weights
+
+
+def _transposed(taps: Taps, size: int) -> Taps:
+    """For each element, the results that it went into. Spare slots lie past the end."""
+    results, slots = np.nonzero(taps.weights)
+    order = np.argsort(taps.positions[results, slots], stable=True)
+    results, slots = results[order], slots[order]
+    sources = taps.positions[results, slots]
+    turns = np.arange(len(sources)) - np.searchsorted(sources, sources)
+    back = Taps(
+        np.full((size, turns.max(initial=0) + 1), len(taps.positions)),
+        np.zeros((size, turns.max(initial=0) + 1)),
+    )
+    back.positions[sources, turns], back.weights[sources, turns] = (
+        results,
+        taps.weights[results, slots],
+    )
+    return back
 
 
 def resample(x: Array, axis: int, taps: Taps) -> Array:
-    if taps.positions.shape[1] == 1:
+    if x.dtype not in INEXACT:
         return jnp.take(x, taps.positions[:, 0], axis, mode="clip")
-    return mix(x, jnp.asarray(taps.positions, "int32"), jnp.asarray(taps.weights, x.dtype), axis)
+    # A weight of 0 reads no element, so that an infinity there stays where it is.
+    positions = np.where(taps.weights == 0, x.shape[axis], taps.positions)
+    back = _transposed(taps, x.shape[axis])
+    return _resample(
+        x,
+        positions,
+        taps.weights.astype(x.dtype),
+        back.positions,
+        back.weights.astype(x.dtype),
+        axis,
+    )
 
 
-@tuned
-def mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:
-    if positions.shape[1] > 4:
-        windows = jnp.take(x, positions, axis, mode="clip")
+def _resample_grad(out_grad: Array, back_positions: Array, back_weights: Array, axis: int) -> Array:
+    """A gather too, where the derived gradient would scatter."""
+    return _mix(out_grad, back_positions, back_weights, axis)
+
+
+@op(grad=_resample_grad)
+def _resample(
+    x: Tensor,
+    positions: Index,
+    weights: Tensor,
+    back_positions: Index,
+    back_weights: Tensor,
+    axis: Int,
+) -> Array:
+    return _mix(x, positions, weights, axis)
+
+
+def _mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:
+    if positions.shape[1] > _MOST_UNROLLED:
+        windows = read_at(x, [positions], axis, fill=0)
         return (windows * weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))).sum(axis + 1)
-    terms = (
-        jnp.take(x, at, axis, mode="clip") * along_axis(weight, axis, x.ndim)
+    terms: Iterator[Array] = (
+        read_at(x, [at], axis, fill=0) * along_axis(weight, axis, x.ndim)
         for at, weight in zip(positions.T, weights.T, strict=True)
     )
     return functools.reduce(jnp.add, terms)

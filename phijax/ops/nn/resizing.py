@@ -103,7 +103,7 @@ bilinear_interp = _resizer(
     """Resizes images by linear interpolation along both axes, with no antialiasing.
 
     Args:
-        out_size: The new sizes. `size_tensor` overrides it; with neither, the sizes are the old ones
+        out_size: The new sizes. `size_tensor` overrides it; with neither, they are the old ones
             times `scale_tensor` or `scale`, rounded down, or else `out_d`, `out_h` and `out_w`.
         align_corners: Maps the centres of the corner pixels onto each other.
         align_mode: Otherwise, 0 reads result `i` at `(i + 0.5) * step - 0.5`, and 1 at `i * step`,

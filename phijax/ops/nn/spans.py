@@ -78,10 +78,10 @@ def _taps(x: Array, axis: int, spans: Spans, fill: Any) -> list[Array]:
 
 def window_sums(x: Array, axes: Axes, spans: Sequence[Spans]) -> Array:
     for axis, span in zip(axes[::-1], spans[::-1], strict=True):
-        if span.stride in (None, span.longest):
-            x = _stacked(x, axis, span, 0).sum(axis + 1)
-        elif span.longest <= _MOST_UNROLLED:
+        if span.longest <= _MOST_UNROLLED and span.stride and len(span.starts) > 1:
             x = functools.reduce(jnp.add, _taps(x, axis, span, 0))
+        elif span.stride in (None, span.longest):
+            x = _stacked(x, axis, span, 0).sum(axis + 1)
         else:
             window, strides = (
                 [n if a == axis else 1 for a in range(x.ndim)] for n in (span.longest, span.stride)

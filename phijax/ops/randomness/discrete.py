@@ -277,7 +277,7 @@ def class_center_sample(
     key: Tensor | None = None,
     size: int | None = None,
 ) -> SampledCenters:
-    """The classes in `label`, sorted, then random others up to `num_samples`; and labels among them.
+    """The classes in `label`, sorted, then random others up to `num_samples`; and the new labels.
 
     Where `label` is traced and may have more classes than `num_samples`, `size` says how many to
     keep. `nranks` must be 1.

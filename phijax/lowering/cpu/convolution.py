@@ -1,0 +1,197 @@
+"""CPU variants of convolutions.
+
+XLA's own is fast only for one group, and not for the gradient of the filter.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+
+from phijax.core.convolving import Geometry, turned_around
+from phijax.core.dtypes import widen_half
+from phijax.core.shapes import Shape
+from phijax.core.windows import (
+    along_axis,
+    channel_axis,
+    shifted_slices,
+    spatial_axes,
+    spatial_shape,
+    with_margins,
+)
+from phijax.lowering.variants import require, variant
+
+_MOST_TERMS = 128  # of a sum that is written out
+_MIN_POSITIONS = 256  # for one matrix product to each image
+
+
+def _windows(x: Array, geometry: Geometry) -> list[Array]:
+    axes = spatial_axes(x, geometry.layout)
+    padded = with_margins(x, axes, geometry.margins)
+    return list(shifted_slices(padded, axes, geometry.kernel, geometry.strides, geometry.dilations))
+
+
+def _terms(x: Array, geometry: Geometry) -> list[Array]:
+    """What each weight of a group's filter multiplies, with an axis of 1 after the groups."""
+    axis = channel_axis(x, geometry.layout)
+    grouped = [_in_groups(window, axis, geometry.groups) for window in _windows(x, geometry)]
+    return [
+        lax.index_in_dim(w, c, axis + 1)
+        for c in range(x.shape[axis] // geometry.groups)
+        for w in grouped
+    ]
+
+
+def _in_groups(x: Array, axis: int, groups: int) -> Array:
+    return x.reshape(*x.shape[:axis], groups, -1, *x.shape[axis + 1 :])
+
+
+def _has_few_terms(x: Array, geometry: Geometry) -> bool:
+    inputs = x.shape[channel_axis(x, geometry.layout)] // geometry.groups
+    return geometry.groups > 1 and inputs * math.prod(geometry.kernel) <= _MOST_TERMS
+
+
+def _columns(x: Array, geometry: Geometry) -> Array:
+    """`[batch, groups, weights, positions]`, with the weights in the order of `_turned`."""
+    x = jnp.moveaxis(x, channel_axis(x, geometry.layout), 1)
+    *others, last = range(2, x.ndim)
+    x = with_margins(x, (*others, last), geometry.margins)
+    lines = shifted_slices(
+        x, (last,), geometry.kernel[-1:], geometry.strides[-1:], geometry.dilations[-1:]
+    )
+    x = jnp.stack(list(lines), 2)
+    for i in reversed(range(len(others))):
+        rows = (
+            np.arange(geometry.kernel[i])[:, None] * geometry.dilations[i]
+            + np.arange(geometry.counts[i]) * geometry.strides[i]
+        )
+        axis = x.ndim - len(geometry.sizes) + i
+        is_whole = rows.shape == (1, x.shape[axis])
+        x = jnp.moveaxis(
+            jnp.expand_dims(x, axis) if is_whole else jnp.take(x, rows, axis, mode="clip"),
+            axis,
+            1 + len(geometry.sizes) - i,
+        )
+    return x.reshape(len(x), geometry.groups, -1, math.prod(geometry.counts))
+
+
+def _turned(filter: Array) -> Array:
+    """The kernel's axes in reverse, so that `_columns` gathers whole rows and moves no axis."""
+    return filter.transpose(0, 1, *reversed(range(2, filter.ndim)))
+
+
+def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
+    axis, groups = channel_axis(x, geometry.layout), geometry.groups
+    weights = filter.reshape(groups, len(filter) // groups, -1)
+    if _has_few_terms(x, geometry):
+        weights = weights.reshape(*weights.shape[:2], *[1] * (x.ndim - 1 - axis), -1)
+        total = functools.reduce(
+            jnp.add, (term * weights[..., i] for i, term in enumerate(_terms(x, geometry)))
+        )
+        return lax.collapse(total, axis, axis + 2)
+    is_pointwise = math.prod(geometry.kernel) == 1 and axis == 1
+    # XLA's convolution must stay out of a variant: within a branch, it runs as a plain loop.
+    require(
+        groups > 1 or (is_pointwise and math.prod(geometry.counts) >= _MIN_POSITIONS),
+        "XLA's is as fast",
+    )
+    weights = _turned(filter).reshape(weights.shape)
+    out = jnp.broadcast_to(weights, (len(x), *weights.shape)) @ _columns(x, geometry)
+    return jnp.moveaxis(out.reshape(len(x), len(filter), *geometry.counts), 1, axis)
+
+
+@variant("cpu", "convolve")
+def _convolve(result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry) -> Array:
+    """Small groups as a sum of shifted slices, and others or a 1 x 1 filter as matrix products."""
+    return _convolved(widen_half(x), widen_half(filter), geometry).astype(result.dtype)
+
+
+@variant("cpu", "convolve_back")
+def _convolve_back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) -> Array:
+    """Each phase of the stride is a convolution of its own, so that no zeros are multiplied."""
+    fits_stride = all(
+        k <= stride for k, stride in zip(geometry.kernel, geometry.strides, strict=True)
+    )
+    require(geometry.groups > 1 or fits_stride, "XLA's is as fast")
+    y, filter = widen_half(y), widen_half(filter)
+    axes, ones = spatial_axes(y, geometry.layout), (1,) * len(geometry.sizes)
+    if any(min(pair) > 1 for pair in zip(geometry.strides, geometry.dilations, strict=True)):
+        y = with_margins(
+            y, axes, ((0, 0),) * len(axes), gaps=tuple(s - 1 for s in geometry.strides)
+        )
+        geometry = geometry._replace(strides=ones)
+    lengths = [
+        -(-size // stride) for size, stride in zip(geometry.sizes, geometry.strides, strict=True)
+    ]
+    phases = [_phase(y, filter, geometry, phase, lengths) for phase in np.ndindex(geometry.strides)]
+    for axis, stride, size in list(zip(axes, geometry.strides, geometry.sizes, strict=True))[::-1]:
+        phases = [
+            _interleaved(phases[i : i + stride], axis, size) for i in range(0, len(phases), stride)
+        ]
+    return phases[0].astype(result.dtype)
+
+
+def _phase(y: Array, filter: Array, geometry: Geometry, phase: Shape, lengths: list[int]) -> Array:
+    """The elements of the result whose positions leave these remainders by the strides."""
+    axes, margins = spatial_axes(y, geometry.layout), []
+    for i, (axis, stride, length) in enumerate(zip(axes, geometry.strides, lengths, strict=True)):
+        lead, first = divmod(phase[i] + geometry.margins[i][0], stride)
+        filter = lax.slice_in_dim(filter, min(first, filter.shape[2 + i]), None, stride, 2 + i)
+        reach = (filter.shape[2 + i] - 1) * geometry.dilations[i]
+        margins.append((reach - lead, length + lead - y.shape[axis]))
+    if filter.size == 0:
+        return jnp.zeros_like(
+            y, shape=geometry.shape(len(y), filter.shape[1] * geometry.groups, tuple(lengths))
+        )
+    own = geometry._replace(
+        sizes=spatial_shape(y, geometry.layout),
+        kernel=filter.shape[2:],
+        strides=(1,) * len(axes),
+        margins=tuple(margins),
+    )
+    return _convolved(y, turned_around(filter, geometry.groups), own)
+
+
+def _interleaved(parts: list[Array], axis: int, size: int) -> Array:
+    """By selects, which run on every core, as a concatenation does not."""
+    turn = along_axis(jnp.arange(len(parts)), axis + 1, parts[0].ndim + 1)
+    out = jnp.expand_dims(parts[0], axis + 1)
+    for i, part in enumerate(parts[1:], 1):
+        out = jnp.where(turn == i, jnp.expand_dims(part, axis + 1), out)
+    return lax.slice_in_dim(lax.collapse(out, axis, axis + 2), 0, size, axis=axis)
+
+
+# Opaque, because JAX cannot transpose a reduction of several arrays.
+@variant("cpu", "filter_slope", opaque=True)
+def _filter_slope(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
+    """Small groups as one reduction of all their products, and others as matrix products."""
+    is_dense = geometry.groups == 1 and geometry.kernel > geometry.strides
+    require(not is_dense or jax.__version_info__ < (0, 12), "XLA's is as fast on this JAX")
+    x, y, axis = widen_half(x), widen_half(y), channel_axis(x, geometry.layout)
+    if _has_few_terms(x, geometry):
+        products = [term * _in_groups(y, axis, geometry.groups) for term in _terms(x, geometry)]
+        axes = [a for a in range(1, x.ndim + 1) if a not in (axis, axis + 1)]
+        sums = lax.reduce(
+            products,
+            [jnp.zeros((), x.dtype)] * len(products),
+            lambda a, b: list(map(jnp.add, a, b)),
+            axes,
+        )
+        slope = jnp.stack(sums, -1).sum(0)
+    elif geometry.groups > 1 or (
+        axis == 1 and math.prod(geometry.counts) >= max(y.shape[1], _MIN_POSITIONS)
+    ):
+        rows = jnp.moveaxis(y, axis, 1).reshape(
+            len(y), geometry.groups, -1, math.prod(geometry.counts)
+        )
+        slope = jnp.einsum("ngol,ngkl->ngok", rows, _columns(x, geometry)).sum(0)
+        slope = _turned(slope.reshape(*result.shape[:2], *geometry.kernel[::-1]))
+    else:
+        last = geometry._replace(layout="NHWC")
+        columns = jnp.concatenate(_windows(jnp.moveaxis(x, axis, -1), last), -1)
+        rows = jnp.moveaxis(y, axis, 0).reshape(y.shape[axis], -1)
+        slope = (rows @ columns.reshape(rows.shape[1], -1)).reshape(len(rows), -1, x.shape[axis]).mT
+    return slope.reshape(result.shape).astype(result.dtype)
