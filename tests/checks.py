@@ -1,5 +1,7 @@
 """The checks that records go through. Each compiles one program, since compiling dominates."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,9 @@ _OF_THEIR_OWN_DTYPE = (
     "full_with_tensor",
     "uniform_random_batch_size_like",
 )
+
+# XLA still rewrites the program. Only LLVM's tuning, which takes most of the time, is left out.
+quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def of_inexact(record, sample, arrays, constrain=lambda x: x):
@@ -47,7 +52,7 @@ def check_values(paddle, record, cases):
         weights = [g.conj() for g in oracle.cotangents(out, record.differentiated)]
         return results, [g.conj() for g in pullback(weights)[0]]
 
-    computed = jax.jit(lambda inputs: list(map(with_gradients, functions, inputs)))(inputs)
+    computed = quick_jit(lambda inputs: list(map(with_gradients, functions, inputs)))(inputs)
     for case, stand_in, arrays, ours in zip(cases, stand_ins, inputs, computed, strict=True):
         _compare(paddle, record, *case, stand_in, arrays, *ours)
 
@@ -118,7 +123,7 @@ def check_batching(record, samples):
     samples = [sample for sample in samples if sample.slots]
     ops = [record.traceable(sample, pair[0]) for sample, pair in zip(samples, pairs, strict=True)]
 
-    @jax.jit
+    @quick_jit
     def both_ways(batches):
         ways = []
         for op, batch in zip(ops, batches, strict=True):
@@ -144,7 +149,7 @@ def check_slopes(record, cases):
     def run_all(points):
         return [function(point)[0] for function, point in zip(functions, points, strict=True)]
 
-    @jax.jit
+    @quick_jit
     def both_modes(points):
         out, forward = jax.jvp(run_all, [points], [directions])
         weights = [oracle.cotangents(results) for results in out]

@@ -1,5 +1,6 @@
 """Shared fixtures. The kernels' tests load this on machines that have only JAX and pytest."""
 
+import gc
 import importlib
 import os
 
@@ -7,6 +8,8 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
+# JAX keeps millions of objects in its caches, which each collection would walk.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 SCRIPT = Path(__file__).parent.parent / "examples" / "digits.py"
-EPOCHS = 8
 
 
 def start(folder, *args):
@@ -20,7 +19,7 @@ def start(folder, *args):
         "JAX_NUM_CPU_DEVICES": "1",
         "JAX_ENABLE_X64": "0",
     }
-    command = [sys.executable, SCRIPT, "--epochs", str(EPOCHS), *args]
+    command = [sys.executable, SCRIPT, *args]
     return subprocess.Popen(
         command,
         cwd=folder,

@@ -1,5 +1,6 @@
 """The generic tests, which every record goes through, with 64-bit types on."""
 
+import functools
 import inspect
 import re
 
@@ -7,7 +8,7 @@ import jax
 import pytest
 
 import phijax as px
-from tests import checks
+from tests import checks, oracle
 from tests.records import RECORDS
 from tests.support import ALL, assert_close
 
@@ -24,7 +25,12 @@ def test_every_export_has_a_record():
 @each_record
 def test_values_and_gradients(paddle, record):
     first = record.samples[0]
-    others = [d for d in ("float32", "int32", "complex128") if d in record.dtypes and first.slots]
+    native = [
+        d
+        for d in ("float32", "int32", "complex128")
+        if oracle.stand_in_dtype(paddle, record, d) == d
+    ]
+    others = [d for d in native if d in record.dtypes and first.varies]
     cases = [(sample, record.main_dtype) for sample in record.samples]
     checks.check_values(
         paddle, record, cases + [(first, d) for d in others if d != record.main_dtype]
@@ -73,8 +79,10 @@ def test_errors(record):
         with pytest.raises(exception, match=f"^{record.name}: .*{re.escape(message)}"):
             op(*arrays)
         with pytest.raises(exception, match=f"^{record.name}: .*{re.escape(message)}"):
-            jax.eval_shape(lambda: op(*arrays))  # noqa: B023
+            jax.eval_shape(functools.partial(op, *arrays))
     sample = record.samples[0]
-    for dtype in set(ALL) - set(record.dtypes):
+    for dtype in sorted(set(ALL) - set(record.dtypes)) if sample.varies else []:
         with pytest.raises(TypeError, match=f"^{record.name}: .*expected .*, received {dtype}"):
-            jax.eval_shape(sample.bind(record.op), *sample.arrays(dtype))
+            jax.eval_shape(
+                record.traceable(sample, sample.arrays(record.main_dtype)), *sample.arrays(dtype)
+            )

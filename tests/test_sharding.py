@@ -68,7 +68,7 @@ def collectives(compiled):
 
 
 @pytest.mark.parametrize(
-    "mode", ["auto", "xla", pytest.param("interpret", marks=needs_interpreter)]
+    "mode", ["auto", "xla", pytest.param("interpret", marks=[needs_interpreter, pytest.mark.sweep])]
 )
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("name", CASES)

@@ -4,6 +4,8 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
+
 import phijax as px
 from docs import reference
 
@@ -28,13 +30,14 @@ def test_parameters_are_those_of_phi(paddle):
     for name in px.ops.__all__:
         text = (declared.get(name) or declared[f"{name}_"]).split(", paddle::optional<Tensor*>")[0]
         text = re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", text)))
+        text = re.sub(r"\{[^{}]*\}", "", text)
         theirs = [part.split(" = ")[0].split()[-1] for part in text.split(", ")]
         ours = [_RENAMED.get(p.name, p.name) for p in parameters(getattr(px, name))]
         assert ours == [part for part in theirs if part != "predefined_out"], name
 
 
 def test_defaults_are_those_of_the_python_functions(paddle):
-    compared = 0
+    compared = {}
     for name in px.ops.__all__:
         modules = (paddle.nn.functional, paddle, paddle.linalg, paddle.signal)
         function = next(
@@ -44,6 +47,7 @@ def test_defaults_are_those_of_the_python_functions(paddle):
         for ours in parameters(getattr(px, name)):
             default = theirs[ours.name].default if ours.name in theirs else None
             if default not in (None, ours.empty) and (name, ours.name) not in _OTHER_DEFAULTS:
-                assert ours.default == default, (name, ours.name)
-                compared += 1
-    assert compared > 90
+                own = 0 if ours.default == () else ours.default  # no output padding
+                compared[name, ours.name] = np.array_equal(np.ravel(own), np.ravel(default))
+    assert len(compared) > 90
+    assert [key for key, is_same in compared.items() if not is_same] == []

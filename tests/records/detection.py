@@ -197,25 +197,15 @@ RECORDS = [
     ),
     Record(
         px.distribute_fpn_proposals,
-        FLOATS,
+        REALS,
         [
             Sample(
-                Fixed(
-                    [
-                        [0, 0, 300, 300],
-                        [0, 0, 9, 9],
-                        [0, 0, 111, 111],
-                        [5, 5, 20, 20],
-                        [0, 0, 230, 500],
-                        [0, 0, 150, 150.0],
-                    ],
-                    "float32",
-                ),
+                V([[0, 0, side, side] for side in (120, 9, 55, 20, 100, 40)]),
                 Fixed([4, 2], "int32"),
                 2,
                 4,
                 4,
-                224,
+                96,
                 True,
             )
         ],

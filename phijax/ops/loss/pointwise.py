@@ -90,9 +90,11 @@ def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
         Array([[0.]], dtype=float32)
     """
     check_shape(input.shape, label=label)
-    return _weighted(label - 1, jnp.log(1 - input + epsilon)) - _weighted(
-        label, jnp.log(input + epsilon)
-    )
+
+    def term(weight: Array, probability: Array) -> Array:
+        return weight * jnp.log(jnp.where((weight == 0) & (probability == 0), 1, probability))
+
+    return term(label - 1, 1 - input + epsilon) - term(label, input + epsilon)
 
 
 @elementwise(REAL, to_float=True)

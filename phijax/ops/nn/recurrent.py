@@ -131,8 +131,10 @@ def _check_parameters(
     widths = [x.shape[2]] * directions + [directions * hidden] * (cells - directions)
     expected: dict[str, list[Shape]] = {
         "pre_state": [(cells, x.shape[1], hidden)] * (2 if mode == "LSTM" else 1),
-        "weight_list": [(rows, n) for width in widths for n in (width, hidden)]
-        + [(rows,)] * 2 * cells,
+        "weight_list": [
+            *((rows, n) for width in widths for n in (width, hidden)),
+            *[(rows,)] * 2 * cells,
+        ],
     }
     for (name, shapes), arrays in zip(expected.items(), (states, weights), strict=True):
         if len(arrays) != len(shapes):
