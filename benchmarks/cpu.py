@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument(
         "-k", "--match", default="", help="only the cases whose suite or name has this"
     )
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     options = parser.parse_args()
     suites = {

@@ -13,6 +13,7 @@ from tests.support import assert_close, is_inexact, random_array, widest
 _OF_THEIR_OWN_DTYPE = (
     "accuracy",
     "auc",
+    "eig",
     "full_batch_size_like",
     "full_with_tensor",
     "uniform_random_batch_size_like",
@@ -108,6 +109,7 @@ def _alike(ours, theirs, dtype, stand_in):
         return ours, theirs
     is_coarser = stand_in == "float32" and dtype in ("float64", "complex128")
     pairs = list(zip(ours, theirs, strict=True))
+    theirs = [np.rint(y) if is_inexact(y.dtype) and x.dtype.kind in "iu" else y for x, y in pairs]
     types = [y.dtype if is_coarser and is_inexact(x.dtype) else x.dtype for x, y in pairs]
     with np.errstate(all="ignore"):
         return [

@@ -28,6 +28,7 @@ def image(*values):
             lambda: px.bilinear_interp(image(1, inf, 3), [1, 5], align_corners=True),
             [1, inf, inf, inf, 3],
         ),
+        (lambda: px.bilinear_interp(np.full((1, 1, 3, 3), 255, "uint8"), [1, 7]), [255] * 7),
         (lambda: px.conv2d_transpose(image(1, 0), image(1, 2)), [1, 2, 0]),
         (lambda: px.batch_norm([[0.0], [4.0]], [10.0], [10.0], is_test=False)[1:3], [9.2, 9.4]),
         (lambda: px.cross_entropy_with_softmax([[0.0, -200.0]], [[1]]).loss, [200]),

@@ -27,7 +27,7 @@ def named(cases):
 @named(
     {
         "uniform": (lambda **key: px.uniform([COUNT], min=2, max=5, **key), stats.uniform(2, 3)),
-        "uniform_inplace": (functools.partial(px.uniform_inplace, ONES), stats.uniform(-1, 2)),
+        "uniform_inplace": (functools.partial(px.uniform_inplace, ONES), stats.uniform(0, 1)),
         "batch_size_like": (
             functools.partial(px.uniform_random_batch_size_like, ONES, [-1]),
             stats.uniform(-1, 2),

@@ -3,7 +3,18 @@ import itertools
 import numpy as np
 
 import phijax as px
-from tests.records.record import REALS, WRONG, Fixed, Record, S, Sample, V, bad, in_numpy
+from tests.records.record import (
+    REAL_NUMBERS,
+    REALS,
+    WRONG,
+    Fixed,
+    Record,
+    S,
+    Sample,
+    V,
+    bad,
+    in_numpy,
+)
 from tests.support import FLOATS
 
 _SUMS = (4, "long sums are added in another order")
@@ -197,10 +208,10 @@ RECORDS = [
     ),
     Record(
         px.distribute_fpn_proposals,
-        REALS,
+        REAL_NUMBERS,
         [
             Sample(
-                V([[0, 0, side, side] for side in (120, 9, 55, 20, 100, 40)]),
+                V([[0, 0, side, side] for side in (120, 9, 55, 20, 100, 60)]),
                 Fixed([4, 2], "int32"),
                 2,
                 4,

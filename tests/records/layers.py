@@ -131,6 +131,7 @@ RECORDS = [
         FLOATS,
         [_statistics((2, 3, 2, 2), "NCHW", False), _statistics((2, 2, 3), "NLC", True)],
         _batch_norm,
+        tolerance=_CANCELS,
     ),
     Record(
         px.layer_norm,

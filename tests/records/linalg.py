@@ -41,6 +41,11 @@ def _regular(*shape):
     return S(*shape, adapt=_dominant)
 
 
+def _nearly_diagonal(*shape):
+    """So that LAPACK finds the eigenvalues in one order at any precision."""
+    return S(*shape, within=(-0.5, 0.5), adapt=_dominant)
+
+
 def _definite(*shape):
     return S(*shape, adapt=lambda x: _hermitian(_dominant(x)).astype(x.dtype))
 
@@ -282,7 +287,7 @@ RECORDS = [
     ),
     *(_of_squares(op) for op in (px.det, px.inverse)),
     *(_of_squares(op, own_complex_gradient=WRONG) for op in (px.slogdet, px.slogdet_v2)),
-    _of_squares(px.eig, batch=WRONG, up_to_sign=True),
+    _of_squares(px.eig, make=_nearly_diagonal, batch=WRONG, up_to_sign=True),
     _of_squares(px.eigvals),
     _of_squares(
         px.eigh,

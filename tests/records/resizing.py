@@ -1,5 +1,8 @@
+import numpy as np
+
 import phijax as px
 from tests.records.record import NO_DOUBLE, REALS, Record, S, Sample, bad
+from tests.support import widest
 
 _MODES = [(False, 0), (False, 1), (True, 1)]
 
@@ -26,8 +29,9 @@ def _resizer(op, method, rank, modes=_MODES, more=()):
         scale_tensor = scale_tensor and paddle.to_tensor(scale_tensor, "float32")
         return getattr(paddle._C_ops, op.__name__)(x, out_size, size_tensor, scale_tensor, *rest)
 
-    sizes, scales = (3, 4, 7)[-rank:], (2.0, 1.75, 0.625)[-rank:]
-    samples = [_call((1, 2, *sizes), method, *mode, sizes=(2, 7, 5)) for mode in modes]
+    # From odd sizes to odd ones, no result lies halfway between two integers.
+    sizes, scales = (3, 5, 7)[-rank:], (2.0, 1.75, 0.625)[-rank:]
+    samples = [_call((1, 2, *sizes), method, *mode, sizes=(5, 7, 5)) for mode in modes]
     samples += [_call((1, *sizes, 2), method, *mode, scale=scales, layout="NHWC") for mode in modes]
     samples += [
         _call((1, 1, *sizes), method, False, 0, out_size=[2, 1, 9][-rank:]),
@@ -38,11 +42,24 @@ def _resizer(op, method, rank, modes=_MODES, more=()):
         bad("scale: expected", S(*[2] * (rank + 2)), scale=-1),
     ]
     return Record(
-        op, REALS, [*samples, *more], errors=errors, in_paddle=in_paddle, own_dtypes=NO_DOUBLE
+        op,
+        REALS,
+        [*samples, *more],
+        errors=errors,
+        in_paddle=in_paddle,
+        own_dtypes=NO_DOUBLE | {"uint8": "most of its kernels round down"},
     )
 
 
-_GRID = S(2, 3, 2, 2, within=(-2.5, 2.5))
+# Odd multiples of 1/64 lie on no kink, even when rounded to half precision.
+_GRID = S(
+    2,
+    3,
+    2,
+    2,
+    within=(-2.5, 2.5),
+    adapt=lambda x: ((np.floor(32 * widest(x)) + 0.5) / 32).astype(x.dtype),
+)
 
 RECORDS = [
     _resizer(px.linear_interp, "linear", 1),

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
-from phijax.core.dtypes import FLOATING, REAL
+from phijax.core.dtypes import FLOATING, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.op import op
 from phijax.core.parameters import (
@@ -191,7 +191,7 @@ def distribute_fpn_proposals(
     return Distributed(levels, [kept(mask, [], size, "fpn_rois")[0] for mask in masks], rows)
 
 
-@op(takes=REAL, to_float=True)
+@op(takes=REAL_NUMBER, to_float=True)
 def _levels(
     fpn_rois: Operand,
     rois_num: Index | None,

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 
+import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import check_not_empty
-from phijax.core.dtypes import INEXACT, REAL, widen_half
+from phijax.core.dtypes import INEXACT, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Floats, Int, Ints, Operand
@@ -54,10 +55,10 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         check_not_empty(x, axes)
         scales = _scales(() if size_tensor else scale_tensor or scale, len(axes))
         counts = _counts(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
-        if counts == sizes:
-            return x
         is_copied = interp_method == "nearest" and not antialias
-        out = widen_half(x) if is_copied or x.dtype in INEXACT else x.astype("float32")
+        out = x if is_copied or x.dtype in INEXACT else x.astype("float32")
+        if counts == sizes:
+            return _as_result(out, x)
         # The last axis is the slowest to index, so it goes where the array is smaller.
         order = 1 if counts[-1] < sizes[-1] else -1
         for axis, size, count, factor in list(
@@ -72,10 +73,16 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
                     axis,
                     interpolation(size, count, step, interp_method, align_corners, align_mode),
                 )
-        return out.astype(x.dtype) if x.dtype in INEXACT else out
+        return _as_result(out, x)
 
     resize.__name__, resize.__qualname__, resize.__doc__ = name, name, doc
-    return op(takes=REAL, to_float=method != "nearest")(resize)
+    return op(takes=REAL)(resize)
+
+
+def _as_result(out: Array, x: Array) -> Array:
+    """As in Phi, an image of bytes stays one."""
+    is_mixed = x.dtype == "uint8" and out.dtype != x.dtype
+    return jnp.rint(out).astype(x.dtype) if is_mixed else out
 
 
 def _scales(given: Sequence[float], rank: int) -> tuple[float, ...]:
@@ -101,6 +108,8 @@ bilinear_interp = _resizer(
     "bilinear_interp",
     "bilinear",
     """Resizes images by linear interpolation along both axes, with no antialiasing.
+
+    uint8 images stay uint8, rounded to the nearest level. Other integers give float32.
 
     Args:
         out_size: The new sizes. `size_tensor` overrides it; with neither, they are the old ones

@@ -72,7 +72,7 @@ def _with_diagonal(x: Array, count: int, step: int, value: Array) -> Array:
 def uniform(
     shape: Ints,
     dtype: Dtype = "float32",
-    min: Factor = -1.0,
+    min: Factor = 0.0,
     max: Factor = 1.0,
     seed: Int = 0,
     place: Place | None = None,
@@ -92,7 +92,7 @@ def uniform(
 @op
 def uniform_inplace(
     x: Operand,
-    min: Factor = -1.0,
+    min: Factor = 0.0,
     max: Factor = 1.0,
     seed: Int = 0,
     diag_num: Int = 0,
