@@ -36,7 +36,8 @@ LEFT_OUT = {
     "index_elementwise_put": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
     "index_elementwise_put_with_tensor": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
 }
-_FAMILY_OF = {"pad3d": "nn"}  # It shares a module with `pad`.
+# These share a module with their kin in another of Phi's families.
+_FAMILY_OF = {"as_complex": "manipulation", "as_real": "manipulation", "pad3d": "nn"}
 
 _GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
