@@ -58,7 +58,7 @@ _GRID = S(
     2,
     2,
     within=(-2.5, 2.5),
-    adapt=lambda x: ((np.floor(32 * widest(x)) + 0.5) / 32).astype(x.dtype),
+    adapt=lambda x: ((np.floor(32 * widest(x).real) + 0.5) / 32).astype(x.dtype),
 )
 
 RECORDS = [
