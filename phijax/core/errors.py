@@ -33,6 +33,10 @@ class ArgumentValueError(ArgumentError, ValueError):
     """A wrong shape or attribute."""
 
 
+class TracedValueError(ArgumentValueError):
+    """A traced argument whose value decides a shape or a code path."""
+
+
 class ArgumentIndexError(ArgumentError, IndexError):
     """An index out of range."""
 

@@ -30,7 +30,7 @@ from phijax.core.dtypes import (
     check_dtype,
     widened,
 )
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError
 from phijax.core.intake import HostArray, Number, exact_number, to_array
 from phijax.core.sharding import is_sharded, sharding_of
 
@@ -105,7 +105,7 @@ def read_int(name: str, value: Any) -> Any:
         return value
     if isinstance(value, Tracer):
         hint = "It decides a shape, so make it a static argument of jax.jit, or use phijax.shape"
-        raise ArgumentValueError(name, "concrete integers", "a traced value", hint)
+        raise TracedValueError(name, "concrete integers", "a traced value", hint)
     if isinstance(value, np.ndarray | Array) and value.size == 1:
         return read_int(name, value.item())
     try:
@@ -136,7 +136,7 @@ def read_flag(name: str, value: Any) -> bool:
 def read_number(name: str, value: Any) -> int | float:
     if isinstance(value, Tracer):
         hint = "It decides a shape or a code path, so make it a static argument of jax.jit"
-        raise ArgumentValueError(name, "a concrete number", "a traced value", hint)
+        raise TracedValueError(name, "a concrete number", "a traced value", hint)
     if isinstance(value, np.generic | np.ndarray | Array) and value.size == 1:
         value = value.item()
     if not isinstance(value, int | float) or math.isnan(value):

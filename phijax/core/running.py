@@ -1,6 +1,7 @@
 """Runs an op's program: with 64 bits where they are needed, and at once for shape arithmetic."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -73,10 +74,15 @@ def run(plan: Plan, *operands: Any) -> Any:
     return results if plan.place is None else jax.device_put(results, plan.place)
 
 
-def _run_at_once(plan: Plan, operands: Sequence[Any]) -> Any:
+@contextlib.contextmanager
+def at_once() -> Iterator[None]:
     """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
-    no_mesh = jax.sharding.AbstractMesh((), ())
-    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(no_mesh):
+    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        yield
+
+
+def _run_at_once(plan: Plan, operands: Sequence[Any]) -> Any:
+    with at_once():
         results = run(plan._replace(place=None), *jax.device_get(operands))
         return jax.tree.map(lambda x: x.addressable_data(0), results)
 

@@ -16,7 +16,7 @@ from jax.core import Tracer
 from jax.extend.core import concrete_or_error
 
 from phijax.core.dtypes import INTEGER, DType, canonical, convert
-from phijax.core.errors import ArgumentValueError
+from phijax.core.errors import ArgumentValueError, TracedValueError
 from phijax.core.intake import HostArray, narrow
 
 _Check = tuple[Callable[..., None], tuple[str, ...]]
@@ -72,7 +72,7 @@ def values_for(size_name: str, name: str, x: Array | HostArray) -> HostArray:
     values = concrete(x)
     if values is None:
         hint = f"The shape of the result depends on the values of {name}, so pass {size_name}="
-        raise ArgumentValueError(size_name, f"an integer where {name} is traced", None, hint)
+        raise TracedValueError(size_name, f"an integer where {name} is traced", None, hint)
     return values
 
 

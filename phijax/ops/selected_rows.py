@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError, names_errors
 from phijax.core.intake import to_device
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
@@ -41,7 +41,7 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
         return SelectedRows.tree_unflatten(x.height, _merge_known_rows(x, size))
     if size is None:
         hint = "The result's length depends on the rows, so pass size=len(x.rows) or less"
-        raise ArgumentValueError("size", "an integer where the rows are traced", None, hint)
+        raise TracedValueError("size", "an integer where the rows are traced", None, hint)
     if size < 0:
         raise ArgumentValueError("size", "0 or more", size)
     rows, slots = _distinct_rows(x.rows, x.height, size)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
 from phijax.core.indexing import checked_index, read_at, selection_shape, write_at
 from phijax.core.intake import to_array
 from phijax.core.op import op
@@ -118,7 +118,7 @@ def _with_masks_as_positions(shape: Shape, indices: Sequence[Any]) -> list[Any]:
             continue
         name, mask = f"indices[{i}]", concrete(index)
         if mask is None:
-            raise ArgumentValueError(name, "a concrete mask beside other indices", "a traced one")
+            raise TracedValueError(name, "a concrete mask beside other indices", "a traced one")
         check_min_rank(1, **{name: index})
         check_shape(shape[len(positions) :][: mask.ndim], **{name: index})
         positions += np.nonzero(mask)
