@@ -10,9 +10,10 @@ import jax
 import numpy as np
 from jax import Array
 
+from phijax.core.dlpack import is_foreign
 from phijax.core.dtypes import DType
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.intake import HostArray, to_array
+from phijax.core.intake import HostArray, to_array, unwrapped
 from phijax.core.parameters import Static, Traced, choice
 
 NUMBER_TYPES = (bool, int, float, complex)
@@ -88,6 +89,8 @@ def read_operands(
     numbers = {}
     for slot in slots:
         value = values[slot.position]
+        if slot.kind.cast and is_foreign(value):
+            value = unwrapped(slot.name, value)
         if slot.kind.cast and isinstance(value, np.generic | np.ndarray) and value.size == 1:
             value = value.item()
         if value is None and slot.optional:

@@ -1,4 +1,4 @@
-"""Host values as operands, and the rule that no value is damaged when 64-bit types are off."""
+"""Host values and foreign arrays as operands, with no value damaged when 64-bit types are off."""
 
 import functools
 import reprlib
@@ -10,7 +10,9 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType
+from phijax.core.dlpack import HostArray as HostArray
+from phijax.core.dlpack import is_foreign, view_of
+from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical
 from phijax.core.errors import (
     X64_HINT,
     ArgumentOverflowError,
@@ -18,9 +20,11 @@ from phijax.core.errors import (
     ArgumentValueError,
 )
 
-HostArray = np.ndarray[Any, Any]
 Number = bool | int | float | complex
 
+ALIGNMENT = 64  # in bytes, of the memory that XLA can use on a CPU
+_LARGE = 1 << 16
+_NUMBER_TYPES = frozenset((bool, int, float, complex))
 _HOST_TYPES = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _ARRAY_LIKE = "an array, or a number or nested list of at most 64 bits"
 
@@ -31,22 +35,78 @@ to_device = jax.jit(lambda value: value)
 def to_array(name: str, value: Any) -> Array | HostArray:
     """Makes an array of `value`, and refuses values that JAX's narrowing to 32 bits would damage.
 
-    Host data stays on the host, and integers keep their width: see `core.running`.
+    Host data stays on the host, and integers keep their width: see `core.running`. Memory that the
+    caller can write to is copied, since a program may read it after the call has returned.
     """
     if isinstance(value, Array):
         return value
+    array = to_view(name, value)
+    if isinstance(array, Array):
+        if not is_foreign(value):
+            return array
+        with jax.core.eval_context():
+            return jnp.copy(array).block_until_ready()
+    admitted = _admit(name, array)
+    return snapshot(array) if admitted is array and hasattr(value, "__dlpack__") else admitted
+
+
+def to_view(name: str, value: Any, dtype: DType | None = None) -> Array | HostArray:
+    """`value` as an array that may share its memory. Python's numbers are read as `dtype`."""
+    if isinstance(value, Array):
+        return value
+    if is_foreign(value):
+        view = view_of(name, value)
+        # A 64-bit array on a device is narrowed on the host, where its values are checked.
+        return view if canonical(view.dtype) == view.dtype else np.asarray(view)
     if not isinstance(value, _HOST_TYPES):
         raise ArgumentTypeError(name, _ARRAY_LIKE, type(value).__name__)
     try:
-        array = np.asanyarray(value)
+        array = _host_array(name, value, dtype)
     except jax.errors.TracerArrayConversionError:
         return jnp.stack([to_array(name, item) for item in value])  # type: ignore[union-attr]
-    except ValueError:
-        raise ArgumentValueError(name, "rows of equal length", reprlib.repr(value)) from None
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype not in NUMERIC:
         raise ArgumentTypeError(name, _ARRAY_LIKE, reprlib.repr(value))
-    return _admit(name, array)
+    return array
+
+
+def _host_array(name: str, value: Any, dtype: DType | None) -> HostArray:
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asanyarray(value)
+    value = unwrapped(name, value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ArgumentValueError(name, "rows of equal length", reprlib.repr(value)) from None
+    if dtype is None or array.dtype.kind in "cSU" or (dtype in INEXACT and array.dtype != object):
+        return array
+    try:  # NumPy alone would read [1, 2**63 + 1] as floats.
+        return np.asarray(value, dtype) if None not in array else array
+    except (OverflowError, TypeError, ValueError):
+        raise ArgumentOverflowError(name, f"values that fit {dtype}", reprlib.repr(value)) from None
+
+
+def unwrapped(name: str, value: Any) -> Any:
+    """`value` with NumPy views for foreign arrays, also within lists.
+
+    Left to itself, NumPy would read Paddle's bfloat16 as uint16.
+    """
+    if isinstance(value, list | tuple):
+        is_flat = _NUMBER_TYPES.issuperset(map(type, value))
+        return value if is_flat else [unwrapped(name, item) for item in value]
+    return np.asarray(view_of(name, value)) if is_foreign(value) else value
+
+
+def snapshot(array: HostArray) -> HostArray:
+    """A copy. A large one is aligned, so that XLA uses it as it is and does not copy it again."""
+    if array.nbytes < _LARGE or type(array) is not np.ndarray:
+        return array.copy()
+    memory = np.empty(array.nbytes + ALIGNMENT, "uint8")
+    start = -memory.ctypes.data % ALIGNMENT
+    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def _admit(name: str, array: HostArray) -> HostArray:

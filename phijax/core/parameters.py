@@ -31,7 +31,7 @@ from phijax.core.dtypes import (
     widened,
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError
-from phijax.core.intake import HostArray, Number, exact_number, to_array
+from phijax.core.intake import HostArray, Number, exact_number, to_view, unwrapped
 from phijax.core.sharding import is_sharded, sharding_of
 
 T = typing.TypeVar("T")
@@ -106,6 +106,7 @@ def read_int(name: str, value: Any) -> Any:
     if isinstance(value, Tracer):
         hint = "It decides a shape, so make it a static argument of jax.jit, or use phijax.shape"
         raise TracedValueError(name, "concrete integers", "a traced value", hint)
+    value = unwrapped(name, value)
     if isinstance(value, np.ndarray | Array) and value.size == 1:
         return read_int(name, value.item())
     try:
@@ -115,6 +116,7 @@ def read_int(name: str, value: Any) -> Any:
 
 
 def read_ints(name: str, value: Any) -> tuple[int, ...]:
+    value = unwrapped(name, value)
     if isinstance(value, list | tuple | range):
         try:
             return tuple(map(operator.index, value))
@@ -128,6 +130,7 @@ def read_ints(name: str, value: Any) -> tuple[int, ...]:
 def read_flag(name: str, value: Any) -> bool:
     if isinstance(value, bool):
         return value
+    value = unwrapped(name, value)
     if isinstance(value, Tracer) or np.ndim(value) != 0 or value not in (False, True):
         raise ArgumentValueError(name, "a concrete True or False", reprlib.repr(value))
     return bool(value)
@@ -137,6 +140,7 @@ def read_number(name: str, value: Any) -> int | float:
     if isinstance(value, Tracer):
         hint = "It decides a shape or a code path, so make it a static argument of jax.jit"
         raise TracedValueError(name, "a concrete number", "a traced value", hint)
+    value = unwrapped(name, value)
     if isinstance(value, np.generic | np.ndarray | Array) and value.size == 1:
         value = value.item()
     if not isinstance(value, int | float) or math.isnan(value):
@@ -145,6 +149,7 @@ def read_number(name: str, value: Any) -> int | float:
 
 
 def _read_numbers(name: str, value: Any) -> tuple[float, ...]:
+    value = unwrapped(name, value)
     if isinstance(value, np.ndarray | Array) and not isinstance(value, Tracer):
         value = value.ravel().tolist()
     return tuple(
@@ -194,8 +199,7 @@ def choice(options: tuple[str, ...]) -> Static:
 def read_outline(name: str, value: Any) -> jax.ShapeDtypeStruct:
     """Takes the shape of an array, and its explicit sharding, and leaves its data where it is."""
     if not hasattr(value, "shape"):
-        with jax.enable_x64(True):  # The values are not used, so they need not fit 32 bits.
-            value = to_array(name, value)
+        value = to_view(name, value)
     sharding = sharding_of(value) if isinstance(value, Array) and is_sharded(value) else None
     return jax.ShapeDtypeStruct(value.shape, bool, sharding=sharding)
 

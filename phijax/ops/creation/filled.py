@@ -16,7 +16,7 @@ from phijax.core.errors import (
     ArgumentValueError,
     names_errors,
 )
-from phijax.core.intake import HostArray, narrow
+from phijax.core.intake import HostArray, narrow, unwrapped
 from phijax.core.op import op
 from phijax.core.parameters import (
     Dtype,
@@ -65,6 +65,7 @@ def full(
         Array([7, 7], dtype=int32)
     """
     if dtype is None:
+        value = unwrapped("value", value)
         dtype = {"b": "bool", "c": "complex64"}.get(jnp.result_type(value).kind, "float32")
     return _full(shape, value, dtype, place)
 
