@@ -1,6 +1,7 @@
 """Phi, PaddlePaddle's operator library, on JAX."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from phijax import grad as grad
 from phijax import lowering as lowering
@@ -10,5 +11,19 @@ from phijax.ops import *  # noqa: F403
 
 __version__ = "0.2.0"
 
-if not TYPE_CHECKING:  # Type checkers follow the star import, but not a computed list.
-    __all__ = ["SelectedRows", "grad", "lowering", "ops", *ops.__all__]
+# Imported on first use, since protobuf would slow down every `import phijax`.
+_FROM_MODEL = ("Model", "ModelError", "TensorSpec", "load", "load_params")
+
+if TYPE_CHECKING:
+    from phijax.model import Model as Model
+    from phijax.model import ModelError as ModelError
+    from phijax.model import TensorSpec as TensorSpec
+    from phijax.model import load as load
+    from phijax.model import load_params as load_params
+else:  # Type checkers follow the star import, but not a computed list.
+    __all__ = ["SelectedRows", "grad", "lowering", "ops", *_FROM_MODEL, *ops.__all__]
+
+    def __getattr__(name: str) -> Any:
+        if name in _FROM_MODEL:
+            return getattr(importlib.import_module("phijax.model"), name)
+        raise AttributeError(f"module 'phijax' has no attribute {name!r}")

@@ -14,7 +14,7 @@ import pytest
 import phijax as px
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "lowering", "grad", "ops"]
+LAYERS = ["core", "lowering", "grad", "ops", "model"]
 
 
 def python(code, cwd=ROOT, **environment):
@@ -37,7 +37,9 @@ def test_imports_run_one_way(layer):
     for path in (ROOT / "phijax" / layer).rglob("*.py"):
         for module in imported_modules(path):
             top, *rest = module.split(".")
-            assert top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}, (path, module)
+            is_protobuf = layer == "model" and module.startswith("google.protobuf")
+            is_known = top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}
+            assert is_known or is_protobuf, (path, module)
             assert top != "phijax" or rest[0] in LAYERS[: LAYERS.index(layer) + 1], (path, module)
             assert top != "jax" or not any(name.startswith("_") for name in rest), (path, module)
 
@@ -48,7 +50,7 @@ def test_importing_changes_nothing_and_starts_nothing():
         "import sys, jax; before = dict(jax.config.values); import phijax\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())\n"
         "assert not [name for name in sys.modules if 'pallas' in name and 'phijax' in name]\n"
-        "assert 'jax.experimental.pallas' not in sys.modules",
+        "assert not {'jax.experimental.pallas', 'phijax.model'} & set(sys.modules)",
         JAX_PLATFORMS="nowhere",
     )
     assert run.returncode == 0, run.stderr

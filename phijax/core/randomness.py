@@ -44,7 +44,8 @@ def draws(
             bound = signature.bind(*args, **kwargs)
             bound.apply_defaults()
             arguments = bound.arguments
-            arguments["key"] = _key_for(arguments, seed_of) if when(arguments) else None
+            key, seed = arguments["key"], functools.partial(seed_of, arguments)
+            arguments["key"] = key_for(key, arguments, seed) if when(arguments) else None
             if "seed" in arguments:  # It has done its work, and a new one must not recompile.
                 arguments["seed"] = 0
             return function(*bound.args, **bound.kwargs)
@@ -62,17 +63,16 @@ def fixed_seed(arguments: Arguments) -> Any:
     return arguments["seed"] if read_flag("fix_seed", arguments["fix_seed"]) else None
 
 
-def _key_for(arguments: Arguments, seed_of: Callable[[Arguments], Any]) -> Array:
-    key = arguments["key"]
+def key_for(key: Any, operands: Any, seed: Callable[[], Any] = lambda: None) -> Array:
+    """The key that was given. An eager call may do without: it gets one from `seed`, or afresh."""
     if key is not None:
         if not isinstance(key, Array):
             raise ArgumentTypeError("key", "a key from jax.random.key", type(key).__name__)
         return key
-    if is_staging() or any(isinstance(x, Tracer) for x in jax.tree.leaves(arguments)):
+    if is_staging() or any(isinstance(x, Tracer) for x in jax.tree.leaves(operands)):
         hint = "A draw made while tracing would repeat in every call, so pass key="
         raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
-    seed = seed_of(arguments)
-    bits = secrets.randbits(64) if seed is None else read_int("seed", seed) % 2**64
+    bits = secrets.randbits(64) if (given := seed()) is None else read_int("seed", given) % 2**64
     drawn: Array = _key_of(np.array(divmod(bits, 2**32), "uint32"))
     return drawn
 

@@ -1,0 +1,153 @@
+"""The `phijax` command."""
+
+import argparse
+import collections
+import fnmatch
+import inspect
+import json
+import math
+import os
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from phijax import __version__, ops
+from phijax.core.intake import HostArray
+from phijax.model import TensorSpec, load
+from phijax.model.errors import reading
+from phijax.model.files import find_graph, read_graph
+from phijax.model.runtime.operations import HELPERS
+
+_MODEL_HELP = "a model's folder, prefix, graph file or weights file"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = vars(_parser().parse_args(argv))
+    try:
+        arguments.pop("command")(**arguments)
+    except BrokenPipeError:  # as in `phijax ops | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (IndexError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
+        print("phijax:", _printable(" ".join(str(error).splitlines())), file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="phijax", description="Paddle's models and ops, on JAX.")
+    parser.add_argument("--version", action="version", version=f"phijax {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    command = commands.add_parser("inspect", help="describe a model; its weights are not read")
+    command.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    command.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    command.set_defaults(command=_inspect)
+
+    command = commands.add_parser("run", help="run a model on .npy files")
+    command.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
+    command.add_argument(
+        "--input",
+        dest="inputs",
+        action="append",
+        default=[],
+        metavar="NAME=FILE.npy",
+        help="one for each input",
+    )
+    command.add_argument("--output", type=Path, metavar="FILE.npz", help="for the outputs, by name")
+    command.set_defaults(command=_run)
+
+    command = commands.add_parser("ops", help="list the ops")
+    command.add_argument(
+        "pattern", nargs="?", default="", metavar="PATTERN", help="a part of a name, or a wildcard"
+    )
+    command.set_defaults(command=_list_ops)
+    return parser
+
+
+def _inspect(model: str, as_json: bool) -> None:
+    path = find_graph(model)
+    graph = read_graph(path)
+    parameters = [spec for spec in graph.weights if spec.name in graph.trainable]
+    buffers = [spec for spec in graph.weights if spec.name not in graph.trainable]
+    counts = collections.Counter(node.op for node in graph.body.walk() if node.op not in HELPERS)
+    if as_json:
+        tensors = {
+            "inputs": graph.inputs,
+            "outputs": graph.outputs,
+            "parameters": parameters,
+            "buffers": buffers,
+        }
+        report: dict[str, Any] = {"file": str(path), "format": graph.format}
+        for kind, specs in tensors.items():
+            report[kind] = [spec._asdict() | {"dtype": spec.dtype.name} for spec in specs]
+        report |= {"ops": dict(counts.most_common()), "unsupported": graph.unsupported}
+        print(json.dumps(report, indent=2))
+        return
+    sections = {
+        "Inputs": list(map(str, graph.inputs)),
+        "Outputs": list(map(str, graph.outputs)),
+        "Parameters": [_totals(parameters)],
+        "Buffers": [_totals(buffers)],
+        "Ops": [f"{count:5} {op}" for op, count in counts.most_common()],
+        "Unsupported": [f"{count:5} {op}" for op, count in graph.unsupported.items()],
+    }
+    print(f"{path} ({graph.format})")
+    for title, lines in sections.items():
+        print(f"{title}:", *map(_printable, lines or ["none"]), sep="\n  ")
+
+
+def _printable(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return text if text.isprintable() else ascii(text)
+
+
+def _totals(specs: list[TensorSpec]) -> str:
+    numbers = sum(math.prod(size or 0 for size in spec.shape) for spec in specs)
+    return f"{numbers:,} numbers in {len(specs)} arrays"
+
+
+def _run(model: str, inputs: list[str], output: Path | None) -> None:
+    arrays = {}
+    for given in inputs:
+        name, _, file = given.partition("=")
+        if not file or name in arrays:
+            raise ValueError(f"--input {given}: expected NAME=FILE.npy, with each name once")
+        with reading(Path(file), "a .npy file"):  # Mapped, so that its size is checked first.
+            arrays[name] = np.lib.format.open_memmap(file, mode="r")
+    loaded = load(model)
+    results = loaded(**arrays)
+    outputs = {}
+    for spec, result in zip(
+        loaded.outputs, results if len(loaded.outputs) > 1 else [results], strict=True
+    ):
+        # The declared dtype, since JAX narrows int64. A .npy file cannot name bfloat16.
+        outputs[spec.name] = np.asarray(result, "float32" if spec.dtype.kind == "V" else spec.dtype)
+        print(_printable(str(spec._replace(shape=result.shape))))
+    if output:
+        _save_arrays(output, outputs)
+
+
+def _save_arrays(path: Path, arrays: dict[str, HostArray]) -> None:
+    """`np.savez` takes names as keywords, among which are its own."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)
+
+
+def _list_ops(pattern: str) -> None:
+    wildcard = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
+    names = fnmatch.filter(sorted(vars(ops)["__all__"]), wildcard.lower())
+    if not names:
+        raise ValueError(f"no op matches {pattern!r}")
+    for name in names:
+        print(f"{name}({', '.join(inspect.signature(getattr(ops, name)).parameters)})")

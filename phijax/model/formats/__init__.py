@@ -1,0 +1,1 @@
+"""Readers of graphs and weights. They trust nothing in a file."""

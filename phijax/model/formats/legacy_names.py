@@ -1,0 +1,169 @@
+"""How Paddle 2's names differ from Phi's. Case and underscores never matter."""
+
+from typing import Any
+
+_ARITHMETIC = {
+    "add": "add",
+    "div": "divide",
+    "floordiv": "floor_divide",
+    "fmax": "fmax",
+    "fmin": "fmin",
+    "heaviside": "heaviside",
+    "max": "maximum",
+    "min": "minimum",
+    "mod": "remainder",
+    "mul": "multiply",
+    "sub": "subtract",
+}
+_REDUCTIONS = ("all", "amax", "amin", "any", "max", "mean", "min", "prod", "sum")
+_SECOND_VERSIONS = (
+    *("bicubic_interp", "bilinear_interp", "linear_interp", "nearest_interp", "trilinear_interp"),
+    *("diag", "expand", "expand_as", "generate_proposals", "isfinite", "isinf", "isnan"),
+    *("matmul", "one_hot"),
+)
+
+OPS = {
+    **{f"elementwise_{old}": new for old, new in _ARITHMETIC.items()},
+    **{f"reduce_{name}": name for name in _REDUCTIONS},
+    **{f"{name}2": name for name in ("reshape", "squeeze", "transpose", "unsqueeze")},
+    **{f"{name}_v2": name for name in _SECOND_VERSIONS},
+    # The first versions differ from Phi's ops of the same names.
+    **{name: f"legacy_{name}" for name in (*_SECOND_VERSIONS, "fill", "flatten")},
+    "arg_max": "argmax",
+    "arg_min": "argmin",
+    "bilinear_tensor_product": "bilinear",
+    "brelu": "hardtanh",
+    "crop_tensor": "crop",
+    "deformable_conv_v1": "deformable_conv",
+    "determinant": "det",
+    "expand": "tile",
+    "fill_any": "fill",
+    "fill_any_like": "full_like",
+    "fill_constant": "full",
+    "fill_constant_batch_size_like": "full_batch_size_like",
+    "fill_zeros_like": "zeros_like",
+    "flatten2": "legacy_flatten",
+    "flatten_contiguous_range": "flatten",
+    "gaussian_random": "gaussian",
+    "grid_sampler": "grid_sample",
+    "hard_shrink": "hardshrink",
+    "hard_sigmoid": "hardsigmoid",
+    "hard_swish": "hardswish",
+    "hierarchical_sigmoid": "hsigmoid_loss",
+    "lod_array_length": "array_length",
+    "lookup_table_v2": "embedding",
+    "mean": "mean_all",
+    "mul": "matmul_with_flatten",
+    "multiclass_nms": "multiclass_nms3",
+    "multiclass_nms2": "multiclass_nms3",
+    "range": "arange",
+    "read_from_array": "array_read",
+    "size": "numel",
+    "slogdeterminant": "slogdet",
+    "softmax_with_cross_entropy": "cross_entropy_with_softmax",
+    "sum": "add_n",
+    "sync_batch_norm": "batch_norm",
+    "tensor_array_to_tensor": "array_to_tensor",
+    "top_k": "topk",
+    "top_k_v2": "topk",
+    "tril_triu": "tril",
+    "uniform_random": "uniform",
+    "uniform_random_inplace": "uniform_inplace",
+    "where_index": "nonzero",
+    "write_to_array": "array_write",
+    "yolov3_loss": "yolo_loss",
+}
+
+SYNONYMS = {
+    "axes": "axis",
+    "datalayout": "data_format",
+    "dim": "axis",
+    "ksize": "kernel_size",
+    "outdtype": "dtype",
+    "rois": "boxes",
+    "roisnum": "boxes_num",
+}
+"""For any op that has no parameter of the old name. There, `X` and `Input` mean the first."""
+
+_RESIZING = {"Scale": "scale_tensor"}
+
+PARAMETERS: dict[str, dict[str, str]] = {
+    **{name: _RESIZING for name in OPS.values() if name.endswith("_interp")},
+    "accuracy": {"Out": "x"},
+    "affine_grid": {"Theta": "input"},
+    "allclose": {"Other": "y"},
+    "array_write": {"Out": "array"},
+    "atan2": {"X1": "x", "X2": "y"},
+    "auc": {"Predict": "x"},
+    "complex": {"Y": "imag"},
+    "cross_entropy_with_softmax": {"Logits": "input"},
+    "dropout": {"Seed": "seed_tensor", "dropout_prob": "p", "dropout_implementation": "mode"},
+    "einsum": {"Operands": "x"},
+    "embedding": {"Ids": "x", "W": "weight"},
+    "expand": {"expand_shapes_tensor": "shape"},
+    "exponential": {"lambda": "lam"},
+    "hsigmoid_loss": {"PathTable": "path", "PathCode": "code"},
+    "huber_loss": {"Y": "label"},
+    "increment": {"step": "value"},
+    "isclose": {"Other": "y"},
+    "kldiv_loss": {"Target": "label"},
+    "leaky_relu": {"alpha": "negative_slope"},
+    "linspace": {"Num": "number"},
+    "log_loss": {"Predicted": "input", "Labels": "label"},
+    "lu": {"pivots": "pivot"},
+    "lu_unpack": {"Pivots": "y"},
+    "matmul": {"trans_x": "transpose_x", "trans_y": "transpose_y"},
+    "matrix_rank_tol": {"TolTensor": "atol_tensor"},
+    "mish": {"threshold": "lambda_"},
+    "multiplex": {"Ids": "index"},
+    "nms": {"Boxes": "x", "iou_threshold": "threshold"},
+    "one_hot": {"depth": "num_classes", "depth_tensor": "num_classes"},
+    "pad3d": {"value": "pad_value"},
+    "pow": {"factor": "y", "FactorTensor": "y"},
+    "put_along_axis": {"Index": "indices", "Value": "values"},
+    "scatter": {"Ids": "index"},
+    "set_value_with_tensor": {"ValueTensor": "values"},
+    "softshrink": {"lambda": "threshold"},
+    "take_along_axis": {"Index": "indices"},
+    "tile": dict.fromkeys(("expand_times", "ExpandTimes", "expand_times_tensor"), "repeat_times"),
+    "transpose": {"axis": "perm"},
+    "unpool": {"paddings": "padding"},
+    "viterbi_decode": {"Transition": "transition_params", "Length": "lengths"},
+    "warpctc": {"LabelLength": "labels_length"},
+}
+"""By Phi's name of the op. These old names must match exactly."""
+
+_EIGEN = {"Eigenvalues": "out_w", "Eigenvectors": "out_v"}
+
+RESULTS: dict[str, dict[str, str]] = {
+    "eig": _EIGEN,
+    "eigh": _EIGEN,
+    "gru_unit": {"Hidden": "out"},
+    "nanmedian": {"MedianIndex": "medians"},
+    "prior_box": {"Boxes": "out", "Variances": "var"},
+    "rnn": {"DropoutState": "dropout_state_out"},
+    "unique": {"Index": "inverse"},
+}
+"""Likewise. An op's only output, and one named `Y` or `Loss`, is its `out`."""
+
+_CORNERS = {"align_corners": True, "align_mode": 1}
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: _CORNERS for name in OPS.values() if name.endswith("_interp")},
+    "assign_value": {"output": None},
+    "distribute_fpn_proposals": {"rois_num": None, "pixel_offset": True},
+    "box_coder": {"prior_box_var": None},
+    "dropout": {"mode": "downgrade_in_infer"},
+    "generate_proposals": {"pixel_offset": True},
+    "roi_align": {"aligned": False},
+    "set_value": {"decrease_axes": [], "none_axes": []},
+    "yolo_loss": {"gt_score": None},
+}
+"""For what a file may leave out: optional inputs, and attributes that are newer than their op."""
+
+WITH_TENSOR = {
+    "matrix_rank": ("TolTensor", "matrix_rank_tol"),
+    "repeat_interleave": ("RepeatsTensor", "repeat_interleave_with_tensor_index"),
+    "set_value": ("ValueTensor", "set_value_with_tensor"),
+}
+"""Ops that Phi split in two, with the input that marks the second."""

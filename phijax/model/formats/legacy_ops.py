@@ -1,0 +1,124 @@
+"""Turns one of Paddle 2's ops into calls of Phi's."""
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from phijax.model.formats import legacy_names as names
+from phijax.model.formats.assembly import Assembly
+from phijax.model.formats.schema import dtype_of
+from phijax.model.graph import Argument, Node, Target, Value
+from phijax.model.runtime.operations import FUNCTIONS, interface_of
+
+Slots = dict[str, list[Value]]
+
+
+def translate(
+    assembly: Assembly, old: str, inputs: Slots, attributes: dict[str, Any], outputs: Slots
+) -> list[Node]:
+    op = _phi_name(old, inputs, attributes)
+    if op == "array_write":
+        inputs = inputs | outputs
+    given = dict(names.DEFAULTS.get(op, {}))
+    for name, value in attributes.items():
+        given[parameter_for(op, name) or name] = value
+    for name, variables in inputs.items():  # A tensor overrides the attribute of the same meaning.
+        parameter = parameter_for(op, name) or name
+        is_list = len(variables) > 1 or name.endswith("List") or _takes_list(op, parameter)
+        given[parameter] = variables if is_list else variables[0]
+    _convert_attributes(op, given)
+
+    statements = []
+    if _is_binary(op) and given.get("axis", -1) != -1:
+        aligned = {"x": Value(), "y": Value()}
+        statements = assembly.call("align", given, list(aligned.values()))
+        given = given | aligned
+    return statements + assembly.call(op, given, _targets(op, outputs))
+
+
+def _phi_name(old: str, inputs: Slots, attributes: dict[str, Any]) -> str:
+    op = names.OPS.get(old, old)
+    if op in names.WITH_TENSOR and names.WITH_TENSOR[op][0] in inputs:
+        return names.WITH_TENSOR[op][1]
+    if op == "split" and attributes.get("num", 0) > 0:
+        return "split_with_num"
+    return "triu" if op == "tril" and not attributes.get("lower", True) else op
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "")
+
+
+def _find(name: str, among: Iterable[str]) -> str | None:
+    return next((known for known in among if _plain(known) == _plain(name)), None)
+
+
+@functools.lru_cache(maxsize=4096)
+def parameter_for(op: str, name: str) -> str | None:
+    """The parameter of Phi's `op` that an old input or attribute stands for."""
+    if name in names.PARAMETERS.get(op, ()):
+        return names.PARAMETERS[op][name]
+    parameters = interface_of(op).parameters if op in FUNCTIONS else ("x",)
+    for stem in (name, re.sub("_?(tensor|tensorlist)$", "", name, flags=re.IGNORECASE)):
+        synonym = parameters[0] if stem in ("X", "Input") else names.SYNONYMS.get(_plain(stem), "")
+        if found := _find(stem, parameters) or _find(synonym, parameters):
+            return found
+    return None
+
+
+def result_for(op: str, name: str, is_only: bool) -> int | None:
+    """The position of an old output among the results of Phi's `op`."""
+    results = interface_of(op).results if op in FUNCTIONS else ("out",)
+    found = _find(names.RESULTS.get(op, {}).get(name, name), results)
+    if found is None and (is_only or name in ("Y", "Loss", "loss")):
+        return 0
+    return None if found is None else results.index(found)
+
+
+def _targets(op: str, outputs: Slots) -> list[Target]:
+    count = len(interface_of(op).results) if op in FUNCTIONS else 1
+    targets: list[Target] = [None] * count
+    for name, variables in outputs.items():
+        position = result_for(op, name, len(outputs) == 1)
+        if position is None:
+            targets.append(tuple(variables))
+        else:
+            targets[position] = tuple(variables) if _gives_list(op, position) else variables[0]
+    return targets
+
+
+def _takes_list(op: str, parameter: str) -> bool:
+    return op in FUNCTIONS and parameter in interface_of(op).takes_lists
+
+
+def _gives_list(op: str, position: int) -> bool:
+    return op in FUNCTIONS and position in interface_of(op).gives_lists
+
+
+def _is_binary(op: str) -> bool:
+    return op in FUNCTIONS and interface_of(op).parameters == ("x", "y")
+
+
+def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
+    for name in ("dtype", "out_dtype"):
+        if isinstance(given.get(name), int):
+            given[name] = None if given[name] == -1 else dtype_of(given[name])
+    for name in ("data_format", "data_layout"):
+        if given.get(name) == "AnyLayout":
+            given[name] = "NCHW"
+    for name in ("rtol", "atol"):
+        if isinstance(given.get(name), str):
+            given[name] = float(given[name])
+    if given.get("mode") == "downgrade_in_infer":
+        given["mode"] = "downscale_in_infer"
+    if given.get("reduce_all"):
+        given["axis"] = None
+    if (text := given.get("str_value")) and not isinstance(given.get("value"), Value):
+        given["value"] = int(text) if re.fullmatch(r"-?\d+", text) else float(text)
+    if op in ("assign_value", "set_value") and not given.get("values"):  # a list for each dtype
+        given["values"] = [x for name in given if name.endswith("_values") for x in given[name]]
+    if op == "fill" and "value" not in given:
+        given["value"] = given["value_float"]
+    if op in ("batch_norm", "dropout", "rnn", "rrelu"):  # as Paddle Inference does
+        given["is_test"] = True

@@ -1,0 +1,98 @@
+"""Turns statements that overwrite variables into nodes that make each value once.
+
+Both formats overwrite: Paddle 2 by name, and PIR with its in-place ops. In a statement, an `if`
+or a `while` has only a `condition`, and its blocks work on the variables around them.
+"""
+
+from collections import ChainMap
+from collections.abc import Sequence
+
+from phijax.model.errors import Refusal
+from phijax.model.graph import Argument, Block, Node, Target, Value, substitute, values_in
+
+Scope = ChainMap[Value, Argument]
+
+
+def copy(target: Target, source: Argument) -> Node:
+    """An assignment. It leaves no node, so constants and lists reach the ops that use them."""
+    return Node("copy", {"x": source}, (target,))
+
+
+def single_assignment(statements: Block) -> Block:
+    """The same computation, in which no value is written twice."""
+    scope: Scope = ChainMap({variable: variable for variable in statements.parameters})
+    nodes = _convert(statements, scope)
+    results = tuple(_read(result, scope) for result in statements.results)
+    return Block(nodes, statements.parameters, results)
+
+
+def _convert(statements: Block, scope: Scope) -> tuple[Node, ...]:
+    convert = {"if": _branch, "while": _loop}
+    nodes = (convert.get(node.op, _call)(node, scope) for node in statements.nodes)
+    return tuple(node for node in nodes if node)
+
+
+def _read(argument: Argument, scope: Scope) -> Argument:
+    def lookup(variable: Value) -> Argument:
+        if variable not in scope:
+            raise Refusal(f"is damaged: it reads {variable.name}, which nothing writes")
+        return scope[variable]
+
+    return substitute(argument, lookup)
+
+
+def _fresh(target: Target, scope: Scope) -> Target:
+    for variable in values_in([target]):
+        scope[variable] = Value(variable.name)
+    if isinstance(target, tuple):
+        return tuple(scope[variable] for variable in target)
+    return target and scope[target]
+
+
+def _call(statement: Node, scope: Scope) -> Node | None:
+    arguments = {name: _read(argument, scope) for name, argument in statement.arguments.items()}
+    if statement.op == "copy":
+        target, source = statement.results[0], arguments["x"]
+        if isinstance(target, Value):
+            scope[target] = _flat(source)
+            return None
+        if isinstance(target, tuple) and isinstance(source, list):
+            scope.update(zip(target, source, strict=True))
+            return None
+    return Node(statement.op, arguments, tuple(_fresh(t, scope) for t in statement.results))
+
+
+def _flat(source: Argument) -> Argument:
+    """Lists of lists could double in size with each statement."""
+    if isinstance(source, list) and any(isinstance(item, list) for item in source):
+        raise Refusal("is damaged: it has a list of lists of tensors")
+    return source
+
+
+def _written(blocks: Sequence[Block]) -> list[Value]:
+    nodes = (node for block in blocks for node in block.walk())
+    return list(dict.fromkeys(variable for node in nodes for variable in node.writes))
+
+
+def _branch(statement: Node, scope: Scope) -> Node:
+    condition, variables = (
+        _read(statement.arguments["condition"], scope),
+        _written(statement.blocks),
+    )
+    blocks = []
+    for block in statement.blocks:
+        inner = scope.new_child()
+        blocks.append(Block(_convert(block, inner), (), tuple(map(inner.get, variables))))
+    results = tuple(_fresh(variable, scope) for variable in variables)
+    return Node("if", {"condition": condition}, results, tuple(blocks))
+
+
+def _loop(statement: Node, scope: Scope) -> Node:
+    condition = statement.arguments["condition"]
+    variables = list(dict.fromkeys([condition, *_written(statement.blocks)]))
+    state = [_read(condition, scope), *map(scope.get, variables[1:])]
+    parameters = tuple(Value(variable.name) for variable in variables)
+    inner = scope.new_child(dict(zip(variables, parameters, strict=True)))
+    body = Block(_convert(statement.blocks[0], inner), parameters, tuple(map(inner.get, variables)))
+    results = tuple(_fresh(variable, scope) for variable in variables)
+    return Node("while", {"state": state}, results, (body,))

@@ -1,0 +1,180 @@
+"""A loaded model."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import canonical
+from phijax.core.errors import (
+    ArgumentOverflowError,
+    ArgumentTypeError,
+    ArgumentValueError,
+    TracedValueError,
+    naming_errors,
+)
+from phijax.core.intake import HostArray, narrow, to_array
+from phijax.core.randomness import key_for
+from phijax.model.errors import ModelError, Refusal, reading
+from phijax.model.files import WEIGHTS, PathLike, find_graph, prefix_of, read_graph, save_pair
+from phijax.model.formats.weights import read_weights, write_weights
+from phijax.model.graph import Graph, TensorSpec
+from phijax.model.runtime.pieces import Runner
+
+Params = Mapping[str, Any]
+
+
+def load(path: PathLike) -> "Model":
+    """Opens a model that Paddle exported for inference.
+
+    Args:
+        path: Its folder, the prefix of its files, its `.json` or `.pdmodel`, or its `.pdiparams`.
+    """
+    path = find_graph(path)
+    graph = read_graph(path)
+    if graph.unsupported:
+        listed = ", ".join(f"{op} ({count}x)" for op, count in graph.unsupported.items())
+        raise ModelError(f"{path} has ops that phijax does not support: {listed}")
+    return Model(path, graph)
+
+
+class Model:
+    """A Paddle model as a JAX function. `load` makes one.
+
+    Attributes:
+        params: The trainable arrays, by Paddle's names.
+        buffers: The other weights, such as running statistics.
+        inputs: The name, shape and dtype of each input, as the file declares them.
+        outputs: Likewise.
+    """
+
+    def __init__(self, path: Path, graph: Graph) -> None:
+        self.inputs, self.outputs = graph.inputs, graph.outputs
+        self.params: dict[str, Array] = {}
+        self.buffers: dict[str, Array] = {}
+        self._path, self._graph, self._run = path, graph, Runner()
+        self._unrounded: dict[str, HostArray] = {}  # float64 weights, which JAX holds as float32
+        if graph.weights:
+            self._read_weights(path.with_suffix(WEIGHTS))
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """The output, or a tuple of them, for inputs by position or by name."""
+        return self.apply(self.params, *inputs, **named)
+
+    def apply(self, params: Params, /, *inputs: Any, **named: Any) -> Any:
+        """The model as a pure function of `params`, which may also replace buffers.
+
+        A model with random ops takes a `key=`, and under a transformation it needs one.
+        """
+        key = None if self._is_input("key", len(inputs)) else named.pop("key", None)
+        with naming_errors(str(self._path)):
+            arrays, weights = self._read_inputs(inputs, named), self._all_weights(params)
+            is_random = self._graph.body.parameters[-1] in self._graph.body.last_reads
+            key = key_for(key, [arrays, weights]) if is_random else None
+        try:
+            results = self._run(self._graph.body, [*arrays, *weights, key])
+        except (ValueError, TypeError, IndexError) as error:
+            raise self._explained(error, arrays) from error
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def save(self, path: PathLike, params: Params | None = None) -> None:
+        """Writes the model with these weights, in the format that it was loaded from.
+
+        Args:
+            path: The prefix of the two files, or a folder that exists, where they keep their names.
+            params: As for `apply`. By default, the model's own.
+        """
+        path = Path(path)
+        prefix = path / self._path.stem if path.is_dir() else prefix_of(path)
+        with naming_errors(str(self._path)):
+            weights = self._all_weights(self.params if params is None else params)
+        arrays = map(self._as_stored, self._graph.weights, weights)
+        write = functools.partial(write_weights, arrays=arrays)
+        save_pair(Path(f"{prefix}{self._path.suffix}"), self._graph, write)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
+        count = sum(array.size for array in self.params.values())
+        return f"<Model ({inputs}) -> ({outputs}), {count:,} trainable numbers>"
+
+    def _read_weights(self, path: Path) -> None:
+        if not path.is_file():
+            raise FileNotFoundError(f"{self._path} lacks its weights, {path.name}")
+        with reading(path, "a file of weights"), path.open("rb") as file:
+            arrays = read_weights(file, self._graph.weights, self._path.name)
+            for spec, array in zip(self._graph.weights, arrays, strict=True):
+                try:
+                    narrowed = narrow(spec.name, array)
+                except ArgumentOverflowError as error:
+                    raise Refusal(f"needs 64 bits: {error}") from None
+                if narrowed is not array and array.dtype.kind in "fc":
+                    self._unrounded[spec.name] = array
+                owner = self.params if spec.name in self._graph.trainable else self.buffers
+                owner[spec.name] = jax.device_put(narrowed)
+
+    def _is_input(self, name: str, start: int) -> bool:
+        return any(spec.name == name for spec in self.inputs[start:])
+
+    def _read_inputs(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
+        rest = [spec.name for spec in self.inputs[len(inputs) :]]
+        if len(inputs) > len(self.inputs) or named.keys() != set(rest):
+            expected = ", ".join(map(str, self.inputs))
+            received = " and ".join([f"{len(inputs)} by position", *named])
+            raise TypeError(f"{self._path}: expected the inputs ({expected}), received {received}")
+        values = [*inputs, *(named[name] for name in rest)]
+        return [
+            _fitting(spec, value, self._graph.has_nominal_sizes)
+            for spec, value in zip(self.inputs, values, strict=True)
+        ]
+
+    def _all_weights(self, params: Params) -> list[Any]:
+        if not isinstance(params, Mapping):
+            raise ArgumentTypeError("params", "a dict of arrays", type(params).__name__)
+        weights = {**self.buffers, **params}
+        names = dict.fromkeys(spec.name for spec in self._graph.weights).keys()
+        if weights.keys() != names:
+            lacking, unknown = sorted(names - weights.keys()), sorted(weights.keys() - names)
+            received = f"a dict without {lacking[:3]}" if lacking else f"also {unknown[:3]}"
+            raise ArgumentValueError("params", "the names of model.params", received)
+        return [_fitting(spec, weights[spec.name]) for spec in self._graph.weights]
+
+    def _as_stored(self, spec: TensorSpec, weight: Any) -> HostArray:
+        array, original = np.asarray(weight), self._unrounded.get(spec.name)
+        if original is not None:  # What was not changed loses no digits.
+            return np.where(array == original.astype(array.dtype), original, array)
+        return array.astype(spec.dtype, copy=False)
+
+    def _explained(self, error: Exception, arrays: list[Any]) -> Exception:
+        if isinstance(error, TracedValueError):
+            return ValueError(
+                f"{self._path}: its {error.op} depends on values, which jax.jit and jax.vmap hide. "
+                "Call the model outside them: it compiles itself in pieces."
+            )
+        given = (
+            TensorSpec(s.name, x.shape, x.dtype) for s, x in zip(self.inputs, arrays, strict=True)
+        )
+        kind = IndexError if isinstance(error, IndexError) else ValueError
+        return kind(f"{self._path} cannot run on ({', '.join(map(str, given))}): {error}")
+
+
+def _fitting(spec: TensorSpec, value: Any, has_nominal_sizes: bool = False) -> Any:
+    """`value` as an array, provided that it has the declared dtype and shape."""
+    array = value if isinstance(value, Array) else to_array(spec.name, value)
+    if array.dtype != spec.dtype and canonical(array.dtype) != canonical(spec.dtype):
+        raise ArgumentTypeError(spec.name, f"the dtype {spec.dtype}", array.dtype)
+    if array.shape != spec.shape:
+        sizes = (
+            (*spec.shape[:2], None, None)
+            if has_nominal_sizes and len(spec.shape) == 4
+            else spec.shape
+        )
+        if len(sizes) != array.ndim or any(
+            size not in (None, actual) for size, actual in zip(sizes, array.shape, strict=True)
+        ):
+            expected = ", ".join("?" if size is None else str(size) for size in sizes)
+            raise ArgumentValueError(spec.name, f"the shape [{expected}]", list(array.shape))
+    return array if isinstance(array, Array) else narrow(spec.name, array)

@@ -1,0 +1,61 @@
+"""Drops the nodes, and the results of branches and loops, on which nothing wanted depends."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from phijax.model.graph import Argument, Block, Node, Value, values_in
+
+
+def needed_for(
+    wanted: Iterable[Argument], sources: Callable[[Value], Iterable[Argument]]
+) -> set[Value]:
+    """The values in `wanted`, their sources, and so on."""
+    needed: set[Value] = set()
+    waiting = list(values_in(wanted))
+    while waiting:
+        if (value := waiting.pop()) not in needed:
+            needed.add(value)
+            waiting.extend(values_in(sources(value)))
+    return needed
+
+
+def pruned(body: Block) -> Block:
+    sources = dict(pair for node in body.walk() for pair in _sources(node))
+    needed = needed_for(body.results, lambda value: sources.get(value, ()))
+    return Block(_kept(body, needed), body.parameters, body.results)
+
+
+def _sources(node: Node) -> Iterator[tuple[Any, Iterable[Argument]]]:
+    if node.op == "if":
+        for i, result in enumerate(node.results):
+            yield result, [node.arguments["condition"], *(b.results[i] for b in node.blocks)]
+    elif node.op == "while":
+        body, state = node.blocks[0], node.arguments["state"]
+        for i, (result, parameter) in enumerate(zip(node.results, body.parameters, strict=True)):
+            yield result, [parameter]
+            yield parameter, [state[i], body.results[i], body.parameters[0]]
+    else:
+        call = Value()  # between many results and many arguments, so that the work is their sum
+        yield call, node.reads
+        yield from ((value, [call]) for value in node.writes)
+
+
+def _kept(block: Block, needed: set[Value]) -> tuple[Node, ...]:
+    return tuple(
+        _narrowed(node, needed) if node.blocks else node
+        for node in block.nodes
+        if not needed.isdisjoint(node.writes)
+    )
+
+
+def _narrowed(node: Node, needed: set[Value]) -> Node:
+    keep = [value in needed for value in node.blocks[0].parameters or node.results]
+
+    def pick(items: Iterable[Any]) -> tuple[Any, ...]:
+        return tuple(item for item, is_kept in zip(items, keep, strict=False) if is_kept)
+
+    blocks = (Block(_kept(b, needed), pick(b.parameters), pick(b.results)) for b in node.blocks)
+    arguments = (
+        {"state": [*pick(node.arguments["state"])]} if node.op == "while" else node.arguments
+    )
+    return Node(node.op, arguments, pick(node.results), tuple(blocks))

@@ -1,0 +1,1 @@
+"""Runs a graph with the library's ops."""

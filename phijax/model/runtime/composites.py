@@ -1,0 +1,179 @@
+"""What occurs in graphs but is no op of the library, written with ops that are."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from phijax import ops
+from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
+from phijax.core.parameters import Ints, read_ints, read_number
+from phijax.core.value_checks import concrete
+from phijax.core.windows import spatial_shape
+
+__all__ = [
+    "align",
+    "at_least_1d",
+    "copy",
+    "fc",
+    "legacy_bicubic_interp",
+    "legacy_bilinear_interp",
+    "legacy_flatten",
+    "legacy_linear_interp",
+    "legacy_matmul",
+    "legacy_nearest_interp",
+    "legacy_one_hot",
+    "legacy_trilinear_interp",
+    "list_item",
+    "lookup_table",
+    "matmul_with_flatten",
+    "next_key",
+    "pad2d",
+    "select_input",
+]
+
+
+class Pair(NamedTuple):
+    first: Array
+    second: Array
+
+
+def copy(x: Any) -> Any:
+    return x
+
+
+def list_item(x: Sequence[Array], index: int) -> Array:
+    return x[index]
+
+
+def at_least_1d(x: Array) -> Array:
+    return x if x.ndim else ops.reshape(x, [1])
+
+
+def next_key(key: Array, seed: int = 0) -> Pair:
+    """The key that goes on, and the key of one random op, which a `seed` fixes."""
+    rest, drawn = jax.random.split(key)
+    return Pair(rest, jax.random.key(seed) if seed > 0 else drawn)
+
+
+def align(x: Array, y: Array, axis: int) -> Pair:
+    """Paddle 2's broadcasting, which starts the array of lower rank at `axis` of the other."""
+    if x.ndim < y.ndim:
+        return Pair(*reversed(align(y, x, axis)))
+    if x.ndim == y.ndim or axis + y.ndim == x.ndim:
+        return Pair(x, y)
+    return Pair(x, ops.reshape(y, (*y.shape, *[1] * x.ndim)[: x.ndim - axis]))
+
+
+@names_errors
+def select_input(x: Sequence[Array], mask: Array) -> Any:
+    """Joins the results of Paddle 2's branches."""
+    if (index := concrete(mask)) is not None:
+        return x[int(index.item())]
+    if len({(getattr(item, "shape", None), getattr(item, "dtype", id(item))) for item in x}) > 1:
+        raise TracedValueError("mask", "a concrete one for results that differ", "a traced one")
+    return ops.gather(ops.stack(x), ops.reshape(mask, []))
+
+
+def legacy_flatten(x: Array, axis: int = 1) -> Array:
+    return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
+
+
+def legacy_matmul(
+    x: Array, y: Array, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
+) -> Array:
+    product = ops.matmul(x, y, transpose_x, transpose_y)
+    return product if alpha == 1 else ops.scale(product, alpha)
+
+
+def matmul_with_flatten(
+    x: Array, y: Array, x_num_col_dims: int = 1, y_num_col_dims: int = 1
+) -> Array:
+    product = ops.matmul(legacy_flatten(x, x_num_col_dims), legacy_flatten(y, y_num_col_dims))
+    return ops.reshape(product, x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
+
+
+@names_errors
+def fc(
+    input: Array,
+    w: Array,
+    bias: Array | None = None,
+    in_num_col_dims: int = 1,
+    activation_type: str = "",
+) -> Array:
+    if activation_type not in ("", "relu"):
+        raise ArgumentValueError("activation_type", '"" or "relu"', activation_type)
+    out = matmul_with_flatten(input, w, in_num_col_dims)
+    out = out if bias is None else ops.add(out, ops.flatten(bias))
+    return ops.relu(out) if activation_type else out
+
+
+def lookup_table(w: Array, ids: Array, padding_idx: int = -1) -> Array:
+    return ops.embedding(ops.reshape(ids, ids.shape[:-1]), w, padding_idx)
+
+
+def legacy_one_hot(x: Array, depth: int) -> Array:
+    return ops.one_hot(ops.reshape(x, x.shape[:-1]), depth)
+
+
+def pad2d(
+    x: Array,
+    paddings: Ints,
+    mode: str = "constant",
+    pad_value: float = 0.0,
+    data_format: str = "NCHW",
+) -> Array:
+    top, bottom, left, right = read_ints("paddings", paddings)
+    layout: Any = "NCDHW" if data_format == "NCHW" else "NDHWC"
+    depth = layout.index("D")
+    how: Any = "replicate" if mode == "edge" else mode
+    volume = ops.unsqueeze(x, [depth])
+    return ops.squeeze(
+        ops.pad3d(volume, [left, right, top, bottom, 0, 0], how, pad_value, layout), [depth]
+    )
+
+
+def _first_version(resize: Callable[..., Array]) -> Callable[..., Array]:
+    """Its one scale only sets the size, so samples lie apart by the ratio of the sizes."""
+
+    def legacy_resize(
+        x: Array,
+        out_size: Ints | None = None,
+        size_tensor: Ints | None = None,
+        scale_tensor: Array | None = None,
+        data_format: Any = "NCHW",
+        out_d: int = 0,
+        out_h: int = 0,
+        out_w: int = 0,
+        scale: float = 0.0,
+        align_corners: bool = True,
+        align_mode: int = 1,
+    ) -> Array:
+        factor = read_number("scale", scale if scale_tensor is None else scale_tensor)
+        sizes: Any = size_tensor if size_tensor is not None else out_size
+        if sizes is None and factor > 0:
+            sizes = [int(np.float32(n) * np.float32(factor)) for n in spatial_shape(x, data_format)]
+        return resize(
+            x,
+            sizes,
+            None,
+            None,
+            data_format,
+            out_d,
+            out_h,
+            out_w,
+            align_corners=align_corners,
+            align_mode=align_mode,
+        )
+
+    return legacy_resize
+
+
+legacy_bicubic_interp = _first_version(ops.bicubic_interp)
+legacy_bilinear_interp = _first_version(ops.bilinear_interp)
+legacy_linear_interp = _first_version(ops.linear_interp)
+legacy_nearest_interp = _first_version(ops.nearest_interp)
+legacy_trilinear_interp = _first_version(ops.trilinear_interp)

@@ -1,0 +1,98 @@
+"""Slices as graphs have them. `x[i]` is `x[i:i + 1]` without that axis, and `i` may be traced."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from phijax import ops
+from phijax.core.parameters import Ints, read_ints
+from phijax.model.runtime.tensor_arrays import TensorArray, slice_array, slice_array_dense
+
+__all__ = ["set_value", "set_value_with_tensor", "slice", "strided_slice"]
+
+
+def slice(
+    input: Any,
+    axes: Ints,
+    starts: Ints,
+    ends: Ints,
+    infer_flags: Ints = (),
+    decrease_axis: Ints = (),
+) -> Any:
+    if isinstance(input, TensorArray):  # in Paddle 2
+        is_item = len(decrease_axis) > 0
+        return slice_array_dense(input, starts) if is_item else slice_array(input, starts, ends)
+    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axis)
+    for axis, index in indices.items():
+        input = ops.index_select(input, index, axis)
+    return ops.slice(input, axes, starts, ends, infer_flags, decrease_axis)
+
+
+def strided_slice(
+    x: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints, decrease_axis: Ints = ()
+) -> Array:
+    out = ops.strided_slice(x, axes, starts, ends, strides)
+    return ops.squeeze(out, decrease_axis) if len(decrease_axis) else out
+
+
+def set_value(
+    x: Array,
+    starts: Ints,
+    ends: Ints,
+    steps: Ints,
+    axes: Ints,
+    decrease_axes: Ints,
+    none_axes: Ints,
+    shape: Ints,
+    values: Any,
+) -> Array:
+    block = ops.assign_value(None, shape, x.dtype, values)
+    return set_value_with_tensor(x, block, starts, ends, steps, axes, decrease_axes, none_axes)
+
+
+def set_value_with_tensor(
+    x: Array,
+    values: Array,
+    starts: Ints,
+    ends: Ints,
+    steps: Ints,
+    axes: Ints,
+    decrease_axes: Ints = (),
+    none_axes: Ints = (),
+) -> Array:
+    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axes)
+    parts = [x]
+    for axis, index in indices.items():
+        parts.append(ops.index_select(parts[-1], index, axis))
+    out = ops.set_value_with_tensor(
+        parts.pop(), values, starts, ends, steps, axes, decrease_axes, none_axes
+    )
+    for axis, index in reversed(indices.items()):
+        whole = jnp.asarray(parts.pop())
+        out = whole.at[(np.s_[:],) * (axis % x.ndim) + (index,)].set(out, mode="drop")
+    return out
+
+
+def _take_indices(
+    axes: Ints, starts: Any, ends: Any, dropped: Ints
+) -> tuple[dict[int, Array], list[Any], list[Any]]:
+    """The computed index on each dropped axis, and the bounds that remain once it is applied.
+
+    One program then serves every index, which lets a loop be a scan.
+    """
+    starts, ends, indices = _items("starts", starts), _items("ends", ends), {}
+    for i, axis in enumerate(read_ints("axes", axes)):
+        if axis in dropped and isinstance(starts[i], Array):
+            indices[axis], starts[i], ends[i] = ops.reshape(starts[i], [1]), 0, 1
+    return indices, starts, ends
+
+
+def _items(name: str, bounds: Any) -> list[Any]:
+    if isinstance(bounds, list):
+        return list(bounds)
+    if isinstance(bounds, Array) and bounds.size == 1:
+        return [bounds]
+    return list(bounds if isinstance(bounds, Tracer) else read_ints(name, bounds))

@@ -1,0 +1,90 @@
+"""Runs a block as compiled pieces. Most models are one piece.
+
+A piece is traced until a node needs values that are not known yet, as NMS does. It ends there, the
+node runs by itself, and the next piece starts. `jax.jit` keeps each piece, and where it ended.
+"""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+
+from phijax.core.errors import TracedValueError
+from phijax.core.value_checks import concrete
+from phijax.model.graph import Block, Node, Value, substitute
+from phijax.model.runtime.calling import Values, arguments_of, bind, call
+from phijax.model.runtime.layout import channels_first
+from phijax.model.runtime.tensor_arrays import TensorArray
+from phijax.model.runtime.tracing import as_arrays, needs_values, trace_node
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class _Piece:
+    """What a piece made that is still needed at the node `end`."""
+
+    arrays: list[Any]
+    names: tuple[Value, ...] = dataclasses.field(metadata={"static": True})
+    end: int = dataclasses.field(metadata={"static": True})
+
+
+class Runner:
+    """Owns the compiled pieces of one model, so that they go when it does."""
+
+    def __init__(self) -> None:
+        self._piece = jax.jit(functools.partial(model_piece), static_argnums=(0, 1, 2))
+
+    def __call__(self, block: Block, state: list[Any], outer: Values | None = None) -> list[Any]:
+        values = {value: outer[value] for value in block.captured} if outer else {}
+        values.update(zip(block.parameters, state, strict=True))
+        start = 0
+        while start < len(block.nodes):
+            values = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= start}
+            # Tensor arrays stay outside, or each new length would compile the piece again.
+            given = {v: x for v, x in values.items() if not isinstance(x, TensorArray)}
+            piece = self._piece(block, start, tuple(given), list(given.values()))
+            values.update(zip(piece.names, piece.arrays, strict=True))
+            if piece.end < len(block.nodes):
+                self._run_alone(block.nodes[piece.end], values)
+            start = piece.end + 1
+        results = substitute(list(block.results), values.__getitem__)
+        return list(jax.tree.map(_on_device, results))
+
+    def _run_alone(self, node: Node, values: Values) -> None:
+        arguments = arguments_of(node, values)
+        if node.op == "if":
+            taken = node.blocks[0 if _holds(arguments["condition"], "if") else 1]
+            bind(node, self(taken, [], values), values)
+        elif node.op == "while":
+            state = arguments["state"]
+            while _holds(state[0], "while"):
+                state = self(node.blocks[0], state, values)
+            bind(node, state, values)
+        else:
+            call(node, values)
+            values.update({value: channels_first(values.get(value)) for value in node.writes})
+
+
+def model_piece(block: Block, start: int, names: tuple[Value, ...], arrays: list[Any]) -> _Piece:
+    values, end = dict(zip(names, arrays, strict=True)), start
+    for node in block.nodes[start:]:
+        if not all(value in values for value in node.reads):
+            break
+        try:
+            trace_node(node, values)
+        except TracedValueError:
+            break
+        end += 1
+    made = tuple(v for v in list(values)[len(names) :] if block.last_reads.get(v, -1) >= end)
+    return _Piece(as_arrays(channels_first([values[value] for value in made])), made, end)
+
+
+def _on_device(x: Any) -> Any:
+    return x if isinstance(x, jax.Array) else jax.numpy.asarray(as_arrays(x))
+
+
+def _holds(condition: Any, op: str) -> bool:
+    if (known := concrete(condition)) is None:
+        raise needs_values(op)
+    return bool(known.item())

@@ -1,0 +1,137 @@
+"""Tensor arrays: the lists in which Paddle's loops collect results."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.core import Tracer
+
+from phijax import ops
+from phijax.core.dtypes import canonical
+from phijax.core.errors import ArgumentIndexError, TracedValueError, names_errors
+from phijax.core.parameters import Ints, read_int, read_ints
+
+__all__ = [
+    "array_length",
+    "array_pop",
+    "array_read",
+    "array_to_tensor",
+    "array_write",
+    "create_array",
+    "slice_array",
+    "slice_array_dense",
+]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TensorArray:
+    """A list of arrays.
+
+    Attributes:
+        items: A tuple, or after a scan one array with the items along its first axis.
+        filled: Within a scan, where `items` has room for those to come, how many there are.
+    """
+
+    items: Any = ()
+    filled: Array | None = None
+
+    def stacked(self) -> Array:
+        if not isinstance(self.items, tuple):
+            return jnp.asarray(self.items)
+        if len({(item.shape, item.dtype) for item in self.items}) != 1:
+            raise TracedValueError("array", "items of one shape, to be indexed freely", "others")
+        return ops.stack(list(self.items))
+
+    def with_room(self, capacity: int) -> "TensorArray":
+        """The form that a scan can carry."""
+        items = self.stacked()
+        room = [(0, capacity - len(items))] + [(0, 0)] * (items.ndim - 1)
+        return TensorArray(jnp.pad(items, room), jnp.int32(len(items)))
+
+    def listed(self) -> tuple[Any, ...]:
+        if self.filled is not None:
+            raise TracedValueError("array", "a concrete length", "a traced one")
+        return self.items if isinstance(self.items, tuple) else tuple(ops.unbind(self.items))
+
+
+class Joined(NamedTuple):
+    out: Array
+    out_index: Any
+
+
+class Popped(NamedTuple):
+    array: TensorArray
+    out: Array
+
+
+def create_array(dtype: Any = None) -> TensorArray:
+    return TensorArray()
+
+
+def array_length(x: TensorArray) -> Any:
+    return np.array([len(x.items)]) if x.filled is None else x.filled.reshape(1)
+
+
+@names_errors
+def array_read(array: TensorArray, i: Any) -> Any:
+    if array.filled is not None:
+        i = jnp.where(i < 0, i + array.filled, i)
+    elif isinstance(array.items, tuple) and not isinstance(i, Tracer):
+        return array.items[_position(i, len(array.items), len(array.items))]
+    return ops.squeeze(ops.index_select(array.stacked(), ops.reshape(i, [1])), [0])
+
+
+@names_errors
+def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
+    if array.filled is None:
+        items = array.listed()
+        position = _position(i, len(items), len(items) + 1)
+        return TensorArray((*items[:position], x, *items[position + 1 :]))
+    if (x.shape, canonical(x.dtype)) != (array.items.shape[1:], array.items.dtype):
+        raise TracedValueError("x", "the shape of the other items", list(x.shape))
+    index = jnp.reshape(i, ()).astype("int32")
+    index = jnp.where(index < 0, index + array.filled, index)
+    return TensorArray(array.items.at[index].set(x), jnp.maximum(array.filled, index + 1))
+
+
+@names_errors
+def array_pop(input: TensorArray, index: int = -1) -> Popped:
+    items = list(input.listed())
+    item = items.pop(_position(index, len(items), len(items)))
+    return Popped(TensorArray(tuple(items)), item)
+
+
+@names_errors
+def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> Joined:
+    """The items stacked or concatenated, and the size of each along `axis`."""
+    if isinstance(x.items, tuple) or x.filled is not None:
+        items = list(x.listed())
+        out = (ops.stack if use_stack else ops.concat)(items, axis)
+        shapes = [item.shape for item in items]
+    else:
+        shapes = [x.items.shape[1:]] * len(x.items)
+        first = axis % (x.items.ndim if use_stack else x.items.ndim - 1)
+        out = jnp.moveaxis(x.items, 0, first)
+        out = out if use_stack else ops.flatten(out, first, first + 1)
+    return Joined(out, np.array([1 if use_stack else shape[axis] for shape in shapes], "int32"))
+
+
+@names_errors
+def slice_array(input: TensorArray, starts: Ints, ends: Ints) -> TensorArray:
+    (start,), (end,) = read_ints("starts", starts), read_ints("ends", ends)
+    return TensorArray(input.listed()[start:end])
+
+
+def slice_array_dense(input: TensorArray, starts: Any) -> Any:
+    return array_read(input, starts[0] if isinstance(starts, list) else starts)
+
+
+def _position(index: Any, length: int, limit: int) -> int:
+    position: int = read_int("i", index)
+    if not -length <= position < limit:
+        raise ArgumentIndexError("i", f"an index into {length} items", position)
+    return position + length if position < 0 else position
