@@ -20,7 +20,7 @@ from phijax.model.runtime.operations import FUNCTIONS, interface_of
 
 DEEPEST_NESTING = 32
 _LARGEST_LITERAL = 64
-_COPIES = {"assign", "assign_array", "depend", "print", "shadow_feed", "share_data"}
+_COPIES = {"assign", "assign_array", "depend", "print", "shadow_feed"}
 _COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d"}
 _STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
 _BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor

@@ -32,7 +32,7 @@ _RENAMED = {"assign_out": "assign", "legacy_reshape": "reshape", "sync_batch_nor
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
 # An op whose name ends in "_" overwrites its first operand with its first result, but for these.
 _OVERWRITTEN = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
-    ("batch_norm_", "rnn_", "sync_batch_norm_")
+    ("batch_norm_", "rnn_", "share_data_", "sync_batch_norm_")
 )
 _TYPE_NAMES = {"bf": "bfloat", "f": "float", "i": "int", "ui": "uint", "c": "complex"}
 

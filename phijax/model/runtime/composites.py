@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from jax.core import Tracer
+from jax.lax import stop_gradient
 
 from phijax import ops
 from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
@@ -33,6 +35,7 @@ __all__ = [
     "next_key",
     "pad2d",
     "select_input",
+    "share_data",
 ]
 
 
@@ -43,6 +46,11 @@ class Pair(NamedTuple):
 
 def copy(x: Any) -> Any:
     return x
+
+
+def share_data(x: Array) -> Array:
+    """What `detach()` is exported as. A concrete array stays concrete."""
+    return stop_gradient(x) if isinstance(x, Tracer) else x
 
 
 def list_item(x: Sequence[Array], index: int) -> Array:

@@ -1,0 +1,117 @@
+"""Paddle as the oracle for whole models."""
+
+import os
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import phijax as px
+from phijax.model.files import find_graph, read_graph
+
+PADDLE2 = Path(__file__).parent / "paddle2"
+TOLERANCE = 1e-4
+
+
+def published(name):
+    """A file or folder among the published OCR models."""
+    folder = os.environ.get("PHIJAX_MODELS")
+    if not folder:
+        pytest.skip("PHIJAX_MODELS does not name a folder with PaddleOCR's models")
+    return Path(folder, name)
+
+
+def infer(paddle, path, *inputs):
+    """The outputs of Paddle Inference."""
+    graph = find_graph(path)
+    config = paddle.inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
+    config.disable_glog_info()
+    config.disable_onednn()
+    config.switch_ir_optim(False)
+    predictor = paddle.inference.create_predictor(config)
+    for name, array in zip(predictor.get_input_names(), inputs, strict=True):
+        predictor.get_input_handle(name).copy_from_cpu(np.ascontiguousarray(array))
+    predictor.run()
+    return [predictor.get_output_handle(x).copy_to_cpu() for x in predictor.get_output_names()]
+
+
+def assert_matches(actual, expected, context=""):
+    """Arrays agree within 1e-4 of their scale, which is not 0."""
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        assert ours.shape == theirs.shape, context
+        assert ours.dtype == jax.dtypes.canonicalize_dtype(theirs.dtype), context
+        scale = (
+            np.abs(theirs[np.isfinite(theirs)]).max(initial=0) if theirs.dtype.kind in "fc" else 0
+        )
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE * scale, err_msg=context)
+
+
+def cotangent(array, seed):
+    return np.random.default_rng(seed).standard_normal(tuple(array.shape)).astype("float32")
+
+
+def gradients(model, inputs):
+    def loss(params):
+        outputs = jax.tree.leaves(model.apply(params, *inputs))
+        return sum(
+            (y * cotangent(y, i)).sum() for i, y in enumerate(outputs) if y.dtype.kind == "f"
+        )
+
+    return jax.grad(loss)(model.params)
+
+
+def paddle_gradients(paddle, layer, outputs):
+    loss = sum(
+        (y * paddle.to_tensor(cotangent(y, i))).sum()
+        for i, y in enumerate(outputs)
+        if y.is_floating_point()
+    )
+    weights = [weight for weight in layer.parameters() if not weight.stop_gradient]
+    slopes = paddle.grad(loss, weights, allow_unused=True)
+    return {
+        weight.name: np.zeros(weight.shape, "float32") if slope is None else slope.numpy()
+        for weight, slope in zip(weights, slopes, strict=True)
+    }
+
+
+def assert_gradients_match(ours, theirs):
+    """A gradient that is 0 but for rounding, such as that of a key's bias, has no scale of its own."""
+    assert ours.keys() == theirs.keys()
+    floor = 1e-2 * np.median([np.abs(slope).max() for slope in theirs.values()])
+    for name, slope in theirs.items():
+        tolerance = TOLERANCE * max(np.abs(slope).max(), floor)
+        np.testing.assert_allclose(ours[name], slope, rtol=0, atol=tolerance, err_msg=name)
+
+
+def recorded_calls(name):
+    """The inputs, and the outputs of Paddle 2.6, for a model in `paddle2/`."""
+    with np.load(PADDLE2 / f"{name}.npz") as arrays:
+        calls = sorted({key.split("_")[1] for key in arrays})
+        return [
+            [
+                [arrays[k] for k in arrays if k.startswith(f"{kind}_{call}_")]
+                for kind in ("input", "output")
+            ]
+            for call in calls
+        ]
+
+
+def copied(name, folder, stem="model"):
+    """The prefix of a copy of a model in `paddle2/`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for suffix in (".pdmodel", ".pdiparams"):
+        shutil.copy(PADDLE2 / f"{name}{suffix}", folder / f"{stem}{suffix}")
+    return folder / stem
+
+
+def with_seeded_weights(paddle, source, folder, draw):
+    """A model of a graph that has no weights. Paddle writes those that `draw` gives for a spec."""
+    graph = Path(shutil.copy(find_graph(source), folder))
+    with graph.with_suffix(".pdiparams").open("wb") as file:
+        for spec in read_graph(graph).weights:
+            tensor = paddle.to_tensor(draw(spec)).get_tensor()
+            paddle.base.core.save_dense_tensor(tensor, str(folder / "tensor"))
+            file.write((folder / "tensor").read_bytes())
+    return px.load(graph)

@@ -1,0 +1,91 @@
+"""Networks that Paddle exports, in both formats, for their outputs and gradients."""
+
+import jax
+import numpy as np
+import pytest
+
+import phijax as px
+from tests.models import support
+from tests.models.support import PADDLE2, assert_gradients_match, assert_matches
+
+pytestmark = pytest.mark.networks
+
+NAMES = sorted(path.stem for path in PADDLE2.glob("*.npz"))
+# JAX cannot reverse a loop that runs for as long as its values say, and this one has no weights.
+DIFFERENTIABLE = [name for name in NAMES if name != "Converging"]
+WHOLE = [name for name in NAMES if name not in ("Decoder", "DetectorHead")]
+
+
+def test_each_network_has_files_of_paddle_2(zoo):
+    assert sorted(network.__name__ for network in zoo.NETWORKS) == NAMES
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_outputs_from_pir(zoo, exported, name):
+    layer, prefix = exported(name)
+    model = px.load(prefix)
+    for inputs in layer.calls:
+        assert_matches(model(*inputs), [y.numpy() for y in zoo.run(layer, inputs)])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_outputs_from_paddle_2(name):
+    model = px.load(PADDLE2 / name)
+    for inputs, outputs in support.recorded_calls(name):
+        assert_matches(model(*inputs), outputs)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradients(paddle, zoo, exported, name):
+    layer, prefix = exported(name)
+    inputs = layer.calls[0]
+    if name == "Lstm":  # Paddle's rnn has a gradient only in training. It has no dropout here.
+        layer.train()
+    expected = support.paddle_gradients(paddle, layer, zoo.run(layer, inputs))
+    layer.eval()
+    new, old = px.load(prefix), px.load(PADDLE2 / name)
+    old.params, old.buffers = new.params, dict(zip(old.buffers, new.buffers.values(), strict=True))
+    for model in (new, old):
+        assert_gradients_match(support.gradients(model, inputs), expected)
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_model_is_one_program(exported, name):
+    """Unless the shapes within it depend on values."""
+    inputs, outputs = support.recorded_calls(name)[0]
+    for model in map(px.load, (exported(name)[1], PADDLE2 / name)):
+        results = jax.eval_shape(model.apply, model.params, *inputs)
+        assert [y.shape for y in jax.tree.leaves(results)] == [y.shape for y in outputs]
+
+
+@pytest.mark.parametrize("name", ["Cell", "CountedLoop"])
+def test_a_program_does_not_grow_with_the_trips(exported, name):
+    features = support.recorded_calls(name)[0][0][0].shape[-1]
+    for model in map(px.load, (exported(name)[1], PADDLE2 / name)):
+        short, long = (
+            jax.jit(model.apply)
+            .lower(model.params, np.zeros((2, n, features), "float32"))
+            .as_text()
+            for n in (70, 300)
+        )
+        assert short.count("\n") == long.count("\n")
+
+
+def test_a_model_in_pieces_says_why_it_cannot_be_traced():
+    model, (inputs, _) = (
+        px.load(PADDLE2 / "DetectorHead"),
+        support.recorded_calls("DetectorHead")[0],
+    )
+    with pytest.raises(ValueError, match=r"DetectorHead.pdmodel: its nonzero depends on values"):
+        jax.jit(model.apply)(model.params, *inputs)
+
+
+@pytest.mark.parametrize("name", ["Decoder", "DetectorHead", "Images"])
+def test_a_repeated_call_compiles_nothing(name, caplog):
+    model, (inputs, _) = px.load(PADDLE2 / name), support.recorded_calls(name)[0]
+    with jax.log_compiles():
+        model(*inputs)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        model(*inputs)
+    assert "Compiling" not in caplog.text

@@ -1,0 +1,65 @@
+"""A model of each family in `paddle.vision.models`, for its output and its gradients."""
+
+import jax
+import numpy as np
+import pytest
+
+import phijax as px
+from tests.models import support
+
+pytestmark = pytest.mark.networks
+
+# The smallest of each, with the side of an image that it can take.
+FAMILIES = {
+    "alexnet": ("alexnet", {}, 224),
+    "densenet": ("densenet121", {}, 32),
+    "googlenet": ("googlenet", {}, 224),
+    "inceptionv3": ("inception_v3", {}, 75),
+    "lenet": ("LeNet", {}, 28),
+    "mobilenetv1": ("mobilenet_v1", {"scale": 0.25}, 32),
+    "mobilenetv2": ("mobilenet_v2", {"scale": 0.25}, 32),
+    "mobilenetv3": ("mobilenet_v3_small", {"scale": 0.5}, 32),
+    "resnet": ("resnet18", {}, 32),
+    "shufflenetv2": ("shufflenet_v2_x0_25", {}, 32),
+    "squeezenet": ("squeezenet1_1", {}, 48),
+    "vgg": ("vgg11", {"batch_norm": True, "num_classes": 0}, 32),
+}
+
+
+def test_every_family_is_there(paddle):
+    models = paddle.vision.models
+    modules = {getattr(models, name).__module__.split(".")[-1] for name in models.__all__}
+    assert modules == FAMILIES.keys()
+
+
+def enliven(paddle, layer, images):
+    """Gives each batch norm the statistics of real activations, which then neither fade nor grow."""
+    for norm in layer.sublayers():
+        if hasattr(norm, "_variance"):
+            norm._momentum = 0.0
+    layer.train()
+    with paddle.no_grad():
+        layer(paddle.to_tensor(images))
+    layer.eval()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_output_and_gradients(paddle, zoo, tmp_path, family):
+    name, options, side = FAMILIES[family]
+    shape = (1 if family == "lenet" else 3, side, side)
+    layer = zoo.build(lambda: getattr(paddle.vision.models, name)(**{"num_classes": 5} | options))
+    if any(hasattr(part, "_variance") for part in layer.sublayers()):
+        enliven(paddle, layer, zoo.normal(16, *shape, seed=1))
+    x = zoo.normal(2, *shape)
+    outputs = zoo.run(layer, [x])
+    expected = support.paddle_gradients(paddle, layer, outputs)
+    paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([None, *shape])])
+
+    model = px.load(tmp_path)
+    results, pull_back = jax.vjp(
+        lambda params: jax.tree.leaves(model.apply(params, x)), model.params
+    )
+    (slopes,) = pull_back([support.cotangent(y, i) for i, y in enumerate(results)])
+    assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in results)
+    support.assert_matches(results, [y.numpy() for y in outputs])
+    support.assert_gradients_match(slopes, expected)
