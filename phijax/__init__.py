@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from phijax import grad as grad
 from phijax import lowering as lowering
 from phijax import ops as ops
+from phijax.core.exchange import asarray as asarray
+from phijax.core.exchange import to_library as to_library
 from phijax.core.selected_rows import SelectedRows as SelectedRows
 from phijax.ops import *  # noqa: F403
 
@@ -21,7 +23,8 @@ if TYPE_CHECKING:
     from phijax.model import load as load
     from phijax.model import load_params as load_params
 else:  # Type checkers follow the star import, but not a computed list.
-    __all__ = ["SelectedRows", "grad", "lowering", "ops", *_FROM_MODEL, *ops.__all__]
+    __all__ = ["SelectedRows", "asarray", "grad", "lowering", "ops", "to_library"]
+    __all__ += [*_FROM_MODEL, *ops.__all__]
 
     def __getattr__(name: str) -> Any:
         if name in _FROM_MODEL:
