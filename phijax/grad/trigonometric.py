@@ -5,6 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
+from phijax.core import complex_math
 from phijax.core.dtypes import FLOATING, INEXACT, make_complex
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand
@@ -39,7 +40,7 @@ def cos_grad(x: Operand, out_grad: Operand) -> Array:
 @tuned
 def sine(x: Array, quarter_turns: int) -> Array:
     """The sine, or with one quarter turn the cosine."""
-    return jnp.cos(x) if quarter_turns else jnp.sin(x)
+    return complex_math.cos(x) if quarter_turns else complex_math.sin(x)
 
 
 @elementwise(FLOATING)

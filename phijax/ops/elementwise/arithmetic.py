@@ -25,14 +25,13 @@ from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.intake import HostArray
 from phijax.core.numerics import (
     divide_exactly,
-    divide_or_zero,
     floor_quotient,
-    magnitude,
     nearest_quotient,
     with_slope_of,
 )
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
+from phijax.core.polar import rescale
 from phijax.core.promotion import by_name
 from phijax.core.selected_rows import SelectedRows, join_rows, on_stored_values
 from phijax.core.shapes import check_shape
@@ -247,8 +246,9 @@ def sign(x: Operand) -> Array:
         Array([-1,  0,  1], dtype=int32)
     """
     if x.dtype in COMPLEX:
-        size = magnitude(x)
-        return lax.complex(divide_or_zero(x.real, size), divide_or_zero(x.imag, size))
+        (re, im), _, is_zero = rescale(x)  # `|x|` itself may overflow.
+        size = jnp.abs(lax.complex(re, im))
+        return jnp.where(is_zero, 0, lax.complex(re / size, im / size))
     return jnp.where(x == 0, 0, jnp.sign(x))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
+from phijax.core import complex_math
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
 from phijax.core.numerics import log_one_plus, with_slope_of
 from phijax.core.op import elementwise
@@ -87,7 +88,7 @@ def sqrt(x: Operand) -> Array:
         >>> px.sqrt([4.0, 0.25])
         Array([2. , 0.5], dtype=float32)
     """
-    return jnp.sqrt(x)
+    return complex_math.sqrt(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -109,7 +110,7 @@ def exp(x: Operand) -> Array:
         >>> px.round(px.exp([0.0, 1.0]), 3)
         Array([1.   , 2.718], dtype=float32)
     """
-    return jnp.exp(x)
+    return complex_math.exp(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -120,7 +121,7 @@ def expm1(x: Operand) -> Array:
         >>> px.expm1(1e-10)
         Array(1.e-10, dtype=float32)
     """
-    return jnp.expm1(x)
+    return complex_math.expm1(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -131,7 +132,7 @@ def log(x: Operand) -> Array:
         >>> px.log([1.0, 0.0])
         Array([  0., -inf], dtype=float32)
     """
-    return jnp.log(x)
+    return complex_math.log(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -142,7 +143,7 @@ def log1p(x: Operand) -> Array:
         >>> px.log1p(1e-10)
         Array(1.e-10, dtype=float32)
     """
-    return log_one_plus(x)
+    return complex_math.log1p(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -169,7 +170,7 @@ def log10(x: Operand) -> Array:
 
 def _logarithm(x: Array, base: int) -> Array:
     """A quotient of logarithms can fall just short of a whole number, which `floor` would show."""
-    estimate = jnp.log(x)
+    estimate = complex_math.log(x)
     if x.dtype in COMPLEX:
         return lax.complex(estimate.real / math.log(base), estimate.imag / math.log(base))
     estimate /= math.log(base)

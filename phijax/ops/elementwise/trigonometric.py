@@ -5,8 +5,8 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.dtypes import COMPLEX, FLOATING, NUMERIC, REAL, promote, to_inexact
-from phijax.core.numerics import log_one_plus, with_slope_of
+from phijax.core import complex_math
+from phijax.core.dtypes import FLOATING, NUMERIC, REAL, promote, to_inexact
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Operand
 from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad, sine
@@ -58,7 +58,7 @@ def tan(x: Operand) -> Array:
         >>> px.round(px.tan([0.0, jnp.pi / 4]), 3)
         Array([0., 1.], dtype=float32)
     """
-    return jnp.tan(x)
+    return complex_math.tan(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -69,7 +69,7 @@ def asin(x: Operand) -> Array:
         >>> px.round(px.asin([0.0, 1.0]), 3)
         Array([0.   , 1.571], dtype=float32)
     """
-    return jnp.arcsin(x)
+    return complex_math.asin(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -80,7 +80,7 @@ def acos(x: Operand) -> Array:
         >>> px.round(px.acos([1.0, -1.0]), 3)
         Array([0.   , 3.142], dtype=float32)
     """
-    return jnp.arccos(x)
+    return complex_math.acos(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -91,7 +91,7 @@ def atan(x: Operand) -> Array:
         >>> px.round(px.atan([0.0, jnp.inf]), 3)
         Array([0.   , 1.571], dtype=float32)
     """
-    return jnp.arctan(x)
+    return complex_math.atan(x)
 
 
 @op(broadcast=True)
@@ -118,7 +118,7 @@ def sinh(x: Operand) -> Array:
         >>> px.round(px.sinh([0.0, 1.0]), 3)
         Array([0.   , 1.175], dtype=float32)
     """
-    return jnp.sinh(x)
+    return complex_math.sinh(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -129,7 +129,7 @@ def cosh(x: Operand) -> Array:
         >>> px.round(px.cosh([0.0, 1.0]), 3)
         Array([1.   , 1.543], dtype=float32)
     """
-    return jnp.cosh(x)
+    return complex_math.cosh(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -140,7 +140,7 @@ def tanh(x: Operand) -> Array:
         >>> px.tanh([0.0, -jnp.inf])
         Array([ 0., -1.], dtype=float32)
     """
-    return jnp.tanh(x)
+    return complex_math.tanh(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -151,7 +151,7 @@ def asinh(x: Operand) -> Array:
         >>> px.round(px.asinh([0.0, 1.0]), 3)
         Array([0.   , 0.881], dtype=float32)
     """
-    return jnp.arcsinh(x)
+    return complex_math.asinh(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -162,13 +162,7 @@ def acosh(x: Operand) -> Array:
         >>> px.round(px.acosh([1.0, 2.0]), 3)
         Array([0.   , 1.317], dtype=float32)
     """
-    out = jnp.arccosh(x)
-    # The slope of JAX's has the wrong sign in the left half of the complex plane.
-    return (
-        with_slope_of(out, jnp.log(x + jnp.sqrt(x + 1) * jnp.sqrt(x - 1)))
-        if x.dtype in COMPLEX
-        else out
-    )
+    return complex_math.acosh(x)
 
 
 @elementwise(NUMERIC, to_float=True)
@@ -179,4 +173,4 @@ def atanh(x: Operand) -> Array:
         >>> px.atanh([0.0, 1.0])
         Array([ 0., inf], dtype=float32)
     """
-    return jnp.arctanh(x) if x.dtype in COMPLEX else (log_one_plus(x) - log_one_plus(-x)) / 2
+    return complex_math.atanh(x)
