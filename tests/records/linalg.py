@@ -393,6 +393,7 @@ RECORDS = [
         ),
         (_regular(2, 2, 3), S(2, 2, 1), 1e-7, "gelsd"),
         (V([[4, 0], [0, 1]]), S(2, 1), 0.5, "gelsd"),
+        (S(3, 4), S(3, 1), 0.7, "gelsd"),
         errors=_WRONG_ROWS,
     ),
 ]

@@ -8,8 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import NUMERIC
+from phijax.core.numerics import with_slope_of
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Operand
 from phijax.ops.linalg.factorisations import row_order
@@ -140,7 +142,7 @@ def lstsq(
     x, y = linear_system(x=x, y=y)
     cutoff = default_rtol(x) if rcond is None else rcond
     cutoff = jnp.where((cutoff < 0) | (driver == "gels"), np.finfo(x.dtype).eps, cutoff)
-    solution = product(_pseudoinverse(x, cutoff), y)
+    solution = product(pseudoinverse(x if rcond is None else for_cutoff(x, cutoff), cutoff), y)
     errors, values = product(x, solution) - y, svdvals(x)
     has_residuals = x.shape[-2] > x.shape[-1] and driver != "gelsy"
     residuals = (
@@ -155,14 +157,26 @@ def lstsq(
     )
 
 
+def for_cutoff(x: Array, cutoff: Array) -> Array:
+    """`x`, with the slope that `pseudoinverse` needs if the values it drops are not about 0."""
+    u, s, vh = lax.linalg.svd(stop_gradient(x), full_matrices=False)
+    is_kept = s > cutoff * s[..., :1]
+    rows, columns = s[..., :, None], s[..., None, :]
+    is_mixed = is_kept[..., :, None] != is_kept[..., None, :]
+    ratio = jnp.where(is_mixed, jnp.minimum(rows, columns) / jnp.maximum(rows, columns), 0)
+    inner = product(product(adjoint(u), x), adjoint(vh))
+    turn = ratio * (ratio * inner + adjoint(inner)) / (1 - ratio * ratio)
+    return with_slope_of(x, x + product(product(u, turn), vh))
+
+
 @jax.custom_jvp
-def _pseudoinverse(x: Array, cutoff: Array) -> Array:
+def pseudoinverse(x: Array, cutoff: Array) -> Array:
     u, s, vh = lax.linalg.svd(x, full_matrices=False)
     reciprocals = jnp.where(s > cutoff * s[..., :1], 1 / s, 0)
     return product(adjoint(vh) * reciprocals[..., None, :], adjoint(u))
 
 
-@_pseudoinverse.defjvp
+@pseudoinverse.defjvp
 def _pseudoinverse_slope(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -171,7 +185,7 @@ def _pseudoinverse_slope(
     if x.shape[-2] < x.shape[-1]:  # Every square product below is then of the shorter side.
         p, slope = _pseudoinverse_slope((x.mT, primals[1]), (step.mT, tangents[1]))
         return p.mT, slope.mT
-    p, back = _pseudoinverse(*primals), adjoint(step)
+    p, back = pseudoinverse(*primals), adjoint(step)
     beyond_range = product(product(p, adjoint(p)), back - product(product(back, x), p))
     turned = product(product(back, adjoint(p)), p)
     return p, beyond_range + turned - product(product(p, x), turned) - product(product(p, step), p)
