@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test sweep lint docs benchmark ptx
+.PHONY: demo test sweep array-api lint docs benchmark ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
@@ -12,6 +12,16 @@ test: $(VENV)/.with-test
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
+
+# SUITE is a checkout of github.com/data-apis/array-api-tests: see docs/array_api.md.
+EXAMPLES ?= 5
+NAMESPACE ?= phijax.array_api
+array-api: $(VENV)/.with-conformance
+	@test -d "$(SUITE)/array-api/src" || { \
+		echo "Set SUITE to a checkout of array-api-tests with its array-api submodule."; exit 2; }
+	JAX_ENABLE_X64=1 ARRAY_API_TESTS_MODULE=$(NAMESPACE) ARRAY_API_TESTS_VERSION=2025.12 \
+		$(BIN)/python -m pytest "$(SUITE)/array_api_tests" -p tests.array_api_plugin -q --tb=no \
+		--max-examples $(EXAMPLES) --derandomize --disable-deadline $(ARGS)
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

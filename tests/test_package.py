@@ -14,7 +14,7 @@ import pytest
 import phijax as px
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "lowering", "grad", "ops", "model"]
+LAYERS = ["core", "lowering", "grad", "ops", "array_api", "model"]
 
 
 def python(code, cwd=ROOT, **environment):
@@ -50,7 +50,8 @@ def test_importing_changes_nothing_and_starts_nothing():
         "import sys, jax; before = dict(jax.config.values); import phijax\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())\n"
         "assert not [name for name in sys.modules if 'pallas' in name and 'phijax' in name]\n"
-        "assert not {'jax.experimental.pallas', 'phijax.model'} & set(sys.modules)",
+        "assert not {'jax.experimental.pallas', 'phijax.model'} & set(sys.modules)\n"
+        "assert 'phijax.array_api' not in sys.modules and phijax.array_api.linalg",
         JAX_PLATFORMS="nowhere",
     )
     assert run.returncode == 0, run.stderr

@@ -19,6 +19,7 @@ from phijax.core.errors import (
 )
 from phijax.core.intake import ALIGNMENT, narrow, snapshot, to_view
 from phijax.core.parameters import read_dtype, read_place
+from phijax.core.running import at_once
 
 
 @names_errors
@@ -68,7 +69,7 @@ def _from_host(source: HostArray, dtype: DType | None, device: Any, copy: bool) 
         source = _cast_on_host(source, dtype)
     source = narrow("obj", source)
     is_shareable = source.flags.c_contiguous and source.ctypes.data % ALIGNMENT == 0
-    with jax.core.eval_context():  # Under jit too, the result is concrete.
+    with at_once():  # Under jit too, the result is concrete.
         out: Array = jax.device_put(
             source if is_shareable and not copy else snapshot(source), device
         )

@@ -25,7 +25,7 @@ def _adopt_bound(name: str, value: Number, peer: DType) -> HostArray:
     return adopt_scalar(name, value, peer)
 
 
-def _cast_bound(name: str, value: Array, peer: DType) -> Array:
+def cast_bound(name: str, value: Array, peer: DType) -> Array:
     if value.dtype in INTEGER and peer in INTEGER:
         own, wanted = np.iinfo(value.dtype), np.iinfo(peer)
         limits = np.array([max(own.min, wanted.min), min(own.max, wanted.max)], value.dtype)
@@ -33,7 +33,7 @@ def _cast_bound(name: str, value: Array, peer: DType) -> Array:
     return cast_scalar(name, value, peer)
 
 
-Bound = Annotated[Array | Any, Traced(_adopt_bound, _cast_bound)]
+Bound = Annotated[Array | Any, Traced(_adopt_bound, cast_bound)]
 
 
 @elementwise(REAL)
