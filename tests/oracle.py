@@ -71,7 +71,7 @@ def cotangents(results, chosen=None):
 def ask(paddle, record, sample, arrays, ours, wants_gradients):
     """Paddle's results where `ours` has one, and its gradients: None where it has none to trust."""
     tensors = [paddle.to_tensor(x, stop_gradient=not is_inexact(x.dtype)) for x in arrays]
-    results = sample.bind(functools.partial(_call, paddle, record))(*tensors)
+    results = sample.bind(functools.partial(call, paddle, record))(*tensors)
     if hasattr(ours, "_fields"):
         results = [x for x, own in zip(results, ours, strict=True) if jax.tree.leaves(own)]
     results = comparable(record, results, paddle)
@@ -101,7 +101,7 @@ def ask(paddle, record, sample, arrays, ours, wants_gradients):
     return values, [None if g is None else g.numpy() for g in gradients]
 
 
-def _call(paddle, record, *args, key=None):
+def call(paddle, record, *args, key=None):
     """Paddle has objects of its own for dtypes and places."""
     names = [p.name for p in inspect.signature(record.op).parameters.values()]
     args = [

@@ -31,8 +31,8 @@ def find_graph(path: PathLike) -> Path:
             return graph
     if path.is_dir():
         return _graph_in(path)
-    if path.suffix == WEIGHTS and path.exists():
-        raise FileNotFoundError(f"{path} lacks its graph, {prefix.name}.json or .pdmodel")
+    if Path(f"{prefix}{WEIGHTS}").exists():
+        raise FileNotFoundError(f"{prefix}{WEIGHTS} lacks its graph, a .json or .pdmodel")
     raise FileNotFoundError(f"{path}: no such model. Give a folder, a prefix, or a model's file")
 
 

@@ -1,5 +1,6 @@
 import functools
 import importlib
+import shutil
 
 import pytest
 
@@ -27,3 +28,35 @@ def exported(paddle, zoo, tmp_path_factory):
             return zoo.build(network), prefix
 
     return export
+
+
+@pytest.fixture(scope="session")
+def small(paddle, tmp_path_factory):
+    """A layer of two inputs and two outputs with statistics, and its prefix. Do not change it."""
+
+    class Small(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.norm = paddle.nn.Linear(3, 2), paddle.nn.BatchNorm1D(2)
+            self.table = paddle.nn.Embedding(4, 2)
+            self.table.weight.trainable = False
+
+        def forward(self, x, ids):
+            y = self.norm(self.linear(x[:, 1:])) * 2.0
+            return y + self.table(ids), ids + ids
+
+    specs = [
+        paddle.static.InputSpec([None, 4], name="x"),
+        paddle.static.InputSpec([None], "int64", "ids"),
+    ]
+    with paddle.utils.unique_name.guard():
+        layer, prefix = Small(), tmp_path_factory.mktemp("small") / "model"
+        layer.eval()
+        paddle.jit.save(layer, str(prefix), specs)
+    return layer, prefix
+
+
+@pytest.fixture
+def folder(small, tmp_path):
+    """A copy of the files of `small`."""
+    return shutil.copytree(small[1].parent, tmp_path / "модель 1.0")

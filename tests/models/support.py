@@ -1,5 +1,6 @@
 """Paddle as the oracle for whole models."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,6 @@ import jax
 import numpy as np
 import pytest
 
-import phijax as px
 from phijax.model.files import find_graph, read_graph
 
 PADDLE2 = Path(__file__).parent / "paddle2"
@@ -77,7 +77,7 @@ def paddle_gradients(paddle, layer, outputs):
 
 
 def assert_gradients_match(ours, theirs):
-    """A gradient that is 0 but for rounding, such as that of a key's bias, has no scale of its own."""
+    """A gradient that is 0 but for rounding, as for a key's bias, has no scale of its own."""
     assert ours.keys() == theirs.keys()
     floor = 1e-2 * np.median([np.abs(slope).max() for slope in theirs.values()])
     for name, slope in theirs.items():
@@ -106,12 +106,21 @@ def copied(name, folder, stem="model"):
     return folder / stem
 
 
-def with_seeded_weights(paddle, source, folder, draw):
-    """A model of a graph that has no weights. Paddle writes those that `draw` gives for a spec."""
-    graph = Path(shutil.copy(find_graph(source), folder))
+def write_weights(paddle, graph, draw):
+    """Has Paddle write the weights of a graph file. `draw` gives the array for each spec."""
     with graph.with_suffix(".pdiparams").open("wb") as file:
         for spec in read_graph(graph).weights:
-            tensor = paddle.to_tensor(draw(spec)).get_tensor()
-            paddle.base.core.save_dense_tensor(tensor, str(folder / "tensor"))
-            file.write((folder / "tensor").read_bytes())
-    return px.load(graph)
+            tensor, single = paddle.to_tensor(draw(spec)), graph.with_name("tensor")
+            paddle.base.core.save_dense_tensor(tensor.get_tensor(), str(single))
+            file.write(single.read_bytes())
+
+
+X, IDS = np.arange(16, dtype="float32").reshape(4, 4) / 8, np.array([3, 0, 1, 1])
+"""Inputs for the fixture `small`."""
+
+
+def edit_ops(folder, edit):
+    """Has `edit` change the list of ops in `model.json`."""
+    document = json.loads((folder / "model.json").read_bytes())
+    edit(document["program"]["regions"][0]["blocks"][0]["ops"])
+    (folder / "model.json").write_text(json.dumps(document))

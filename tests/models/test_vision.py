@@ -33,7 +33,7 @@ def test_every_family_is_there(paddle):
 
 
 def enliven(paddle, layer, images):
-    """Gives each batch norm the statistics of real activations, which then neither fade nor grow."""
+    """Gives each batch norm the statistics of real activations, which then do not fade."""
     for norm in layer.sublayers():
         if hasattr(norm, "_variance"):
             norm._momentum = 0.0

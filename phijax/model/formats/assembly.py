@@ -91,7 +91,7 @@ class Assembly:
             raise Refusal(f"is damaged: its {op} has no {min(missing)}")
         if not interface.takes_key or arguments.get("is_test") or arguments.get("random_u"):
             return [Node(op, arguments, tuple(results))]
-        key, seed = Value("key"), arguments.get("seed", 0) if given.get("fix_seed", True) else 0
+        key, seed = Value("key"), given.get("seed", 0) if given.get("fix_seed", True) else 0
         split = Node("next_key", {"key": self._key, "seed": seed}, (self._key, key))
         return [split, Node(op, arguments | {"key": key}, tuple(results))]
 
@@ -106,7 +106,7 @@ class Assembly:
         weights = [self.weights[name] for name in sorted(self.weights)]
         parameters = (*(row[2] for row in inputs), *(value for _, value in weights), self._key)
         body = Block(tuple(statements), parameters, tuple(row[-1] for row in outputs))
-        body = pruned(_with_lists_of_sizes(single_assignment(body), {}))
+        body = pruned(_with_integers(single_assignment(body), {}))
         statistics = {
             node.arguments.get(name)
             for node in body.walk()
@@ -168,25 +168,28 @@ def _literal(op: str, arguments: dict[str, Argument]) -> HostArray | None:
     return np.full(shape, array.reshape(())) if op == "full" else array.reshape(shape)
 
 
-def _with_lists_of_sizes(block: Block, stacks: dict[Value, Argument]) -> Block:
-    """Gives ops the items of a `stack` in place of its result, where they take integers.
-
-    An item may be the largest int64, or be traced while the others are not.
-    """
+def _with_integers(block: Block, stacks: dict[Value, Argument]) -> Block:
     nodes = []
     for node in block.nodes:
         if node.op == "stack" and isinstance(node.arguments["x"], list):
             stacks.update(dict.fromkeys(node.writes, node.arguments["x"]))
         takes_ints = interface_of(node.op).takes_ints if node.op in FUNCTIONS else frozenset()
         arguments = {
-            name: stacks.get(value, value)
-            if name in takes_ints and isinstance(value, Value)
-            else value
-            for name, value in node.arguments.items()
+            name: _as_integers(argument, stacks) if name in takes_ints else argument
+            for name, argument in node.arguments.items()
         }
-        blocks = tuple(_with_lists_of_sizes(inner, stacks) for inner in node.blocks)
+        blocks = tuple(_with_integers(inner, stacks) for inner in node.blocks)
         nodes.append(Node(node.op, arguments, node.results, blocks))
     return dataclasses.replace(block, nodes=tuple(nodes))
+
+
+def _as_integers(argument: Argument, stacks: dict[Value, Argument]) -> Argument:
+    """The argument of a parameter that takes integers."""
+    if isinstance(argument, Value) and len(stacks.get(argument, ())) > 1:
+        return stacks[argument]  # One item may be the largest int64, and another be traced.
+    if isinstance(argument, np.ndarray) and argument.dtype.kind == "f" and argument.size == 1:
+        return int(argument.item())  # PIR gives some sizes as floats.
+    return argument
 
 
 def _unsupported(block: Block) -> Iterator[str]:

@@ -120,5 +120,3 @@ def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
         given["values"] = [x for name in given if name.endswith("_values") for x in given[name]]
     if op == "fill" and "value" not in given:
         given["value"] = given["value_float"]
-    if op in ("batch_norm", "dropout", "rnn", "rrelu"):  # as Paddle Inference does
-        given["is_test"] = True

@@ -21,7 +21,7 @@ def call(node: Node, values: Values) -> None:
 def bind(node: Node, results: Any, values: Values) -> None:
     for target, result in zip(node.results, results, strict=False):
         if isinstance(target, tuple):
-            if result is not None and len(result) != len(target):
+            if result and len(result) != len(target):
                 raise ValueError(f"{node.op} gives {len(result)} tensors, not {len(target)}")
             values.update(zip(target, result or [None] * len(target), strict=True))
         elif target:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from phijax import ops
-from phijax.core.parameters import Ints
+from phijax.core.parameters import Int, Ints
 from phijax.model.runtime import composites, indexing, tensor_arrays
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -15,6 +15,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     for module in (ops, composites, indexing, tensor_arrays)
     for name in module.__all__
 }
+_INTEGERS = (Int, Int | None, Ints, Ints | None)
+
 HELPERS = ("align", "at_least_1d", "copy", "list_item", "next_key")
 """The functions that stand for no op of a file."""
 
@@ -43,7 +45,7 @@ def interface_of(op: str) -> Interface:
     return Interface(
         parameters=tuple(p.name for p in parameters),
         required=frozenset(p.name for p in parameters if p.default is p.empty),
-        takes_ints=frozenset(n for n, hint in hints.items() if hint in (Ints, Ints | None)),
+        takes_ints=frozenset(n for n, hint in hints.items() if hint in _INTEGERS),
         takes_lists=frozenset(n for n, hint in hints.items() if _is_list_of_arrays(hint)),
         takes_key="key" in everything and everything["key"] not in parameters,
         results=tuple(results),
@@ -54,5 +56,5 @@ def interface_of(op: str) -> Interface:
 def _is_list_of_arrays(hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (list, tuple, Sequence):
-        return arguments[0] not in (int, float)
+        return not {int, float}.intersection(arguments)
     return hint != Ints and any(map(_is_list_of_arrays, arguments))

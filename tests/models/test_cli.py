@@ -1,0 +1,88 @@
+"""The `phijax` command."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from phijax.cli import main
+from tests.models.support import IDS, X, assert_matches, edit_ops, infer
+
+
+@pytest.fixture
+def phijax(capsys):
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def test_inspect_needs_neither_weights_nor_support(phijax, folder):
+    edit_ops(
+        folder, lambda ops: next(op for op in ops if op["#"] == "1.scale").update({"#": "1.odd"})
+    )
+    (folder / "model.pdiparams").unlink()
+    status, text, _ = phijax("inspect", folder)
+    assert status == 0
+    assert "Inputs:\n  x: float32[?, 4]\n  ids: int64[?]\n" in text
+    assert "Parameters:\n  12 numbers in 4 arrays\n" in text
+    assert text.endswith("Unsupported:\n      1 odd\n")
+
+    report = json.loads(phijax("inspect", folder, "--json")[1])
+    assert report["inputs"][0] == {"name": "x", "shape": [None, 4], "dtype": "float32"}
+    assert (len(report["parameters"]), len(report["buffers"])) == (4, 3)
+    assert (report["ops"]["batch_norm"], report["unsupported"]) == (1, {"odd": 1})
+
+
+def test_run(paddle, phijax, folder):
+    np.save(folder / "x=1.npy", np.asfortranarray(X.astype(">f4")))
+    np.save(folder / "ids.npy", IDS)
+    inputs = ("--input", f"ids={folder / 'ids.npy'}", "--input", f"x={folder / 'x=1.npy'}")
+    status, text, _ = phijax("run", folder, *inputs, "--output", folder / "out.npz")
+    assert (status, text) == (0, "fetch_name_0: float32[4, 2]\nfetch_name_1: int64[4]\n")
+    y, ids = infer(paddle, folder, X, IDS)
+    with np.load(folder / "out.npz") as saved:
+        assert_matches(saved["fetch_name_0"], y)
+        np.testing.assert_array_equal(saved["fetch_name_1"], ids, strict=True)
+
+
+def test_ops(phijax):
+    assert phijax("ops", "log1")[1] == "log10(x)\nlog1p(x)\n"
+    assert phijax("ops", "a?s")[1] == "abs(x)\n"
+    assert len(phijax("ops")[1].splitlines()) == 392
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "required: COMMAND"),
+        (["inspect", "nowhere"], "nowhere: no such model"),
+        (["ops", "nothing"], "no op matches 'nothing'"),
+        (["run", "."], "expected the inputs (x: "),
+        (["run", ".", "--input", "x.npy"], "expected NAME=FILE.npy"),
+        (["run", ".", "--input", "x=gone.npy"], "gone.npy"),
+        (["run", ".", "--input", "x=model.json"], "model.json is damaged, or is not a .npy file"),
+        (["run", ".", "--input", "x=objects.npy"], "objects.npy is damaged, or is not a .npy file"),
+        (["run", ".", "--input", "x=x.npy", "--input", "ids=x.npy"], "ids: expected the dtype"),
+    ],
+)
+def test_an_error_is_one_line(phijax, folder, monkeypatch, arguments, message):
+    monkeypatch.chdir(folder)
+    np.save("x.npy", X)
+    np.save("objects.npy", np.array([{}]))
+    status, out, error = phijax(*arguments)
+    assert (bool(status), out, error.count("\n")) == (True, "", 1)
+    assert message in error
+
+
+def test_as_a_module_and_without_paddle(folder):
+    command = [sys.executable, "-X", "importtime", "-m", "phijax", "inspect", folder]
+    run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    assert "(PIR 4)" in run.stdout
+    assert "paddle" not in run.stderr

@@ -1,0 +1,197 @@
+"""Each op of the library, as a model of its own in each format."""
+
+import functools
+import inspect
+
+import jax
+import numpy as np
+import pytest
+
+import phijax as px
+from phijax.model.formats import legacy_names, legacy_ops
+from phijax.model.runtime.operations import FUNCTIONS
+from tests import oracle
+from tests.models.programs import Program, definitions
+from tests.models.support import assert_matches, infer
+from tests.records import RECORDS
+from tests.records.record import Fixed, S, Sample
+
+pytestmark = pytest.mark.networks
+
+OPS = [record for record in RECORDS if record.name in px.ops.__all__]
+# Graphs have other ops in their place, or they need a SelectedRows.
+IN_NO_GRAPH = {"div_scale", "merge_selected_rows", "tensor_unfold"}
+IN_NO_GRAPH |= {"ones", "ones_like", "zeros", "zeros_like"}
+NEED_A_GPU = {"correlation", "margin_cross_entropy", "max_with_index", "min_with_index"}
+NEED_A_GPU |= {"rms_norm", "sync_batch_norm", "top_p_sampling"}
+NOT_IN_PIR = IN_NO_GRAPH | NEED_A_GPU
+NOT_IN_PADDLE_2 = IN_NO_GRAPH | {"empty_like", "full_with_tensor", "sync_batch_norm"}
+# Paddle Inference takes no complex or ragged tensors, makes no views, and crashes on the last.
+NOT_RUN_BY_PADDLE = NEED_A_GPU | {"as_complex", "as_real", "complex", "eig", "eigvals", "imag"}
+NOT_RUN_BY_PADDLE |= {"fft_c2c", "fft_c2r", "fft_r2c", "real", "stft", "box_clip", "empty"}
+NOT_RUN_BY_PADDLE |= {
+    "as_strided",
+    "index_select_strided",
+    "view_dtype",
+    "view_shape",
+    "full_int_array",
+}
+
+# As Paddle's Python would write them: with axes from the front, and sizes that are worked out.
+SAMPLES = {
+    "crop": Sample(S(3, 4), [2, 2], [1, 1]),
+    "fill_diagonal_tensor": Sample(S(3, 2, 4), S(2, 3), 1, 0, 2),
+    "full_int_array": Sample([2, 3], "int64"),
+    "repeat_interleave": Sample(S(2, 3), 2, 1, -1),
+    "set_value": Sample(S(3, 4), [0, 3], [3, 0], [2, -2], [0, 1], [], [], [1], [7.0]),
+    "split": Sample(S(2, 6), [1, -1, 2], 1),
+    "split_with_num": Sample(S(2, 6), 3, 1),
+    "take_along_axis": Sample(S(2, 3), Fixed([[2, 2, 0], [1, 0, 1]]), 1),
+}
+OLD_ATTRIBUTES = {
+    "cast": {"in_dtype": 5},
+    "strided_slice": {"infer_flags": [1, 1]},
+    "tril": {"lower": True},
+    "triu": {"lower": False},
+    "unique": {"is_sorted": True},
+    "unpool": {"unpooling_type": "max"},
+}
+
+
+def first_sample(record):
+    sample = SAMPLES.get(record.name, record.samples[0])
+    is_complex = record.name in ("fft_c2c", "fft_c2r", "imag", "real")
+    dtype = "float32" if record.main_dtype == "float64" else record.main_dtype
+    return sample, sample.arrays(
+        "complex64" if is_complex else "int64" if record.name == "edit_distance" else dtype
+    )
+
+
+def assert_same_results(record, actual, expected):
+    if record.is_random:
+        actual, expected = (jax.tree.map(np.zeros_like, x) for x in (actual, expected))
+    actual, expected = (oracle.comparable(record, x) for x in (actual, expected))
+    assert_matches(actual, [np.asarray(x) for x in expected])
+
+
+@pytest.mark.parametrize(
+    "record", [r for r in OPS if r.name not in NOT_IN_PIR], ids=lambda record: record.name
+)
+def test_pir(paddle, tmp_path, record):
+    sample, arrays = first_sample(record)
+    expected = sample.bind(record.op)(*arrays)
+    paddle.enable_static()
+    try:
+        with paddle.static.program_guard(program := paddle.static.Program()):
+            inputs = [paddle.static.data(f"x{i}", x.shape, x.dtype) for i, x in enumerate(arrays)]
+            call = functools.partial(oracle.call, paddle, record)
+            if record.name == "unique":  # In a graph it has one more attribute, is_sorted.
+                call = lambda *args: paddle._C_ops.unique(*args[:5], paddle.int64, True)  # noqa: E731
+            outputs = sample.bind(call)(*inputs)
+            if hasattr(expected, "_fields"):
+                outputs = [
+                    y for y, own in zip(outputs, expected, strict=False) if jax.tree.leaves(own)
+                ]
+            outputs = jax.tree.leaves(outputs)[: len(jax.tree.leaves(expected))]
+            for i, output in enumerate(outputs):
+                paddle._C_ops.fetch(output, f"y{i}", i)
+            paddle.base.core.serialize_pir_program(program, str(tmp_path / "model.json"))
+    finally:
+        paddle.disable_static()
+    assert_same_results(record, px.load(tmp_path)(*arrays), expected)
+
+
+def old_name(paddle, op):
+    """The newest of the old ops that stand for Phi's."""
+    op = {"split_with_num": "split", "triu": "tril"}.get(op, op)
+    op = next((old for old, (_, new) in legacy_names.WITH_TENSOR.items() if new == op), op)
+    names = [old for old in definitions(paddle) if legacy_names.OPS.get(old, old) == op]
+    return max(
+        names, key=lambda name: (name.endswith(("2", "3")) or name == op, name), default=None
+    )
+
+
+def as_old_op(paddle, record, sample, arrays, expected):
+    """The sample under the names that the reader expects. Paddle shows whether they are right."""
+    op, program = record.name, Program(paddle)
+    definition = definitions(paddle)[old_name(paddle, op)]
+    bound = sample.bind(inspect.signature(record.op).bind)(*arrays)
+    bound.apply_defaults()
+    given = {name: x for name, x in bound.arguments.items() if x is not None}
+    inputs, attributes = {}, dict(OLD_ATTRIBUTES.get(op, {}))
+    is_tensor = {
+        name: any(isinstance(x, np.ndarray) for x in jax.tree.leaves(value))
+        for name, value in given.items()
+    }
+    for attribute in definition.attrs:
+        name = legacy_ops.parameter_for(op, attribute.name)
+        if name in given and not is_tensor[name]:
+            value = given.pop(name)
+            attributes[attribute.name] = program.code(value) if name.endswith("dtype") else value
+    for slot in definition.inputs:
+        if (name := legacy_ops.parameter_for(op, slot.name)) in given:
+            value = given.pop(name)
+            inputs[slot.name] = jax.tree.map(
+                program.feed,
+                value
+                if is_tensor[name]
+                else np.array([value], "int32" if isinstance(value, int) else "float32"),
+            )
+    assert given.keys() <= {"dtype", "fix_seed", "key", "mode", "seed", "size", "sparse"}
+
+    results = list(expected) if hasattr(expected, "_fields") else [expected]
+    variables = jax.tree.map(lambda y: program.variable(y.shape, y.dtype), results)
+    outputs = {}
+    for slot in definition.outputs:
+        i = legacy_ops.result_for(op, slot.name, len(definition.outputs) == 1)
+        outputs[slot.name] = (i is not None and variables[i]) or program.variable()
+    if op.startswith("set_value"):  # It works in place.
+        variables = [inputs["Input"]]
+        outputs = {"Out": inputs["Input"]}
+    program.op(definition.type, inputs, outputs, **attributes)
+    for name in jax.tree.leaves(variables):
+        program.fetch(name)
+    return program
+
+
+@pytest.mark.parametrize(
+    "record", [r for r in OPS if r.name not in NOT_IN_PADDLE_2], ids=lambda record: record.name
+)
+def test_paddle_2(paddle, tmp_path, record):
+    sample, arrays = first_sample(record)
+    expected = sample.bind(record.op)(*arrays)
+    program = as_old_op(paddle, record, sample, arrays, expected)
+    actual = px.load(program.save(tmp_path))(*program.inputs)
+    assert_same_results(record, actual, expected)
+    if record.name not in NOT_RUN_BY_PADDLE:
+        assert_same_results(record, actual, infer(paddle, tmp_path, *program.inputs))
+
+
+ACCOUNTED_FOR = " ".join(
+    [
+        # Without effect on a result.
+        "op_role op_role_var op_namescope op_callstack op_device with_quant_attr in_dtype X_W",
+        "use_mkldnn use_quantizer use_cudnn mkldnn_data_type force_fp32_output force_cpu place_type",
+        "Scale_x Scale_y Scale_out is_sparse is_distributed remote_prefetch entry_config entry slot",
+        "is_test table_class table_names trainer_id grad_inplace epmap height_sections infer_flags",
+        "out_dtype dtype unpooling_type interp_method data_format diag_step diag_val",
+        # Read apart from the parameters.
+        "reduce_all num axis str_value lower seed",
+        # Refused, unless they have their neutral values.
+        "padding_weights allow_out_of_range is_sorted head_number diag_num threshold scale offset",
+        "Bias Y",
+    ]
+)
+
+
+def test_no_old_input_or_attribute_is_overlooked(paddle):
+    found = {}
+    for old, definition in definitions(paddle).items():
+        op = legacy_names.OPS.get(old, old)
+        if op in FUNCTIONS:
+            forms = [op, *legacy_names.WITH_TENSOR.get(op, ())[1:]]
+            for slot in (*definition.inputs, *definition.attrs):
+                if not any(legacy_ops.parameter_for(form, slot.name) for form in forms):
+                    found.setdefault(slot.name, []).append(old)
+    overlooked = {name: ops for name, ops in found.items() if name not in ACCOUNTED_FOR.split()}
+    assert overlooked == {}

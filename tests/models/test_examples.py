@@ -1,0 +1,60 @@
+"""The examples that use models."""
+
+import functools
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+import phijax as px
+from examples import finetune, ocr
+from tests.models.support import assert_matches, infer, published
+
+pytestmark = pytest.mark.networks
+
+LINES = ["Operators", "Gradient 2048", "Broadcast", "Kernel 365"]
+
+
+def run(example, monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["example", *map(str, arguments)])
+    example.main()
+
+
+def test_ocr_reads_the_page_either_way_up(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(px, "load", functools.cache(px.load))
+    turned, out = tmp_path / "turned.png", tmp_path / "boxes.png"
+    Image.open(published("page.png")).rotate(180).save(turned)
+    for picture, lines in ((published("page.png"), LINES), (turned, LINES[::-1])):
+        run(ocr, monkeypatch, picture, "--models", published(""), "--out", out)
+        assert capsys.readouterr().out.splitlines() == lines
+        is_red = (np.asarray(Image.open(out)) == (255, 0, 0)).all(-1)
+        assert ndimage.label(is_red)[1] == len(lines)
+
+
+def test_ocr_sees_a_picture_as_a_viewer_does(tmp_path):
+    grey = np.arange(12, dtype="uint8").reshape(3, 4) * 20
+    ink = np.stack([np.zeros_like(grey), 255 - grey], -1)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    saved = [(grey.astype("uint16") * 257, {}), (ink, {}), (np.rot90(grey), {"exif": exif})]
+    for pixels, options in saved:
+        Image.fromarray(pixels).save(tmp_path / "picture.png", **options)
+        assert (np.asarray(ocr.read_picture(tmp_path / "picture.png")) == grey[..., None]).all()
+
+
+def test_paddle_gives_the_tuned_outputs(paddle, tmp_path, monkeypatch):
+    nn = paddle.nn
+    paddle.seed(0)
+    stages = (nn.Conv2D(3, 16, 8, 4), nn.BatchNorm2D(16), nn.ReLU(), nn.AdaptiveAvgPool2D([6, 1]))
+    layer = nn.Sequential(*stages, nn.Flatten(), nn.Linear(96, 2), nn.Softmax())
+    paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([None, 3, 48, 192])])
+    tuned, tune = [], finetune.tune
+    monkeypatch.setattr(finetune, "tune", lambda *args: tuned.append(tune(*args)) or tuned[0])
+    run(finetune, monkeypatch, tmp_path, "--out", tmp_path / "tuned/new", "--rate", 0.02)
+
+    images, labels = finetune.draw_batch(np.random.default_rng(7), 100)
+    (before,), (after,) = (infer(paddle, path, images) for path in (tmp_path, tmp_path / "tuned"))
+    assert_matches(px.load(tmp_path).apply(tuned[0], images), after)
+    assert np.mean(before.argmax(1) == labels) < 0.7 < 0.9 < np.mean(after.argmax(1) == labels)
