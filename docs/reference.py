@@ -85,7 +85,8 @@ def _index() -> str:
         _GENERATED.format(""),
         "\n".join(coverage),
         "There are also [`SelectedRows` and its merging](ops/selected_rows.md), the\n"
-        "[gradient kernels](ops/grad.md) and the [lowering functions](ops/lowering.md).",
+        "[gradient kernels](ops/grad.md), the [lowering functions](ops/lowering.md), and\n"
+        "[`asarray` and `to_library`](ops/exchange.md).",
         "## Left out",
         "These have a meaning only for mutable memory.",
         "\n".join(left_out),
@@ -101,6 +102,9 @@ def render() -> dict[Path, str]:
         pages[f"ops/{family}.md"] = _page(f"Ops: {family}", about, entries)
     others = [entry("px", getattr(px, name)) for name in ("SelectedRows", "merge_selected_rows")]
     pages["ops/selected_rows.md"] = _page("SelectedRows", "Row-sparse arrays.", others)
+    exchange = [entry("px", px.asarray), entry("px", px.to_library)]
+    about = "See also [Arrays of other libraries](../foreign_arrays.md)."
+    pages["ops/exchange.md"] = _page("Exchanging arrays", about, exchange)
     for title, name in (("Gradient kernels", "grad"), ("Lowering", "lowering")):
         module = getattr(px, name)
         entries = [entry(f"px.{name}", getattr(module, member)) for member in module.__all__]

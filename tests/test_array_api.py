@@ -65,6 +65,9 @@ WRITTEN = [
     Call("asarray", [[1, 2]], dtype="float32"),
     Call("astype", X, "int8"),
     Call("astype", X, "float64"),
+    Call("arange", 4),
+    Call("arange", 1, stop=-1, step=-0.5),
+    Call("full_like", X, 2),
     Call("full", (2,), 1),
     Call("full", 2, 1.5, dtype="float32"),
     Call("meshgrid", Y, Y[:2], Y[:1]),
@@ -123,6 +126,8 @@ WRITTEN = [
     *each("linalg.eigh linalg.eigvalsh", POSITIVE),
     *each("linalg.eig linalg.slogdet linalg.svd", SQUARE),
     Call("linalg.cross", X, Y),
+    Call("linalg.matrix_norm", CUBE, keepdims=True),
+    Call("linalg.matrix_norm", X, ord=1),
     *each("linalg.diagonal linalg.trace", CUBE, offset=1),
     Call("linalg.trace", BYTES),
     *each("linalg.pinv linalg.qr linalg.matrix_rank", X),
@@ -147,12 +152,11 @@ HANDED_ON = [
     *each("bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift", BYTES, 2),
     *each("logical_and logical_or logical_xor", TRUTHS, TRUTHS[0]),
     *each("logical_not bitwise_invert count_nonzero", TRUTHS),
-    *each("ones zeros eye arange fft.fftfreq fft.rfftfreq", 4),
-    *each("fft.fftshift fft.ifftshift linalg.matrix_norm linalg.svdvals", X),
+    *each("ones zeros eye fft.fftfreq fft.rfftfreq", 4),
+    *each("fft.fftshift fft.ifftshift linalg.svdvals", X),
     *each("linalg.det linalg.inv linalg.matrix_transpose", CUBE),
     *each("reshape tile", X, (3, 2)),
     Call("broadcast_to", Y, shape=(2, 3)),
-    Call("full_like", X, 2),
     Call("linspace", 0, 1, 4, endpoint=False),
     Call("moveaxis", CUBE, 0, -1),
     Call("squeeze", X[:1], 0),
@@ -291,6 +295,8 @@ def test_what_array_api_strict_cannot_judge():
     assert_same(xp.clip(Y, np.array([nan, -inf, 9])), np.array([nan, Y[1], 9]))
     assert xp.clip(xp.asarray([5], dtype=xp.uint8), max=xp.asarray([256])).tolist() == [5]
     assert xp.isin(WHOLE[1], WHOLE[0], invert=True).tolist() == [True, False, True]
+    assert jax.jit(lambda x: xp.repeat(x, xp.asarray([2])))(Y).shape == (6,)
+    assert xp.linalg.matrix_norm(np.array([[1e200]])) == 1e200
     assert xp.meshgrid() == xp.broadcast_arrays() == ()
     x = xp.asarray(Y)
     assert xp.astype(x, xp.float64, copy=False) is x is not xp.astype(x, xp.float64)
@@ -310,6 +316,8 @@ def test_without_64_bits(x32):
     for call in (
         lambda: xp.sum(xp.full(70_000, 2**15 - 1, dtype=xp.int16)),
         lambda: xp.asarray(2**40),
+        lambda: xp.arange(2**31 - 1, 2**31 + 1),
+        lambda: xp.negative(np.array([2**40 + 5])),
         lambda: xp.full(1, 1e300),
     ):
         with pytest.raises(ValueError, match="JAX_ENABLE_X64=1"):
@@ -317,6 +325,8 @@ def test_without_64_bits(x32):
 
 
 def test_arrays_of_other_libraries_come_in():
+    assert_same(xp.diff(strict.asarray(Y), prepend=strict.asarray(Y)), np.diff(Y, prepend=Y))
+    assert isinstance(xp.reshape(X, (6,)), jax.Array)
     assert_same(xp.from_dlpack(strict.asarray(X).T), X.T)
     assert_same(xp.asarray(strict.asarray(WHOLE), dtype=xp.int8), WHOLE.astype("int8"))
 
@@ -327,6 +337,8 @@ def test_arrays_of_other_libraries_come_in():
         (Call("expand_dims", X, 3), IndexError, "axis: expected axes in .-3, 3"),
         (Call("expand_dims", X, (0, -4)), ValueError, "axis: expected distinct"),
         (Call("take", X, WHOLE[1]), ValueError, "axis: expected an axis"),
+        (Call("take", Y, WHOLE[:, :1]), ValueError, "indices: expected rank 1"),
+        (Call("full_like", BYTES, 256), OverflowError, "values that fit uint8"),
         (Call("take", Y, WHOLE[1]), IndexError, "received 7"),
         (Call("take_along_axis", X, WHOLE[1]), ValueError, "indices: expected rank 2"),
         (Call("cumulative_sum", X), ValueError, "axis: expected an axis"),

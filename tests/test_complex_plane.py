@@ -40,11 +40,11 @@ def test_values(name, dtype):
     with np.errstate(all="ignore"):
         ours, expected = np.asarray(getattr(px, name)(z)), reference(name, z).astype(dtype)
     limits = np.finfo(dtype)
+    scale = np.nan_to_num(np.abs([expected.real, expected.imag]), posinf=0).max(0)
     for part in (np.real, np.imag):
         a, b = part(ours), part(expected)
         has_signs = ~np.isnan(z) & ~np.isnan(expected)  # Beside a NaN, C99 leaves signs open.
         a, b = (np.where(has_signs, x, abs(x)) for x in (a, b))
-        scale = np.where(np.isfinite(expected), abs(expected), np.nan_to_num(abs(b), posinf=0))
         is_close = np.isclose(a, b, 0, 8 * limits.eps * scale + limits.tiny, equal_nan=True)
         assert is_close.all(), (z[~is_close], ours[~is_close], expected[~is_close])
         if name not in ("expm1", "log1p"):

@@ -271,7 +271,9 @@ def test_asarray_of_python_values_and_jax_arrays():
     assert px.asarray(x) is x
     assert px.asarray(x, copy=True).unsafe_buffer_pointer() != x.unsafe_buffer_pointer()
     assert px.asarray(x, device=last).device == px.asarray([1], device=last).device == last
-    assert not jax.typeof(px.asarray(1.0)).weak_type
+    assert not px.asarray(1.0).weak_type
+    assert not jax.jit(px.asarray)(1.0).weak_type
+    assert_same(px.asarray(bytearray([1, 2])), np.uint8([1, 2]))
     assert_same(px.asarray([1.9, True], dtype="int8"), np.int8([1, 1]))
     assert_same(px.asarray(2**70, dtype="float32"), np.float32(2**70))
     assert jax.grad(lambda a: px.asarray([a, 2 * a], dtype="float16").sum())(1.0) == 3

@@ -4,23 +4,13 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy import (
-    arange,
-    empty,
-    empty_like,
-    eye,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
-)
+from jax.numpy import empty, eye, ones, zeros
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.errors import ArgumentTypeError, names_errors
 from phijax.core.exchange import asarray
-from phijax.core.parameters import choice
+from phijax.core.parameters import choice, read_number
 
 __all__ = [
     "arange",
@@ -41,6 +31,28 @@ __all__ = [
     "zeros_like",
 ]
 
+empty_like = from_jax(jnp.empty_like)
+linspace = from_jax(jnp.linspace)
+ones_like = from_jax(jnp.ones_like)
+zeros_like = from_jax(jnp.zeros_like)
+
+
+@names_errors
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+) -> Array:
+    """The numbers from `start` up to `stop`, or from 0 up to `start`, `step` apart."""
+    if dtype is None:
+        numbers = {"start": start, "stop": 0 if stop is None else stop, "step": step}
+        dtype = int if all(isinstance(read_number(*n), int) for n in numbers.items()) else float
+    return ops.arange(start, stop, step, dtype, device)
+
 
 @names_errors
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
@@ -57,6 +69,13 @@ def full(
     """An array of one value. Unlike JAX's, it does not yield its dtype to other operands."""
     value = asarray(fill_value, dtype=dtype)
     return jnp.full(shape, value, value.dtype, device=device)
+
+
+@from_jax
+def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Array:
+    """`full` with the shape of `x`, and by default its dtype and device."""
+    value = asarray(fill_value, dtype=x.dtype if dtype is None else dtype)
+    return jnp.full_like(x, value, value.dtype, device=device)
 
 
 @names_errors

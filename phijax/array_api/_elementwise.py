@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy import hypot, logaddexp, negative, positive, signbit
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.dtypes import FLOATING, INEXACT, REAL_NUMBER
 from phijax.core.errors import names_errors
 from phijax.core.intake import to_array
@@ -145,6 +145,12 @@ __all__ = [
     "tanh",
     "trunc",
 ]
+
+hypot = from_jax(jnp.hypot)
+logaddexp = from_jax(jnp.logaddexp)
+negative = from_jax(jnp.negative)
+positive = from_jax(jnp.positive)
+signbit = from_jax(jnp.signbit)
 
 
 @names_errors

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
-from jax.numpy import broadcast_shapes, moveaxis, reshape, squeeze
+from jax.numpy import broadcast_shapes
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axis
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, names_errors
 from phijax.core.indexing import read_index
 from phijax.core.parameters import read_ints, read_outline
+from phijax.core.value_checks import concrete
 from phijax.ops import expand as broadcast_to
 from phijax.ops import tile
 
@@ -33,6 +36,10 @@ __all__ = [
     "tile",
     "unstack",
 ]
+
+moveaxis = from_jax(jnp.moveaxis)
+reshape = from_jax(jnp.reshape)
+squeeze = from_jax(jnp.squeeze)
 
 Axes = int | tuple[int, ...]
 
@@ -107,7 +114,8 @@ def repeat(x: Array, repeats: Any, /, *, axis: int | None = None, size: int | No
     outline, counts = read_outline("x", x), read_index("repeats", repeats)
     length = outline.size if axis is None else outline.shape[normal_axis(axis, outline.ndim)]
     if counts.size == 1:
-        counts = counts.reshape(1).repeat(length)
+        known = concrete(counts)
+        counts = (counts if known is None else known).reshape(1).repeat(length)
     return ops.repeat_interleave_with_tensor_index(x, counts, axis, size=size)
 
 
@@ -116,6 +124,8 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The slices along `axis` at a vector of indices. A vector needs no axis."""
     if axis is None and (rank := read_outline("x", x).ndim) != 1:
         raise ArgumentValueError("axis", f"an axis for an array of rank {rank}", None)
+    if len(shape := read_outline("indices", indices).shape) != 1:
+        raise ArgumentValueError("indices", "rank 1", f"shape {list(shape)}")
     return ops.index_select(x, indices, axis or 0)
 
 

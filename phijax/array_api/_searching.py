@@ -4,9 +4,9 @@ from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy import count_nonzero
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.dtypes import NUMERIC
 from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.op import op
@@ -28,6 +28,8 @@ __all__ = [
     "unique_values",
     "where",
 ]
+
+count_nonzero = from_jax(jnp.count_nonzero)
 
 
 class UniqueAllResult(NamedTuple):

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
-from jax.numpy import diff
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import INTEGRAL, canonical
 from phijax.core.errors import ArgumentValueError, names_errors
@@ -27,6 +28,8 @@ __all__ = [
     "sum",
     "var",
 ]
+
+diff = from_jax(jnp.diff)
 
 Axes = int | tuple[int, ...] | None
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import jax.numpy as jnp
 from jax import Array
-from jax.numpy.fft import fftfreq, fftshift, ifftshift, rfftfreq
+from jax.numpy.fft import fftfreq, rfftfreq
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axes
 from phijax.core.errors import ArgumentValueError, names_errors
 from phijax.core.parameters import read_ints, read_outline
@@ -27,6 +29,9 @@ __all__ = [
     "rfftfreq",
     "rfftn",
 ]
+
+fftshift = from_jax(jnp.fft.fftshift)
+ifftshift = from_jax(jnp.fft.ifftshift)
 
 Norm = Literal["backward", "ortho", "forward"]
 Sizes = Sequence[int] | None

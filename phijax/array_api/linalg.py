@@ -4,9 +4,9 @@ from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy.linalg import matrix_norm, matrix_transpose, outer
 
 from phijax import ops
+from phijax.array_api._from_jax import from_jax
 from phijax.array_api._statistics import sum
 from phijax.core.axes import merge_to_last, normal_axes, reduced_shape
 from phijax.core.dtypes import NUMERIC
@@ -56,6 +56,9 @@ __all__ = [
     "vecdot",
     "vector_norm",
 ]
+
+matrix_transpose = from_jax(jnp.linalg.matrix_transpose)
+outer = from_jax(jnp.linalg.outer)
 
 
 class EigResult(NamedTuple):
@@ -126,6 +129,14 @@ def eigvalsh(x: Array, /) -> Array:
     return ops.eigvalsh(x, is_test=True).eigenvalues
 
 
+@from_jax
+def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    """The Frobenius norm, which does not overflow, or that of order ±1, ±2, ±inf or `"nuc"`."""
+    if ord != "fro":
+        return jnp.linalg.matrix_norm(x, keepdims=keepdims, ord=ord)
+    return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
+
+
 @names_errors
 def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
     """The number of singular values above `rtol` times the largest.
@@ -175,11 +186,13 @@ def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
     return SVDResult(*ops.svd(x, full_matrices))
 
 
+@from_jax
 def tensordot(x1: Array, x2: Array, /, *, axes: Any = 2) -> Array:
     """The sums of products over pairs of axes, with the precision of `matmul`."""
     return jnp.tensordot(x1, x2, axes, precision=matmul_precision())
 
 
+@from_jax
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """`sum(conj(x1) * x2)` along `axis`, with the precision of `matmul`."""
     return jnp.vecdot(x1, x2, axis=axis, precision=matmul_precision())

@@ -78,7 +78,9 @@ def _growing(part: Array, a: Array, b: Array) -> Array:
 
 @_analytic(jnp.exp, lambda _, out: out)
 def exp(a: Array, b: Array) -> _Parts:
-    re, im = _parts(jnp.exp, a, b)
+    is_large = a > _ONE_SIDED  # The modulus may overflow where a part does not.
+    size = jnp.exp(jnp.where(is_large, a / 2, a))
+    re, im = (size * factor * jnp.where(is_large, size, 1) for factor in (jnp.cos(b), jnp.sin(b)))
     has_no_angle = jnp.isinf(a) & ~jnp.isfinite(b)
     re = jnp.where(has_no_angle, jnp.maximum(a, 0), re)
     return re, jnp.where((b == 0) | (has_no_angle & (a < 0)), 0, im)

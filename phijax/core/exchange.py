@@ -26,7 +26,7 @@ from phijax.core.running import at_once
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
 ) -> Array:
-    """A JAX array of a number, a nested list, or an array of any library with `__dlpack__`.
+    """A JAX array of a number, a nested list, a buffer, or any array with `__dlpack__`.
 
     It shares the memory of `obj` if that is contiguous, aligned to 64 bytes and on the right
     device. A later write to `obj` then shows in the result, so pass `copy=True` before one.
@@ -43,6 +43,7 @@ def asarray(
     """
     dtype = None if dtype is None else read_dtype("dtype", dtype)
     device = None if device is None else read_place("device", device)
+    obj = _unless_buffer(obj)
     source = to_view("obj", obj, dtype)
     if isinstance(source, Array):
         out = _from_device(source, dtype, device, bool(copy))
@@ -56,9 +57,21 @@ def asarray(
     return out
 
 
+def _unless_buffer(obj: Any) -> Any:
+    """`obj`, or a NumPy view if all that it offers is Python's buffer protocol."""
+    if isinstance(obj, Array | np.generic) or hasattr(obj, "__dlpack__"):
+        return obj
+    try:
+        return np.asarray(memoryview(obj))
+    except TypeError:
+        return obj
+
+
 def _from_device(source: Array, dtype: DType | None, device: Any, copy: bool) -> Array:
-    if dtype is not None and (source.dtype != canonical(dtype) or jax.typeof(source).weak_type):
+    if dtype is not None and source.dtype != canonical(dtype):
         source = convert(source, dtype)
+    elif jax.typeof(source).weak_type:  # It would yield its dtype to any other operand.
+        source = source.astype(source.dtype)
     if device is not None:
         source = jax.device_put(source, device)
     return jnp.copy(source) if copy else source

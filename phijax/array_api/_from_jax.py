@@ -1,0 +1,29 @@
+"""Functions of `jax.numpy` that conform, with the ops' way of taking arrays."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+from jax import Array
+
+from phijax.core.errors import names_errors
+from phijax.core.exchange import asarray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def from_jax(function: Callable[P, R]) -> Callable[P, R]:
+    """JAX alone refuses other libraries' arrays, and cuts NumPy's to 32 bits without a word."""
+
+    @names_errors
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> R:
+        return function(*map(_taken, args), **{name: _taken(x) for name, x in kwargs.items()})
+
+    return call
+
+
+def _taken(value: Any) -> Any:
+    is_others = not isinstance(value, Array) and hasattr(type(value), "__dlpack__")
+    return asarray(value, copy=True) if is_others else value
