@@ -49,7 +49,8 @@ def assert_matches(actual, expected, context=""):
 
 
 def cotangent(array, seed):
-    return np.random.default_rng(seed).standard_normal(tuple(array.shape)).astype("float32")
+    noise = np.random.default_rng(seed).standard_normal(tuple(array.shape))
+    return noise.astype(np.asarray(array).dtype if hasattr(array, "numpy") else array.dtype)
 
 
 def gradients(model, inputs):

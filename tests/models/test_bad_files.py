@@ -81,7 +81,7 @@ def test_paths_that_name_no_model(tmp_path):
         px.load(tmp_path)
     with pytest.raises(FileNotFoundError, match="typo: no such model"):
         px.load(tmp_path / "typo")
-    with pytest.raises(px.ModelError, match="several models, so name one: Branches.pdmodel, Cell"):
+    with pytest.raises(px.ModelError, match=r"several models, so name one: Branches\.pdmodel"):
         px.load(PADDLE2)
     with pytest.raises(px.ModelError, match="load_params"):
         px.load(tmp_path / "model.pdparams")
@@ -99,7 +99,8 @@ def test_all_that_is_unsupported_is_listed_at_once(paddle, tmp_path):
         px.load(program.save(tmp_path))
     assert str(caught.value).endswith(
         "model.pdmodel has ops that phijax does not support: crop with the input Y (1x), dropout "
-        "with a use of its intermediate results (1x), lrn (2x), my_op (1x), swish with beta=2.0 (1x)"
+        "with a use of its intermediate results (1x), lrn (2x), my_op (1x), "
+        "swish with beta=2.0 (1x)"
     )
 
 

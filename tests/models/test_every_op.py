@@ -26,16 +26,11 @@ NEED_A_GPU = {"correlation", "margin_cross_entropy", "max_with_index", "min_with
 NEED_A_GPU |= {"rms_norm", "sync_batch_norm", "top_p_sampling"}
 NOT_IN_PIR = IN_NO_GRAPH | NEED_A_GPU
 NOT_IN_PADDLE_2 = IN_NO_GRAPH | {"empty_like", "full_with_tensor", "sync_batch_norm"}
-# Paddle Inference takes no complex or ragged tensors, makes no views, and crashes on the last.
+# Paddle Inference takes no complex or ragged tensors, and makes no views.
 NOT_RUN_BY_PADDLE = NEED_A_GPU | {"as_complex", "as_real", "complex", "eig", "eigvals", "imag"}
 NOT_RUN_BY_PADDLE |= {"fft_c2c", "fft_c2r", "fft_r2c", "real", "stft", "box_clip", "empty"}
-NOT_RUN_BY_PADDLE |= {
-    "as_strided",
-    "index_select_strided",
-    "view_dtype",
-    "view_shape",
-    "full_int_array",
-}
+NOT_RUN_BY_PADDLE |= {"as_strided", "index_select_strided", "view_dtype", "view_shape"}
+NOT_RUN_BY_PADDLE |= {"full_int_array", "set_value"}  # It crashes, and reads stray memory.
 
 # As Paddle's Python would write them: with axes from the front, and sizes that are worked out.
 SAMPLES = {
@@ -43,7 +38,6 @@ SAMPLES = {
     "fill_diagonal_tensor": Sample(S(3, 2, 4), S(2, 3), 1, 0, 2),
     "full_int_array": Sample([2, 3], "int64"),
     "repeat_interleave": Sample(S(2, 3), 2, 1, -1),
-    "set_value": Sample(S(3, 4), [0, 3], [3, 0], [2, -2], [0, 1], [], [], [1], [7.0]),
     "split": Sample(S(2, 6), [1, -1, 2], 1),
     "split_with_num": Sample(S(2, 6), 3, 1),
     "take_along_axis": Sample(S(2, 3), Fixed([[2, 2, 0], [1, 0, 1]]), 1),
@@ -145,6 +139,9 @@ def as_old_op(paddle, record, sample, arrays, expected):
     for slot in definition.outputs:
         i = legacy_ops.result_for(op, slot.name, len(definition.outputs) == 1)
         outputs[slot.name] = (i is not None and variables[i]) or program.variable()
+    if op == "batch_norm":  # It updates its statistics in place.
+        variables = variables[:1]
+        outputs |= {"MeanOut": inputs["Mean"], "VarianceOut": inputs["Variance"]}
     if op.startswith("set_value"):  # It works in place.
         variables = [inputs["Input"]]
         outputs = {"Out": inputs["Input"]}
@@ -162,7 +159,7 @@ def test_paddle_2(paddle, tmp_path, record):
     expected = sample.bind(record.op)(*arrays)
     program = as_old_op(paddle, record, sample, arrays, expected)
     actual = px.load(program.save(tmp_path))(*program.inputs)
-    assert_same_results(record, actual, expected)
+    assert_same_results(record, actual, expected.out if record.name == "batch_norm" else expected)
     if record.name not in NOT_RUN_BY_PADDLE:
         assert_same_results(record, actual, infer(paddle, tmp_path, *program.inputs))
 
@@ -171,10 +168,11 @@ ACCOUNTED_FOR = " ".join(
     [
         # Without effect on a result.
         "op_role op_role_var op_namescope op_callstack op_device with_quant_attr in_dtype X_W",
-        "use_mkldnn use_quantizer use_cudnn mkldnn_data_type force_fp32_output force_cpu place_type",
-        "Scale_x Scale_y Scale_out is_sparse is_distributed remote_prefetch entry_config entry slot",
-        "is_test table_class table_names trainer_id grad_inplace epmap height_sections infer_flags",
-        "out_dtype dtype unpooling_type interp_method data_format diag_step diag_val",
+        "use_mkldnn use_quantizer use_cudnn mkldnn_data_type force_fp32_output",
+        "force_cpu place_type",
+        "Scale_x Scale_y Scale_out is_sparse is_distributed remote_prefetch entry_config entry",
+        "slot is_test table_class table_names trainer_id grad_inplace epmap height_sections",
+        "infer_flags out_dtype dtype unpooling_type interp_method data_format diag_step diag_val",
         # Read apart from the parameters.
         "reduce_all num axis str_value lower seed",
         # Refused, unless they have their neutral values.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import phijax as px
 from tests.models.programs import Program
@@ -39,8 +40,19 @@ CASES = [
     ("lookup_table", {"W": floats(3, 2), "Ids": IDS}, {"padding_idx": 1}, None),
     ("one_hot", {"X": IDS}, {"depth": 3}, lambda x: np.eye(3, dtype="float32")[x[..., 0]]),
     ("top_k", {"X": IMAGE}, {"k": 2}, lambda x: -np.sort(-x)[..., :2]),
-    ("bilinear_interp", {"X": IMAGE}, BY_SCALE, None),
-    ("nearest_interp", {"X": IMAGE}, BY_SCALE | {"interp_method": "nearest"}, None),
+    # Paddle 2 spaced these by the ratio of the sizes, and Paddle 3 by the scale.
+    (
+        "bilinear_interp",
+        {"X": IMAGE},
+        BY_SCALE,
+        lambda x: ndimage.zoom(x, [1, 1, 6 / 4, 8 / 5], order=1, mode="nearest", grid_mode=True),
+    ),
+    (
+        "nearest_interp",
+        {"X": IMAGE},
+        BY_SCALE,
+        lambda x: x[:, :, np.arange(6) * 4 // 6][..., np.arange(8) * 5 // 8],
+    ),
     (
         "nearest_interp",
         {"X": IMAGE, "OutSize": np.int32([6, 7])},

@@ -14,7 +14,7 @@ FAMILIES = {
     "alexnet": ("alexnet", {}, 224),
     "densenet": ("densenet121", {}, 32),
     "googlenet": ("googlenet", {}, 224),
-    "inceptionv3": ("inception_v3", {}, 75),
+    "inceptionv3": ("inception_v3", {}, 107),
     "lenet": ("LeNet", {}, 28),
     "mobilenetv1": ("mobilenet_v1", {"scale": 0.25}, 32),
     "mobilenetv2": ("mobilenet_v2", {"scale": 0.25}, 32),
@@ -33,10 +33,16 @@ def test_every_family_is_there(paddle):
 
 
 def enliven(paddle, layer, images):
-    """Gives each batch norm the statistics of real activations, which then do not fade."""
-    for norm in layer.sublayers():
-        if hasattr(norm, "_variance"):
-            norm._momentum = 0.0
+    """Sets the statistics or the weights so that activations do not fade."""
+    norms = [part for part in layer.sublayers() if hasattr(part, "_variance")]
+    if not norms:
+        for weight in layer.parameters():
+            if weight.ndim > 1:
+                inputs = weight.shape[0] if weight.ndim == 2 else np.prod(weight.shape[1:])
+                weight.set_value(weight / weight.std() * float(np.sqrt(2 / inputs)))
+        return
+    for norm in norms:
+        norm._momentum = 0.0
     layer.train()
     with paddle.no_grad():
         layer(paddle.to_tensor(images))
@@ -48,18 +54,20 @@ def test_output_and_gradients(paddle, zoo, tmp_path, family):
     name, options, side = FAMILIES[family]
     shape = (1 if family == "lenet" else 3, side, side)
     layer = zoo.build(lambda: getattr(paddle.vision.models, name)(**{"num_classes": 5} | options))
-    if any(hasattr(part, "_variance") for part in layer.sublayers()):
-        enliven(paddle, layer, zoo.normal(16, *shape, seed=1))
-    x = zoo.normal(2, *shape)
+    enliven(paddle, layer, zoo.normal(16, *shape, seed=1))
+    # Among its millions of pooling windows, rounding would decide some maxima, and so gradients.
+    dtype = "float64" if family == "googlenet" else "float32"
+    layer.to(dtype=dtype)
+    x = zoo.normal(2, *shape).astype(dtype)
     outputs = zoo.run(layer, [x])
     expected = support.paddle_gradients(paddle, layer, outputs)
-    paddle.jit.save(layer, str(tmp_path / "model"), [paddle.static.InputSpec([None, *shape])])
+    spec = paddle.static.InputSpec([None, *shape], dtype)
+    paddle.jit.save(layer, str(tmp_path / "model"), [spec])
 
-    model = px.load(tmp_path)
-    results, pull_back = jax.vjp(
-        lambda params: jax.tree.leaves(model.apply(params, x)), model.params
-    )
-    (slopes,) = pull_back([support.cotangent(y, i) for i, y in enumerate(results)])
-    assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in results)
-    support.assert_matches(results, [y.numpy() for y in outputs])
+    with jax.enable_x64(dtype == "float64"):
+        model = px.load(tmp_path)
+        results, pull_back = jax.vjp(lambda p: jax.tree.leaves(model.apply(p, x)), model.params)
+        (slopes,) = pull_back([support.cotangent(y, i) for i, y in enumerate(results)])
+        assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in results)
+        support.assert_matches(results, [y.numpy() for y in outputs])
     support.assert_gradients_match(slopes, expected)

@@ -81,6 +81,7 @@ class CountedLoop(nn.Layer):
             state = paddle.tanh(self.step(state) + x[:, i])
             states.append(state)
             table[:, i] = 2 * state
+        table[:, 0, 1:3] = 0.5
         return paddle.stack(states, 1) + table, paddle.concat(states, 1), states[-1]
 
 

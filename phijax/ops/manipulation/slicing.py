@@ -32,13 +32,18 @@ def slice(
 ) -> Array:
     """`input[start:end]` along each of `axes`, without the axes of size 1 in `decrease_axis`.
 
-    `infer_flags` guides Paddle's shape inference, and has no effect on the result.
+    An `infer_flags` of -1 marks bounds that were computed, as `i` and `i + 1` are for `x[i]`.
+    There, on an axis that is dropped, `-1:0` is the last element.
 
     Example:
         >>> px.slice([[1, 2, 3], [4, 5, 6]], [0, 1], [1, -2], [2, 99], decrease_axis=[0])
         Array([5, 6], dtype=int32)
     """
-    out: Array = input[_region(input, axes, starts, ends, (1,) * len(axes), "")]
+    region = list(_region(input, axes, starts, ends, (1,) * len(axes), ""))
+    for axis, start, end, flag in zip(axes, starts, ends, infer_flags, strict=False):
+        if (start, end, flag) == (-1, 0, -1) and axis in decrease_axis:
+            region[axis] = builtins.slice(-1, None)
+    out: Array = input[tuple(region)]
     return out.squeeze(_unit_axes(out.shape, decrease_axis, "decrease_axis"))
 
 
