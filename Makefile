@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test sweep array-api lint docs benchmark ptx
+.PHONY: demo test networks sweep array-api lint docs benchmark benchmark-models ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8
+
+networks: $(VENV)/.with-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m networks
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
@@ -33,6 +36,9 @@ docs: $(VENV)/.with-test
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
+
+benchmark-models: $(VENV)/.with-test
+	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 
 # It pins JAX and needs Python 3.12, so it has an environment of its own.
 ptx:
