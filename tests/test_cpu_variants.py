@@ -108,6 +108,16 @@ def test_the_first_extreme(name, axis):
         ((2, 3, 18, 19), (4, 3, 3, 2), {"paddings": [1, 0, 2, 1], "dilations": [1, 2]}),
         ((2, 9, 8, 60), (4, 30, 3, 2), {"strides": [2, 3], "groups": 2, "data_format": "NHWC"}),
         ((1, 4, 9, 9), (8, 1, 3, 3), {"strides": 2, "dilations": 2, "groups": 4, "paddings": 3}),
+        ((2, 2, 9, 3), (6, 1, 5, 5), {"groups": 3, "paddings": 2, "data_format": "NHWC"}),
+        (
+            (1, 3, 3, 1),
+            (3, 1, 5, 3),
+            {"groups": 3, "paddings": [5, 3, 1, 2], "strides": 2, "dilations": [2, 1]},
+        ),
+        ((1, 2, 1, 1), (2, 1, 1, 2), {"groups": 2, "paddings": [0, 0, 3, 0], "strides": 9}),
+        ((2, 5, 6, 3), (4, 3, 1, 1), {"strides": 2, "paddings": [1, 0], "data_format": "NHWC"}),
+        ((2, 4, 6, 3), (5, 3, 2, 3), {"strides": [2, 3], "data_format": "NHWC"}),
+        ((1, 2, 4, 6, 3), (2, 3, 1, 2, 3), {"strides": [1, 2, 3], "data_format": "NDHWC"}),
         ((1, 44, 4, 5, 6), (4, 22, 2, 3, 1), {"groups": 2, "strides": [1, 2, 2], "paddings": 1}),
     ],
 )

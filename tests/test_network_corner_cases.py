@@ -204,3 +204,23 @@ def test_roi_align_of_many_and_of_huge_boxes(ratio):
     with px.lowering.use("xla"):
         expected = align()
     assert_close(align(), expected, loosely=8)
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {"kernel_size": 3, "strides": 2, "paddings": 1, "ceil_mode": True},
+        {"kernel_size": [2, 9], "strides": [3, 1], "paddings": [0, 2]},
+        {"kernel_size": [4, 3], "adaptive": True},
+    ],
+)
+def test_max_pooling_is_the_same_in_both_layouts(attributes):
+    x = np.random.default_rng(0).integers(3, size=(1, 2, 6, 11)).astype("float32")
+    x[0, 0, :3], x[0, 1, 2, 2] = -np.inf, np.nan
+
+    def pooled(x, layout):
+        out, pull_back = jax.vjp(lambda x: px.pool2d(x, data_format=layout, **attributes), x)
+        return out, *pull_back(jnp.ones_like(out))
+
+    for first, last in zip(pooled(x, "NCHW"), pooled(np.moveaxis(x, 1, -1), "NHWC"), strict=True):
+        np.testing.assert_array_equal(np.moveaxis(first, 1, -1), last)

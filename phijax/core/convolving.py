@@ -123,13 +123,20 @@ def transposed(given: Geometry, output_padding: Ints, output_size: Ints) -> Geom
 
 def plain_convolution(x: Array, filter: Array, geometry: Geometry, **changes: Any) -> Array:
     spatial = "DHW"[-len(geometry.sizes) :]
-    image = f"N{spatial}C" if has_channels_last(geometry.layout) else f"NC{spatial}"
+    image, kernel = f"NC{spatial}", f"OI{spatial}"
+    if has_channels_last(geometry.layout):
+        # Within a branch or a loop, XLA has a fast convolution on the CPU for these layouts alone.
+        image, kernel, filter = (
+            f"N{spatial}C",
+            f"{spatial}IO",
+            jnp.moveaxis(filter, (0, 1), (-1, -2)),
+        )
     options: dict[str, Any] = {"window_strides": geometry.strides, "padding": geometry.margins}
     return lax.conv_general_dilated(
         x,
         filter,
         rhs_dilation=geometry.dilations,
-        dimension_numbers=(image, f"OI{spatial}", image),
+        dimension_numbers=(image, kernel, image),
         feature_group_count=geometry.groups,
         precision=matmul_precision(),
         **options | changes,

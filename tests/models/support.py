@@ -53,14 +53,14 @@ def cotangent(array, seed):
     return noise.astype(np.asarray(array).dtype if hasattr(array, "numpy") else array.dtype)
 
 
-def gradients(model, inputs):
+def gradients(model, params, inputs):
     def loss(params):
         outputs = jax.tree.leaves(model.apply(params, *inputs))
         return sum(
             (y * cotangent(y, i)).sum() for i, y in enumerate(outputs) if y.dtype.kind == "f"
         )
 
-    return jax.grad(loss)(model.params)
+    return jax.grad(loss)(params)
 
 
 def paddle_gradients(paddle, layer, outputs):

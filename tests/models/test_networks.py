@@ -46,7 +46,7 @@ def test_gradients(paddle, zoo, exported, name):
     new, old = px.load(prefix), px.load(PADDLE2 / name)
     old.params, old.buffers = new.params, dict(zip(old.buffers, new.buffers.values(), strict=True))
     for model in (new, old):
-        assert_gradients_match(support.gradients(model, inputs), expected)
+        assert_gradients_match(support.gradients(model, model.params, inputs), expected)
 
 
 @pytest.mark.parametrize("name", WHOLE)

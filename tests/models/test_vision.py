@@ -49,25 +49,27 @@ def enliven(paddle, layer, images):
     layer.eval()
 
 
+def exported_in(dtype, paddle, layer, folder, shape):
+    layer.to(dtype=dtype)
+    paddle.jit.save(layer, str(folder / dtype), [paddle.static.InputSpec([None, *shape], dtype)])
+    return px.load(folder / dtype)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_output_and_gradients(paddle, zoo, tmp_path, family):
     name, options, side = FAMILIES[family]
     shape = (1 if family == "lenet" else 3, side, side)
     layer = zoo.build(lambda: getattr(paddle.vision.models, name)(**{"num_classes": 5} | options))
     enliven(paddle, layer, zoo.normal(16, *shape, seed=1))
-    # Among its millions of pooling windows, rounding would decide some maxima, and so gradients.
-    dtype = "float64" if family == "googlenet" else "float32"
-    layer.to(dtype=dtype)
-    x = zoo.normal(2, *shape).astype(dtype)
-    outputs = zoo.run(layer, [x])
-    expected = support.paddle_gradients(paddle, layer, outputs)
-    spec = paddle.static.InputSpec([None, *shape], dtype)
-    paddle.jit.save(layer, str(tmp_path / "model"), [spec])
+    x = zoo.normal(2, *shape)
+    expected = [y.numpy() for y in zoo.run(layer, [x])]
+    assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in expected)
+    support.assert_matches(exported_in("float32", paddle, layer, tmp_path, shape)(x), expected)
 
-    with jax.enable_x64(dtype == "float64"):
-        model = px.load(tmp_path)
-        results, pull_back = jax.vjp(lambda p: jax.tree.leaves(model.apply(p, x)), model.params)
-        (slopes,) = pull_back([support.cotangent(y, i) for i, y in enumerate(results)])
-        assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in results)
-        support.assert_matches(results, [y.numpy() for y in outputs])
+    # In single precision, rounding decides for a few of millions of ReLUs and maxima which way
+    # their gradient goes.
+    with jax.enable_x64(True):
+        model, x = exported_in("float64", paddle, layer, tmp_path, shape), x[:1].astype("float64")
+        slopes = jax.jit(lambda params: support.gradients(model, params, [x]))(model.params)
+    expected = support.paddle_gradients(paddle, layer, zoo.run(layer, [x]))
     support.assert_gradients_match(slopes, expected)

@@ -5,6 +5,7 @@ XLA's own is fast only for one group, and not for the gradient of the filter.
 
 import functools
 import math
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from phijax.core.shapes import Shape
 from phijax.core.windows import (
     along_axis,
     channel_axis,
+    has_channels_last,
     shifted_slices,
     spatial_axes,
     spatial_shape,
@@ -83,22 +85,56 @@ def _turned(filter: Array) -> Array:
     return filter.transpose(0, 1, *reversed(range(2, filter.ndim)))
 
 
-def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
+def _by_term(weights: Array) -> Array:
+    """Moves the last axis to the front, by a reduction so that the result is stored.
+
+    XLA would fuse a transposition into the sum, and then gather each vector of weights anew at
+    every pixel, which takes four times as long.
+    """
+    is_own = np.eye(weights.shape[-1], dtype=bool)[:, None, None]
+    return jnp.where(is_own, weights, 0).sum(-1)
+
+
+def _trimmed(filter: Array, geometry: Geometry) -> tuple[Array, Geometry]:
+    """Without the weights that meet only padding, as on the flat images of a text recogniser."""
+    margins = []
+    for i, (before, after) in enumerate(geometry.margins):
+        reach = (geometry.counts[i] - 1) * geometry.strides[i]
+        dilation, length = geometry.dilations[i], geometry.kernel[i]
+        first = min(max(0, -((reach - before) // dilation)), length - 1)
+        last = max(min(length - 1, (geometry.sizes[i] - 1 + before) // dilation), first)
+        filter = lax.slice_in_dim(filter, first, last + 1, axis=2 + i)
+        margins.append((before - first * dilation, after - (length - 1 - last) * dilation))
+    return filter, geometry._replace(kernel=filter.shape[2:], margins=tuple(margins))
+
+
+def _written_out(x: Array, filter: Array, geometry: Geometry) -> Array:
+    filter, geometry = _trimmed(filter, geometry)
     axis, groups = channel_axis(x, geometry.layout), geometry.groups
     weights = filter.reshape(groups, len(filter) // groups, -1)
+    if has_channels_last(geometry.layout):
+        factors = _by_term(weights)
+    else:
+        factors = jnp.moveaxis(weights, -1, 0).reshape(-1, *weights.shape[:2], *[1] * (x.ndim - 2))
+    total = functools.reduce(jnp.add, map(jnp.multiply, _terms(x, geometry), factors))
+    return lax.collapse(total, axis, axis + 2)
+
+
+def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
+    axis, groups = channel_axis(x, geometry.layout), geometry.groups
     if _has_few_terms(x, geometry):
-        weights = weights.reshape(*weights.shape[:2], *[1] * (x.ndim - 1 - axis), -1)
-        total = functools.reduce(
-            jnp.add, (term * weights[..., i] for i, term in enumerate(_terms(x, geometry)))
-        )
-        return lax.collapse(total, axis, axis + 2)
-    is_pointwise = math.prod(geometry.kernel) == 1 and axis == 1
+        return _written_out(x, filter, geometry)
+    is_pointwise = math.prod(geometry.kernel) == 1
+    if is_pointwise and groups == 1 and has_channels_last(geometry.layout):
+        (pixels,) = _windows(x, geometry)
+        product = pixels.reshape(-1, x.shape[-1]) @ filter.reshape(len(filter), -1).T
+        return product.reshape(*pixels.shape[:-1], -1)
     # XLA's convolution must stay out of a variant: within a branch, it runs as a plain loop.
     require(
         groups > 1 or (is_pointwise and math.prod(geometry.counts) >= _MIN_POSITIONS),
         "XLA's is as fast",
     )
-    weights = _turned(filter).reshape(weights.shape)
+    weights = _turned(filter).reshape(groups, len(filter) // groups, -1)
     out = jnp.broadcast_to(weights, (len(x), *weights.shape)) @ _columns(x, geometry)
     return jnp.moveaxis(out.reshape(len(x), len(filter), *geometry.counts), 1, axis)
 
@@ -117,6 +153,14 @@ def _convolve_back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: 
     )
     require(geometry.groups > 1 or fits_stride, "XLA's is as fast")
     y, filter = widen_half(y), widen_half(filter)
+    is_tiling = geometry.kernel == geometry.strides and geometry.sizes == tuple(
+        map(operator.mul, spatial_shape(y, geometry.layout), geometry.strides)
+    )
+    is_plain = (
+        geometry.groups == 1 and {*geometry.dilations} == {1} and not np.any(geometry.margins)
+    )
+    if is_tiling and is_plain and has_channels_last(geometry.layout):
+        return _tiles(y, filter).reshape(result.shape).astype(result.dtype)
     axes, ones = spatial_axes(y, geometry.layout), (1,) * len(geometry.sizes)
     if any(min(pair) > 1 for pair in zip(geometry.strides, geometry.dilations, strict=True)):
         y = with_margins(
@@ -132,6 +176,12 @@ def _convolve_back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: 
             _interleaved(phases[i : i + stride], axis, size) for i in range(0, len(phases), stride)
         ]
     return phases[0].astype(result.dtype)
+
+
+def _tiles(y: Array, filter: Array) -> Array:
+    """One product gives each pixel its tile. Each axis of the tile then follows the image's."""
+    tiles, rank = jnp.tensordot(y, jnp.moveaxis(filter, 1, -1), 1), y.ndim - 2
+    return jnp.moveaxis(tiles, range(1 + rank, 1 + 2 * rank), range(2, 2 + 2 * rank, 2))
 
 
 def _phase(y: Array, filter: Array, geometry: Geometry, phase: Shape, lengths: list[int]) -> Array:

@@ -49,6 +49,11 @@ class Spans(NamedTuple):
     def margins(self) -> Margins:
         return ((-int(self.starts[0]), int(self.ends[-1]) - self.size),)
 
+    def within_margins(self) -> "Spans":
+        """The same windows of the padded axis."""
+        ends = self.ends - self.starts[0]
+        return Spans(self.starts - self.starts[0], ends, int(ends[-1]))
+
     def lengths(self) -> HostArray:
         """How many elements of the axis each window has."""
         lengths: HostArray = np.clip(self.ends, 0, self.size) - np.clip(self.starts, 0, self.size)
@@ -102,9 +107,15 @@ def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, 
         [n if a in axes else 1 for a, n in enumerate(x.shape)]
     )
     at = jnp.broadcast_to(flat, x.shape)
-    for axis, span in zip(axes[::-1], spans[::-1], strict=True):
-        # So that an element of -inf is not lost to the padding before it.
-        first = along_axis(np.maximum(-span.starts, 0), axis, x.ndim)
+    # So that an element of -inf is not lost to the padding before it.
+    firsts = [
+        along_axis(np.maximum(-s.starts, 0), a, x.ndim) for a, s in zip(axes, spans, strict=True)
+    ]
+    if axes[-1] < x.ndim - 1:  # XLA would fuse the second padding with maxima, and not vectorise.
+        margins = tuple(span.margins[0] for span in spans)
+        x, at = with_margins(x, axes, margins, -np.inf), with_margins(at, axes, margins, -1)
+        spans = [span.within_margins() for span in spans]
+    for axis, span, first in zip(axes[::-1], spans[::-1], firsts[::-1], strict=True):
         if span.longest > _MOST_UNROLLED:
             values, places = _stacked(x, axis, span, -np.inf), _stacked(at, axis, span, -1)
             best = jnp.expand_dims(
