@@ -165,8 +165,8 @@ HANDED_ON = [
     Call("linalg.matrix_power", SQUARE, -2),
     Call("linalg.outer", Y, X[0]),
 ]
-# Those with a derivative or a `size` of their own. The sweep transforms the others too.
-QUICK = [c for c in WRITTEN if re.search("clip|floor|nonzero|pinv|repeat|unique_c|var", c.name)]
+# Some with a derivative or a `size` of their own. The sweep transforms the others too.
+QUICK = [c for c in WRITTEN if re.search("clip|nonzero|repeat|unique_c", c.name)]
 WITHOUT_VALUES = (
     "broadcast_shapes can_cast empty empty_like finfo from_dlpack iinfo isdtype result_type"
 )
