@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec
 
 import phijax as px
 from tests.models.programs import Program
-from tests.models.support import IDS, PADDLE2, X, assert_matches, infer, recorded_calls
+from tests.models.support import IDS, PADDLE2, X, assert_matches, infer
 
 
 @pytest.fixture(scope="module")
@@ -163,16 +163,12 @@ def test_random_ops_take_a_key(paddle, tmp_path):
         jax.jit(model.apply)({})
 
 
-def test_a_graph_that_paddle_3_converted(paddle, tmp_path):
-    """It has `feed` in place of `data`, and no flags for what is trainable."""
-    old = px.load(PADDLE2 / "Images")
-    description = paddle.base.core.ProgramDesc((PADDLE2 / "Images.pdmodel").read_bytes())
-    program = paddle.pir.translate_to_pir(description)
-    paddle.base.core.serialize_pir_program(program, str(tmp_path / "model.json"))
-    (tmp_path / "model.pdiparams").write_bytes((PADDLE2 / "Images.pdiparams").read_bytes())
-    new, (inputs, outputs) = px.load(tmp_path), recorded_calls("Images")[0]
-    assert new.params.keys() == old.params.keys()
-    assert_matches(new(*inputs), outputs)
+def test_an_input_may_change_right_after_the_call(model, expected):
+    for _ in range(20):
+        x = X.copy()
+        results = model(x, IDS)
+        x[:] = 0
+        assert_matches(results, expected)
 
 
 def as_javascript_does(text):

@@ -89,3 +89,25 @@ def test_a_repeated_call_compiles_nothing(name, caplog):
         caplog.clear()
         model(*inputs)
     assert "Compiling" not in caplog.text
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_graph_that_paddle_3_converted(paddle, tmp_path, name):
+    """It has `feed` in place of `data`, and no flags for what is trainable."""
+    old = px.load(PADDLE2 / name)
+    old.save(tmp_path / "model")
+    graph = tmp_path / "model.pdmodel"
+    program = paddle.pir.translate_to_pir(paddle.base.core.ProgramDesc(graph.read_bytes()))
+    paddle.base.core.serialize_pir_program(program, str(graph.with_suffix(".json")))
+    new, (inputs, outputs) = px.load(graph.with_suffix(".json")), support.recorded_calls(name)[0]
+    assert new.params.keys() == old.params.keys()
+    assert_matches(new(*inputs), outputs)
+
+
+@pytest.mark.parametrize("name", ["Cell", "Images"])
+def test_export_with_any_batch(exported, name):
+    (x,), _ = support.recorded_calls(name)[0]
+    spec = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *x.shape[1:]), x.dtype)
+    for model in map(px.load, (exported(name)[1], PADDLE2 / name)):
+        program = jax.export.export(jax.jit(model.apply))(model.params, spec)
+        assert_matches(program.call(model.params, x), jax.device_get(model(x)))

@@ -85,6 +85,14 @@ def test_refusals(path, data, message):
         px.load_params(path)
 
 
+def test_arrays_cannot_outgrow_the_file(path):
+    recipe = np.zeros(999).__reduce__()
+    twin = type("Twin", (), {"__reduce__": lambda _: recipe})
+    path.write_bytes(pickle.dumps([twin(), twin()], 4))
+    with pytest.raises(px.ModelError, match="larger than the file"):
+        px.load_params(path)
+
+
 def test_a_shared_part_is_made_once(path):
     shared = [np.zeros(2, "float32")]
     for _ in range(30):

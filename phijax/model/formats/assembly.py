@@ -185,8 +185,9 @@ def _with_integers(block: Block, stacks: dict[Value, Argument]) -> Block:
 
 def _as_integers(argument: Argument, stacks: dict[Value, Argument]) -> Argument:
     """The argument of a parameter that takes integers."""
-    if isinstance(argument, Value) and len(stacks.get(argument, ())) > 1:
-        return stacks[argument]  # One item may be the largest int64, and another be traced.
+    if isinstance(argument, Value) and (items := stacks.get(argument)):
+        # One item may be the largest int64, and another be traced.
+        return items if len(items) > 1 else items[0]
     if isinstance(argument, np.ndarray) and argument.dtype.kind == "f" and argument.size == 1:
         return int(argument.item())  # PIR gives some sizes as floats.
     return argument

@@ -118,6 +118,7 @@ def _unpickle(data: Any) -> Any:
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[Any, Any] = {}
+    room = len(data)  # Many arrays could be made of the same bytes.
 
     def pop(count: int | None = None) -> list[Any]:
         start = marks.pop() if count is None else len(stack) - count
@@ -152,6 +153,8 @@ def _unpickle(data: Any) -> Any:
             case "BUILD":
                 state = stack.pop()
                 stack[-1].fill(state)
+                if (room := room - getattr(stack[-1].value, "nbytes", 0)) < 0:
+                    raise Refusal("is damaged: its arrays are larger than the file")
             case _ if name in _CONSTANTS:
                 stack.append(_CONSTANTS[name])
             case _ if re.search("INT|LONG[14]|FLOAT|STRING|UNICODE|BYTES", name):

@@ -90,6 +90,9 @@ class _Reader:
                 return [copy(results, operands[0])]
             case "0.slice":
                 return self.assembly.call("list_item", {"x": operands[0], **attributes}, results)
+            case "1.select_input":
+                given = {"mask": operands[0], "x": operands[1:]}
+                return self.assembly.call("select_input", given, results)
             case "2.yield":
                 return [copy(yielded, operands)]
             case "1.if":

@@ -58,7 +58,7 @@ def list_item(x: Sequence[Array], index: int) -> Array:
 
 
 def at_least_1d(x: Array) -> Array:
-    return x if x.ndim else ops.reshape(x, [1])
+    return x if x.ndim else x[None] if isinstance(x, np.ndarray) else ops.reshape(x, [1])
 
 
 def next_key(key: Array, seed: int = 0) -> Pair:

@@ -25,6 +25,11 @@ def slice(
     if isinstance(input, TensorArray):  # in Paddle 2
         is_item = len(decrease_axis) > 0
         return slice_array_dense(input, starts) if is_item else slice_array(input, starts, ends)
+    if isinstance(input, np.ndarray) and input.dtype == object:  # sizes that `jax.export` left open
+        sizes = np.array(
+            input[read_ints("starts", starts)[0] : read_ints("ends", ends)[0]].tolist()
+        )
+        return sizes.reshape(()) if len(decrease_axis) else sizes
     indices, starts, ends = _take_indices(axes, starts, ends, decrease_axis)
     for axis, index in indices.items():
         input = ops.index_select(input, index, axis)
