@@ -174,8 +174,9 @@ WITHOUT_VALUES = (
 LINALG_TOLERANCE = 16
 
 
-def calls(quick, slow=()):
-    marked = [(call, ()) for call in quick] + [(call, pytest.mark.sweep) for call in slow]
+def calls(quick):
+    """Every call. All but the `quick` ones are left to the sweep."""
+    marked = [(c, () if c in quick else pytest.mark.sweep) for c in WRITTEN + HANDED_ON]
     return pytest.mark.parametrize("call", [pytest.param(c, marks=m, id=c.name) for c, m in marked])
 
 
@@ -207,7 +208,7 @@ def test_every_function_is_there_with_its_keywords_and_is_tested():
     assert jnp.ones(1).__array_namespace__() is jnp
 
 
-@calls(WRITTEN, HANDED_ON)
+@calls([c for c in WRITTEN if not re.search("pinv|rank|eig|svd|qr|dot|matrix_norm", c.name)])
 def test_values(call):
     ours, expected = call(xp, call.arrays), call.expected(call.arrays)
     assert all(isinstance(x, jax.Array) and not x.weak_type for x in jax.tree.leaves(ours))
@@ -216,7 +217,7 @@ def test_values(call):
     assert_close(ours, expected, loosely=LINALG_TOLERANCE if "linalg" in call.name else 1)
 
 
-@calls(QUICK, [call for call in WRITTEN + HANDED_ON if call not in QUICK])
+@calls(QUICK)
 def test_under_jit_and_grad(call):
     expected = jax.tree.leaves(call.expected(call.arrays))
     is_sized = call.name.startswith(("unique", "nonzero")) or (call.name, len(call.arrays)) == (
