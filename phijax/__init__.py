@@ -11,7 +11,7 @@ from phijax.core.exchange import to_library as to_library
 from phijax.core.selected_rows import SelectedRows as SelectedRows
 from phijax.ops import *  # noqa: F403
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Imported on first use, since protobuf would slow down every `import phijax`.
 _FROM_MODEL = ("Model", "ModelError", "TensorSpec", "load", "load_params")

@@ -62,6 +62,12 @@ def test_calls(paddle, model, expected):
     assert_matches(model(X[:1], IDS[:1]), [y[:1] for y in expected])
 
 
+@pytest.mark.parametrize("name", ["torch", "array_api_strict"])
+def test_inputs_of_other_libraries(model, expected, name):
+    library = pytest.importorskip(name)
+    assert_matches(model(library.asarray(X), library.asarray(IDS)), expected)
+
+
 def test_64_bits(small, expected, x64):
     y, ids = px.load(small[1])(X, IDS + 0)
     assert ids.dtype == np.int64
