@@ -53,7 +53,7 @@ def could_be_shapes(arrays: Any) -> bool:
 def run(plan: Plan, *operands: Any) -> Any:
     """The results of the call. Small ones of small concrete operands are concrete under jit too."""
     try:
-        if plan.is_wide and not _has_tracer(operands) and not is_staging():
+        if plan.is_wide and not has_tracer(operands) and not is_staging():
             # JAX remembers the dtype that it last gave a NumPy array, so those are copied.
             copies = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, operands)
             with x64(True):
@@ -67,7 +67,7 @@ def run(plan: Plan, *operands: Any) -> Any:
     first = results[0] if isinstance(results, list | tuple) and results else results
     if (
         isinstance(first, Tracer)
-        and not _has_tracer(operands)
+        and not has_tracer(operands)
         and could_be_shapes((operands, results))
     ):
         return _run_at_once(plan, operands)
@@ -95,5 +95,5 @@ def _checked(plan: Plan, operands: Sequence[Any]) -> Any:
     return results.checked(by_name(dict(zip(names, operands, strict=True))))
 
 
-def _has_tracer(arrays: Any) -> bool:
+def has_tracer(arrays: Any) -> bool:
     return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))

@@ -81,8 +81,11 @@ class TensorSpec(NamedTuple):
     dtype: DType
 
     def __str__(self) -> str:
-        sizes = ", ".join("?" if size is None else str(size) for size in self.shape)
-        return f"{self.name}: {self.dtype}[{sizes}]"
+        return f"{self.name}: {self.dtype}{shape_text(self.shape)}"
+
+
+def shape_text(sizes: Iterable[int | None]) -> str:
+    return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
 
 
 @dataclasses.dataclass(frozen=True)

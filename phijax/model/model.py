@@ -17,12 +17,13 @@ from phijax.core.errors import (
     TracedValueError,
     naming_errors,
 )
-from phijax.core.intake import HostArray, narrow, to_array
+from phijax.core.intake import HostArray, is_staging, narrow, narrow_results, to_array, x64
 from phijax.core.randomness import key_for
+from phijax.core.running import has_tracer
 from phijax.model.errors import ModelError, Refusal, reading
 from phijax.model.files import WEIGHTS, PathLike, find_graph, prefix_of, read_graph, save_pair
 from phijax.model.formats.weights import read_weights, write_weights
-from phijax.model.graph import Graph, TensorSpec
+from phijax.model.graph import Graph, TensorSpec, shape_text
 from phijax.model.runtime.pieces import Runner
 
 Params = Mapping[str, Any]
@@ -76,7 +77,7 @@ class Model:
             is_random = self._graph.body.parameters[-1] in self._graph.body.last_reads
             key = key_for(key, [arrays, weights]) if is_random else None
         try:
-            results = self._run(self._graph.body, [*arrays, *weights, key])
+            results = self._compute([*arrays, *weights], key)
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays) from error
         return results[0] if len(results) == 1 else tuple(results)
@@ -115,6 +116,18 @@ class Model:
                     self._unrounded[spec.name] = array
                 owner = self.params if spec.name in self._graph.trainable else self.buffers
                 owner[spec.name] = jax.device_put(narrowed)
+
+    def _compute(self, tensors: list[Any], key: Array | None) -> Any:
+        """As with an op, an eager call has 64-bit integers within, and its results must fit 32."""
+        if x64.value or has_tracer([tensors, key]) or is_staging():
+            return self._run(self._graph.body, [*tensors, key])
+        with x64(True):
+            wide = [
+                x.astype(spec.dtype) if spec.dtype.kind in "iu" else x
+                for spec, x in zip((*self.inputs, *self._graph.weights), tensors, strict=True)
+            ]
+            results = self._run(self._graph.body, [*wide, key])
+        return narrow_results(results)
 
     def _is_input(self, name: str, start: int) -> bool:
         return any(spec.name == name for spec in self.inputs[start:])
@@ -166,15 +179,14 @@ def _fitting(spec: TensorSpec, value: Any, has_nominal_sizes: bool = False) -> A
     array = value if isinstance(value, Array) else to_array(spec.name, value)
     if array.dtype != spec.dtype and canonical(array.dtype) != canonical(spec.dtype):
         raise ArgumentTypeError(spec.name, f"the dtype {spec.dtype}", array.dtype)
-    if array.shape != spec.shape:
-        sizes = (
-            (*spec.shape[:2], None, None)
-            if has_nominal_sizes and len(spec.shape) == 4
-            else spec.shape
-        )
-        if len(sizes) != array.ndim or any(
-            size not in (None, actual) for size, actual in zip(sizes, array.shape, strict=True)
-        ):
-            expected = ", ".join("?" if size is None else str(size) for size in sizes)
-            raise ArgumentValueError(spec.name, f"the shape [{expected}]", list(array.shape))
+    sizes = spec.shape
+    if has_nominal_sizes and len(sizes) == 4:
+        sizes = (*sizes[:2], None, None)
+    if array.shape != sizes and not _has_shape(array, sizes):
+        raise ArgumentValueError(spec.name, f"the shape {shape_text(sizes)}", list(array.shape))
     return array if isinstance(array, Array) else narrow(spec.name, array)
+
+
+def _has_shape(array: Any, sizes: tuple[int | None, ...]) -> bool:
+    pairs = zip(sizes, array.shape, strict=True)
+    return len(sizes) == array.ndim and all(size in (None, actual) for size, actual in pairs)

@@ -100,6 +100,19 @@ def test_bad_inputs(model, inputs, named, error, message):
         model(*inputs, **named)
 
 
+def test_integers_do_not_wrap_around(paddle, tmp_path):
+    program = Program(paddle)
+    ids, modulus = program.feed(np.array([2**30 + 1])), program.feed(np.array([1000]))
+    square, rest = (program.variable([1], "int64") for _ in range(2))
+    program.op("elementwise_mul", {"X": ids, "Y": ids}, {"Out": square})
+    program.op("elementwise_mod", {"X": square, "Y": modulus}, {"Out": rest})
+    program.fetch(rest)
+    assert px.load(program.save(tmp_path))(*program.inputs).tolist() == [(2**30 + 1) ** 2 % 1000]
+    program.fetch(square)
+    with pytest.raises(ValueError, match=r"model\.pdmodel.*fit int32.*JAX_ENABLE_X64"):
+        px.load(program.save(tmp_path))(*program.inputs)
+
+
 def test_bad_params(model):
     wrong = {
         "a dict without": {},

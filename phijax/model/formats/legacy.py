@@ -73,9 +73,8 @@ class _Reader:
             return self._control_flow(op, attributes, scope)
         inputs, outputs = _slots(op.inputs, scope), _slots(op.outputs, scope)
         if op.type in ("batch_norm", "sync_batch_norm"):  # The statistics stay as they are.
-            outputs = {name: x for name, x in outputs.items() if x not in inputs.values()} | {
-                "Y": outputs["Y"]
-            }
+            outputs.pop("MeanOut", None)
+            outputs.pop("VarianceOut", None)
         if op.type in ("range", "range_v2"):
             attributes["dtype"] = scope[op.outputs[0].variables[0]].spec.dtype
         nodes = translate(self.assembly, op.type, inputs, attributes, outputs)

@@ -112,7 +112,7 @@ class _Reader:
 
     def _parameter(self, op: Json) -> list[Node]:
         name, result = op["A"][3], self.variable(op["O"]["%"])
-        is_persistable, _, is_trainable = op.get("OA", (True, False, True))
+        is_persistable, _, is_trainable = map(int, op.get("OA", (1, 0, 1)))
         if not is_persistable:
             return [copy(result, None)]
         if is_trainable:

@@ -33,6 +33,7 @@ class Runner:
     """Owns the compiled pieces of one model, so that they go when it does."""
 
     def __init__(self) -> None:
+        # JAX keeps a cache for each function object, and the partial is a new one.
         self._piece = jax.jit(functools.partial(model_piece), static_argnums=(0, 1, 2))
 
     def __call__(self, block: Block, state: list[Any], outer: Values | None = None) -> list[Any]:

@@ -26,12 +26,12 @@ _FEWEST_SCANNED = 3
 
 
 def trace_node(node: Node, values: Values) -> None:
-    if not node.blocks:
-        return call(node, values)
-    flow = _branch if node.op == "if" else _loop
-    return bind(
-        node, flow(node.blocks, values, **channels_first(arguments_of(node, values))), values
-    )
+    if node.blocks:
+        flow = _branch if node.op == "if" else _loop
+        arguments = channels_first(arguments_of(node, values))
+        bind(node, flow(node.blocks, values, **arguments), values)
+    else:
+        call(node, values)
 
 
 def _trace_block(block: Block, outer: Values, state: list[Any]) -> list[Any]:
