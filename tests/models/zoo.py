@@ -81,7 +81,8 @@ class CountedLoop(nn.Layer):
             state = paddle.tanh(self.step(state) + x[:, i])
             states.append(state)
             table[:, i] = 2 * state
-        table[:, 0, 1:3] = 0.5
+        table[:, 0, 2::-2] = 0.5
+        table = table[..., ::-1]
         return paddle.stack(states, 1) + table, paddle.concat(states, 1), states[-1]
 
 

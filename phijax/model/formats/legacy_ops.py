@@ -20,7 +20,7 @@ def translate(
     op = _phi_name(old, inputs, attributes)
     if op == "array_write":
         inputs = inputs | outputs
-    given = dict(names.DEFAULTS.get(op, {}))
+    given = {"from_paddle_2": True, **names.DEFAULTS.get(op, {})}
     for name, value in attributes.items():
         given[parameter_for(op, name) or name] = value
     for name, variables in inputs.items():  # A tensor overrides the attribute of the same meaning.

@@ -132,7 +132,7 @@ class _Reader:
         known = OPERANDS.get(name, interface_of(name).parameters if name in FUNCTIONS else ("x",))
         names = itertools.chain(known, map(str, itertools.count(len(known))))
         given: dict[str, Argument] = attributes | dict(zip(names, operands, strict=False))
-        return self.assembly.call(name, given, results)
+        return self.assembly.call(name, given | {"from_paddle_2": self.is_converted}, results)
 
 
 def _attribute(attribute: Json) -> Any:

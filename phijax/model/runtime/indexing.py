@@ -1,5 +1,6 @@
 """Slices as graphs have them. `x[i]` is `x[i:i + 1]` without that axis, and `i` may be traced."""
 
+import sys
 from typing import Any
 
 import jax.numpy as jnp
@@ -37,8 +38,15 @@ def slice(
 
 
 def strided_slice(
-    x: Array, axes: Ints, starts: Ints, ends: Ints, strides: Ints, decrease_axis: Ints = ()
+    x: Array,
+    axes: Ints,
+    starts: Ints,
+    ends: Ints,
+    strides: Ints,
+    decrease_axis: Ints = (),
+    from_paddle_2: bool = False,
 ) -> Array:
+    ends = _as_python_ends(ends, strides) if from_paddle_2 else ends
     out = ops.strided_slice(x, axes, starts, ends, strides)
     return ops.squeeze(out, decrease_axis) if len(decrease_axis) else out
 
@@ -53,9 +61,12 @@ def set_value(
     none_axes: Ints,
     shape: Ints,
     values: Any,
+    from_paddle_2: bool = False,
 ) -> Array:
     block = ops.assign_value(None, shape, x.dtype, values)
-    return set_value_with_tensor(x, block, starts, ends, steps, axes, decrease_axes, none_axes)
+    return set_value_with_tensor(
+        x, block, starts, ends, steps, axes, decrease_axes, none_axes, from_paddle_2
+    )
 
 
 def set_value_with_tensor(
@@ -67,7 +78,9 @@ def set_value_with_tensor(
     axes: Ints,
     decrease_axes: Ints = (),
     none_axes: Ints = (),
+    from_paddle_2: bool = False,
 ) -> Array:
+    ends = _as_python_ends(ends, steps) if from_paddle_2 else ends
     indices, starts, ends = _take_indices(axes, starts, ends, decrease_axes)
     parts = [x]
     for axis, index in indices.items():
@@ -79,6 +92,14 @@ def set_value_with_tensor(
         whole = jnp.asarray(parts.pop())
         out = whole.at[(np.s_[:],) * (axis % x.ndim) + (index,)].set(out, mode="drop")
     return out
+
+
+def _as_python_ends(ends: Ints, steps: Ints) -> list[Any]:
+    """In Paddle 2, a backward slice that ends at -1 runs through the first element."""
+    return [
+        -sys.maxsize if step < 0 and read_ints("ends", end) == (-1,) else end
+        for end, step in zip(_items("ends", ends), read_ints("steps", steps), strict=True)
+    ]
 
 
 def _take_indices(
