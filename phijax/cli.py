@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from phijax import __version__, ops
+from phijax.core.dtypes import DType, canonical
 from phijax.core.intake import HostArray
 from phijax.model import TensorSpec, load
 from phijax.model.errors import reading
@@ -129,11 +130,17 @@ def _run(model: str, inputs: list[str], output: Path | None) -> None:
     for spec, result in zip(
         loaded.outputs, results if len(loaded.outputs) > 1 else [results], strict=True
     ):
-        # The declared dtype, since JAX narrows int64. A .npy file cannot name bfloat16.
-        outputs[spec.name] = np.asarray(result, "float32" if spec.dtype.kind == "V" else spec.dtype)
-        print(_printable(str(spec._replace(shape=result.shape))))
+        array = outputs[spec.name] = np.asarray(result, _stored_dtype(result.dtype, spec.dtype))
+        print(_printable(str(TensorSpec(spec.name, array.shape, array.dtype))))
     if output:
         _save_arrays(output, outputs)
+
+
+def _stored_dtype(computed: DType, declared: DType) -> DType:
+    """It undoes JAX's narrowing, but no more: Paddle declares some outputs wrongly."""
+    if computed.kind == "V":  # A .npy file cannot name bfloat16.
+        return np.dtype("float32")
+    return declared if canonical(declared) == computed else computed
 
 
 def _save_arrays(path: Path, arrays: dict[str, HostArray]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from phijax.cli import main
+from tests.models.programs import Program
 from tests.models.support import IDS, X, assert_matches, edit_ops, infer
 
 
@@ -50,6 +51,16 @@ def test_run(paddle, phijax, folder):
     with np.load(folder / "out.npz") as saved:
         assert_matches(saved["fetch_name_0"], y)
         np.testing.assert_array_equal(saved["fetch_name_1"], ids, strict=True)
+
+
+def test_run_keeps_an_output_that_is_declared_wrongly(paddle, phijax, tmp_path):
+    program = Program(paddle)
+    program.op("exp", {"X": program.feed(IDS)}, {"Out": (y := program.variable([4], "int64"))})
+    program.fetch(y)
+    np.save(tmp_path / "ids.npy", IDS)
+    given = f"v2={tmp_path / 'ids.npy'}"
+    phijax("run", program.save(tmp_path), "--input", given, "--output", tmp_path / "out.npz")
+    assert_matches(np.load(tmp_path / "out.npz")[y], np.exp(IDS))
 
 
 def test_ops(phijax):

@@ -26,6 +26,7 @@ CASES = [
         lambda x, y: x[..., None] - y,
     ),
     ("elementwise_mul", {"X": IMAGE, "Y": floats(5, 1)}, {"axis": 3}, lambda x, y: x * y[:, 0]),
+    ("elementwise_div", {"X": np.int32([7, -7]), "Y": np.int32([2])}, {}, None),
     ("reduce_sum", {"X": IMAGE}, {"dim": [1], "reduce_all": True, "keep_dim": True}, None),
     ("matmul", {"X": IMAGE, "Y": floats(2, 3, 2, 5)}, {"transpose_Y": True, "alpha": 0.5}, None),
     ("mul", {"X": IMAGE, "Y": floats(20, 2)}, {"x_num_col_dims": 2}, None),
@@ -89,9 +90,8 @@ CASES = [
 def test_old_forms(paddle, tmp_path, op, inputs, attributes, reference):
     """NumPy stands in where Paddle 3 no longer runs the form."""
     program = Program(paddle)
-    out = program.variable(
-        dtype="int32" if op == "fill_constant" else "int64" if op == "slice" else "float32"
-    )
+    integers = {"elementwise_div": "int32", "fill_constant": "int32", "slice": "int64"}
+    out = program.variable(dtype=integers.get(op, "float32"))
     extra = {"reshape2": "XShape", "dropout": "Mask"}.get(op)
     outputs = {"Out": out} | ({extra: program.variable()} if extra else {})
     program.op(op, {name: program.feed(x) for name, x in inputs.items()}, outputs, **attributes)

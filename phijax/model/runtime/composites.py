@@ -1,4 +1,4 @@
-"""What occurs in graphs but is no op of the library, written with ops that are."""
+"""What occurs in graphs but is no op of the library as it stands, written with its ops."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ from jax.core import Tracer
 from jax.lax import stop_gradient
 
 from phijax import ops
+from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
 from phijax.core.parameters import Ints, read_ints, read_number
 from phijax.core.value_checks import concrete
@@ -20,6 +21,7 @@ __all__ = [
     "align",
     "at_least_1d",
     "copy",
+    "divide",
     "fc",
     "legacy_bicubic_interp",
     "legacy_bilinear_interp",
@@ -84,6 +86,12 @@ def select_input(x: Sequence[Array], mask: Array) -> Any:
     if len({(getattr(item, "shape", None), getattr(item, "dtype", id(item))) for item in x}) > 1:
         raise TracedValueError("mask", "a concrete one for results that differ", "a traced one")
     return ops.gather(ops.stack(x), ops.reshape(mask, []))
+
+
+def divide(x: Array, y: Array) -> Array:
+    """Phi's kernel keeps integers. Paddle's Python casts them first, which a graph shows."""
+    is_integral = x.dtype in INTEGER and y.dtype in INTEGER
+    return ops.trunc_divide(x, y) if is_integral else ops.divide(x, y)
 
 
 def legacy_flatten(x: Array, axis: int = 1) -> Array:
