@@ -99,14 +99,19 @@ def unwrapped(name: str, value: Any) -> Any:
 
 
 def snapshot(array: HostArray) -> HostArray:
-    """A copy. A large one is aligned, so that XLA uses it as it is and does not copy it again."""
+    """A copy. A large one is aligned, so that XLA does not copy it again."""
     if array.nbytes < _LARGE or type(array) is not np.ndarray:
         return array.copy()
-    memory = np.empty(array.nbytes + ALIGNMENT, "uint8")
-    start = -memory.ctypes.data % ALIGNMENT
-    copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def aligned_bytes(count: int) -> HostArray:
+    """Memory that XLA can use as it is on a CPU."""
+    memory = np.empty(count + ALIGNMENT, "uint8")
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + count]
 
 
 def _admit(name: str, array: HostArray) -> HostArray:

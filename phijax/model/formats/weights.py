@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from phijax.core.intake import HostArray
+from phijax.core.intake import HostArray, aligned_bytes
 from phijax.model.errors import Refusal
 from phijax.model.formats import schema
 from phijax.model.graph import TensorSpec
@@ -43,10 +43,9 @@ def read_weights(file: BinaryIO, specs: Sequence[TensorSpec], graph: str) -> Ite
         # Paddle 2.5 turned weights of the shape [1] into 0-d ones, and reads either as both.
         if found != spec and {found, spec} != {spec._replace(shape=s) for s in ((), (1,))}:
             raise Refusal(f"does not match {graph}, which expects {spec}, but it has {found}")
-        expect(math.prod(tensor.sizes) * spec.dtype.itemsize, spec)
-        array = np.empty([size or 0 for size in spec.shape], spec.dtype)
-        file.readinto(array.reshape(-1).view(np.uint8))  # type: ignore[attr-defined]
-        yield array
+        memory = aligned_bytes(expect(math.prod(tensor.sizes) * spec.dtype.itemsize, spec))
+        file.readinto(memory)  # type: ignore[attr-defined]
+        yield memory.view(spec.dtype).reshape([size or 0 for size in spec.shape])
     if rest := end - file.tell():
         raise Refusal(f"does not match {graph}: {rest} bytes follow its {len(specs)} tensors")
 
