@@ -25,10 +25,9 @@ def find_graph(path: PathLike) -> Path:
         return path
     if path.suffix == ".pdparams":
         raise ModelError(f"{path} holds weights but no graph: open it with phijax.load_params")
-    prefix = prefix_of(path)
-    for graph in (Path(f"{prefix}{suffix}") for suffix in _READERS):
-        if graph.is_file() and path.suffix not in _READERS:
-            return graph
+    prefix = _prefix_of(path)
+    if path.suffix not in _READERS and (graph := _graph_at(prefix)):
+        return graph
     if path.is_dir():
         return _graph_in(path)
     if Path(f"{prefix}{WEIGHTS}").exists():
@@ -53,7 +52,20 @@ def _graph_in(folder: Path) -> Path:
     return found[0]
 
 
-def prefix_of(path: Path) -> Path:
+def _graph_at(prefix: Path) -> Path | None:
+    graphs = (Path(f"{prefix}{suffix}") for suffix in _READERS)
+    return next((graph for graph in graphs if graph.is_file()), None)
+
+
+def graph_to_save(path: PathLike, like: Path) -> Path:
+    """Where a model from the graph file `like` goes, so that loading `path` finds it."""
+    is_named_folder, path = os.fspath(path).endswith(("/", os.sep)), Path(path)
+    if is_named_folder or (path.is_dir() and not _graph_at(path)):
+        return path / like.name
+    return Path(f"{_prefix_of(path)}{like.suffix}")
+
+
+def _prefix_of(path: Path) -> Path:
     return path.with_suffix("") if path.suffix in (*_READERS, WEIGHTS) else path
 
 
@@ -83,10 +95,15 @@ def save_pair(path: Path, graph: Graph, write_weights: Callable[[BinaryIO], None
             moves[:0] = [(file, Path(folder, f"old{file.suffix}")) for file in old]
         with contextlib.ExitStack() as undo:
             for source, target in moves:
-                os.replace(source, target)
                 if not is_same_model:
-                    undo.callback(os.replace, target, source)
+                    undo.callback(_move_back, source, target)
+                os.replace(source, target)
             undo.pop_all()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not source.exists():
+        os.replace(target, source)
 
 
 def _holds(path: Path, graph: Graph) -> bool:

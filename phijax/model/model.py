@@ -21,7 +21,7 @@ from phijax.core.intake import HostArray, is_staging, narrow, narrow_results, to
 from phijax.core.randomness import key_for
 from phijax.core.running import has_tracer
 from phijax.model.errors import ModelError, Refusal, reading
-from phijax.model.files import WEIGHTS, PathLike, find_graph, prefix_of, read_graph, save_pair
+from phijax.model.files import WEIGHTS, PathLike, find_graph, graph_to_save, read_graph, save_pair
 from phijax.model.formats.weights import read_weights, write_weights
 from phijax.model.graph import Graph, TensorSpec, shape_text
 from phijax.model.runtime.pieces import Runner
@@ -86,16 +86,15 @@ class Model:
         """Writes the model with these weights, in the format that it was loaded from.
 
         Args:
-            path: The prefix of the two files, or a folder that exists, where they keep their names.
+            path: The prefix of the two files. In a folder, which exists or ends in a slash, they
+                keep their names.
             params: As for `apply`. By default, the model's own.
         """
-        path = Path(path)
-        prefix = path / self._path.stem if path.is_dir() else prefix_of(path)
         with naming_errors(str(self._path)):
             weights = self._all_weights(self.params if params is None else params)
         arrays = map(self._as_stored, self._graph.weights, weights)
         write = functools.partial(write_weights, arrays=arrays)
-        save_pair(Path(f"{prefix}{self._path.suffix}"), self._graph, write)
+        save_pair(graph_to_save(path, self._path), self._graph, write)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))

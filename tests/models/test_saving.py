@@ -58,6 +58,15 @@ def test_over_the_files_that_it_came_from(folder):
     assert sorted(os.listdir(folder)) == ["model.json", "model.pdiparams"]
 
 
+def test_a_folder_or_a_prefix(folder, tmp_path):
+    model = px.load(folder)
+    model.save(tmp_path / "out")
+    model.save(f"{tmp_path}/out/")
+    assert contents(tmp_path / "out").keys() == {"model.json", "model.pdiparams"}
+    model.save(tmp_path / "out", changed(model))
+    assert_matches(px.load(tmp_path / "out").params, changed(model))
+
+
 def test_bad_params_write_nothing(folder):
     model, before = px.load(folder), contents(folder)
     with pytest.raises(ValueError, match=r"linear_0\.w_0: expected the shape \[3, 2\]"):
