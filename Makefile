@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test networks sweep array-api lint docs benchmark benchmark-models ptx
+.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-models ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
@@ -10,8 +10,8 @@ demo: $(VENV)/.with-examples
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8
 
-networks: $(VENV)/.with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m networks
+test-slow: $(VENV)/.with-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m slow
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep

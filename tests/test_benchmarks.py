@@ -8,7 +8,7 @@ from benchmarks import gpu, network_cases, ptx, report, tensor_cases, variants
 from benchmarks.cases import cases
 from benchmarks.jobs import memory_of, tasks
 
-pytestmark = pytest.mark.usefixtures("x32")
+pytestmark = [pytest.mark.usefixtures("x32"), pytest.mark.slow]
 
 
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case.name)

@@ -9,7 +9,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+pytestmark = pytest.mark.slow
 SCRIPT = Path(__file__).parent.parent / "examples" / "digits.py"
 
 

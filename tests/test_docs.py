@@ -38,6 +38,7 @@ def test_every_op_has_an_example():
         assert all(">>>" in inspect.getdoc(getattr(module, name)) for name in module.__all__)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, x32):
     """The reference holds the examples of all docstrings."""
@@ -51,6 +52,7 @@ def test_snippets(page, x32):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "output"),
     [("check_gradients.py", "jax.grad: 0.6-0.8j"), ("choose_lowering.py", ": pallas")],
@@ -60,6 +62,7 @@ def test_short_examples(name, output, tmp_path):
     assert output in run.stdout, run.stderr
 
 
+@pytest.mark.slow
 def test_the_hologram_shows_the_photograph(tmp_path):
     run = run_example("hologram.py", "--size", "64", cwd=tmp_path)
     assert run.returncode == 0, run.stderr
@@ -67,6 +70,7 @@ def test_the_hologram_shows_the_photograph(tmp_path):
     assert (tmp_path / "hologram.png").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["missing.png", "text.png", "black.png", "hologram.png"])
 def test_the_hologram_names_a_bad_picture(name, tmp_path):
     (tmp_path / "text.png").write_text("no picture")

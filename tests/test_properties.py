@@ -20,7 +20,7 @@ from tests.support import (
     random_array,
 )
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.slow]
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=50)
 modes = st.sampled_from(["auto", "xla"])
 

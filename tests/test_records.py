@@ -37,6 +37,7 @@ def test_values_and_gradients(paddle, record):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "record", [r for r in RECORDS if r.samples[0].slots], ids=lambda record: record.name
 )

@@ -16,7 +16,7 @@ from tests.models.support import assert_matches, infer
 from tests.records import RECORDS
 from tests.records.record import Fixed, S, Sample
 
-pytestmark = pytest.mark.networks
+pytestmark = pytest.mark.slow
 
 OPS = [record for record in RECORDS if record.name in px.ops.__all__]
 # Graphs have other ops in their place, or they need a SelectedRows.

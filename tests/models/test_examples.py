@@ -12,7 +12,7 @@ import phijax as px
 from examples import finetune, ocr
 from tests.models.support import assert_matches, infer, published
 
-pytestmark = pytest.mark.networks
+pytestmark = pytest.mark.slow
 
 LINES = ["Operators", "Gradient 2048", "Broadcast", "Kernel 365"]
 

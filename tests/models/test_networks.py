@@ -8,7 +8,7 @@ import phijax as px
 from tests.models import support
 from tests.models.support import PADDLE2, assert_gradients_match, assert_matches
 
-pytestmark = pytest.mark.networks
+pytestmark = pytest.mark.slow
 
 NAMES = sorted(path.stem for path in PADDLE2.glob("*.npz"))
 # JAX cannot reverse a loop that runs for as long as its values say, and this one has no weights.

@@ -11,7 +11,7 @@ import phijax as px
 from phijax.model.files import find_graph
 from tests.models.support import assert_matches, infer, published, write_weights
 
-pytestmark = pytest.mark.networks
+pytestmark = pytest.mark.slow
 
 FIRST_LINE = (30, 25, 220, 65)
 

@@ -7,7 +7,7 @@ import pytest
 import phijax as px
 from tests.models import support
 
-pytestmark = pytest.mark.networks
+pytestmark = pytest.mark.slow
 
 # The smallest of each, with the side of an image that it can take.
 FAMILIES = {
