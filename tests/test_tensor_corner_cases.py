@@ -1,6 +1,8 @@
 """Inputs at which Paddle or plain JAX goes wrong, in float32 unless stated."""
 
 import functools
+from fractions import Fraction
+from math import factorial
 
 import jax
 import jax.numpy as jnp
@@ -226,3 +228,14 @@ def test_half_precision_gradients_are_summed_in_float32(spread):
         lambda x: spread(x, jnp.ones(_COUNT, "bfloat16")), jnp.ones(1, "bfloat16")
     )
     assert_same(pullback(jnp.ones_like(out))[0], jnp.bfloat16([_COUNT]))
+
+
+def test_the_slope_of_i1e_near_its_peak(x64):
+    """Against the power series. Its terms cancel, so their size sets the precision."""
+    x = 1.369616873214543
+    i0, i1 = (
+        sum(Fraction(x / 2) ** (2 * k + n) / (factorial(k) * factorial(k + n)) for k in range(20))
+        for n in (0, 1)
+    )
+    exact = float(i0 - i1 * (1 + 1 / Fraction(x))) * np.exp(-x)
+    assert abs(jax.grad(px.i1e)(x) - exact) <= 2 * np.finfo(float).eps * float(i0) * np.exp(-x)

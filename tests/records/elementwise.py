@@ -170,9 +170,18 @@ RECORDS = [
         order=1,
     ),
     *(Record(op, REALS, [*unary(within=(-5, 5)), Sample(V([0, 9]))]) for op in (px.i0, px.i1)),
-    *(
-        Record(op, REALS, unary(within=(-5, 5)), tolerance=(4, "two terms of the slope cancel"))
-        for op in (px.i0e, px.i1e)
+    Record(px.i0e, REALS, unary(within=(-5, 5)), tolerance=(4, "two terms of the slope cancel")),
+    Record(
+        px.i1e,
+        REALS,
+        [
+            Sample(S(2, 3, within=(-5, 5))),
+            Sample(
+                S(within=(-5, 5)), own_gradient="near the peak, it is 54 epsilons from the series"
+            ),
+            Sample(S(0, 3, within=(-5, 5))),
+        ],
+        tolerance=(4, "two terms of the slope cancel"),
     ),
     *(
         _pair(op, more=[_TIES, Sample(_SPECIALS, _SPECIALS)])
