@@ -13,10 +13,8 @@ from jax import Array
 from phijax.core.dlpack import is_foreign
 from phijax.core.dtypes import DType
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.intake import HostArray, to_array, unwrapped
+from phijax.core.intake import NUMBER_TYPES, HostArray, to_array, unwrapped
 from phijax.core.parameters import Static, Traced, choice
-
-NUMBER_TYPES = (bool, int, float, complex)
 
 
 class Slot(NamedTuple):

@@ -24,7 +24,7 @@ Number = bool | int | float | complex
 
 ALIGNMENT = 64  # in bytes, of the memory that XLA can use on a CPU
 _LARGE = 1 << 16
-_NUMBER_TYPES = frozenset((bool, int, float, complex))
+NUMBER_TYPES = frozenset((bool, int, float, complex))
 _HOST_TYPES = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _ARRAY_LIKE = "an array, or a number or nested list of at most 64 bits"
 
@@ -93,7 +93,7 @@ def unwrapped(name: str, value: Any) -> Any:
     Left to itself, NumPy would read Paddle's bfloat16 as uint16.
     """
     if isinstance(value, list | tuple):
-        is_flat = _NUMBER_TYPES.issuperset(map(type, value))
+        is_flat = NUMBER_TYPES.issuperset(map(type, value))
         return value if is_flat else [unwrapped(name, item) for item in value]
     return np.asarray(view_of(name, value)) if is_foreign(value) else value
 
@@ -153,6 +153,15 @@ def exact_number(name: str, value: Number, dtype: DType) -> HostArray:
 def is_staging() -> bool:
     """Whether calls are being recorded, as under `jax.jit`, rather than run."""
     return isinstance(to_device(np.False_), Tracer)
+
+
+def has_tracer(arrays: Any) -> bool:
+    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))
+
+
+def is_transformed(operands: Any) -> bool:
+    """Whether a call with these operands is under jit, grad, vmap or the like."""
+    return has_tracer(operands) or is_staging()
 
 
 def narrow_results(results: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any, TypeVar, cast
 import jax
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
-from phijax.core.intake import is_staging
+from phijax.core.intake import is_transformed
 from phijax.core.parameters import read_flag, read_int
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -69,7 +68,7 @@ def key_for(key: Any, operands: Any, seed: Callable[[], Any] = lambda: None) -> 
         if not isinstance(key, Array):
             raise ArgumentTypeError("key", "a key from jax.random.key", type(key).__name__)
         return key
-    if is_staging() or any(isinstance(x, Tracer) for x in jax.tree.leaves(operands)):
+    if is_transformed(operands):
         hint = "A draw made while tracing would repeat in every call, so pass key="
         raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
     bits = secrets.randbits(64) if (given := seed()) is None else read_int("seed", given) % 2**64

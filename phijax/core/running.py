@@ -11,7 +11,7 @@ from jax.core import Tracer
 from phijax.core.binding import Layout, Slot
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentError
-from phijax.core.intake import is_staging, narrow_results, x64
+from phijax.core.intake import has_tracer, is_transformed, narrow_results, x64
 from phijax.core.promotion import by_name
 from phijax.core.value_checks import Unchecked
 
@@ -53,7 +53,7 @@ def could_be_shapes(arrays: Any) -> bool:
 def run(plan: Plan, *operands: Any) -> Any:
     """The results of the call. Small ones of small concrete operands are concrete under jit too."""
     try:
-        if plan.is_wide and not has_tracer(operands) and not is_staging():
+        if plan.is_wide and not is_transformed(operands):
             # JAX remembers the dtype that it last gave a NumPy array, so those are copied.
             copies = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, operands)
             with x64(True):
@@ -93,7 +93,3 @@ def _checked(plan: Plan, operands: Sequence[Any]) -> Any:
         return results
     names = [slot.name for slot in plan.layout.operands]
     return results.checked(by_name(dict(zip(names, operands, strict=True))))
-
-
-def has_tracer(arrays: Any) -> bool:
-    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))

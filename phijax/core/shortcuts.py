@@ -14,8 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.binding import NUMBER_TYPES
-from phijax.core.intake import is_staging, to_device, x64
+from phijax.core.intake import NUMBER_TYPES, is_staging, to_device, x64
 from phijax.core.parameters import read_outline
 from phijax.core.running import Plan, could_be_shapes, run
 from phijax.core.value_checks import Unchecked

@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from phijax.core.errors import ArgumentOverflowError
+
 
 class ModelError(ValueError):
     """A file is damaged, does not fit its partner, or needs what phijax does not have."""
@@ -26,6 +28,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except Refusal as refusal:
         raise ModelError(f"{path} {refusal}") from None
+    except ArgumentOverflowError as error:
+        raise ModelError(f"{path} needs 64 bits: {error}") from None
     except RecursionError:
         raise ModelError(f"{path} is nested too deeply") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

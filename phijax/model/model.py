@@ -11,16 +11,14 @@ from jax import Array
 
 from phijax.core.dtypes import canonical
 from phijax.core.errors import (
-    ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
     TracedValueError,
     naming_errors,
 )
-from phijax.core.intake import HostArray, is_staging, narrow, narrow_results, to_array, x64
+from phijax.core.intake import HostArray, is_transformed, narrow, narrow_results, to_array, x64
 from phijax.core.randomness import key_for
-from phijax.core.running import has_tracer
-from phijax.model.errors import ModelError, Refusal, reading
+from phijax.model.errors import ModelError, reading
 from phijax.model.files import WEIGHTS, PathLike, find_graph, graph_to_save, read_graph, save_pair
 from phijax.model.formats.weights import read_weights, write_weights
 from phijax.model.graph import Graph, TensorSpec, shape_text
@@ -107,10 +105,7 @@ class Model:
         with reading(path, "a file of weights"), path.open("rb") as file:
             arrays = read_weights(file, self._graph.weights, self._path.name)
             for spec, array in zip(self._graph.weights, arrays, strict=True):
-                try:
-                    narrowed = narrow(spec.name, array)
-                except ArgumentOverflowError as error:
-                    raise Refusal(f"needs 64 bits: {error}") from None
+                narrowed = narrow(spec.name, array)
                 if narrowed is not array and array.dtype.kind in "fc":
                     self._unrounded[spec.name] = array
                 owner = self.params if spec.name in self._graph.trainable else self.buffers
@@ -118,7 +113,7 @@ class Model:
 
     def _compute(self, tensors: list[Any], key: Array | None) -> Any:
         """As with an op, an eager call has 64-bit integers within, and its results must fit 32."""
-        if x64.value or has_tracer([tensors, key]) or is_staging():
+        if x64.value or is_transformed([tensors, key]):
             return self._run(self._graph.body, [*tensors, key])
         with x64(True):
             wide = [

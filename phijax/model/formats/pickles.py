@@ -189,7 +189,4 @@ def _on_device(name: str, value: Any) -> jax.Array:
     array = np.asarray(value, value.dtype.newbyteorder("="))
     if array.dtype == np.uint16:  # how Paddle stores bfloat16
         array = array.view(jnp.bfloat16)
-    try:
-        return jnp.array(narrow(name, array))
-    except OverflowError as error:
-        raise Refusal(f"needs 64 bits: {error}") from None
+    return jnp.array(narrow(name, array))
