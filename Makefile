@@ -40,9 +40,12 @@ benchmark: $(VENV)/.with-benchmarks
 benchmark-models: $(VENV)/.with-test
 	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 
-# It pins JAX and needs Python 3.12, so it has an environment of its own.
+# It needs Python 3.12, and a JAX that the package excludes for its faults on the CPU. So it has an
+# environment of its own, and imports phijax from this folder.
 ptx:
-	$(MAKE) VENV=.venv-ptx .venv-ptx/.with-ptx
+	$(MAKE) VENV=.venv-ptx .venv-ptx/bin/python
+	.venv-ptx/bin/python -m pip install --quiet jax==0.11.2 jax-cuda13-pjrt==0.11.2 \
+		jax-cuda13-plugin==0.11.2
 	.venv-ptx/bin/python -m benchmarks.ptx
 
 $(BIN)/python:
