@@ -65,12 +65,12 @@ def _convolutions() -> Iterator[Case]:
 
 def _images() -> Iterator[Case]:
     large, small = _floats((8, 64, 112, 112)), _floats((8, 64, 28, 28))
-    margins = [(0, 0), (0, 0), (1, 1), (1, 1)]
+    padding = [(0, 0), (0, 0), (1, 1), (1, 1)]
     yield _layer(
         "max pool 3x3, stride 2",
         large,
         lambda x: px.pool2d(x, 3, 2, 1),
-        lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), margins),
+        lambda x: lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), padding),
         lambda f, x: f.max_pool2d(x, 3, 2, 1),
     )
     yield _layer(

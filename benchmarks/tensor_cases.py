@@ -64,7 +64,7 @@ def _gelu(xp: Any, x: Any) -> Any:
     return x * special.ndtr(x) if xp is np else jax.nn.gelu(x, approximate=False)
 
 
-def _gelu_slope(x: np.ndarray) -> np.ndarray:
+def _gelu_derivative(x: np.ndarray) -> np.ndarray:
     return special.ndtr(x) + x * np.exp(-x * x / 2) * 0.3989422804
 
 
@@ -163,7 +163,7 @@ def _activations(scale: int) -> Iterator[Case]:
         "softmax", _scores(scale), _softmax, lambda g, x, out: [_softmax_grad(g, out)], -1
     )
     yield activation("relu", x, lambda xp, x: xp.maximum(x, 0), lambda g, x: [g * (x > 0)])
-    yield activation("gelu", x, _gelu, lambda g, x: [g * _gelu_slope(x)])
+    yield activation("gelu", x, _gelu, lambda g, x: [g * _gelu_derivative(x)])
     yield activation("tanh", x, lambda xp, x: xp.tanh(x), lambda g, x, out: [g * (1 - out * out)])
     yield activation(
         "sigmoid", x, lambda xp, x: 1 / (1 + xp.exp(-x)), lambda g, x, out: [g * out * (1 - out)]
@@ -264,7 +264,7 @@ def chains(scale: int = 1) -> list[Case]:
     """A few ops in a row, as models have them. phijax's are under one jit, and the peers' eager."""
 
     def bias_gelu_grad(g: np.ndarray, x: np.ndarray, bias: np.ndarray) -> list[np.ndarray]:
-        x_grad = 0.5 * g * _gelu_slope(x + bias)
+        x_grad = 0.5 * g * _gelu_derivative(x + bias)
         return [x_grad, x_grad.sum((0, 1), float).astype(g.dtype)]
 
     def bag_grad(g: np.ndarray, table: np.ndarray, ids: np.ndarray, weights: np.ndarray) -> Any:

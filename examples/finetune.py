@@ -37,8 +37,8 @@ def tune(model: px.Model, steps: int, rate: float) -> dict[str, jax.Array]:
 
     @jax.jit
     def step(params, state, images, labels):
-        value, slopes = jax.value_and_grad(loss)(params, images, labels)
-        updates, state = optimiser.update(slopes, state)
+        value, grads = jax.value_and_grad(loss)(params, images, labels)
+        updates, state = optimiser.update(grads, state)
         return optax.apply_updates(params, updates), state, value
 
     params, state, rng = model.params, optimiser.init(model.params), np.random.default_rng(0)

@@ -48,11 +48,11 @@ def design(picture: np.ndarray, steps: int) -> tuple[jax.Array, jax.Array]:
     """The phases, in the 256 levels of a light modulator, and the picture that they give."""
     side = 2 * max(picture.shape)  # The margin takes the light that the picture has no use for.
     (top, left), (height, width) = (side - np.array(picture.shape)) // 2, picture.shape
-    margins = [top, side - height - top, left, side - width - left]
+    padding = [top, side - height - top, left, side - width - left]
     optimiser = optax.adam(optax.cosine_decay_schedule(0.3, steps))
 
     def loss(phase: jax.Array, picture: jax.Array) -> jax.Array:
-        target = px.pad(jnp.sqrt(picture), margins)
+        target = px.pad(jnp.sqrt(picture), padding)
         target *= jnp.sqrt(0.5 * side**2 / picture.sum())  # about two thirds of the light
         index = jnp.arange(side)
         rows = px.bitwise_and(index >= top, index < top + height)

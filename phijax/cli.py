@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from phijax import __version__, ops
-from phijax.core.dtypes import DType, canonical
+from phijax.core.dtypes import NumpyDtype, canonical
 from phijax.core.intake import HostArray
 from phijax.model import TensorSpec, load
 from phijax.model.errors import reading
@@ -136,7 +136,7 @@ def _run(model: str, inputs: list[str], output: Path | None) -> None:
         _save_arrays(output, outputs)
 
 
-def _stored_dtype(computed: DType, declared: DType) -> DType:
+def _stored_dtype(computed: NumpyDtype, declared: NumpyDtype) -> NumpyDtype:
     """It undoes JAX's narrowing, but no more: Paddle declares some outputs wrongly."""
     if computed.kind == "V":  # A .npy file cannot name bfloat16.
         return np.dtype("float32")

@@ -76,11 +76,11 @@ def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients
         return
     given = _recast(sample, arrays, dtype, stand_in)
     is_same_kind = is_inexact(dtype) and ("complex" in dtype) == ("complex" in stand_in)
-    values, slopes = oracle.ask(paddle, record, sample, given, results, is_same_kind)
+    values, derivatives = oracle.ask(paddle, record, sample, given, results, is_same_kind)
     if record.is_random:
         flat, values = jax.tree.map(np.zeros_like, (flat, values))
     assert_close(*_alike(flat, values, dtype, stand_in), f"Paddle: {context}", loosely)
-    for ours, theirs in zip(gradients, slopes, strict=False):
+    for ours, theirs in zip(gradients, derivatives, strict=False):
         if theirs is not None:
             pair = _alike([ours], [theirs], dtype, stand_in)
             assert_close(*pair, f"Paddle's gradient: {context}", loosely)
@@ -141,7 +141,7 @@ def check_batching(record, samples):
         assert_close(batched, looped, repr(sample), record.tolerance[0])
 
 
-def check_slopes(record, cases):
+def check_derivatives(record, cases):
     """Forward mode agrees with finite differences, and reverse mode with forward mode."""
     cases = [(sample, sample.arrays(dtype)) for sample, dtype in cases if sample.is_smooth]
     functions = [of_inexact(record, *case, record.constrain) for case in cases]
@@ -164,14 +164,14 @@ def check_slopes(record, cases):
         for h in (step, -step)
     )
     for i, (sample, _) in enumerate(cases):
-        for slope, high, low in zip(forward[i], above[i], below[i], strict=True):
-            if jnp.finfo(slope.dtype).bits == 64:
+        for derivative, high, low in zip(forward[i], above[i], below[i], strict=True):
+            if jnp.finfo(derivative.dtype).bits == 64:
                 high, low = np.asarray(high), np.asarray(low)
                 is_finite = np.isfinite(high) & np.isfinite(low)
                 numerical = (high[is_finite] - low[is_finite]) / (2 * step)
                 scale = np.abs(high[is_finite]).max(initial=1)
                 np.testing.assert_allclose(
-                    np.asarray(slope)[is_finite],
+                    np.asarray(derivative)[is_finite],
                     numerical,
                     1e-6,
                     1e-7 * scale,

@@ -241,10 +241,10 @@ def test_under_jit_and_grad(call):
         results = call(xp, moved(arrays, step), **size)
         return total(results), results
 
-    slope, results = quick_jit(jax.grad(function, has_aux=True))(0.0, call.arrays)
+    gradient, results = quick_jit(jax.grad(function, has_aux=True))(0.0, call.arrays)
     assert_close(results, expected, loosely=LINALG_TOLERANCE if "linalg" in call.name else 1)
     high, low = (total(call.expected(moved(call.arrays, step))) for step in (1e-6, -1e-6))
-    np.testing.assert_allclose(slope, (high - low) / 2e-6, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(gradient, (high - low) / 2e-6, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -364,5 +364,5 @@ def test_the_example(capsys, x32):
     values = [float(printed[name]) for name in ("NumPy", "phijax", "phijax under jit")]
     assert values[0] > 1
     np.testing.assert_allclose(values, values[0], rtol=1e-4)
-    slopes = [float(printed[name]) for name in ("jax.grad", "finite differences on NumPy")]
-    np.testing.assert_allclose(*slopes, rtol=1e-3)
+    grads = [float(printed[name]) for name in ("jax.grad", "finite differences on NumPy")]
+    np.testing.assert_allclose(*grads, rtol=1e-3)

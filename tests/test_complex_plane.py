@@ -61,14 +61,14 @@ def test_values(name, dtype):
         ("atan", 1j),
     ],
 )
-def test_slopes_on_either_side_of_a_cut(name, along):
+def test_derivatives_on_either_side_of_a_cut(name, along):
     def points(step):
         pairs = [(t + step, zero) for t in (-3, -0.5, 0.5, 3) for zero in (0.0, -0.0)]
         return np.array([complex(*(pair if along == 1 else pair[::-1])) for pair in pairs])
 
     numerical = (in_strict(name, points(1e-6)) - in_strict(name, points(-1e-6))) / 2e-6
-    _, slope = jax.jvp(getattr(px, name), [points(0)], [np.full(8, along, complex)])
-    np.testing.assert_allclose(slope, numerical, rtol=1e-7)
+    _, derivative = jax.jvp(getattr(px, name), [points(0)], [np.full(8, along, complex)])
+    np.testing.assert_allclose(derivative, numerical, rtol=1e-7)
 
 
 def test_small_arguments_keep_their_digits():

@@ -76,7 +76,7 @@ def check_record(record):
 def is_decorated(op):
     """Whether `@op` reads all of its arguments."""
     while hasattr(op, "__wrapped__"):
-        if op.__code__.co_filename.endswith("shortcuts.py"):
+        if op.__code__.co_filename.endswith("dispatch_cache.py"):
             return True
         op = op.__wrapped__
     return False

@@ -39,7 +39,7 @@ OUTSIDE = [np.int32([3]), np.int32([-4]), np.uint32([2**32 - 1])]
 @pytest.mark.parametrize("name", [*READS, *WRITES])
 def test_an_index_out_of_range(name):
     op = (READS | WRITES)[name]
-    op(jnp.asarray(X), jnp.int32([2]))  # The calls below must not slip through its shortcut.
+    op(jnp.asarray(X), jnp.int32([2]))  # The calls below must not slip through its dispatch cache.
     for index in OUTSIDE:
         for run in (
             op,

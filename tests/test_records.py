@@ -49,13 +49,13 @@ def test_batching_and_both_modes(record):
         record.own_complex_gradient or record.own_gradient or record.own_dtypes
     ):
         cases.append((record.samples[0], "complex128"))
-    checks.check_slopes(record, cases)
+    checks.check_derivatives(record, cases)
 
 
 @each_record
 @pytest.mark.filterwarnings("error")
 def test_eager_calls_with_32_bits(record):
-    """With arrays of either library and with keywords. A repeated call takes the shortcut."""
+    """With arrays of either library and with keywords. A repeated call hits the dispatch cache."""
     sample = record.samples[0]
     arrays = sample.arrays("float32" if record.main_dtype == "float64" else record.main_dtype)
 

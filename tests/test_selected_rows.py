@@ -121,8 +121,8 @@ def test_add_n():
     for add_n in (px.add_n, jax.jit(px.add_n)):
         assert_same(add_n([x, y]).to_dense(), dense)
         assert_same(add_n([x, jnp.ones((5, 2)), y]), dense + 1)
-    slopes = jax.grad(lambda value: px.add_n([y.with_value(value), y]).value.sum())(y.value)
-    assert_same(slopes, np.ones_like(y.value))
+    grads = jax.grad(lambda value: px.add_n([y.with_value(value), y]).value.sum())(y.value)
+    assert_same(grads, np.ones_like(y.value))
 
 
 def test_operands_that_do_not_fit_the_rows():

@@ -39,10 +39,10 @@ def test_every_dtype(paddle, record):
 
 
 @each(_WITH_ARRAYS)
-def test_every_sample_batches_and_has_its_slopes(record):
+def test_every_sample_batches_and_has_its_derivatives(record):
     checks.check_batching(record, record.samples)
     cases = [(sample, record.main_dtype) for sample in record.samples]
-    checks.check_slopes(
+    checks.check_derivatives(
         record, cases + [(record.samples[0], "complex128")] * ("complex128" in record.dtypes)
     )
 
@@ -93,8 +93,8 @@ def test_gradient_kernels_compose(record):
 
     at, gradient = np.array([0.02, 0.01]), jax.jit(jax.grad(loss))
     nudges = 1e-6 * np.eye(2)
-    slopes = [(gradient(at + h) - gradient(at - h)) / 2e-6 for h in nudges]
-    np.testing.assert_allclose(jax.jit(jax.hessian(loss))(at), slopes, rtol=1e-6, atol=1e-6)
+    derivatives = [(gradient(at + h) - gradient(at - h)) / 2e-6 for h in nudges]
+    np.testing.assert_allclose(jax.jit(jax.hessian(loss))(at), derivatives, rtol=1e-6, atol=1e-6)
     for same in (
         jax.jacfwd(loss),
         jax.grad(jax.checkpoint(loss)),

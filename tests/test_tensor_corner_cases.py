@@ -17,7 +17,7 @@ from tests.support import assert_same
 pytestmark = pytest.mark.usefixtures("x32")
 
 
-def slope(op, *args):
+def derivative(op, *args):
     """The gradient of the sum of the first result, by the first argument."""
     x, *rest = args
     return jax.grad(lambda x: jax.tree.leaves(op(x, *rest))[0].sum())(jnp.float32(x))
@@ -125,7 +125,7 @@ def test_values(op, args, expected):
     (lambda u: px.put_along_axis([2.0], [0, 0], u, 0, "mul"), ([0, 3],), [6, 0]),
 )
 def test_gradients(op, args, expected):
-    np.testing.assert_allclose(slope(op, *args), expected, 1e-6, 1e-30)
+    np.testing.assert_allclose(derivative(op, *args), expected, 1e-6, 1e-30)
 
 
 _ACTIVATIONS = [
@@ -230,7 +230,7 @@ def test_half_precision_gradients_are_summed_in_float32(spread):
     assert_same(pullback(jnp.ones_like(out))[0], jnp.bfloat16([_COUNT]))
 
 
-def test_the_slope_of_i1e_near_its_peak(x64):
+def test_the_derivative_of_i1e_near_its_peak(x64):
     """Against the power series. Its terms cancel, so their size sets the precision."""
     x = 1.369616873214543
     i0, i1 = (

@@ -8,7 +8,7 @@ from jax.numpy import empty, eye, ones, zeros
 
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
-from phijax.core.errors import ArgumentTypeError, names_errors
+from phijax.core.errors import ArgumentTypeError, with_error_context
 from phijax.core.exchange import asarray
 from phijax.core.parameters import choice, read_number
 
@@ -37,7 +37,7 @@ ones_like = from_jax(jnp.ones_like)
 zeros_like = from_jax(jnp.zeros_like)
 
 
-@names_errors
+@with_error_context
 def arange(
     start: float,
     /,
@@ -54,7 +54,7 @@ def arange(
     return ops.arange(start, stop, step, dtype, device)
 
 
-@names_errors
+@with_error_context
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """`asarray` for an array of any library."""
     if not isinstance(x, Array) and not hasattr(x, "__dlpack__"):
@@ -62,7 +62,7 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     return asarray(x, device=device, copy=copy)
 
 
-@names_errors
+@with_error_context
 def full(
     shape: int | tuple[int, ...], fill_value: Any, *, dtype: Any = None, device: Any = None
 ) -> Array:
@@ -78,7 +78,7 @@ def full_like(x: Array, /, fill_value: Any, *, dtype: Any = None, device: Any = 
     return jnp.full_like(x, value, value.dtype, device=device)
 
 
-@names_errors
+@with_error_context
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
     """A grid for each vector. With `"xy"`, the first two run along each other's axis."""
     is_swapped = choice(("xy", "ij")).read("indexing", indexing) == "xy" and len(arrays) > 1
@@ -87,13 +87,13 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     return tuple(grids[i] for i in order)
 
 
-@names_errors
+@with_error_context
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """The matrices, with zeros above diagonal `k`."""
     return ops.tril(x, k)
 
 
-@names_errors
+@with_error_context
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """The matrices, with zeros below diagonal `k`."""
     return ops.triu(x, k)

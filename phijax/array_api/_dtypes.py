@@ -26,7 +26,7 @@ from jax.numpy import (
 )
 
 from phijax import ops
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.exchange import asarray
 
 __all__ = [
@@ -68,7 +68,7 @@ def finfo(type: Any, /) -> FloatInfo:
     return FloatInfo._make((info.bits, *limits, info.dtype))
 
 
-@names_errors
+@with_error_context
 def astype(x: Array, dtype: Any, /, *, copy: builtins.bool = True, device: Any = None) -> Array:
     """`x` in another dtype. Without `copy`, it is `x` itself if that has the dtype."""
     if isinstance(x, Array) and x.dtype == dtype:

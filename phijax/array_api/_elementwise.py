@@ -8,7 +8,7 @@ from jax import Array
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.dtypes import FLOATING, INEXACT, REAL_NUMBER
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.intake import to_array
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
@@ -153,7 +153,7 @@ positive = from_jax(jnp.positive)
 signbit = from_jax(jnp.signbit)
 
 
-@names_errors
+@with_error_context
 def clip(x: Array, /, min: Any = None, max: Any = None) -> Array:
     """`x` within bounds that broadcast with it, in its dtype. At a bound, its gradient is 1."""
     if min is not None:
@@ -170,7 +170,7 @@ def _limit(x: Operand, bound: Tensor, side: Literal["min", "max"]) -> Array:
     return jnp.where((x >= bound if side == "min" else x <= bound) | jnp.isnan(x), x, bound)
 
 
-@names_errors
+@with_error_context
 def floor_divide(x1: Any, x2: Any, /) -> Array:
     """The quotient, rounded down. `1 // -inf` is -0, where Python and Phi give -1."""
     quotient = ops.floor_divide(x1, x2)
@@ -182,7 +182,7 @@ def _zero_by_infinity(quotient: Operand, divisor: Operand) -> Array:
     return jnp.where(jnp.isinf(divisor) & (quotient == -1), -0.0, quotient)
 
 
-@names_errors
+@with_error_context
 def pow(x1: Any, x2: Any, /) -> Array:
     """`x1 ** x2`."""
     if type(x2) in (int, float) and (x1 := to_array("x1", x1)).dtype in INEXACT:

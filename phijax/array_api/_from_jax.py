@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from jax import Array
 
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.exchange import asarray
 
 P = ParamSpec("P")
@@ -16,7 +16,7 @@ R = TypeVar("R")
 def from_jax(function: Callable[P, R]) -> Callable[P, R]:
     """JAX alone refuses other libraries' arrays, and cuts NumPy's to 32 bits without a word."""
 
-    @names_errors
+    @with_error_context
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> R:
         return function(*map(_taken, args), **{name: _taken(x) for name, x in kwargs.items()})

@@ -11,7 +11,7 @@ from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import INTEGRAL, canonical
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.intake import to_array
 
 __all__ = [
@@ -56,49 +56,49 @@ def _fractions(x: Any) -> Any:
     return ops.cast(x, float) if x.dtype in INTEGRAL else x
 
 
-@names_errors
+@with_error_context
 def all(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether no element is 0."""
     return _reduce(ops.all, x, axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def any(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """Whether some element is other than 0."""
     return _reduce(ops.any, x, axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def max(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The largest element, or NaN if there is one."""
     return _reduce(ops.max, x, axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def min(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The smallest element, or NaN if there is one."""
     return _reduce(ops.min, x, axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def sum(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
     """The sum, after a cast to `dtype`."""
     return _reduce(ops.sum, _terms(x, dtype), axis, keepdims, dtype=dtype)
 
 
-@names_errors
+@with_error_context
 def prod(x: Array, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Array:
     """The product, after a cast to `dtype`."""
     return _reduce(ops.prod, _terms(x, dtype), axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def mean(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:
     """The mean, which for integers has the default floating dtype."""
     return _reduce(ops.mean, _fractions(x), axis, keepdims)
 
 
-@names_errors
+@with_error_context
 def var(
     x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -106,7 +106,7 @@ def var(
     return _spread(ops.var, _fractions(x), axis, correction, keepdims)
 
 
-@names_errors
+@with_error_context
 def std(
     x: Array, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
 ) -> Array:
@@ -123,7 +123,7 @@ def _spread(
     return ops.where(ops.less_than(correction, x.size // (out.size or 1)), out, math.nan)
 
 
-@names_errors
+@with_error_context
 def cumulative_sum(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
@@ -131,7 +131,7 @@ def cumulative_sum(
     return _running(ops.cumsum, _terms(x, dtype), axis, 0 if include_initial else None)
 
 
-@names_errors
+@with_error_context
 def cumulative_prod(
     x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:

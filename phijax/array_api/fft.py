@@ -10,8 +10,8 @@ from jax.numpy.fft import fftfreq, rfftfreq
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axes
-from phijax.core.errors import ArgumentValueError, names_errors
-from phijax.core.parameters import read_ints, read_outline
+from phijax.core.errors import ArgumentValueError, with_error_context
+from phijax.core.parameters import read_abstract, read_ints
 
 __all__ = [
     "fft",
@@ -39,7 +39,7 @@ Sizes = Sequence[int] | None
 
 def _lengths(x: Array, sizes: Any, axes: Any) -> dict[int, int | None]:
     """The axes to transform, in their order, each with the length asked for. -1 is its own."""
-    shape = read_outline("x", x).shape
+    shape = read_abstract("x", x).shape
     given = None if sizes is None else read_ints("s", sizes)
     if axes is None:
         axes = range(-len(shape if given is None else given), 0)
@@ -55,7 +55,7 @@ def _lengths(x: Array, sizes: Any, axes: Any) -> dict[int, int | None]:
 
 def _fitted(x: Array, lengths: dict[int, int | None]) -> Array:
     """`x`, cut or padded with zeros to these lengths."""
-    shape = read_outline("x", x).shape
+    shape = read_abstract("x", x).shape
     sizes = [lengths.get(axis) or size for axis, size in enumerate(shape)]
     if tuple(sizes) == shape:
         return x
@@ -79,61 +79,61 @@ def _to_real(x: Array, sizes: Any, axes: Any, norm: Norm, forward: bool) -> Arra
     return ops.fft_c2r(_fitted(x, lengths), [*lengths, last], norm, forward, length or 0)
 
 
-@names_errors
+@with_error_context
 def fft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The transform along `axis`, which is first cut or padded to the length `n`."""
     return _complex(x, n, axis, norm, forward=True)
 
 
-@names_errors
+@with_error_context
 def ifft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `fft`."""
     return _complex(x, n, axis, norm, forward=False)
 
 
-@names_errors
+@with_error_context
 def rfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The first `n // 2 + 1` elements of the `fft` of a real array."""
     return _from_real(x, n, axis, norm, forward=True)
 
 
-@names_errors
+@with_error_context
 def irfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `rfft`, with the length `n`."""
     return _to_real(x, n, axis, norm, forward=False)
 
 
-@names_errors
+@with_error_context
 def hfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The real `fft`, of length `n`, of the Hermitian signal of which `x` is one side."""
     return _to_real(x, n, axis, norm, forward=True)
 
 
-@names_errors
+@with_error_context
 def ihfft(x: Array, /, *, n: int | None = None, axis: int = -1, norm: Norm = "backward") -> Array:
     """The inverse of `hfft`."""
     return _from_real(x, n, axis, norm, forward=False)
 
 
-@names_errors
+@with_error_context
 def fftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Array:
     """The transform along each of `axes`, which are first cut or padded to the lengths `s`."""
     return _complex(x, s, axes, norm, forward=True)
 
 
-@names_errors
+@with_error_context
 def ifftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Array:
     """The inverse of `fftn`."""
     return _complex(x, s, axes, norm, forward=False)
 
 
-@names_errors
+@with_error_context
 def rfftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Array:
     """The `fftn` of a real array, with one side of the last of `axes`."""
     return _from_real(x, s, axes, norm, forward=True)
 
 
-@names_errors
+@with_error_context
 def irfftn(x: Array, /, *, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward") -> Array:
     """The inverse of `rfftn`, with the lengths `s`."""
     return _to_real(x, s, axes, norm, forward=False)

@@ -10,7 +10,7 @@ from phijax.array_api._from_jax import from_jax
 from phijax.array_api._statistics import sum
 from phijax.core.axes import merge_to_last, normal_axes, reduced_shape
 from phijax.core.dtypes import NUMERIC
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.numerics import matmul_precision
 from phijax.core.op import op
 from phijax.core.parameters import (
@@ -20,8 +20,8 @@ from phijax.core.parameters import (
     Operand,
     Tensor,
     choice,
+    read_abstract,
     read_ints,
-    read_outline,
 )
 from phijax.core.shapes import check_min_rank
 from phijax.ops import det, eigvals, matmul, matrix_power, svdvals
@@ -82,48 +82,48 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
-@names_errors
+@with_error_context
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     """The lower triangular `L` with `x = L @ Lᴴ`, or `Lᴴ` if `upper`."""
     return ops.cholesky(x, upper)
 
 
-@names_errors
+@with_error_context
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     """The cross products of the vectors of 3 along `axis`. The other axes broadcast."""
     for name, x in {"x1": x1, "x2": x2}.items():
-        shape = read_outline(name, x).shape
+        shape = read_abstract(name, x).shape
         if not -len(shape) <= axis < len(shape) or shape[axis] != 3:
             raise ArgumentValueError(name, f"size 3 along axis {axis}", f"shape {list(shape)}")
     left, right = ops.broadcast_tensors([x1, x2])
     return ops.cross(left, right, axis)
 
 
-@names_errors
+@with_error_context
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """The elements `x[..., i, i + offset]`."""
     return ops.diagonal(x, offset, -2, -1)
 
 
-@names_errors
+@with_error_context
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     """The `sum` of that `diagonal`."""
     return sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
-@names_errors
+@with_error_context
 def eig(x: Array, /) -> EigResult:
     """The complex eigenvalues, and unit eigenvectors as columns."""
     return EigResult(*ops.eig(x))
 
 
-@names_errors
+@with_error_context
 def eigh(x: Array, /) -> EigResult:
     """The ascending eigenvalues of a Hermitian matrix, and its eigenvectors as columns."""
     return EigResult(*ops.eigh(x))
 
 
-@names_errors
+@with_error_context
 def eigvalsh(x: Array, /) -> Array:
     """The eigenvalues of `eigh`."""
     return ops.eigvalsh(x, is_test=True).eigenvalues
@@ -137,7 +137,7 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Arr
     return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
 
 
-@names_errors
+@with_error_context
 def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
     """The number of singular values above `rtol` times the largest.
 
@@ -146,7 +146,7 @@ def matrix_rank(x: Array, /, *, rtol: Any = None) -> Array:
     return ops.matrix_rank_atol_rtol(x, 0.0, rtol)
 
 
-@names_errors
+@with_error_context
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:
     """The pseudoinverse, from the singular values that `matrix_rank` counts."""
     return _pinv(x, rtol)
@@ -160,27 +160,27 @@ def _pinv(x: Operand, rtol: Tensor | None) -> Array:
     return pseudoinverse(for_cutoff(x, rtol[..., None]), rtol[..., None])
 
 
-@names_errors
+@with_error_context
 def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRResult:
     """`x = Q @ R`, with orthonormal columns in `Q` and an upper triangular `R`."""
     return QRResult._make(ops.qr(x, choice(("reduced", "complete")).read("mode", mode)))
 
 
-@names_errors
+@with_error_context
 def slogdet(x: Array, /) -> SlogdetResult:
     """The sign of the determinant, and the logarithm of its magnitude."""
     return SlogdetResult(*ops.slogdet_v2(x))
 
 
-@names_errors
+@with_error_context
 def solve(x1: Array, x2: Array, /) -> Array:
     """The `out` with `x1 @ out = x2`. Only an `x2` of rank 1 is a vector."""
-    rank = read_outline("x2", x2).ndim
-    could_be_vectors = rank > 1 and rank == read_outline("x1", x1).ndim - 1  # to Phi
+    rank = read_abstract("x2", x2).ndim
+    could_be_vectors = rank > 1 and rank == read_abstract("x1", x1).ndim - 1  # to Phi
     return ops.solve(x1, ops.unsqueeze(x2, [0]) if could_be_vectors else x2)
 
 
-@names_errors
+@with_error_context
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
     """`x = U @ diag(S) @ Vh`, with descending `S`."""
     return SVDResult(*ops.svd(x, full_matrices))
@@ -198,7 +198,7 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return jnp.vecdot(x1, x2, axis=axis, precision=matmul_precision())
 
 
-@names_errors
+@with_error_context
 def vector_norm(
     x: Array,
     /,

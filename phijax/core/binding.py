@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.dlpack import is_foreign
-from phijax.core.dtypes import DType
+from phijax.core.dtypes import NumpyDtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.intake import NUMBER_TYPES, HostArray, to_array, unwrapped
 from phijax.core.parameters import Static, Traced, choice
@@ -80,7 +80,7 @@ def read_attributes(slots: tuple[Slot, ...], values: tuple[Any, ...]) -> dict[st
 
 
 def read_operands(
-    slots: tuple[Slot, ...], values: tuple[Any, ...], requested: DType | None
+    slots: tuple[Slot, ...], values: tuple[Any, ...], requested: NumpyDtype | None
 ) -> list[Any]:
     """Makes an array of each operand. Python numbers adopt the `requested` dtype or the data's."""
     operands: dict[Slot, Any] = {}
@@ -121,11 +121,11 @@ def _read_list(slot: Slot, value: Any) -> list[Any]:
     return [read_array(f"{slot.name}[{i}]", slot.kind, item) for i, item in enumerate(value)]
 
 
-def _peer(arrays: dict[Slot, Any], numbers: dict[Slot, Any]) -> DType:
+def _peer(arrays: dict[Slot, Any], numbers: dict[Slot, Any]) -> NumpyDtype:
     """The dtype of the first promoted array, or of the promoted numbers, or of the first array."""
     promoted = [x for slot, x in arrays.items() if slot.kind.is_promoted]
     types = [type(x) for slot, x in numbers.items() if slot.kind.is_promoted]
     if not promoted and (types or not arrays):
         return np.result_type(*(types or map(type, numbers.values())))
-    dtype: DType = jax.tree.leaves(promoted or [*arrays.values()])[0].dtype
+    dtype: NumpyDtype = jax.tree.leaves(promoted or [*arrays.values()])[0].dtype
     return dtype

@@ -26,14 +26,14 @@ _ONE_SIDED = 20  # From here on, exp(-x) is lost beside exp(x) in any precision.
 
 def _analytic(
     real: Function,
-    slope: Callable[[Array, Array], Array],
+    derivative: Callable[[Array, Array], Array],
     parity: Literal["odd", "even"] | None = None,
 ) -> Callable[[_Folded], Function]:
     """Makes a function of one from the parts `a` and `b` of its argument to those of its result.
 
     Args:
         real: The function of real arrays.
-        slope: The derivative, from the argument and the result.
+        derivative: The derivative, from the argument and the result.
         parity: If it has one, `a` is +0 or more, as `b` always is.
     """
 
@@ -46,7 +46,7 @@ def _analytic(
             is_mirrored = is_left ^ is_below if parity == "even" else is_below
             return lax.complex(re, jnp.where(is_mirrored, -im, im))
 
-        function.defjvps(lambda step, out, z: step * slope(z, out))
+        function.defjvps(lambda step, out, z: step * derivative(z, out))
         return functools.wraps(folded)(lambda x: function(x) if x.dtype in COMPLEX else real(x))
 
     return decorate
@@ -145,11 +145,11 @@ def tanh(a: Array, b: Array) -> _Parts:
     return jnp.where(a == 0, 0, re), jnp.where((b == 0) | jnp.isinf(a), 0, im)
 
 
-def _asinh_slope(z: Array, _: Array) -> Array:
+def _asinh_derivative(z: Array, _: Array) -> Array:
     return 1 / (sqrt(_plus(_times_i(z), 1)) * sqrt(_plus(_over_i(z), 1)))
 
 
-@_analytic(jnp.arcsinh, _asinh_slope, "odd")
+@_analytic(jnp.arcsinh, _asinh_derivative, "odd")
 def asinh(a: Array, b: Array) -> _Parts:
     re, im = _parts(jnp.arcsinh, a, b)
     return _growing(re, a, b), jnp.where(b == 0, 0, im)

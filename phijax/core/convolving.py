@@ -12,42 +12,42 @@ from phijax.core.parameters import Ints
 from phijax.core.shapes import Shape, check_at_least, check_rank
 from phijax.core.windows import (
     DataFormat,
-    Margins,
+    Padding,
     PaddingAlgorithm,
     channel_axis,
     dilated,
     has_channels_last,
-    margins_for,
+    padding_for,
     per_axis,
     spatial_shape,
-    window_counts,
+    windowed_shape,
 )
 
 
 class Geometry(NamedTuple):
-    """A convolution from `sizes` to `counts`, with a filter `[out, in / groups, *kernel]`."""
+    """A convolution from `sizes` to `out_shape`, with a filter `[out, in / groups, *kernel]`."""
 
     sizes: Shape
     kernel: Shape
     strides: Shape
-    margins: Margins
+    padding: Padding
     dilations: Shape
     groups: int
     layout: DataFormat
 
     @property
-    def counts(self) -> Shape:
+    def out_shape(self) -> Shape:
         spans = dilated(self.kernel, self.dilations)
-        return window_counts("filter", self.sizes, spans, self.strides, self.margins)
+        return windowed_shape("filter", self.sizes, spans, self.strides, self.padding)
 
     @property
-    def back_margins(self) -> Margins:
+    def back_padding(self) -> Padding:
         """For the convolution that leads back, over the result with gaps of `stride - 1`."""
         rows = zip(
             self.sizes,
-            self.counts,
+            self.out_shape,
             self.strides,
-            self.margins,
+            self.padding,
             dilated(self.kernel, self.dilations),
             strict=True,
         )
@@ -86,8 +86,8 @@ def geometry_of(
         per_axis("strides", strides, rank),
     )
     gaps = per_axis("dilations", (1,) if algorithm == "SAME" else dilations, rank)
-    margins = margins_for(paddings, algorithm, sizes, kernel, steps)
-    return Geometry(sizes, kernel, steps, margins, gaps, groups, layout)
+    padding = padding_for(paddings, algorithm, sizes, kernel, steps)
+    return Geometry(sizes, kernel, steps, padding, gaps, groups, layout)
 
 
 def check_channels(name: str, x: Array, layout: DataFormat, channels: int) -> None:
@@ -102,11 +102,11 @@ def transposed(given: Geometry, output_padding: Ints, output_size: Ints) -> Geom
     rows = zip(
         given.sizes,
         given.strides,
-        given.margins,
+        given.padding,
         dilated(given.kernel, given.dilations),
         strict=True,
     )
-    smallest = [(count - 1) * stride - sum(margin) + span for count, stride, margin, span in rows]
+    smallest = [(count - 1) * stride - sum(pair) + span for count, stride, pair, span in rows]
     if len(output_size):
         name, sizes = "output_size", per_axis("output_size", output_size, rank)
     else:
@@ -131,7 +131,7 @@ def plain_convolution(x: Array, filter: Array, geometry: Geometry, **changes: An
             f"{spatial}IO",
             jnp.moveaxis(filter, (0, 1), (-1, -2)),
         )
-    options: dict[str, Any] = {"window_strides": geometry.strides, "padding": geometry.margins}
+    options: dict[str, Any] = {"window_strides": geometry.strides, "padding": geometry.padding}
     return lax.conv_general_dilated(
         x,
         filter,
@@ -143,7 +143,7 @@ def plain_convolution(x: Array, filter: Array, geometry: Geometry, **changes: An
     )
 
 
-def turned_around(filter: Array, groups: int) -> Array:
+def flip_filter(filter: Array, groups: int) -> Array:
     """The filter of the convolution that leads back: flipped, with inputs and outputs swapped."""
     outputs, inputs, *kernel = filter.shape
     swapped = filter.reshape(groups, outputs // groups, inputs, *kernel).swapaxes(1, 2)

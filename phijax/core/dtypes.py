@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from phijax.core.errors import ArgumentTypeError
 
-DType = np.dtype[Any]
+NumpyDtype = np.dtype[Any]
 
 
 class Kind(NamedTuple):
@@ -24,7 +24,7 @@ class Kind(NamedTuple):
 
 
 @functools.cache
-def _is_member(dtype: DType, members: tuple[Any, ...]) -> bool:
+def _is_member(dtype: NumpyDtype, members: tuple[Any, ...]) -> bool:
     return any(jnp.issubdtype(dtype, member) for member in members)
 
 
@@ -47,10 +47,10 @@ def check_dtype(kind: Kind, **arrays: Array | np.ndarray[Any, Any]) -> None:
             raise ArgumentTypeError(name, kind.description, array.dtype)
 
 
-def common_dtype(kind: Kind, **arrays: Array) -> DType:
+def common_dtype(kind: Kind, **arrays: Array) -> NumpyDtype:
     """The dtype that the named arrays, each of which must be of `kind`, promote to."""
     check_dtype(kind, **arrays)
-    common: DType = jnp.result_type(*arrays.values())
+    common: NumpyDtype = jnp.result_type(*arrays.values())
     if common not in kind:  # uint64 with a signed type
         received = " and ".join(str(array.dtype) for array in arrays.values())
         expected = f"types that promote to {kind.description}"
@@ -64,17 +64,17 @@ def promote(kind: Kind, **arrays: Array) -> list[Array]:
     return [array.astype(common) for array in arrays.values()]
 
 
-def canonical(dtype: Any) -> DType:
+def canonical(dtype: Any) -> NumpyDtype:
     """`dtype`, or its 32-bit counterpart if 64-bit types are off."""
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
 
 
-def widened(dtype: DType) -> DType:
+def widened(dtype: NumpyDtype) -> NumpyDtype:
     """float32 for the floats that are narrower, and otherwise `dtype`."""
     return np.dtype("float32") if dtype in FLOATING and dtype.itemsize < 4 else dtype
 
 
-def summed(dtype: DType) -> DType:
+def summed(dtype: NumpyDtype) -> NumpyDtype:
     """The dtype of a sum. Like Paddle, it widens bools and 32-bit integers only."""
     if dtype == np.bool_ or (dtype in INTEGER and dtype.itemsize == 4):
         return canonical("uint64" if dtype.kind == "u" else "int64")

@@ -45,8 +45,8 @@ class ArgumentOverflowError(ArgumentValueError, OverflowError):
     """A number that its dtype cannot hold."""
 
 
-def names_errors(function: Callable[P, R]) -> Callable[P, R]:
-    """`naming_errors` for the whole of an op that has no `@op` of its own."""
+def with_error_context(function: Callable[P, R]) -> Callable[P, R]:
+    """`error_context` for the whole of an op that has no `@op` of its own."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -60,7 +60,7 @@ def names_errors(function: Callable[P, R]) -> Callable[P, R]:
 
 
 @contextlib.contextmanager
-def naming_errors(op: str) -> Iterator[None]:
+def error_context(op: str) -> Iterator[None]:
     """Puts the op's name in the errors raised within. The outermost name wins."""
     try:
         yield

@@ -10,19 +10,19 @@ from jax import Array
 from jax.core import Tracer
 
 from phijax.core.dlpack import HostArray, exportable, is_foreign, is_lazy, is_on_host
-from phijax.core.dtypes import COMPLEX, INTEGER, DType, canonical, convert
+from phijax.core.dtypes import COMPLEX, INTEGER, NumpyDtype, canonical, convert
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
-    names_errors,
+    with_error_context,
 )
 from phijax.core.intake import ALIGNMENT, narrow, snapshot, to_view
 from phijax.core.parameters import read_dtype, read_place
-from phijax.core.running import at_once
+from phijax.core.running import eager_context
 
 
-@names_errors
+@with_error_context
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
 ) -> Array:
@@ -67,7 +67,7 @@ def _unless_buffer(obj: Any) -> Any:
         return obj
 
 
-def _from_device(source: Array, dtype: DType | None, device: Any, copy: bool) -> Array:
+def _from_device(source: Array, dtype: NumpyDtype | None, device: Any, copy: bool) -> Array:
     if dtype is not None and source.dtype != canonical(dtype):
         source = convert(source, dtype)
     elif jax.typeof(source).weak_type:  # It would yield its dtype to any other operand.
@@ -77,19 +77,19 @@ def _from_device(source: Array, dtype: DType | None, device: Any, copy: bool) ->
     return jnp.copy(source) if copy else source
 
 
-def _from_host(source: HostArray, dtype: DType | None, device: Any, copy: bool) -> Array:
+def _from_host(source: HostArray, dtype: NumpyDtype | None, device: Any, copy: bool) -> Array:
     if dtype is not None and dtype != source.dtype:
         source = _cast_on_host(source, dtype)
     source = narrow("obj", source)
     is_shareable = source.flags.c_contiguous and source.ctypes.data % ALIGNMENT == 0
-    with at_once():  # Under jit too, the result is concrete.
+    with eager_context():  # Under jit too, the result is concrete.
         out: Array = jax.device_put(
             source if is_shareable and not copy else snapshot(source), device
         )
     return out.block_until_ready()
 
 
-def _cast_on_host(source: HostArray, dtype: DType) -> HostArray:
+def _cast_on_host(source: HostArray, dtype: NumpyDtype) -> HostArray:
     if source.dtype in COMPLEX and dtype not in COMPLEX and dtype != np.bool_:
         source = source.real
     with np.errstate(over="ignore", invalid="ignore"):
@@ -115,7 +115,7 @@ def _shares_memory(out: Array, source: Array | HostArray, obj: Any) -> bool:
     return out.size == 0 or out.unsafe_buffer_pointer() == address
 
 
-@names_errors
+@with_error_context
 def to_library(results: Any, like: Any) -> Any:
     """Copies `results` into the library of the array `like`, and onto its device.
 

@@ -1,4 +1,4 @@
-"""The transpose of padding: cropping, and adding margins to the elements that they copy."""
+"""The transpose of padding: cropping, and adding borders to the elements that they copy."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,9 +12,9 @@ def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
 
 
 def fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
-    """Crops `axes` and adds their margins back, in at least float32. No width is negative.
+    """Crops `axes` and adds their borders back, in at least float32. No width is negative.
 
-    A margin of one axis spans the interior of the axes before it and the whole of those after it,
+    A border of one axis spans the interior of the axes before it and the whole of those after it,
     so each corner is counted once, and nothing but the result is as large as `x`.
     """
     total = widen_half(crop(x, widths, axes))
@@ -22,23 +22,23 @@ def fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
         size, before = total.shape[axis], widths[axis][0]
         for at_end, start, stop in ((False, 0, before), (True, before + size, x.shape[axis])):
             if start != stop:
-                margin = crop(lax.slice_in_dim(x, start, stop, axis=axis), widths, axes[:done])
-                margin = fold(margin, widths, axes[done + 1 :], mode)
-                total += _onto_sources(margin, axis, size, at_end, mode)
+                border = crop(lax.slice_in_dim(x, start, stop, axis=axis), widths, axes[:done])
+                border = fold(border, widths, axes[done + 1 :], mode)
+                total += _onto_sources(border, axis, size, at_end, mode)
     return total
 
 
-def _onto_sources(margin: Array, axis: int, size: int, at_end: bool, mode: PadMode) -> Array:
-    """Moves a margin to where its values came from, on an axis of `size` zeros."""
+def _onto_sources(border: Array, axis: int, size: int, at_end: bool, mode: PadMode) -> Array:
+    """Moves a border to where its values came from, on an axis of `size` zeros."""
     if mode == "replicate":
-        margin = margin.sum(axis, dtype=margin.dtype, keepdims=True)
+        border = border.sum(axis, dtype=border.dtype, keepdims=True)
     elif mode == "reflect":
-        margin = jnp.flip(margin, axis)
-    length, inset = margin.shape[axis], int(mode == "reflect")
+        border = jnp.flip(border, axis)
+    length, inset = border.shape[axis], int(mode == "reflect")
     periods = -(-length // size)
     gaps = (inset, periods * size - length - inset)
     is_low = at_end == (mode == "circular")
-    placed = _with_zeros(margin, {axis: gaps if is_low else gaps[::-1]})
+    placed = _with_zeros(border, {axis: gaps if is_low else gaps[::-1]})
     if periods == 1:
         return placed
     stacked = placed.reshape(*placed.shape[:axis], periods, size, *placed.shape[axis + 1 :])

@@ -14,7 +14,7 @@ from jax import Array
 from jax.core import Tracer
 
 from phijax.core.binding import read_array
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical, check_dtype
+from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, NumpyDtype, canonical, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
 from phijax.core.intake import HostArray, narrow
 from phijax.core.op import op
@@ -25,7 +25,7 @@ from phijax.core.value_checks import check_values
 Combine = Literal["set", "add", "multiply", "min", "max"]
 
 
-def index_dtype(dtype: DType, largest: int) -> DType:
+def index_dtype(dtype: NumpyDtype, largest: int) -> NumpyDtype:
     """Checks the `dtype` attribute of an op that returns indices."""
     if dtype not in INTEGER or np.iinfo(dtype).max < largest:
         raise ArgumentTypeError("dtype", f"an integer dtype that holds {max(largest, 0)}", dtype)

@@ -12,7 +12,7 @@ from jax.core import Tracer
 
 from phijax.core.dlpack import HostArray as HostArray
 from phijax.core.dlpack import is_foreign, view_of
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, DType, canonical
+from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, NumpyDtype, canonical
 from phijax.core.errors import (
     X64_HINT,
     ArgumentOverflowError,
@@ -50,7 +50,7 @@ def to_array(name: str, value: Any) -> Array | HostArray:
     return snapshot(array) if admitted is array and hasattr(value, "__dlpack__") else admitted
 
 
-def to_view(name: str, value: Any, dtype: DType | None = None) -> Array | HostArray:
+def to_view(name: str, value: Any, dtype: NumpyDtype | None = None) -> Array | HostArray:
     """`value` as an array that may share its memory. Python's numbers are read as `dtype`."""
     if isinstance(value, Array):
         return value
@@ -71,7 +71,7 @@ def to_view(name: str, value: Any, dtype: DType | None = None) -> Array | HostAr
     return array
 
 
-def _host_array(name: str, value: Any, dtype: DType | None) -> HostArray:
+def _host_array(name: str, value: Any, dtype: NumpyDtype | None) -> HostArray:
     if isinstance(value, np.ndarray | np.generic):
         return np.asanyarray(value)
     value = unwrapped(name, value)
@@ -137,7 +137,7 @@ def narrow(name: str, array: HostArray) -> HostArray:
     return narrowed
 
 
-def exact_number(name: str, value: Number, dtype: DType) -> HostArray:
+def exact_number(name: str, value: Number, dtype: NumpyDtype) -> HostArray:
     """Makes a 0-d array of `dtype`, and refuses an integer that would wrap around."""
     if dtype in INTEGER:
         limits = np.iinfo(dtype)
@@ -179,7 +179,9 @@ def narrow_results(results: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _narrow_on_device(arrays: list[Array], dtypes: tuple[DType, ...]) -> tuple[list[Array], Array]:
+def _narrow_on_device(
+    arrays: list[Array], dtypes: tuple[NumpyDtype, ...]
+) -> tuple[list[Array], Array]:
     narrowed = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
     fits = [jnp.all(a == b) for a, b in zip(arrays, narrowed, strict=True) if a.dtype in INTEGER]
     return narrowed, jnp.all(jnp.array(fits))

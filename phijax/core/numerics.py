@@ -22,12 +22,12 @@ def divide_or_zero(x: Array, y: Array) -> Array:
 
 
 def flat_at_zero_sqrt(x: Array) -> Array:
-    """The square root, with a slope of 0 at 0."""
+    """The square root, with a derivative of 0 at 0."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
 
 
 def magnitude(x: Array) -> Array:
-    """`|x|`, with a slope of 0 at 0."""
+    """`|x|`, with a derivative of 0 at 0."""
     return jnp.where(x == 0, 0, jnp.abs(x))
 
 
@@ -61,17 +61,17 @@ def log_one_plus(x: Array) -> Array:
 
 
 def log_or_minus_inf(x: Array) -> Array:
-    """The logarithm, with a slope of 0 at 0."""
+    """The logarithm, with a derivative of 0 at 0."""
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, x)))
 
 
 @jax.custom_jvp
-def with_slope_of(value: Array, model: Array) -> Array:
-    """`value`, with the derivatives of `model`: for a value that mends the rounding of `model`."""
+def straight_through(value: Array, surrogate: Array) -> Array:
+    """`value`, with the derivatives of `surrogate`, whose rounding it mends."""
     return value
 
 
-with_slope_of.defjvp(lambda primals, tangents: (with_slope_of(*primals), tangents[1]))
+straight_through.defjvp(lambda primals, tangents: (straight_through(*primals), tangents[1]))
 
 
 def matmul_precision() -> lax.Precision | None:

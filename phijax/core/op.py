@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from phijax.core.autodiff import with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dtypes import Kind
-from phijax.core.errors import naming_errors
+from phijax.core.errors import error_context
 from phijax.core.promotion import Promotion, call_promoted
 from phijax.core.running import Plan, needs_64_bits
 from phijax.core.sharding import with_any_sharding
-from phijax.core.shortcuts import with_shortcuts
+from phijax.core.shortcuts import with_dispatch_cache
 from phijax.core.value_checks import with_value_checks
 
 P = ParamSpec("P")
@@ -76,7 +76,7 @@ def op(
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
-            with naming_errors(name):
+            with error_context(name):
                 return with_value_checks(lambda: with_any_sharding(promote_and_compute, operands))
 
         program.__name__ = name  # for jaxprs and profiles
@@ -85,14 +85,14 @@ def op(
     def plan_call(*args: Any, **kwargs: Any) -> Plan:
         layout = lay_out(definition, len(args), *kwargs)
         values = (*args, *kwargs.values(), *layout.defaults)
-        with naming_errors(name):
+        with error_context(name):
             attributes = read_attributes(layout.attributes, values)
             operands = read_operands(layout.operands, values, attributes.get("dtype"))
         is_wide = needs_64_bits(layout.operands, operands)
         program = program_for(**attributes)
         return Plan(name, program, operands, layout, is_wide, attributes.get("place"))
 
-    return with_shortcuts(definition, plan_call)
+    return with_dispatch_cache(definition, plan_call)
 
 
 def elementwise(

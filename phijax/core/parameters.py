@@ -26,7 +26,7 @@ from phijax.core.dtypes import (
     INTEGER,
     NUMERIC,
     REAL,
-    DType,
+    NumpyDtype,
     check_dtype,
     widened,
 )
@@ -50,8 +50,8 @@ class Traced:
             that are `"summed"` do.
     """
 
-    adopt: Callable[[str, Number, DType], HostArray] | None = None
-    cast: Callable[[str, Array, DType], Array] | None = None
+    adopt: Callable[[str, Number, NumpyDtype], HostArray] | None = None
+    cast: Callable[[str, Array, NumpyDtype], Array] | None = None
     many: bool = False
     width: Literal["own", "index", "summed"] = "own"
 
@@ -67,14 +67,14 @@ class Static:
     read: Callable[[str, Any], Any]
 
 
-def promoted_number(name: str, value: Number, peer: DType) -> HostArray:
+def promoted_number(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     """A Python number takes its peer's dtype, unless it is of a higher kind."""
     with jax.enable_x64(True):  # An int64 stays one until `core.running` has seen it.
         dtype = jnp.result_type(peer, value)
     return exact_number(name, value, dtype)
 
 
-def adopt_scalar(name: str, value: Number, peer: DType) -> HostArray:
+def adopt_scalar(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     if isinstance(value, complex) and peer not in COMPLEX:
         raise ArgumentTypeError(name, f"a real number for an array of {peer}", value)
     if isinstance(value, float) and peer in INTEGER and math.isfinite(value):
@@ -82,21 +82,21 @@ def adopt_scalar(name: str, value: Number, peer: DType) -> HostArray:
     return exact_number(name, value, widened(peer))
 
 
-def cast_scalar(name: str, value: Array, peer: DType) -> Array:
+def cast_scalar(name: str, value: Array, peer: NumpyDtype) -> Array:
     if peer not in COMPLEX:
         check_dtype(REAL, **{name: value})
     return value.astype(peer)
 
 
-def _real_float(dtype: DType) -> DType:
+def _real_float(dtype: NumpyDtype) -> NumpyDtype:
     return np.finfo(widened(dtype)).dtype if dtype in INEXACT else np.dtype("float32")
 
 
-def _adopt_factor(name: str, value: Number, peer: DType) -> HostArray:
+def _adopt_factor(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     return adopt_scalar(name, value, _real_float(peer))
 
 
-def _cast_factor(name: str, value: Array, peer: DType) -> Array:
+def _cast_factor(name: str, value: Array, peer: NumpyDtype) -> Array:
     return cast_scalar(name, value, _real_float(peer))
 
 
@@ -163,14 +163,14 @@ def _read_text(name: str, value: Any) -> str:
     return value
 
 
-def read_dtype(name: str, value: Any) -> DType:
+def read_dtype(name: str, value: Any) -> NumpyDtype:
     try:
         dtype = None if value is None else np.dtype(value).newbyteorder("=")
     except (TypeError, ValueError):
         dtype = None
     if dtype is None or dtype not in NUMERIC:
         raise ArgumentTypeError(name, "a bool or numeric dtype, or its name", reprlib.repr(value))
-    return typing.cast(DType, dtype)
+    return typing.cast(NumpyDtype, dtype)
 
 
 def read_place(name: str, value: Any) -> Any:
@@ -196,7 +196,7 @@ def choice(options: tuple[str, ...]) -> Static:
     return Static(read)
 
 
-def read_outline(name: str, value: Any) -> jax.ShapeDtypeStruct:
+def read_abstract(name: str, value: Any) -> jax.ShapeDtypeStruct:
     """Takes the shape of an array, and its explicit sharding, and leaves its data where it is."""
     if not hasattr(value, "shape"):
         value = to_view(name, value)
@@ -231,7 +231,7 @@ Filler = Annotated[Array | Any, Traced(adopt_scalar)]
 Factor = Annotated[Array | Any, Traced(_adopt_factor, _cast_factor)]
 """One real number, which stays a float beside integers. A new value does not recompile."""
 
-Shaped = Annotated[Array | Any, Static(read_outline)]
+Shaped = Annotated[Array | Any, Static(read_abstract)]
 """A tensor of which the op uses the shape, but neither the values nor the dtype."""
 
 Ints = Annotated[Sequence[int | np.integer[Any]] | HostArray | Array, Static(read_ints)]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.dtypes import INEXACT, DType, Kind, canonical, common_dtype, widened
+from phijax.core.dtypes import INEXACT, Kind, NumpyDtype, canonical, common_dtype, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.shapes import broadcast_shape
 
@@ -36,7 +36,7 @@ def call_promoted(
     promotion: Promotion,
     kinds: Mapping[str, Any],
     operands: dict[str, Any],
-    requested: DType | None,
+    requested: NumpyDtype | None,
 ) -> Any:
     """Calls `compute`. Single numbers take the `requested` dtype, or else that of the data."""
     data = {name: value for name, value in operands.items() if kinds[name].is_promoted}
@@ -58,7 +58,7 @@ def _with_numbers_cast(
     kinds: Mapping[str, Any],
     operands: dict[str, Any],
     data: dict[str, Any],
-    requested: DType | None,
+    requested: NumpyDtype | None,
 ) -> dict[str, Any]:
     numbers = {name: x for name, x in operands.items() if kinds[name].cast and x is not None}
     if not numbers:

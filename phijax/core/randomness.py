@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
 from phijax.core.intake import is_transformed
 from phijax.core.parameters import read_flag, read_int
 
@@ -37,7 +37,7 @@ def draws(
     def decorate(function: F) -> F:
         signature = inspect.signature(function)
 
-        @names_errors
+        @with_error_context
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             bound = signature.bind(*args, **kwargs)

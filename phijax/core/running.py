@@ -1,4 +1,4 @@
-"""Runs an op's program: with 64 bits where they are needed, and at once for shape arithmetic."""
+"""Runs an op's program: with 64 bits where they are needed, and eagerly for shape arithmetic."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -70,19 +70,19 @@ def run(plan: Plan, *operands: Any) -> Any:
         and not has_tracer(operands)
         and could_be_shapes((operands, results))
     ):
-        return _run_at_once(plan, operands)
+        return _run_eagerly(plan, operands)
     return results if plan.place is None else jax.device_put(results, plan.place)
 
 
 @contextlib.contextmanager
-def at_once() -> Iterator[None]:
+def eager_context() -> Iterator[None]:
     """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
     with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
         yield
 
 
-def _run_at_once(plan: Plan, operands: Sequence[Any]) -> Any:
-    with at_once():
+def _run_eagerly(plan: Plan, operands: Sequence[Any]) -> Any:
+    with eager_context():
         results = run(plan._replace(place=None), *jax.device_get(operands))
         return jax.tree.map(lambda x: x.addressable_data(0), results)
 

@@ -11,7 +11,7 @@ from jax import Array
 from jax.core import Tracer
 
 from phijax.core.dtypes import INTEGER, check_dtype, widen_half
-from phijax.core.errors import ArgumentIndexError, ArgumentValueError, naming_errors
+from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_context
 from phijax.core.intake import narrow, to_array
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
@@ -44,7 +44,7 @@ class SelectedRows:
     height: int
 
     def __init__(self, rows: Any, value: Any, height: int) -> None:
-        with naming_errors("SelectedRows"):
+        with error_context("SelectedRows"):
             self.height = read_int("height", height)
             self.rows, self.value = _checked(rows, value, self.height)
 
@@ -85,7 +85,7 @@ def on_stored_values(
             return dense_op(*args, **kwargs)
         x = prepare(args[0])
         value = dense_op(x.value, *args[1:], **kwargs)
-        with naming_errors(dense_op.__name__):
+        with error_context(dense_op.__name__):
             if value.shape != x.value.shape:
                 expected = f"shapes that broadcast to {list(x.value.shape)}, the stored value's"
                 raise ArgumentValueError("operands", expected, f"a result of {list(value.shape)}")

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.intake import NUMBER_TYPES, is_staging, to_device, x64
-from phijax.core.parameters import read_outline
+from phijax.core.parameters import read_abstract
 from phijax.core.running import Plan, could_be_shapes, run
 from phijax.core.value_checks import Unchecked
 
@@ -24,18 +24,18 @@ _ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))
 
 
-class _Shortcut(NamedTuple):
+class _Entry(NamedTuple):
     program: Callable[..., Any]
     pick_operands: Callable[[tuple[Any, ...]], tuple[Any, ...]]
     constants: tuple[Any, ...]
 
 
-def with_shortcuts(definition: Callable[..., Any], plan_call: Callable[..., Plan]) -> Any:
+def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[..., Plan]) -> Any:
     """A function with the signature of `definition`, which runs what `plan_call` gives."""
-    shortcuts: dict[Hashable, _Shortcut] = {}
+    cache: dict[Hashable, _Entry] = {}
     literals = _ATOMS  # Lists join once it is known that they hold no arrays, which marshal copies.
 
-    # One more function call on the path to a shortcut would show in the overhead.
+    # One more function call on the path to a cached program would show in the overhead.
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         nonlocal literals
@@ -47,18 +47,18 @@ def with_shortcuts(definition: Callable[..., Any], plan_call: Callable[..., Plan
             key: Hashable = tuple(parts)
         except (AttributeError, ValueError):
             key = _fingerprint(values, kwargs)
-        if shortcut := shortcuts.get(key):
-            program, pick_operands, constants = shortcut
+        if entry := cache.get(key):
+            program, pick_operands, constants = entry
             return program(*pick_operands(values + constants))
 
         plan = plan_call(*args, **kwargs)
         results = run(plan, *plan.operands)
         if not any(slot.kind.many for slot in plan.layout.operands):
             literals = _ATOMS | _SEQUENCES
-        if key and (shortcut := _shortcut(plan, values)):
-            if len(shortcuts) >= _LIMIT:
-                shortcuts.clear()
-            shortcuts[key] = shortcut
+        if key and (entry := _entry_for(plan, values)):
+            if len(cache) >= _LIMIT:
+                cache.clear()
+            cache[key] = entry
         return results
 
     return call
@@ -81,15 +81,15 @@ def _describe(value: Any) -> Hashable:
     return described
 
 
-def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
+def _entry_for(plan: Plan, values: tuple[Any, ...]) -> _Entry | None:
     """None, unless the fingerprint settles everything but the arrays on the device."""
     if plan.is_wide:
         return None
     given = dict(enumerate(values))
     for slot in plan.layout.attributes:
         value = given.get(slot.position)
-        is_outline = slot.kind.read is read_outline and isinstance(value, Array)
-        if not (is_outline or _is_plain(value) or _is_dtype(value)):
+        is_abstract = slot.kind.read is read_abstract and isinstance(value, Array)
+        if not (is_abstract or _is_plain(value) or _is_dtype(value)):
             return None
     positions: list[int] = []
     constants: list[Any] = []
@@ -106,7 +106,7 @@ def _shortcut(plan: Plan, values: tuple[Any, ...]) -> _Shortcut | None:
     if constants and (is_staging() or not jax.sharding.get_abstract_mesh().empty):
         return None
     program = functools.partial(run, plan._replace(operands=[])) if _needs_care(plan) else None
-    return _Shortcut(program or plan.program, _picker(positions), tuple(map(to_device, constants)))
+    return _Entry(program or plan.program, _picker(positions), tuple(map(to_device, constants)))
 
 
 def _needs_care(plan: Plan) -> bool:

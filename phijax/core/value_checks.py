@@ -15,7 +15,7 @@ from jax import Array
 from jax.core import Tracer
 from jax.extend.core import concrete_or_error
 
-from phijax.core.dtypes import INTEGER, DType, canonical, convert
+from phijax.core.dtypes import INTEGER, NumpyDtype, canonical, convert
 from phijax.core.errors import ArgumentValueError, TracedValueError
 from phijax.core.intake import HostArray, narrow
 
@@ -82,7 +82,7 @@ def check_order(low: HostArray, high: HostArray) -> None:
         raise ArgumentValueError("max", f"at least min, which is {low.item()}", high.item())
 
 
-def converted(name: str, x: Array, dtype: DType) -> Array:
+def converted(name: str, x: Array, dtype: NumpyDtype) -> Array:
     """Casts the operand `name`. Where int32 stands in for int64, concrete values must fit it."""
 
     def check(values: HostArray) -> None:

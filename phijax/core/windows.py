@@ -16,7 +16,7 @@ DataFormat = Literal[
     "NCHW", "NHWC", "NCDHW", "NDHWC", "NCL", "NLC", "NCW", "NWC", "NC", "AnyLayout"
 ]
 PaddingAlgorithm = Literal["EXPLICIT", "SAME", "VALID"]
-Margins = tuple[tuple[int, int], ...]
+Padding = tuple[tuple[int, int], ...]
 
 
 def has_channels_last(layout: DataFormat) -> bool:
@@ -49,9 +49,9 @@ def per_axis(name: str, values: Ints, count: int, lowest: int = 1) -> Shape:
     return numbers
 
 
-def margins_for(
+def padding_for(
     paddings: Ints, algorithm: PaddingAlgorithm, sizes: Shape, kernel: Shape, strides: Shape
-) -> Margins:
+) -> Padding:
     """The padding before and after each axis. `paddings` has one width for each axis, or two."""
     if algorithm == "SAME":
         totals = [
@@ -67,9 +67,11 @@ def margins_for(
     return tuple((width, width) for width in per_axis("paddings", paddings, len(sizes), 0))
 
 
-def window_counts(name: str, sizes: Shape, spans: Shape, strides: Shape, margins: Margins) -> Shape:
+def windowed_shape(
+    name: str, sizes: Shape, spans: Shape, strides: Shape, padding: Padding
+) -> Shape:
     """How many windows of these spans fit along each padded axis."""
-    padded = [size + sum(margin) for size, margin in zip(sizes, margins, strict=True)]
+    padded = [size + sum(pair) for size, pair in zip(sizes, padding, strict=True)]
     if any(span > size for span, size in zip(spans, padded, strict=True)):
         raise ArgumentValueError(name, f"a window within the padded size {padded}", list(spans))
     return tuple(
@@ -100,11 +102,11 @@ def shifted_slices(
         yield part
 
 
-def with_margins(x: Array, axes: Axes, margins: Margins, value: Any = 0, gaps: Shape = ()) -> Array:
+def with_padding(x: Array, axes: Axes, padding: Padding, value: Any = 0, gaps: Shape = ()) -> Array:
     """Pads or crops `axes`, and puts `gaps` between their elements."""
     widths = {
-        axis: (*margin, gap)
-        for axis, margin, gap in zip(axes, margins, gaps or (0,) * len(axes), strict=True)
+        axis: (*pair, gap)
+        for axis, pair, gap in zip(axes, padding, gaps or (0,) * len(axes), strict=True)
     }
     return lax.pad(
         x, jnp.asarray(value, x.dtype), [widths.get(a, (0, 0, 0)) for a in range(x.ndim)]

@@ -32,7 +32,7 @@ def relu_grad(out: Operand, out_grad: Operand) -> Array:
 
 @elementwise(FLOATING)
 def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array:
-    """`out_grad * (Φ(x) + x φ(x))`, or the slope of the approximation. It is finite at infinity.
+    """`out_grad * (Φ(x) + x φ(x))`, or the approximation's derivative. It is finite at infinity.
 
     Example:
         >>> px.grad.gelu_grad([0.0, jnp.inf], [1.0, 1.0])
@@ -44,8 +44,8 @@ def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array
         density = tail * (1 - tail) * _GAIN * (1 + 3 * _CUBIC * z * z)
     else:
         density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
-    slope_below = tail - z * density
-    return out_grad * jnp.where(x < 0, slope_below, 1 - slope_below)
+    derivative_below = tail - z * density
+    return out_grad * jnp.where(x < 0, derivative_below, 1 - derivative_below)
 
 
 def gelu_distance(x: Array) -> Array:

@@ -9,9 +9,9 @@ from jax import Array
 from phijax.core.convolving import (
     Geometry,
     check_channels,
+    flip_filter,
     geometry_of,
     plain_convolution,
-    turned_around,
 )
 from phijax.core.dtypes import FLOATING, promote
 from phijax.core.op import op
@@ -45,7 +45,7 @@ def conv2d_grad(
         "input", x, filter, 2, strides, paddings, padding_algorithm, dilations, groups, data_format
     )
     check_channels("input", x, data_format, filter.shape[1] * groups)
-    check_shape(geometry.shape(x.shape[0], len(filter), geometry.counts), out_grad=out_grad)
+    check_shape(geometry.shape(x.shape[0], len(filter), geometry.out_shape), out_grad=out_grad)
     x, filter, out_grad = vary_together([x, filter, out_grad])
     return convolve_grad(x, filter, out_grad, geometry)
 
@@ -53,13 +53,13 @@ def conv2d_grad(
 def convolve_grad(
     x: Array, filter: Array, out_grad: Array, geometry: Geometry
 ) -> tuple[Array, Array]:
-    return convolve_back(out_grad, filter, geometry), filter_slope(x, out_grad, geometry)
+    return convolve_back(out_grad, filter, geometry), conv_filter_grad(x, out_grad, geometry)
 
 
 def convolve_back_grad(
     x: Array, filter: Array, out_grad: Array, geometry: Geometry
 ) -> tuple[Array, Array]:
-    return convolve(out_grad, filter, geometry), filter_slope(out_grad, x, geometry)
+    return convolve(out_grad, filter, geometry), conv_filter_grad(out_grad, x, geometry)
 
 
 @tuned
@@ -72,19 +72,21 @@ def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its first array."""
     return plain_convolution(
         y,
-        turned_around(filter, geometry.groups),
+        flip_filter(filter, geometry.groups),
         geometry,
         window_strides=(1,) * len(geometry.sizes),
-        padding=geometry.back_margins,
+        padding=geometry.back_padding,
         lhs_dilation=geometry.strides,
     )
 
 
 @tuned
-def filter_slope(x: Array, y: Array, geometry: Geometry) -> Array:
+def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its filter."""
     axis = channel_axis(x, geometry.layout)
     shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
     filter, _ = vary_together([jnp.zeros(shape, x.dtype), x])
-    slope: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[0]
-    return slope
+    gradient: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[
+        0
+    ]
+    return gradient

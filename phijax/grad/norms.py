@@ -44,9 +44,9 @@ def p_norm_grad(
         return weight * (porder * direction)
     is_flat = norm == 0
     norm = jnp.where(is_flat, 1, norm)
-    slope = x / norm if porder == 2 else direction * _share(x, norm, is_flat) ** (porder - 1)
+    derivative = x / norm if porder == 2 else direction * _share(x, norm, is_flat) ** (porder - 1)
     damping = 1 + epsilon / jnp.where(epsilon == 0, 1, norm) ** (porder - 1)
-    return weight * jnp.where(is_flat, 0, slope / damping)
+    return weight * jnp.where(is_flat, 0, derivative / damping)
 
 
 def _share(x: Array, norm: Array, is_flat: Array) -> Array:

@@ -78,5 +78,5 @@ def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
         return crop(out_grad, widths, axes)
     # Cropping by a negative width puts zeros where the op cropped.
     whole = crop(out_grad, tuple((min(lo, 0), min(hi, 0)) for lo, hi in widths), axes)
-    margins = tuple((max(lo, 0), max(hi, 0)) for lo, hi in widths)
-    return fold(whole, margins, axes, mode).astype(out_grad.dtype)
+    padding = tuple((max(lo, 0), max(hi, 0)) for lo, hi in widths)
+    return fold(whole, padding, axes, mode).astype(out_grad.dtype)

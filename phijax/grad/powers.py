@@ -46,7 +46,7 @@ def power_of(x: Array, y: Array) -> Array:
 
 
 def power(x: Array, y: Array) -> Array:
-    """`x ** y` for inexact arrays, with a slope of 0 at `0 ** 0`."""
+    """`x ** y` for inexact arrays, with a derivative of 0 at `0 ** 0`."""
     return jnp.power(_away_from_zero(x, y), y)
 
 

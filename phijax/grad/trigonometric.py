@@ -51,5 +51,5 @@ def atan2_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Array]
         >>> px.grad.atan2_grad(1.0, 1.0, 1.0)
         (Array(0.5, dtype=float32), Array(-0.5, dtype=float32))
     """
-    slope = angle_grad(make_complex(y, x), jnp.broadcast_to(out_grad, broadcast_shape(x=x, y=y)))
-    return unbroadcast(slope.imag, x.shape), unbroadcast(slope.real, y.shape)
+    both = angle_grad(make_complex(y, x), jnp.broadcast_to(out_grad, broadcast_shape(x=x, y=y)))
+    return unbroadcast(both.imag, x.shape), unbroadcast(both.real, y.shape)

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from phijax.core.dtypes import DType
+from phijax.core.dtypes import NumpyDtype
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class TensorSpec(NamedTuple):
 
     name: str
     shape: tuple[int | None, ...]
-    dtype: DType
+    dtype: NumpyDtype
 
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{shape_text(self.shape)}"

@@ -14,7 +14,7 @@ from phijax.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     TracedValueError,
-    naming_errors,
+    error_context,
 )
 from phijax.core.intake import HostArray, is_transformed, narrow, narrow_results, to_array, x64
 from phijax.core.randomness import key_for
@@ -70,7 +70,7 @@ class Model:
         A model with random ops takes a `key=`, and under a transformation it needs one.
         """
         key = None if self._is_input("key", len(inputs)) else named.pop("key", None)
-        with naming_errors(str(self._path)):
+        with error_context(str(self._path)):
             arrays, weights = self._read_inputs(inputs, named), self._all_weights(params)
             is_random = self._graph.body.parameters[-1] in self._graph.body.last_reads
             key = key_for(key, [arrays, weights]) if is_random else None
@@ -88,7 +88,7 @@ class Model:
                 keep their names.
             params: As for `apply`. By default, the model's own.
         """
-        with naming_errors(str(self._path)):
+        with error_context(str(self._path)):
             weights = self._all_weights(self.params if params is None else params)
         arrays = map(self._as_stored, self._graph.weights, weights)
         write = functools.partial(write_weights, arrays=arrays)

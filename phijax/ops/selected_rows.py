@@ -10,7 +10,12 @@ import numpy as np
 from jax import Array
 from jax.core import Tracer
 
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError, names_errors
+from phijax.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    TracedValueError,
+    with_error_context,
+)
 from phijax.core.intake import to_device
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
@@ -21,7 +26,7 @@ from phijax.grad.gathering import merge_rows
 __all__ = ["merge_selected_rows"]
 
 
-@names_errors
+@with_error_context
 def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> SelectedRows:
     """Sorts the rows of `x` and adds up those that repeat.
 

@@ -49,7 +49,7 @@ def test_pad_grad(shape, paddings, dtype, mode):
 
 @runs_kernels
 @pytest.mark.parametrize("mode", ["replicate", "circular"])
-def test_margins_longer_than_the_axis(mode):
+def test_padding_longer_than_the_axis(mode):
     x, paddings = random_array((1, 3), "int8"), [2, 1, 7, 4]
     assert_kernel(
         lambda x: px.pad(x, paddings, mode=mode), (x,), references.pad(x, paddings, 0, mode)

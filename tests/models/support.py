@@ -70,20 +70,20 @@ def paddle_gradients(paddle, layer, outputs):
         if y.is_floating_point()
     )
     weights = [weight for weight in layer.parameters() if not weight.stop_gradient]
-    slopes = paddle.grad(loss, weights, allow_unused=True)
+    grads = paddle.grad(loss, weights, allow_unused=True)
     return {
-        weight.name: np.zeros(weight.shape, "float32") if slope is None else slope.numpy()
-        for weight, slope in zip(weights, slopes, strict=True)
+        weight.name: np.zeros(weight.shape, "float32") if gradient is None else gradient.numpy()
+        for weight, gradient in zip(weights, grads, strict=True)
     }
 
 
 def assert_gradients_match(ours, theirs):
     """A gradient that is 0 but for rounding, as for a key's bias, has no scale of its own."""
     assert ours.keys() == theirs.keys()
-    floor = 1e-2 * np.median([np.abs(slope).max() for slope in theirs.values()])
-    for name, slope in theirs.items():
-        tolerance = TOLERANCE * max(np.abs(slope).max(), floor)
-        np.testing.assert_allclose(ours[name], slope, rtol=0, atol=tolerance, err_msg=name)
+    floor = 1e-2 * np.median([np.abs(gradient).max() for gradient in theirs.values()])
+    for name, gradient in theirs.items():
+        tolerance = TOLERANCE * max(np.abs(gradient).max(), floor)
+        np.testing.assert_allclose(ours[name], gradient, rtol=0, atol=tolerance, err_msg=name)
 
 
 def recorded_calls(name):

@@ -70,6 +70,6 @@ def test_output_and_gradients(paddle, zoo, tmp_path, family):
     # their gradient goes.
     with jax.enable_x64(True):
         model, x = exported_in("float64", paddle, layer, tmp_path, shape), x[:1].astype("float64")
-        slopes = jax.jit(lambda params: support.gradients(model, params, [x]))(model.params)
+        grads = jax.jit(lambda params: support.gradients(model, params, [x]))(model.params)
     expected = support.paddle_gradients(paddle, layer, zoo.run(layer, [x]))
-    support.assert_gradients_match(slopes, expected)
+    support.assert_gradients_match(grads, expected)

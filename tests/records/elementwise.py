@@ -170,7 +170,9 @@ RECORDS = [
         order=1,
     ),
     *(Record(op, REALS, [*unary(within=(-5, 5)), Sample(V([0, 9]))]) for op in (px.i0, px.i1)),
-    Record(px.i0e, REALS, unary(within=(-5, 5)), tolerance=(4, "two terms of the slope cancel")),
+    Record(
+        px.i0e, REALS, unary(within=(-5, 5)), tolerance=(4, "two terms of the derivative cancel")
+    ),
     Record(
         px.i1e,
         REALS,
@@ -181,7 +183,7 @@ RECORDS = [
             ),
             Sample(S(0, 3, within=(-5, 5))),
         ],
-        tolerance=(4, "two terms of the slope cancel"),
+        tolerance=(4, "two terms of the derivative cancel"),
     ),
     *(
         _pair(op, more=[_TIES, Sample(_SPECIALS, _SPECIALS)])

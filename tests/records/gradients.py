@@ -15,9 +15,11 @@ _ALONG = [Sample(S(2, 3), S(2, 3), 0), Sample(S(2, 3), S(2, 3), -1)]
 _WRONG_SHAPE = [bad("out_grad: expected shape [2]", S(2), S(3))]
 
 
-def _by_both(slopes):
+def _by_both(derivatives):
     def function(x, y, *rest):
-        by_x, by_y = (rest[-1] * np.conj(slope) for slope in slopes(x, y, *rest[:-1]))
+        by_x, by_y = (
+            rest[-1] * np.conj(derivative) for derivative in derivatives(x, y, *rest[:-1])
+        )
         return unbroadcast(by_x, x.shape), unbroadcast(by_y, y.shape)
 
     return in_numpy(function)

@@ -101,7 +101,7 @@ class Sample:
     Args:
         unlike_paddle: Why Paddle cannot be asked about it. The record's reference is.
         own_gradient: Why Paddle's gradient cannot be trusted. Finite differences are.
-        has_kinks: Whether, by design, the gradient is not the slope of the value.
+        has_kinks: Whether, by design, the gradient is not the derivative of the value.
     """
 
     def __init__(self, *args, unlike_paddle="", own_gradient="", has_kinks=False, **kwargs):

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.convolving import Geometry, turned_around
+from phijax.core.convolving import Geometry, flip_filter
 from phijax.core.dtypes import widen_half
 from phijax.core.shapes import Shape
 from phijax.core.windows import (
@@ -22,7 +22,7 @@ from phijax.core.windows import (
     shifted_slices,
     spatial_axes,
     spatial_shape,
-    with_margins,
+    with_padding,
 )
 from phijax.lowering.variants import require, variant
 
@@ -32,7 +32,7 @@ _MIN_POSITIONS = 256  # for one matrix product to each image
 
 def _windows(x: Array, geometry: Geometry) -> list[Array]:
     axes = spatial_axes(x, geometry.layout)
-    padded = with_margins(x, axes, geometry.margins)
+    padded = with_padding(x, axes, geometry.padding)
     return list(shifted_slices(padded, axes, geometry.kernel, geometry.strides, geometry.dilations))
 
 
@@ -60,7 +60,7 @@ def _columns(x: Array, geometry: Geometry) -> Array:
     """`[batch, groups, weights, positions]`, with the weights in the order of `_turned`."""
     x = jnp.moveaxis(x, channel_axis(x, geometry.layout), 1)
     *others, last = range(2, x.ndim)
-    x = with_margins(x, (*others, last), geometry.margins)
+    x = with_padding(x, (*others, last), geometry.padding)
     lines = shifted_slices(
         x, (last,), geometry.kernel[-1:], geometry.strides[-1:], geometry.dilations[-1:]
     )
@@ -68,7 +68,7 @@ def _columns(x: Array, geometry: Geometry) -> Array:
     for i in reversed(range(len(others))):
         rows = (
             np.arange(geometry.kernel[i])[:, None] * geometry.dilations[i]
-            + np.arange(geometry.counts[i]) * geometry.strides[i]
+            + np.arange(geometry.out_shape[i]) * geometry.strides[i]
         )
         axis = x.ndim - len(geometry.sizes) + i
         is_whole = rows.shape == (1, x.shape[axis])
@@ -77,7 +77,7 @@ def _columns(x: Array, geometry: Geometry) -> Array:
             axis,
             1 + len(geometry.sizes) - i,
         )
-    return x.reshape(len(x), geometry.groups, -1, math.prod(geometry.counts))
+    return x.reshape(len(x), geometry.groups, -1, math.prod(geometry.out_shape))
 
 
 def _turned(filter: Array) -> Array:
@@ -97,15 +97,15 @@ def _by_term(weights: Array) -> Array:
 
 def _trimmed(filter: Array, geometry: Geometry) -> tuple[Array, Geometry]:
     """Without the weights that meet only padding, as on the flat images of a text recogniser."""
-    margins = []
-    for i, (before, after) in enumerate(geometry.margins):
-        reach = (geometry.counts[i] - 1) * geometry.strides[i]
+    padding = []
+    for i, (before, after) in enumerate(geometry.padding):
+        reach = (geometry.out_shape[i] - 1) * geometry.strides[i]
         dilation, length = geometry.dilations[i], geometry.kernel[i]
         first = min(max(0, -((reach - before) // dilation)), length - 1)
         last = max(min(length - 1, (geometry.sizes[i] - 1 + before) // dilation), first)
         filter = lax.slice_in_dim(filter, first, last + 1, axis=2 + i)
-        margins.append((before - first * dilation, after - (length - 1 - last) * dilation))
-    return filter, geometry._replace(kernel=filter.shape[2:], margins=tuple(margins))
+        padding.append((before - first * dilation, after - (length - 1 - last) * dilation))
+    return filter, geometry._replace(kernel=filter.shape[2:], padding=tuple(padding))
 
 
 def _written_out(x: Array, filter: Array, geometry: Geometry) -> Array:
@@ -131,12 +131,12 @@ def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
         return product.reshape(*pixels.shape[:-1], -1)
     # XLA's convolution must stay out of a variant: within a branch, it runs as a plain loop.
     require(
-        groups > 1 or (is_pointwise and math.prod(geometry.counts) >= _MIN_POSITIONS),
+        groups > 1 or (is_pointwise and math.prod(geometry.out_shape) >= _MIN_POSITIONS),
         "XLA's is as fast",
     )
     weights = _turned(filter).reshape(groups, len(filter) // groups, -1)
     out = jnp.broadcast_to(weights, (len(x), *weights.shape)) @ _columns(x, geometry)
-    return jnp.moveaxis(out.reshape(len(x), len(filter), *geometry.counts), 1, axis)
+    return jnp.moveaxis(out.reshape(len(x), len(filter), *geometry.out_shape), 1, axis)
 
 
 @variant("cpu", "convolve")
@@ -157,13 +157,13 @@ def _convolve_back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: 
         map(operator.mul, spatial_shape(y, geometry.layout), geometry.strides)
     )
     is_plain = (
-        geometry.groups == 1 and {*geometry.dilations} == {1} and not np.any(geometry.margins)
+        geometry.groups == 1 and {*geometry.dilations} == {1} and not np.any(geometry.padding)
     )
     if is_tiling and is_plain and has_channels_last(geometry.layout):
         return _tiles(y, filter).reshape(result.shape).astype(result.dtype)
     axes, ones = spatial_axes(y, geometry.layout), (1,) * len(geometry.sizes)
     if any(min(pair) > 1 for pair in zip(geometry.strides, geometry.dilations, strict=True)):
-        y = with_margins(
+        y = with_padding(
             y, axes, ((0, 0),) * len(axes), gaps=tuple(s - 1 for s in geometry.strides)
         )
         geometry = geometry._replace(strides=ones)
@@ -186,12 +186,12 @@ def _tiles(y: Array, filter: Array) -> Array:
 
 def _phase(y: Array, filter: Array, geometry: Geometry, phase: Shape, lengths: list[int]) -> Array:
     """The elements of the result whose positions leave these remainders by the strides."""
-    axes, margins = spatial_axes(y, geometry.layout), []
+    axes, padding = spatial_axes(y, geometry.layout), []
     for i, (axis, stride, length) in enumerate(zip(axes, geometry.strides, lengths, strict=True)):
-        lead, first = divmod(phase[i] + geometry.margins[i][0], stride)
+        lead, first = divmod(phase[i] + geometry.padding[i][0], stride)
         filter = lax.slice_in_dim(filter, min(first, filter.shape[2 + i]), None, stride, 2 + i)
         reach = (filter.shape[2 + i] - 1) * geometry.dilations[i]
-        margins.append((reach - lead, length + lead - y.shape[axis]))
+        padding.append((reach - lead, length + lead - y.shape[axis]))
     if filter.size == 0:
         return jnp.zeros_like(
             y, shape=geometry.shape(len(y), filter.shape[1] * geometry.groups, tuple(lengths))
@@ -200,9 +200,9 @@ def _phase(y: Array, filter: Array, geometry: Geometry, phase: Shape, lengths: l
         sizes=spatial_shape(y, geometry.layout),
         kernel=filter.shape[2:],
         strides=(1,) * len(axes),
-        margins=tuple(margins),
+        padding=tuple(padding),
     )
-    return _convolved(y, turned_around(filter, geometry.groups), own)
+    return _convolved(y, flip_filter(filter, geometry.groups), own)
 
 
 def _interleaved(parts: list[Array], axis: int, size: int) -> Array:
@@ -215,8 +215,8 @@ def _interleaved(parts: list[Array], axis: int, size: int) -> Array:
 
 
 # Opaque, because JAX cannot transpose a reduction of several arrays.
-@variant("cpu", "filter_slope", opaque=True)
-def _filter_slope(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
+@variant("cpu", "conv_filter_grad", opaque=True)
+def _conv_filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
     """Small groups as one reduction of all their products, and others as matrix products."""
     is_dense = geometry.groups == 1 and geometry.kernel > geometry.strides
     require(not is_dense or jax.__version_info__ < (0, 12), "XLA's is as fast on this JAX")
@@ -230,18 +230,20 @@ def _filter_slope(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geomet
             lambda a, b: list(map(jnp.add, a, b)),
             axes,
         )
-        slope = jnp.stack(sums, -1).sum(0)
+        gradient = jnp.stack(sums, -1).sum(0)
     elif geometry.groups > 1 or (
-        axis == 1 and math.prod(geometry.counts) >= max(y.shape[1], _MIN_POSITIONS)
+        axis == 1 and math.prod(geometry.out_shape) >= max(y.shape[1], _MIN_POSITIONS)
     ):
         rows = jnp.moveaxis(y, axis, 1).reshape(
-            len(y), geometry.groups, -1, math.prod(geometry.counts)
+            len(y), geometry.groups, -1, math.prod(geometry.out_shape)
         )
-        slope = jnp.einsum("ngol,ngkl->ngok", rows, _columns(x, geometry)).sum(0)
-        slope = _turned(slope.reshape(*result.shape[:2], *geometry.kernel[::-1]))
+        gradient = jnp.einsum("ngol,ngkl->ngok", rows, _columns(x, geometry)).sum(0)
+        gradient = _turned(gradient.reshape(*result.shape[:2], *geometry.kernel[::-1]))
     else:
         last = geometry._replace(layout="NHWC")
         columns = jnp.concatenate(_windows(jnp.moveaxis(x, axis, -1), last), -1)
         rows = jnp.moveaxis(y, axis, 0).reshape(y.shape[axis], -1)
-        slope = (rows @ columns.reshape(rows.shape[1], -1)).reshape(len(rows), -1, x.shape[axis]).mT
-    return slope.reshape(result.shape).astype(result.dtype)
+        gradient = (
+            (rows @ columns.reshape(rows.shape[1], -1)).reshape(len(rows), -1, x.shape[axis]).mT
+        )
+    return gradient.reshape(result.shape).astype(result.dtype)

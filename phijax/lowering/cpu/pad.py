@@ -33,28 +33,28 @@ def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode:
 
 
 def _pad_rows(x: Array, value: Array, before: int, after: int, mode: PadMode) -> Array:
-    """Pads the last axis with `value`, and then selects each column of the margins into place."""
+    """Pads the last axis with `value`, and then selects each column of the borders into place."""
     out = lax.pad(x, value, [(0, 0, 0)] * (x.ndim - 1) + [(before, after, 0)])
     size, position = x.shape[-1], _positions(out, x.ndim - 1) - before
     if mode == "constant" or before == after == 0:
         return out
     if mode == "replicate":
         return jnp.where(position < 0, x[..., :1], jnp.where(position >= size, x[..., -1:], out))
-    for column, source in _margin_sources(size, before, after, mode).items():
+    for column, source in _border_sources(size, before, after, mode).items():
         out = jnp.where(position == column, x[..., source : source + 1], out)
     return out
 
 
 @variant("cpu", "unpad_axes")
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
-    """Selects each margin column into place, and reads at most one more row for each axis."""
+    """Selects each border column into place, and reads at most one more row for each axis."""
     require(mode != "constant", "a crop is one copy already")
     _require_plain(out_grad, widths)
     is_widened = result.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11)
     require(not is_widened, "this JAX would keep a float32 copy of a bfloat16 array")
     size, (before, after) = result.shape[-1], widths[-1]
     total = widen_half(out_grad[..., before : before + size])
-    for column, source in _margin_sources(size, before, after, mode).items():
+    for column, source in _border_sources(size, before, after, mode).items():
         term = widen_half(out_grad[..., before + column, None])
         total += jnp.where(_positions(result, result.ndim - 1) == source, term, 0)
     if mode == "replicate":
@@ -66,7 +66,7 @@ def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadM
 
 def _fold_rows(x: Array, axis: int, before: int, after: int, mode: PadMode) -> Array:
     inner = lax.slice_in_dim(x, before, x.shape[axis] - after, axis=axis)
-    sources = _margin_sources(inner.shape[axis], before, after, mode)
+    sources = _border_sources(inner.shape[axis], before, after, mode)
     require(len({*sources.values()}) == len(sources), "a row has more than one copy")
     copy = position = _positions(inner, axis)
     for row, source in sources.items():
@@ -80,8 +80,8 @@ def _require_plain(padded: Array | ShapeDtypeStruct, widths: Widths) -> None:
     require(not needs_64_bits(max(padded.shape)), "an axis is too long for 32-bit positions")
 
 
-def _margin_sources(size: int, before: int, after: int, mode: PadMode) -> dict[int, int]:
-    require(before + after <= _MAX_SELECTS, "the margins are wide")
+def _border_sources(size: int, before: int, after: int, mode: PadMode) -> dict[int, int]:
+    require(before + after <= _MAX_SELECTS, "the borders are wide")
     columns = [*range(-before, 0), *range(size, size + after)]
     nearest = {column: min(max(column, 0), size - 1) for column in columns}
     if mode == "circular":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.dtypes import COMPLEX, DType, widen_half
+from phijax.core.dtypes import COMPLEX, NumpyDtype, widen_half
 from phijax.core.polar import Parts
 from phijax.core.shapes import Shape
 from phijax.lowering.pallas.launch import launch
@@ -56,7 +56,7 @@ def _apply(function: Callable[..., Any], result: ShapeDtypeStruct, args: Sequenc
     return out.reshape(result.shape)
 
 
-def _plane_dtype(dtype: DType) -> DType:
+def _plane_dtype(dtype: NumpyDtype) -> NumpyDtype:
     if dtype in COMPLEX:
         return np.finfo(dtype).dtype
     return np.dtype("uint8") if dtype.kind == "b" else dtype

@@ -1,7 +1,7 @@
 """Padding and its gradient, at any rank and in every mode.
 
 Along the lane axis a tile is a plain shifted copy; on the other axes its index is a scalar, which
-any mode can map. The margins of the lane axis are left to boxes with another lane axis.
+any mode can map. The borders of the lane axis are left to boxes with another lane axis.
 """
 
 import functools
@@ -52,9 +52,9 @@ def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode:
 
     whole = [range(size) for size in target]
     inner = [range(max(a.before, 0), min(a.before + a.size, a.padded)) for a in axes]
-    require(all(inner), "nothing of the array is left between the margins")
+    require(all(inner), "nothing of the array is left between the borders")
     if mode == "constant":
-        regions = [(inner, copy), *((margin, fill) for margin in _margins(whole, inner))]
+        regions = [(inner, copy), *((border, fill) for border in _borders(whole, inner))]
         layout = [(ranges, work, lane_axis(ranges, ranges)) for ranges, work in regions]
     else:
         layout = [(ranges, copy, axis) for ranges, axis in _cover(whole, inner)]
@@ -126,7 +126,7 @@ def _outside(whole: range, part: range) -> list[range]:
     return [span for span in (range(whole.start, part.start), range(part.stop, whole.stop)) if span]
 
 
-def _margins(whole: list[range], inner: list[range]) -> Iterator[list[range]]:
+def _borders(whole: list[range], inner: list[range]) -> Iterator[list[range]]:
     """Disjoint blocks that cover what `whole` has beyond `inner`."""
     for axis in range(len(whole)):
         for span in _outside(whole[axis], inner[axis]):
@@ -146,7 +146,7 @@ def _cover(ranges: list[range], lanes: list[range]) -> Iterator[tuple[list[range
 
 
 def _uncopied(a: _Axis, mode: PadMode) -> range:
-    """A run of elements that no margin takes a copy of."""
+    """A run of elements that no border takes a copy of."""
     first, last = {
         "constant": (0, 0),
         "replicate": (min(a.before, 1), min(a.after, 1)),

@@ -16,7 +16,7 @@ from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from phijax.core.dtypes import DType
+from phijax.core.dtypes import NumpyDtype
 from phijax.lowering.variants import require
 
 LANES = 128
@@ -127,7 +127,9 @@ def lane_axis(ranges: Sequence[range], lanes: Sequence[range]) -> int | None:
     return None
 
 
-def access_width(dtype: DType, axis: int | None, *shapes: Sequence[int], offset: int = 0) -> int:
+def access_width(
+    dtype: NumpyDtype, axis: int | None, *shapes: Sequence[int], offset: int = 0
+) -> int:
     """The most elements, up to 128 bits, that are adjacent and aligned in every row of `shapes`."""
     if axis != len(shapes[0]) - 1:
         return 1

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phijax.core.dtypes import INEXACT, INTEGER, DType
+from phijax.core.dtypes import INEXACT, INTEGER, NumpyDtype
 from phijax.core.intake import HostArray
 from phijax.model.errors import Refusal
 from phijax.model.formats.variables import copy, single_assignment
@@ -131,7 +131,7 @@ class Assembly:
         )
 
 
-def tensor_spec(name: str, sizes: Iterable[int], dtype: DType) -> TensorSpec:
+def tensor_spec(name: str, sizes: Iterable[int], dtype: NumpyDtype) -> TensorSpec:
     if not isinstance(name, str):
         raise Refusal("is damaged: the name of a tensor is no text")
     return TensorSpec(name, tuple(None if size < 0 else int(size) for size in sizes), dtype)

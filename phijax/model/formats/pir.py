@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from phijax.core.dtypes import NUMERIC, DType
+from phijax.core.dtypes import NUMERIC, NumpyDtype
 from phijax.model.errors import Refusal
 from phijax.model.formats.assembly import Assembly, tensor_spec
 from phijax.model.formats.variables import copy
@@ -160,7 +160,7 @@ def _integer(number: float) -> int:
     return max(-(2**63), min(int(number), 2**63 - 1))
 
 
-def _dtype(name: str) -> DType:
+def _dtype(name: str) -> NumpyDtype:
     dtype = np.dtype(name) if re.fullmatch(r"[a-z]+\d*(_\w+)?", name) else None
     if dtype is None or dtype not in NUMERIC:
         raise Refusal(f"has tensors of the type {name:.40}, which phijax does not read")

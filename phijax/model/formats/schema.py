@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-from phijax.core.dtypes import DType
+from phijax.core.dtypes import NumpyDtype
 from phijax.model.errors import Refusal
 
 # Each field is its name, number and type. An enum reads as an int32, and `*` marks a list.
@@ -42,7 +42,7 @@ _DTYPE_NAMES = {
     **{20: "uint8", 21: "int8", 22: "bfloat16", 23: "complex64", 24: "complex128"},
     **{32: "float8_e4m3fn", 33: "float8_e5m2", 36: "uint16", 37: "uint32", 38: "uint64"},
 }
-DTYPES: dict[int, DType] = {code: jnp.dtype(name) for code, name in _DTYPE_NAMES.items()}
+DTYPES: dict[int, NumpyDtype] = {code: jnp.dtype(name) for code, name in _DTYPE_NAMES.items()}
 
 
 def _make_pool() -> descriptor_pool.DescriptorPool:
@@ -76,7 +76,7 @@ def parse(name: str, data: bytes) -> Any:
         raise ValueError("its protobuf data is cut short or corrupt") from None
 
 
-def dtype_of(code: int) -> DType:
+def dtype_of(code: int) -> NumpyDtype:
     if code not in DTYPES:
         raise Refusal(f"has tensors of the type number {code}, which phijax does not read")
     return DTYPES[code]

@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 
 from phijax import ops
 from phijax.core.dtypes import INTEGER
-from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
+from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
 from phijax.core.parameters import Ints, read_ints, read_number
 from phijax.core.value_checks import concrete
 from phijax.core.windows import spatial_shape
@@ -78,7 +78,7 @@ def align(x: Array, y: Array, axis: int) -> Pair:
     return Pair(x, ops.reshape(y, (*y.shape, *[1] * x.ndim)[: x.ndim - axis]))
 
 
-@names_errors
+@with_error_context
 def select_input(x: Sequence[Array], mask: Array) -> Any:
     """Joins the results of Paddle 2's branches."""
     if (index := concrete(mask)) is not None:
@@ -112,7 +112,7 @@ def matmul_with_flatten(
     return ops.reshape(product, x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@names_errors
+@with_error_context
 def fc(
     input: Array,
     w: Array,

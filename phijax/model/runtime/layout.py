@@ -12,7 +12,7 @@ import jax
 from jax import Array
 
 from phijax import ops
-from phijax.core.dtypes import DType
+from phijax.core.dtypes import NumpyDtype
 from phijax.core.parameters import read_int
 from phijax.core.shapes import Shape
 from phijax.model.runtime.operations import FUNCTIONS, interface_of
@@ -33,7 +33,7 @@ class ChannelsLast:
         return tuple(self.stored.shape[axis] for axis in _TO_FIRST)
 
     @property
-    def dtype(self) -> DType:
+    def dtype(self) -> NumpyDtype:
         return self.stored.dtype
 
 

@@ -11,7 +11,7 @@ from jax.core import Tracer
 
 from phijax import ops
 from phijax.core.dtypes import canonical
-from phijax.core.errors import ArgumentIndexError, TracedValueError, names_errors
+from phijax.core.errors import ArgumentIndexError, TracedValueError, with_error_context
 from phijax.core.parameters import Ints, read_int, read_ints
 
 __all__ = [
@@ -76,7 +76,7 @@ def array_length(x: TensorArray) -> Any:
     return np.array([len(x.items)]) if x.filled is None else x.filled.reshape(1)
 
 
-@names_errors
+@with_error_context
 def array_read(array: TensorArray, i: Any) -> Any:
     if array.filled is not None:
         i = jnp.where(i < 0, i + array.filled, i)
@@ -85,7 +85,7 @@ def array_read(array: TensorArray, i: Any) -> Any:
     return ops.squeeze(ops.index_select(array.stacked(), ops.reshape(i, [1])), [0])
 
 
-@names_errors
+@with_error_context
 def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
     if array.filled is None:
         items = array.listed()
@@ -98,14 +98,14 @@ def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
     return TensorArray(array.items.at[index].set(x), jnp.maximum(array.filled, index + 1))
 
 
-@names_errors
+@with_error_context
 def array_pop(input: TensorArray, index: int = -1) -> Popped:
     items = list(input.listed())
     item = items.pop(_position(index, len(items), len(items)))
     return Popped(TensorArray(tuple(items)), item)
 
 
-@names_errors
+@with_error_context
 def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> Joined:
     """The items stacked or concatenated, and the size of each along `axis`."""
     if isinstance(x.items, tuple) or x.filled is not None:
@@ -120,7 +120,7 @@ def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> J
     return Joined(out, np.array([1 if use_stack else shape[axis] for shape in shapes], "int32"))
 
 
-@names_errors
+@with_error_context
 def slice_array(input: TensorArray, starts: Ints, ends: Ints) -> TensorArray:
     (start,), (end,) = read_ints("starts", starts), read_ints("ends", ends)
     return TensorArray(input.listed()[start:end])

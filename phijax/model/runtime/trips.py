@@ -12,7 +12,7 @@ import numpy as np
 from jax.core import Tracer
 
 from phijax.core.parameters import read_int
-from phijax.core.running import at_once
+from phijax.core.running import eager_context
 from phijax.model.graph import Argument, Block, Node, Value, substitute
 from phijax.model.pruning import needed_for
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
@@ -43,7 +43,7 @@ def forecast(body: Block, outer: Values, state: list[Any]) -> Forecast | None:
     values = {value: _outline(outer[value]) for value in body.captured}
     # Within the loop, even the shape of a traced value may change.
     state = [UNKNOWN if _is_hidden(x := _outline(item)) else x for item in state]
-    with at_once():
+    with eager_context():
         for trips in range(MOST_COUNTED):
             values.update(zip(body.parameters, state, strict=True))
             if any(_is_hidden(values[value]) for value in (body.parameters[0], *arrays)):

@@ -1,4 +1,4 @@
-"""Activations made of straight pieces. The comparisons give Phi's slope at each kink."""
+"""Activations made of straight pieces. The comparisons give Phi's derivative at each kink."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ __all__ = [
 
 @elementwise(REAL_NUMBER, grad=relu_grad)
 def relu(x: Operand) -> Array:
-    """`max(x, 0)`, with a slope of 0 at 0.
+    """`max(x, 0)`, with a derivative of 0 at 0.
 
     Example:
         >>> px.relu([-1.0, 2.0, jnp.nan])
@@ -59,7 +59,7 @@ def relu6(x: Operand) -> Array:
 
 @elementwise(REAL_NUMBER)
 def hardtanh(x: Operand, t_min: Scalar = -1, t_max: Scalar = 1) -> Array:
-    """`min(max(x, t_min), t_max)`. Unlike `clip`, it has a slope of 0 at a bound.
+    """`min(max(x, t_min), t_max)`. Unlike `clip`, it has a derivative of 0 at a bound.
 
     Example:
         >>> px.hardtanh([-2.0, 0.5, 2.0])

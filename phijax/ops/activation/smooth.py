@@ -11,7 +11,7 @@ from jax import Array, lax
 from phijax.core.dtypes import COMPLEX, NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.intake import HostArray
-from phijax.core.numerics import magnitude, with_slope_of
+from phijax.core.numerics import magnitude, straight_through
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.value_checks import check_values
@@ -200,9 +200,11 @@ def softsign(x: Operand) -> Array:
     """
     if x.dtype in COMPLEX:
         return x / (1 + magnitude(x))
-    # This form has the same slope, and that slope does not cancel for a large `x`.
+    # This form has the same derivative, and that derivative does not cancel for a large `x`.
     side = jnp.where(x < 0, -1, 1)
-    return with_slope_of(jnp.where(jnp.isinf(x), side, x / (1 + side * x)), -side / (1 + side * x))
+    return straight_through(
+        jnp.where(jnp.isinf(x), side, x / (1 + side * x)), -side / (1 + side * x)
+    )
 
 
 @elementwise(NUMERIC, to_float=True)

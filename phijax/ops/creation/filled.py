@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from phijax.core.axes import normal_axis
-from phijax.core.dtypes import DType, canonical
+from phijax.core.dtypes import NumpyDtype, canonical
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentValueError,
-    names_errors,
+    with_error_context,
 )
 from phijax.core.intake import HostArray, narrow, unwrapped
 from phijax.core.op import op
@@ -54,7 +54,7 @@ __all__ = [
 ]
 
 
-@names_errors
+@with_error_context
 def full(
     shape: Ints, value: Scalar, dtype: Dtype | None = None, place: Place | None = None
 ) -> Array:
@@ -76,7 +76,7 @@ def _full(shape: Ints, value: Scalar, dtype: Dtype, place: Place | None) -> Arra
     return expand(value, shape)
 
 
-@names_errors
+@with_error_context
 def full_with_tensor(value: Scalar, shape: Ints, dtype: Dtype | None = None) -> Array:
     """`full`, with its value first, as Paddle's graphs have it for a value that is computed.
 
@@ -169,12 +169,12 @@ def empty(shape: Ints, dtype: Dtype | None = None, place: Place | None = None) -
     return _constant(shape, 0, dtype)
 
 
-def _constant(shape: Ints, value: int, dtype: DType | None) -> Array:
+def _constant(shape: Ints, value: int, dtype: NumpyDtype | None) -> Array:
     check_at_least(0, shape=shape)
     return jnp.full(as_shape(shape), value, float32_unless(dtype))
 
 
-def float32_unless(dtype: DType | None) -> DType:
+def float32_unless(dtype: NumpyDtype | None) -> NumpyDtype:
     return canonical("float32" if dtype is None else dtype)
 
 
@@ -240,7 +240,7 @@ def assign_value(
     return converted("values", values, dtype).reshape(as_shape(shape))
 
 
-@names_errors
+@with_error_context
 def full_int_array(
     value: Ints, dtype: Dtype = "int64", place: Place | None = None
 ) -> HostArray | Array:

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import REAL_NUMBER, DType, canonical, check_dtype, widen_half
-from phijax.core.errors import names_errors
+from phijax.core.dtypes import REAL_NUMBER, NumpyDtype, canonical, check_dtype, widen_half
+from phijax.core.errors import with_error_context
 from phijax.core.indexing import checked_index, index_dtype, read_index
 from phijax.core.intake import HostArray, to_array
 from phijax.core.op import op
@@ -57,7 +57,7 @@ def meshgrid(inputs: Operands) -> list[Array]:
     return [expand(column, shape) for column in columns]
 
 
-@names_errors
+@with_error_context
 def one_hot(x: Index, num_classes: Int = -1) -> Array:
     """float32 rows along a new last axis, with a 1 at each index.
 
@@ -81,7 +81,7 @@ def _one_hot(x: Index, num_classes: Int) -> Array:
     return (index[..., None] == jnp.arange(num_classes)).astype("float32")
 
 
-@names_errors
+@with_error_context
 def sequence_mask(x: Tensor, max_len: Int | None = None, out_dtype: Dtype = "int64") -> Array:
     """`out[..., j] = j < x[...]`, for `j` below `max_len`.
 
@@ -146,7 +146,7 @@ def triu_indices(
     return _row_spans(starts, np.full(row, col), index_dtype(dtype, max(row, col) - 1))
 
 
-def _row_spans(starts: HostArray, ends: HostArray, dtype: DType) -> Array:
+def _row_spans(starts: HostArray, ends: HostArray, dtype: NumpyDtype) -> Array:
     lengths = ends - starts
     rows = np.repeat(np.arange(len(lengths)), lengths)
     columns = np.arange(len(rows)) + (ends - np.cumsum(lengths))[rows]

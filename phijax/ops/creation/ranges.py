@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, INTEGER, REAL_NUMBER, DType, canonical, widened
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, names_errors
+from phijax.core.dtypes import COMPLEX, INTEGER, REAL_NUMBER, NumpyDtype, canonical, widened
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
 from phijax.core.intake import exact_number
 from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
@@ -21,7 +21,7 @@ from phijax.core.shapes import check_at_least
 __all__ = ["arange", "linspace", "logspace", "range_v2"]
 
 
-@names_errors
+@with_error_context
 def arange(
     start: Float = 0,
     end: Float | None = None,
@@ -44,7 +44,7 @@ def arange(
     return _progression(start, end, step, read_dtype("dtype", dtype), place, includes_end=False)
 
 
-@names_errors
+@with_error_context
 def range_v2(
     start: Float = 0,
     end: Float | None = None,
@@ -71,7 +71,7 @@ def _read_range(start: Any, end: Any, step: Any) -> tuple[float, float, float]:
 
 
 def _progression(
-    start: float, end: float, step: float, dtype: DType, place: Any, includes_end: bool
+    start: float, end: float, step: float, dtype: NumpyDtype, place: Any, includes_end: bool
 ) -> Array:
     if dtype not in REAL_NUMBER:
         raise ArgumentTypeError("dtype", REAL_NUMBER.description, dtype)

@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, REAL_NUMBER
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.op import op
 from phijax.core.parameters import (
     Factor,
@@ -72,7 +72,7 @@ class Matches(NamedTuple):
     col_to_row_match_dist: Array
 
 
-@names_errors
+@with_error_context
 def generate_proposals(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -160,7 +160,7 @@ def _propose(
     return jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
 
 
-@names_errors
+@with_error_context
 def distribute_fpn_proposals(
     fpn_rois: Tensor,
     rois_num: Index | None,

@@ -23,7 +23,7 @@ from phijax.ops.detection.boxes import check_boxes, extent, image_of_each
 
 __all__ = ["psroi_pool", "roi_align", "roi_pool"]
 
-_BOXES_AT_ONCE = 32
+_BOXES_PER_BATCH = 32
 
 
 def _prepared(x: Array, boxes: Array, boxes_num: Array | None, height: int, width: int) -> Array:
@@ -114,10 +114,10 @@ def _weights(start: Array, side: Array, count: Array, bins: int, size: int) -> A
 
 
 def _each_box(function: Callable[..., Array], *arrays: Array) -> Array:
-    if len(arrays[0]) <= _BOXES_AT_ONCE:
+    if len(arrays[0]) <= _BOXES_PER_BATCH:
         return jax.vmap(function)(*arrays)
     out: Array = lax.map(
-        jax.checkpoint(lambda row: function(*row)), arrays, batch_size=_BOXES_AT_ONCE
+        jax.checkpoint(lambda row: function(*row)), arrays, batch_size=_BOXES_PER_BATCH
     )
     return out
 

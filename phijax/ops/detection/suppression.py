@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, REAL
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.indexing import from_host, take_found
 from phijax.core.numerics import divide_or_zero
 from phijax.core.op import op
@@ -98,7 +98,7 @@ def best_first(scores: Array, count: int) -> Array:
     return topk(jnp.where(jnp.isnan(scores), -jnp.inf, scores), count).indices
 
 
-@names_errors
+@with_error_context
 def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array:
     """The indices of the boxes, given best first, that no kept one overlaps above `threshold`.
 
@@ -121,7 +121,7 @@ def _nms(x: Operand, threshold: Factor) -> Array:
     return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0)
 
 
-@names_errors
+@with_error_context
 def multiclass_nms3(
     bboxes: Tensor,
     scores: Tensor,
@@ -241,7 +241,7 @@ def _reordered(order: Array, *arrays: Array) -> list[Array]:
     return [x[jnp.arange(len(x))[:, None], order] for x in arrays]
 
 
-@names_errors
+@with_error_context
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,

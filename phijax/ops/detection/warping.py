@@ -15,7 +15,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
-from phijax.core.windows import window_counts, with_margins
+from phijax.core.windows import windowed_shape, with_padding
 from phijax.ops.linalg.matrices import product
 from phijax.ops.nn.sampling import interpolate_pixels
 from phijax.ops.nn.spans import Spans, window_sums
@@ -54,30 +54,37 @@ def deformable_conv(
         raise ArgumentValueError(
             "deformable_groups", f"a divisor of the {channels} channels", deformable_groups
         )
-    parts, taps, counts = batch * deformable_groups, math.prod(geometry.kernel), geometry.counts
-    check_shape((batch, 2 * deformable_groups * taps, *counts), offset=offset)
-    grid, shifts = np.indices((*geometry.kernel, *counts)), offset.reshape(parts, taps, 2, *counts)
+    parts, taps, out_shape = (
+        batch * deformable_groups,
+        math.prod(geometry.kernel),
+        geometry.out_shape,
+    )
+    check_shape((batch, 2 * deformable_groups * taps, *out_shape), offset=offset)
+    grid, shifts = (
+        np.indices((*geometry.kernel, *out_shape)),
+        offset.reshape(parts, taps, 2, *out_shape),
+    )
     position = [
         shifts[:, :, i]
         + (
             grid[i] * geometry.dilations[i]
             + grid[2 + i] * geometry.strides[i]
-            - geometry.margins[i][0]
+            - geometry.padding[i][0]
         )
-        .reshape(taps, *counts)
+        .reshape(taps, *out_shape)
         .astype(x.dtype)
         for i in (0, 1)
     ]
     images = jnp.moveaxis(x.reshape(parts, channels // deformable_groups, *x.shape[2:]), 1, -1)
     windows = interpolate_pixels(images, jnp.arange(parts)[:, None, None, None], position)
     if mask is not None:
-        check_shape((batch, deformable_groups * taps, *counts), mask=mask)
-        windows *= mask.reshape(parts, taps, *counts, 1)
+        check_shape((batch, deformable_groups * taps, *out_shape), mask=mask)
+        windows *= mask.reshape(parts, taps, *out_shape, 1)
     columns = jnp.moveaxis(windows, -1, 1).reshape(
-        batch, groups, filter.shape[1] * taps, math.prod(counts)
+        batch, groups, filter.shape[1] * taps, math.prod(out_shape)
     )
     return product(filter.reshape(groups, len(filter) // groups, -1), columns).reshape(
-        batch, len(filter), *counts
+        batch, len(filter), *out_shape
     )
 
 
@@ -111,16 +118,16 @@ def correlation(
             "kernel_size and corr_type_multiply", "an odd number, and 1", received
         )
     radius, reach = kernel_size // 2, max_displacement // stride2
-    span, margins = (2 * (radius + max_displacement) + 1,) * 2, ((pad_size, pad_size),) * 2
-    counts = window_counts("max_displacement", input1.shape[2:], span, (stride1,) * 2, margins)
+    span, padding = (2 * (radius + max_displacement) + 1,) * 2, ((pad_size, pad_size),) * 2
+    out_shape = windowed_shape("max_displacement", input1.shape[2:], span, (stride1,) * 2, padding)
     # As in Phi, the first patch is centred `max_displacement` within the padding.
     first, second = (
-        with_margins(x, (2, 3), ((pad_size + radius, pad_size),) * 2) for x in (input1, input2)
+        with_padding(x, (2, 3), ((pad_size + radius, pad_size),) * 2) for x in (input1, input2)
     )
-    covered = (*input1.shape[:2], *((count - 1) * stride1 + kernel_size for count in counts))
+    covered = (*input1.shape[:2], *((count - 1) * stride1 + kernel_size for count in out_shape))
     spans = [
         Spans.sliding(size, kernel_size, stride1, 0, count)
-        for size, count in zip(covered[2:], counts, strict=True)
+        for size, count in zip(covered[2:], out_shape, strict=True)
     ]
 
     def cost(shift: Array) -> Array:

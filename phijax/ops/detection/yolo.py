@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import FLOATING, DType
+from phijax.core.dtypes import FLOATING, NumpyDtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.indexing import read_at, write_at
 from phijax.core.numerics import magnitude
@@ -27,7 +27,7 @@ class YoloBoxes(NamedTuple):
     scores: Array
 
 
-def _anchor_sizes(anchors: Ints, dtype: DType) -> Array:
+def _anchor_sizes(anchors: Ints, dtype: NumpyDtype) -> Array:
     if not len(anchors) or len(anchors) % 2:
         raise ArgumentValueError("anchors", "pairs of width and height", list(anchors))
     return jnp.asarray(anchors, dtype).reshape(-1, 2)

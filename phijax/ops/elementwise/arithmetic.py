@@ -21,13 +21,13 @@ from phijax.core.dtypes import (
     promote,
     widen_half,
 )
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.intake import HostArray
 from phijax.core.numerics import (
     divide_exactly,
     floor_quotient,
     nearest_quotient,
-    with_slope_of,
+    straight_through,
 )
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
@@ -212,7 +212,7 @@ def lerp(x: Operand, y: Operand, weight: Operand) -> Array:
     return jnp.where(weight.real < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
-@names_errors
+@with_error_context
 def add_n(inputs: Sequence[Tensor | SelectedRows]) -> Array | SelectedRows:
     """The sum of arrays of one shape. Empty arrays among others are left out.
 
@@ -287,4 +287,4 @@ def nextafter(x: Operand, y: Operand) -> Array:
     """
     x, y = promote(FLOATING, x=x, y=y)
     stepped = jnp.nextafter(stop_gradient(x), stop_gradient(y))
-    return with_slope_of(stepped, jnp.broadcast_to(widen_half(x), stepped.shape).astype(x.dtype))
+    return straight_through(stepped, jnp.broadcast_to(widen_half(x), stepped.shape).astype(x.dtype))

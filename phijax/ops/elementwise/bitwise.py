@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.dtypes import INTEGER, INTEGRAL, DType, check_dtype, promote
+from phijax.core.dtypes import INTEGER, INTEGRAL, NumpyDtype, check_dtype, promote
 from phijax.core.intake import HostArray, Number
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Operand, Tensor, Traced, promoted_number
@@ -28,7 +28,7 @@ __all__ = [
 _SHIFTS_ALL_OUT = 64
 
 
-def _bit_pattern(name: str, value: Number, peer: DType) -> HostArray:
+def _bit_pattern(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     """Takes a mask in either signedness, as in `int8_array & 0xFF` and `uint8_array & ~1`."""
     if isinstance(value, int) and peer in INTEGER:
         limits = np.iinfo(peer)
@@ -37,7 +37,7 @@ def _bit_pattern(name: str, value: Number, peer: DType) -> HostArray:
     return promoted_number(name, value, peer)
 
 
-def _shift_count(name: str, value: Number, peer: DType) -> HostArray:
+def _shift_count(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     if isinstance(value, int) and not 0 <= value < _SHIFTS_ALL_OUT:
         value = _SHIFTS_ALL_OUT
     return promoted_number(name, value, peer)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, DType
+from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, NumpyDtype
 from phijax.core.intake import HostArray, Number
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_scalar, cast_scalar
@@ -18,14 +18,14 @@ from phijax.ops.selected_rows import on_merged_values
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum"]
 
 
-def _adopt_bound(name: str, value: Number, peer: DType) -> HostArray:
+def _adopt_bound(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     """A bound beyond the range of the dtype, such as infinity for integers, limits nothing."""
     if peer in INTEGER and not isinstance(value, complex):
         value = min(max(value, np.iinfo(peer).min), np.iinfo(peer).max)
     return adopt_scalar(name, value, peer)
 
 
-def cast_bound(name: str, value: Array, peer: DType) -> Array:
+def cast_bound(name: str, value: Array, peer: NumpyDtype) -> Array:
     if value.dtype in INTEGER and peer in INTEGER:
         own, wanted = np.iinfo(value.dtype), np.iinfo(peer)
         limits = np.array([max(own.min, wanted.min), min(own.max, wanted.max)], value.dtype)

@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 
 from phijax.core import complex_math
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
-from phijax.core.numerics import log_one_plus, with_slope_of
+from phijax.core.numerics import log_one_plus, straight_through
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Operand, Scalar
 from phijax.core.selected_rows import on_stored_values
@@ -180,7 +180,7 @@ def _logarithm(x: Array, base: int) -> Array:
     )
     whole = jnp.round(stop_gradient(estimate))
     is_power = (jnp.asarray(powers)[(whole + reach).astype(int)] == x) & (x > 0)
-    return with_slope_of(jnp.where(is_power, whole, estimate), estimate)
+    return straight_through(jnp.where(is_power, whole, estimate), estimate)
 
 
 @elementwise(REAL, to_float=True)

@@ -17,7 +17,7 @@ from phijax.core.shapes import check_at_least, check_min_rank
 __all__ = ["fft_c2c", "fft_c2r", "fft_r2c"]
 
 Normalization = Literal["backward", "forward", "ortho"]
-_AXES_AT_ONCE = 3  # XLA's limit
+_MAX_AXES = 3  # XLA's limit
 
 
 @op(takes=NUMERIC, to_float=True)
@@ -92,8 +92,8 @@ def _checked_axes(x: Array, axes: Ints) -> Axes:
 
 def _transform(x: Array, axes: Axes, normalization: Normalization, forward: bool) -> Array:
     transform = jnp.fft.fftn if forward else jnp.fft.ifftn
-    for start in range(0, len(axes), _AXES_AT_ONCE):
-        x = transform(x, axes=axes[start : start + _AXES_AT_ONCE], norm=normalization)
+    for start in range(0, len(axes), _MAX_AXES):
+        x = transform(x, axes=axes[start : start + _MAX_AXES], norm=normalization)
     return x
 
 

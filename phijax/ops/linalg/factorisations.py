@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import INTEGER, NUMERIC, check_dtype
 from phijax.core.errors import ArgumentIndexError
 from phijax.core.intake import HostArray
-from phijax.core.numerics import with_slope_of
+from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
@@ -158,7 +158,7 @@ def completed(basis: Array) -> Array:
     if rows == count:
         return basis
     rest = lax.linalg.qr(stop_gradient(basis), full_matrices=True)[0][..., count:]
-    rest = with_slope_of(rest, rest - product(basis, product(adjoint(basis), rest)))
+    rest = straight_through(rest, rest - product(basis, product(adjoint(basis), rest)))
     return jnp.concatenate([basis, rest], -1)
 
 

@@ -5,7 +5,7 @@ from jax import Array
 
 from phijax.core.dtypes import widened
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import matmul_precision, with_slope_of
+from phijax.core.numerics import matmul_precision, straight_through
 from phijax.core.shapes import Shape, check_min_rank
 
 
@@ -51,4 +51,4 @@ def hermitian_from(x: Array, upper: bool) -> Array:
     """The Hermitian matrix with one triangle of `x`. As in Phi, its gradient is Hermitian too."""
     strict = jnp.triu(x, 1) if upper else jnp.tril(x, -1)
     diagonal = jnp.where(jnp.eye(x.shape[-1], dtype=bool), x.real, 0)
-    return with_slope_of(strict + adjoint(strict) + diagonal, (x + adjoint(x)) / 2)
+    return straight_through(strict + adjoint(strict) + diagonal, (x + adjoint(x)) / 2)

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import NUMERIC
-from phijax.core.numerics import with_slope_of
+from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Operand
 from phijax.ops.linalg.factorisations import row_order
@@ -158,7 +158,7 @@ def lstsq(
 
 
 def for_cutoff(x: Array, cutoff: Array) -> Array:
-    """`x`, with the slope that `pseudoinverse` needs if the values it drops are not about 0."""
+    """`x`, with the derivative that `pseudoinverse` needs if what it drops is not about 0."""
     u, s, vh = lax.linalg.svd(stop_gradient(x), full_matrices=False)
     is_kept = s > cutoff * s[..., :1]
     rows, columns = s[..., :, None], s[..., None, :]
@@ -166,7 +166,7 @@ def for_cutoff(x: Array, cutoff: Array) -> Array:
     ratio = jnp.where(is_mixed, jnp.minimum(rows, columns) / jnp.maximum(rows, columns), 0)
     inner = product(product(adjoint(u), x), adjoint(vh))
     turn = ratio * (ratio * inner + adjoint(inner)) / (1 - ratio * ratio)
-    return with_slope_of(x, x + product(product(u, turn), vh))
+    return straight_through(x, x + product(product(u, turn), vh))
 
 
 @jax.custom_jvp
@@ -177,14 +177,14 @@ def pseudoinverse(x: Array, cutoff: Array) -> Array:
 
 
 @pseudoinverse.defjvp
-def _pseudoinverse_slope(
+def _pseudoinverse_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    """At constant rank. Unlike the slope of an SVD, it is finite where singular values repeat."""
+    """At constant rank. Unlike an SVD's derivative, it is finite where singular values repeat."""
     x, step = primals[0], tangents[0]
     if x.shape[-2] < x.shape[-1]:  # Every square product below is then of the shorter side.
-        p, slope = _pseudoinverse_slope((x.mT, primals[1]), (step.mT, tangents[1]))
-        return p.mT, slope.mT
+        p, derivative = _pseudoinverse_jvp((x.mT, primals[1]), (step.mT, tangents[1]))
+        return p.mT, derivative.mT
     p, back = pseudoinverse(*primals), adjoint(step)
     beyond_range = product(product(p, adjoint(p)), back - product(product(back, x), p))
     turned = product(product(back, adjoint(p)), p)

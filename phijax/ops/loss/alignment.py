@@ -13,13 +13,13 @@ from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError
 from phijax.core.indexing import checked_index, without_unit_column
 from phijax.core.intake import HostArray
-from phijax.core.numerics import with_slope_of
+from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import check_values
-from phijax.core.windows import with_margins
+from phijax.core.windows import with_padding
 from phijax.ops.activation.softmax import log_softmax
 
 __all__ = ["warpctc", "warprnnt"]
@@ -65,7 +65,7 @@ def _floored(logs: Array) -> Array:
 
 def _delayed(x: Array, by: int, fill: float) -> Array:
     return (
-        with_margins(x, (x.ndim - 1,), ((by, -by),), fill)
+        with_padding(x, (x.ndim - 1,), ((by, -by),), fill)
         if by <= x.shape[-1]
         else jnp.full_like(x, fill)
     )
@@ -121,7 +121,7 @@ def warpctc(
     total = _log_sum(*ends)
     needed = lengths + ((label == _delayed(label, 1, blank)) & (label != blank)).sum(1)
     loss = jnp.where((needed > times)[:, None], 0, jnp.where(total < _NEVER / 2, jnp.inf, -total))
-    return with_slope_of(loss, loss / jnp.maximum(times, 1)[:, None]) if norm_by_times else loss
+    return straight_through(loss, loss / jnp.maximum(times, 1)[:, None]) if norm_by_times else loss
 
 
 @op(takes=FLOATING)
@@ -151,8 +151,8 @@ def warprnnt(
     is_live = (jnp.arange(steps) < times[:, None])[..., None]
     is_used = is_live & (jnp.arange(places) <= lengths[:, None, None])
     emits = jnp.take_along_axis(input[:, :, :-1], label[:, None, :, None], 3, mode="fill")[..., 0]
-    emits = jnp.where(is_used, _floored(with_margins(emits, (2,), ((1, 0),))), 0)
-    emits = with_slope_of(emits, emits * (1 + fastemit_lambda))
+    emits = jnp.where(is_used, _floored(with_padding(emits, (2,), ((1, 0),))), 0)
+    emits = straight_through(emits, emits * (1 + fastemit_lambda))
     blanks = jnp.where(is_used, _floored(input[..., blank]), 0)
 
     def extend(run: tuple[Array, Array], more: tuple[Array, Array]) -> tuple[Array, Array]:

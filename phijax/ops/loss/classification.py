@@ -13,7 +13,7 @@ from phijax.core.axes import normal_axis, reduced_shape
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.indexing import checked_index, read_at, without_unit_column
-from phijax.core.numerics import divide_or_zero, with_slope_of
+from phijax.core.numerics import divide_or_zero, straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import (
@@ -173,7 +173,7 @@ def margin_cross_entropy(
     check_shape(logits.shape[:1], label=label)
     classes = _classes(label, logits.shape[1])[0][:, None]
     cosine = _picked(logits, classes, 1)
-    # At -1 and 1 the angle has an infinite slope, so there it has none.
+    # At -1 and 1 the angle has an infinite derivative, so there it has none.
     is_extreme = jnp.abs(cosine) >= 1
     angle = jnp.where(
         is_extreme, jnp.pi * (cosine < 0), jnp.arccos(jnp.where(is_extreme, 0, cosine))
@@ -230,6 +230,6 @@ def hsigmoid_loss(
     z = (read_at(w, [nodes]) * x[:, None]).sum(-1)
     if bias is not None:
         z += read_at(broadcast_into((len(w),), "bias", bias.ravel()), [nodes])
-    z = jnp.where(is_on_path, with_slope_of(jnp.clip(z, -_LARGEST_LOGIT, _LARGEST_LOGIT), z), 0)
+    z = jnp.where(is_on_path, straight_through(jnp.clip(z, -_LARGEST_LOGIT, _LARGEST_LOGIT), z), 0)
     terms = -logsigmoid(-z)
     return HierarchicalLoss((terms - bits * z).sum(1, keepdims=True), terms)

@@ -9,14 +9,14 @@ from jax import Array, lax
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, INTEGER
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.indexing import checked_index, read_index
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import values_for
-from phijax.core.windows import with_margins
+from phijax.core.windows import with_padding
 from phijax.ops.loss.alignment import read_lengths
 from phijax.ops.reduction.extrema import max_with_index
 
@@ -33,7 +33,7 @@ class EditDistance(NamedTuple):
     out: Array
 
 
-@names_errors
+@with_error_context
 def viterbi_decode(
     potentials: Tensor,
     transition_params: Tensor,
@@ -86,7 +86,7 @@ def _viterbi(
     scores, last = max_with_index(best + (transition_params[-2] if include_bos_eos_tag else 0), 1)
     first, rest = lax.scan(backward, last, sources, reverse=True)
     path = jnp.where(is_live, jnp.concatenate([first[None], rest]), 0).T
-    return Viterbi(scores, with_margins(path, (1,), ((0, size - steps),)))
+    return Viterbi(scores, with_padding(path, (1,), ((0, size - steps),)))
 
 
 @op(takes=INTEGER)

@@ -9,7 +9,7 @@ from jax import Array
 
 from phijax.core.axes import along, normal_axis
 from phijax.core.dtypes import NUMERIC
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.indexing import checked_index, read_at, read_index, without_unit_column
 from phijax.core.intake import HostArray
 from phijax.core.op import op
@@ -172,7 +172,7 @@ def repeat_interleave(
     return jnp.repeat(x, repeats, axis)
 
 
-@names_errors
+@with_error_context
 def repeat_interleave_with_tensor_index(
     x: Tensor,
     repeats: Index,

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.indexing import flattened, from_host, take_found
 from phijax.core.intake import to_array
 from phijax.core.op import op
@@ -45,7 +45,7 @@ def masked_fill(x: Operand, mask: Tensor, value: Filler) -> Array:
     return where(mask, converted("value", value, x.dtype), x)
 
 
-@names_errors
+@with_error_context
 def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
     """The elements of `x` where `mask` holds, as a vector. The two broadcast.
 
@@ -67,7 +67,7 @@ def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
     return take_found(elements, true_positions(expand(mask, shape), size), 0)
 
 
-@names_errors
+@with_error_context
 def nonzero(condition: Tensor, *, size: int | None = None) -> Array:
     """The positions of the elements other than 0, in row-major order, with shape `[count, rank]`.
 

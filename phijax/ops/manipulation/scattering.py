@@ -13,7 +13,7 @@ from jax import Array, lax
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
-from phijax.core.errors import ArgumentValueError, TracedValueError, names_errors
+from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
 from phijax.core.indexing import checked_index, read_at, selection_shape, write_at
 from phijax.core.intake import to_array
 from phijax.core.op import op
@@ -87,7 +87,7 @@ def index_add(x: Operand, index: Index, add_value: Operand, axis: Int = 0) -> Ar
     return write_at(x, [positions], add_value, "add", axis)
 
 
-@names_errors
+@with_error_context
 def index_put(x: Operand, indices: Indices, value: Filler, accumulate: Flag = False) -> Array:
     """`x[indices] = value`, or `+=` with `accumulate`, by the rules of NumPy's index arrays.
 

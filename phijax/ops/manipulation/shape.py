@@ -5,15 +5,15 @@ from __future__ import annotations
 import jax
 import numpy as np
 
-from phijax.core.errors import ArgumentOverflowError, names_errors
+from phijax.core.errors import ArgumentOverflowError, with_error_context
 from phijax.core.intake import HostArray
-from phijax.core.parameters import Shaped, read_outline
+from phijax.core.parameters import Shaped, read_abstract
 from phijax.core.selected_rows import SelectedRows
 
 __all__ = ["is_empty", "numel", "shape", "shape64"]
 
 
-@names_errors
+@with_error_context
 def shape(input: Shaped | SelectedRows) -> HostArray:
     """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
 
@@ -31,7 +31,7 @@ def shape(input: Shaped | SelectedRows) -> HostArray:
         raise ArgumentOverflowError("input", "sizes below 2**31", received, "Use shape64") from None
 
 
-@names_errors
+@with_error_context
 def shape64(input: Shaped | SelectedRows) -> HostArray:
     """Like `shape`, but int64, whether or not JAX's 64-bit types are on.
 
@@ -42,7 +42,7 @@ def shape64(input: Shaped | SelectedRows) -> HostArray:
     return _sizes(input, np.int64)
 
 
-@names_errors
+@with_error_context
 def numel(x: Shaped) -> HostArray:
     """The number of elements, as a 0-d int64 NumPy array.
 
@@ -53,7 +53,7 @@ def numel(x: Shaped) -> HostArray:
     return np.asarray(np.prod(_sizes(x, np.int64, "x")))
 
 
-@names_errors
+@with_error_context
 def is_empty(x: Shaped) -> HostArray:
     """Whether there are no elements, as a 0-d NumPy array.
 
@@ -61,10 +61,10 @@ def is_empty(x: Shaped) -> HostArray:
         >>> px.is_empty(jnp.zeros([2, 0]))
         array(True)
     """
-    return np.asarray(0 in read_outline("x", x).shape)
+    return np.asarray(0 in read_abstract("x", x).shape)
 
 
 def _sizes(input: Shaped | SelectedRows, dtype: type, name: str = "input") -> HostArray:
     x = input.value if isinstance(input, SelectedRows) else input
-    sizes = x.shape if hasattr(x, "shape") else read_outline(name, x).shape
+    sizes = x.shape if hasattr(x, "shape") else read_abstract(name, x).shape
     return np.array(sizes, object if any(map(jax.export.is_symbolic_dim, sizes)) else dtype)

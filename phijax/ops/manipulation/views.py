@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.axes import along, normal_axis
-from phijax.core.dtypes import COMPLEX, NUMERIC, DType, canonical, widen_half
+from phijax.core.dtypes import COMPLEX, NUMERIC, NumpyDtype, canonical, widen_half
 from phijax.core.errors import X64_HINT, ArgumentIndexError, ArgumentValueError
 from phijax.core.indexing import checked_index, read_at
 from phijax.core.op import op
@@ -67,7 +67,7 @@ def _interleaved(x: Array) -> Array:
     return lax.collapse(as_real(jnp.atleast_1d(x)), -2)
 
 
-def _shape_for(x: Array, dtype: DType) -> Shape:
+def _shape_for(x: Array, dtype: NumpyDtype) -> Shape:
     return (*x.shape[:-1], x.shape[-1] * x.dtype.itemsize // dtype.itemsize) if x.ndim else ()
 
 

@@ -125,7 +125,7 @@ def conv3d(
 
 def _forward(x: Array, filter: Array, geometry: Geometry) -> Array:
     check_channels("input", x, geometry.layout, filter.shape[1] * geometry.groups)
-    _ = geometry.counts  # It refuses a filter that does not fit.
+    _ = geometry.out_shape  # It refuses a filter that does not fit.
     x, filter = promote(FLOATING, input=x, filter=filter)
     return _convolve(x, filter, geometry)
 

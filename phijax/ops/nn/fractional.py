@@ -80,7 +80,7 @@ def _pool(
     check_rank(rank + 2, x=x)
     if not 0 <= (random_u or 0) < 1:
         raise ArgumentValueError("random_u", "a number in [0, 1)", random_u)
-    counts, kernel = (
+    out_shape, kernel = (
         per_axis("output_size", output_size, rank),
         per_axis("kernel_size", kernel_size or (0,), rank, 0),
     )
@@ -89,7 +89,7 @@ def _pool(
         jnp.arange(math.prod(x.shape[2:]), dtype="int32").reshape(x.shape[2:]), x.shape
     )
     for axis in reversed(range(2, x.ndim)):
-        positions = _positions(x.shape[axis], counts[axis - 2], kernel[axis - 2], offset)
+        positions = _positions(x.shape[axis], out_shape[axis - 2], kernel[axis - 2], offset)
         values, places = (jnp.take(a, positions, axis) for a in (x, at))
         best = values.argmax(axis + 1, keepdims=True)
         x, at = (jnp.take_along_axis(a, best, axis + 1).squeeze(axis + 1) for a in (values, places))

@@ -12,7 +12,7 @@ from jax import Array
 from phijax.core.dtypes import FLOATING, INEXACT, NUMERIC
 from phijax.core.errors import ArgumentValueError
 from phijax.core.indexing import checked_index, read_at
-from phijax.core.numerics import divide_or_zero, matmul_precision, with_slope_of
+from phijax.core.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.randomness import Arguments, draws, fixed_seed, unless_testing
@@ -97,7 +97,7 @@ def embedding_with_scaled_gradient(
     """
     rows, out = _look_up(x, weight, padding_idx)
     counts = sum_rows(rows.ravel(), jnp.ones(rows.size, int), len(weight))
-    return with_slope_of(out, out / read_at(counts, [rows], fill=1)[..., None])
+    return straight_through(out, out / read_at(counts, [rows], fill=1)[..., None])
 
 
 def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, count_along, merge_to_last, normal_axis
-from phijax.core.dtypes import FLOATING, REAL, DType, check_dtype, widen_half
+from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
@@ -58,7 +58,7 @@ def _affine(y: Array, shape: Shape, scale: Array | None, bias: Array | None) -> 
     return y if bias is None else y + _parameter("bias", bias, shape, y.dtype)
 
 
-def _parameter(name: str, values: Array, shape: Shape, dtype: DType) -> Array:
+def _parameter(name: str, values: Array, shape: Shape, dtype: NumpyDtype) -> Array:
     check_dtype(REAL, **{name: values})
     if values.size != math.prod(shape):
         raise ArgumentValueError(name, f"{math.prod(shape)} values", f"shape {list(values.shape)}")

@@ -21,11 +21,11 @@ from phijax.core.windows import (
     DataFormat,
     PaddingAlgorithm,
     along_axis,
-    margins_for,
+    padding_for,
     per_axis,
     spatial_axes,
     spatial_shape,
-    window_counts,
+    windowed_shape,
 )
 from phijax.ops.nn.spans import Spans, window_maxima, window_sums
 
@@ -64,14 +64,14 @@ def _spans(
     if adaptive or global_pooling:
         return [Spans.adaptive(size, count) for size, count in zip(sizes, kernel, strict=True)]
     steps = kernel if strides is None else per_axis("strides", strides, rank)
-    margins = margins_for(paddings, algorithm, sizes, kernel, steps)
+    padding = padding_for(paddings, algorithm, sizes, kernel, steps)
     if ceil_mode:
-        margins = tuple(
-            (before, after + step - 1) for (before, after), step in zip(margins, steps, strict=True)
+        padding = tuple(
+            (before, after + step - 1) for (before, after), step in zip(padding, steps, strict=True)
         )
-    counts = window_counts("kernel_size", sizes, kernel, steps, margins)
-    befores = [before for before, _ in margins]
-    return list(map(Spans.sliding, sizes, kernel, steps, befores, counts))
+    out_shape = windowed_shape("kernel_size", sizes, kernel, steps, padding)
+    befores = [before for before, _ in padding]
+    return list(map(Spans.sliding, sizes, kernel, steps, befores, out_shape))
 
 
 def _pool(x: Array, axes: Axes, spans: list[Spans], pooling_type: str, exclusive: bool) -> Array:

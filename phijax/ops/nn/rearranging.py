@@ -20,8 +20,8 @@ from phijax.core.windows import (
     channel_axis,
     dilated,
     per_axis,
-    window_counts,
-    with_margins,
+    windowed_shape,
+    with_padding,
 )
 
 __all__ = [
@@ -124,7 +124,7 @@ def temporal_shift(
     clips = x.reshape(x.shape[0] // seg_num, seg_num, *x.shape[1:])
     cuts = [int(np.float32(x.shape[1] * k) * np.float32(shift_ratio)) for k in (1, 2)]
     parts = [
-        with_margins(part, (1,), ((by, -by),))
+        with_padding(part, (1,), ((by, -by),))
         for part, by in zip(jnp.split(clips, cuts, 2), (1, -1, 0), strict=True)
     ]
     return _in_layout(jnp.concatenate(parts, 2).reshape(x.shape), data_format)
@@ -153,14 +153,14 @@ def unfold(
         for item in [("kernel_sizes", kernel_sizes), ("strides", strides), ("dilations", dilations)]
     )
     widths = per_axis("paddings", as_shape(paddings) * (2 if len(paddings) == 2 else 1), 4, 0)
-    margins = tuple(zip(widths[:2], widths[2:], strict=True))
-    counts = window_counts("kernel_sizes", x.shape[2:], dilated(kernel, gaps), steps, margins)
+    padding = tuple(zip(widths[:2], widths[2:], strict=True))
+    out_shape = windowed_shape("kernel_sizes", x.shape[2:], dilated(kernel, gaps), steps, padding)
     rows, columns = (
         np.arange(k)[:, None] * gap + np.arange(n) * step
-        for k, gap, n, step in zip(kernel, gaps, counts, steps, strict=True)
+        for k, gap, n, step in zip(kernel, gaps, out_shape, steps, strict=True)
     )
-    windows = with_margins(x, (2, 3), margins)[:, :, rows][..., columns].swapaxes(3, 4)
-    return windows.reshape(x.shape[0], x.shape[1] * math.prod(kernel), math.prod(counts))
+    windows = with_padding(x, (2, 3), padding)[:, :, rows][..., columns].swapaxes(3, 4)
+    return windows.reshape(x.shape[0], x.shape[1] * math.prod(kernel), math.prod(out_shape))
 
 
 @op(takes=INEXACT)

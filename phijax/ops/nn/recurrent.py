@@ -76,7 +76,7 @@ def rnn(
     Args:
         pre_state: `[h]`, or `[h, c]` for an LSTM, each `[layers * directions, batch, hidden_size]`.
         weight_list: `w_ih, w_hh` for each layer and direction, and then `b_ih, b_hh` for each. An
-            LSTM's gates are input, forget, candidate, output; a GRU's reset, update, candidate.
+            LSTM's gates are input, forget, cell, output; a GRU's reset, update, candidate.
         sequence_length: Past it, a sequence gives zeros and keeps its state.
         dropout_prob: Dropout between the layers. `key` takes the place of `dropout_state_in`.
 
@@ -174,9 +174,9 @@ def _run(
 
 def _advance(mode: Cell, state: State, drive: Array, feedback: Array) -> State:
     if mode == "LSTM":
-        write, keep, candidate, show = jnp.split(drive + feedback, 4, -1)
-        memory = lax.logistic(keep) * state[1] + lax.logistic(write) * jnp.tanh(candidate)
-        return lax.logistic(show) * jnp.tanh(memory), memory
+        input_gate, forget_gate, cell_gate, output_gate = jnp.split(drive + feedback, 4, -1)
+        cell = lax.logistic(forget_gate) * state[1] + lax.logistic(input_gate) * jnp.tanh(cell_gate)
+        return lax.logistic(output_gate) * jnp.tanh(cell), cell
     if mode == "GRU":
         new, old = jnp.split(drive, 3, -1), jnp.split(feedback, 3, -1)
         candidate = jnp.tanh(new[2] + lax.logistic(new[0] + old[0]) * old[2])

@@ -54,15 +54,15 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         axes, sizes = spatial_axes(x, data_format), spatial_shape(x, data_format)
         check_not_empty(x, axes)
         scales = _scales(() if size_tensor else scale_tensor or scale, len(axes))
-        counts = _counts(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
+        out_shape = _out_shape(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
         is_copied = interp_method == "nearest" and not antialias
         out = x if is_copied or x.dtype in INEXACT else x.astype("float32")
-        if counts == sizes:
+        if out_shape == sizes:
             return _as_result(out, x)
         # The last axis is the slowest to index, so it goes where the array is smaller.
-        order = 1 if counts[-1] < sizes[-1] else -1
+        order = 1 if out_shape[-1] < sizes[-1] else -1
         for axis, size, count, factor in list(
-            zip(axes, sizes, counts, scales or (None,) * len(axes), strict=True)
+            zip(axes, sizes, out_shape, scales or (None,) * len(axes), strict=True)
         )[::order]:
             step = step_between(size, count, factor, align_corners)
             if antialias:
@@ -92,7 +92,7 @@ def _scales(given: Sequence[float], rank: int) -> tuple[float, ...]:
     return scales
 
 
-def _counts(sizes: Shape, wanted: Ints | None, scales: tuple[float, ...], fixed: Shape) -> Shape:
+def _out_shape(sizes: Shape, wanted: Ints | None, scales: tuple[float, ...], fixed: Shape) -> Shape:
     if wanted:
         return per_axis("out_size", wanted, len(sizes))
     if scales:

@@ -12,7 +12,7 @@ from jax import Array, lax
 from phijax.core.axes import Axes
 from phijax.core.indexing import read_at
 from phijax.core.intake import HostArray
-from phijax.core.windows import Margins, along_axis, shifted_slices, with_margins
+from phijax.core.windows import Padding, along_axis, shifted_slices, with_padding
 
 _MOST_UNROLLED = 8
 
@@ -46,10 +46,10 @@ class Spans(NamedTuple):
         return steps.pop() if is_regular else None
 
     @property
-    def margins(self) -> Margins:
+    def padding(self) -> Padding:
         return ((-int(self.starts[0]), int(self.ends[-1]) - self.size),)
 
-    def within_margins(self) -> "Spans":
+    def within_padding(self) -> "Spans":
         """The same windows of the padded axis."""
         ends = self.ends - self.starts[0]
         return Spans(self.starts - self.starts[0], ends, int(ends[-1]))
@@ -64,7 +64,7 @@ def _stacked(x: Array, axis: int, spans: Spans, fill: Any) -> Array:
     """The windows along `axis`, each along a new axis after it."""
     count = len(spans.starts)
     if spans.stride == spans.longest:
-        padded = with_margins(x, (axis,), spans.margins, fill)
+        padded = with_padding(x, (axis,), spans.padding, fill)
         return padded.reshape(*x.shape[:axis], count, spans.longest, *x.shape[axis + 1 :])
     positions = spans.starts[:, None] + np.arange(spans.longest)
     positions = np.where(
@@ -77,7 +77,7 @@ def _taps(x: Array, axis: int, spans: Spans, fill: Any) -> list[Array]:
     """The first element of every window, then the second, and so on."""
     if spans.stride is None:
         return list(jnp.unstack(_stacked(x, axis, spans, fill), axis=axis + 1))
-    padded = with_margins(x, (axis,), spans.margins, fill)
+    padded = with_padding(x, (axis,), spans.padding, fill)
     return list(shifted_slices(padded, (axis,), (spans.longest,), (spans.stride,), (1,)))
 
 
@@ -92,7 +92,7 @@ def window_sums(x: Array, axes: Axes, spans: Sequence[Spans]) -> Array:
                 [n if a == axis else 1 for a in range(x.ndim)] for n in (span.longest, span.stride)
             )
             x = lax.reduce_window(
-                with_margins(x, (axis,), span.margins), 0.0, lax.add, window, strides, "VALID"
+                with_padding(x, (axis,), span.padding), 0.0, lax.add, window, strides, "VALID"
             )
     return x
 
@@ -112,9 +112,9 @@ def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, 
         along_axis(np.maximum(-s.starts, 0), a, x.ndim) for a, s in zip(axes, spans, strict=True)
     ]
     if axes[-1] < x.ndim - 1:  # XLA would fuse the second padding with maxima, and not vectorise.
-        margins = tuple(span.margins[0] for span in spans)
-        x, at = with_margins(x, axes, margins, -np.inf), with_margins(at, axes, margins, -1)
-        spans = [span.within_margins() for span in spans]
+        padding = tuple(span.padding[0] for span in spans)
+        x, at = with_padding(x, axes, padding, -np.inf), with_padding(at, axes, padding, -1)
+        spans = [span.within_padding() for span in spans]
     for axis, span, first in zip(axes[::-1], spans[::-1], firsts[::-1], strict=True):
         if span.longest > _MOST_UNROLLED:
             values, places = _stacked(x, axis, span, -np.inf), _stacked(at, axis, span, -1)

@@ -12,9 +12,18 @@ from jax.lax import stop_gradient
 from jax.scipy.special import ndtr, ndtri
 
 from phijax.core.axes import normal_axis
-from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, REAL, DType, Kind, check_dtype, widened
+from phijax.core.dtypes import (
+    COMPLEX,
+    FLOATING,
+    INEXACT,
+    REAL,
+    Kind,
+    NumpyDtype,
+    check_dtype,
+    widened,
+)
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.numerics import with_slope_of
+from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Int, Ints, Operand, Place, Shaped, Tensor
 from phijax.core.randomness import draws
@@ -37,21 +46,21 @@ __all__ = [
 ]
 
 
-def _float(dtype: DType | None, kind: Kind = FLOATING) -> DType:
+def _float(dtype: NumpyDtype | None, kind: Kind = FLOATING) -> NumpyDtype:
     dtype = float32_unless(dtype)
     if dtype not in kind:
         raise ArgumentTypeError("dtype", kind.description, dtype)
     return dtype
 
 
-def _uniform(key: Any, shape: Ints, dtype: DType, low: Array, high: Array) -> Array:
+def _uniform(key: Any, shape: Ints, dtype: NumpyDtype, low: Array, high: Array) -> Array:
     check_at_least(0, shape=shape)
     check_values(check_order, "min", "max")
     share = jax.random.uniform(key, as_shape(shape), widened(dtype))
     out = (low * (1 - share) + high * share).astype(dtype)
     # Rounding must not reach the upper end.
     below = jnp.nextafter(*(stop_gradient(x).astype(dtype) for x in (high, low)))
-    return with_slope_of(jnp.clip(out, low.astype(dtype), below), out)
+    return straight_through(jnp.clip(out, low.astype(dtype), below), out)
 
 
 def _with_diagonal(x: Array, count: int, step: int, value: Array) -> Array:
@@ -177,7 +186,7 @@ def gaussian_inplace(
     return _normal(key, x.shape, x.dtype, mean, std)
 
 
-def _normal(key: Any, shape: Ints, dtype: DType, mean: Array, std: Array) -> Array:
+def _normal(key: Any, shape: Ints, dtype: NumpyDtype, mean: Array, std: Array) -> Array:
     check_at_least(0, shape=shape)
     check_within("std", 0, math.inf)
     centre = lax.complex(mean, mean) if dtype in COMPLEX else mean
@@ -279,4 +288,4 @@ def gumbel_softmax(
     is_best = lax.broadcasted_iota(int, x.shape, normal_axis(axis, x.ndim)) == soft.argmax(
         axis, keepdims=True
     )
-    return with_slope_of(jnp.where(jnp.isnan(soft), soft, is_best), soft)
+    return straight_through(jnp.where(jnp.isnan(soft), soft, is_best), soft)

@@ -11,7 +11,15 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, DType, canonical, check_dtype
+from phijax.core.dtypes import (
+    FLOATING,
+    INTEGER,
+    REAL,
+    REAL_NUMBER,
+    NumpyDtype,
+    canonical,
+    check_dtype,
+)
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.indexing import checked_index, read_at, read_index
 from phijax.core.intake import HostArray, exact_number
@@ -137,7 +145,7 @@ def random(x: Tensor, from_: Int, to: Int, *, key: Tensor | None = None) -> Arra
     ).astype(x.dtype)
 
 
-def _integers(key: Any, low: int, high: int, shape: Ints, dtype: DType) -> Array:
+def _integers(key: Any, low: int, high: int, shape: Ints, dtype: NumpyDtype) -> Array:
     check_at_least(0, shape=shape)
     if high <= low:
         raise ArgumentValueError("the upper bound", f"more than {low}", high)

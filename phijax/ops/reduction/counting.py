@@ -7,7 +7,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
-from phijax.core.errors import names_errors
+from phijax.core.errors import with_error_context
 from phijax.core.indexing import checked_index, read_index
 from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
@@ -19,7 +19,7 @@ from phijax.core.value_checks import check_order, check_values, values_for
 __all__ = ["bincount", "histogram"]
 
 
-@names_errors
+@with_error_context
 def bincount(
     x: Index, weights: Tensor | None = None, minlength: Int = 0, *, size: int | None = None
 ) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
-from phijax.core.dtypes import REAL, DType
+from phijax.core.dtypes import REAL, NumpyDtype
 from phijax.core.indexing import index_dtype
 from phijax.core.numerics import extreme_of
 from phijax.core.op import op
@@ -139,7 +139,7 @@ def _locate(
     x: Array,
     axis: int | None,
     keepdim: bool,
-    dtype: DType,
+    dtype: NumpyDtype,
     name: str = "axis",
     *,
     largest: bool,

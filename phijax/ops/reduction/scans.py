@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import along
-from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, DType, summed
+from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, NumpyDtype, summed
 from phijax.core.indexing import index_dtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms
@@ -110,7 +110,7 @@ def cummin(x: Operand, axis: Int | None = None, dtype: Dtype = "int64") -> Runni
 
 
 def _running_extremum(
-    accumulate: Callable[[Array, int], Array], x: Array, axis: int | None, dtype: DType
+    accumulate: Callable[[Array, int], Array], x: Array, axis: int | None, dtype: NumpyDtype
 ) -> Running:
     shape = (x.size,) if axis is None else x.shape
     x, axis = along(x, axis)

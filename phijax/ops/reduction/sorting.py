@@ -15,7 +15,7 @@ from jax.lax import stop_gradient
 from phijax.core.axes import along, check_not_empty, merge_to_last, reduced_axes, reduced_shape
 from phijax.core.dtypes import FLOATING, REAL, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import divide_or_zero, with_slope_of
+from phijax.core.numerics import divide_or_zero, straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_min_rank
@@ -176,7 +176,7 @@ def _median(x: Array, axis: Ints | None, keepdim: bool, mode: str, skips_nan: bo
 
 def _shared_among_equals(middle: Array, lines: Array) -> Array:
     is_equal = lines[..., None, :] == middle[..., None]
-    return with_slope_of(
+    return straight_through(
         middle,
         divide_or_zero(
             jnp.where(is_equal, lines[..., None, :], 0).sum(-1), is_equal.sum(-1, lines.dtype)

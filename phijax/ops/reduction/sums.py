@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, check_not_empty, count_along, reduced_axes
-from phijax.core.dtypes import INEXACT, NUMERIC, REAL, DType, convert, summed
+from phijax.core.dtypes import INEXACT, NUMERIC, REAL, NumpyDtype, convert, summed
 from phijax.core.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms
@@ -68,7 +68,7 @@ def reduce_as(x: Terms, target: Shaped) -> Array:
     return unbroadcast(x.astype(summed(x.dtype)), target.shape)
 
 
-def _total(x: Array, axes: Axes, dtype: DType | None, keepdim: bool) -> Array:
+def _total(x: Array, axes: Axes, dtype: NumpyDtype | None, keepdim: bool) -> Array:
     x = convert(x, summed(x.dtype) if dtype is None else dtype)
     total = x.any(axes) if x.dtype == bool else sum_axes(x, axes)
     return jnp.expand_dims(total, axes) if keepdim else total

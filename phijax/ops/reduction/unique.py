@@ -11,7 +11,7 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import widened
-from phijax.core.errors import ArgumentValueError, names_errors
+from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.indexing import flattened, index_dtype, take_found
 from phijax.core.intake import to_array
 from phijax.core.op import op
@@ -41,7 +41,7 @@ class _Groups(NamedTuple):
     counts: Any
 
 
-@names_errors
+@with_error_context
 def unique(
     x: Tensor,
     return_index: Flag = False,
@@ -71,7 +71,7 @@ def unique(
     return Unique(*_distinct(x, axis, dtype, size, flags, is_sorted=True))
 
 
-@names_errors
+@with_error_context
 def unique_consecutive(
     x: Tensor,
     return_inverse: Flag = False,
