@@ -8,7 +8,7 @@ import jax
 import phijax as px
 from benchmarks.cases import Function
 from benchmarks.jobs import Task
-from phijax.core.mode import mode_context
+from phijax.core.variants.mode import mode_context
 
 FAMILIES = ("xla", "cuda", "pallas")
 

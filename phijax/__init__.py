@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from phijax import grad as grad
 from phijax import lowering as lowering
 from phijax import ops as ops
-from phijax.core.exchange import asarray as asarray
-from phijax.core.exchange import to_library as to_library
 from phijax.core.selected_rows import SelectedRows as SelectedRows
+from phijax.interop.exchange import asarray as asarray
+from phijax.interop.exchange import to_library as to_library
 from phijax.ops import *  # noqa: F403
 
 __version__ = "0.3.0"

@@ -16,8 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from phijax import __version__, ops
-from phijax.core.dtypes import NumpyDtype, canonical
-from phijax.core.intake import HostArray
+from phijax.core.dtypes import HostArray, NumpyDtype, canonical
 from phijax.model import TensorSpec, load
 from phijax.model.errors import reading
 from phijax.model.files import find_graph, read_graph

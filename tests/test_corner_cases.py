@@ -67,7 +67,7 @@ def test_padding_an_axis_too_long_for_int32(mode, monkeypatch):
         return jax.jit(lambda x: px.pad(x, [2, 2], mode=mode)).lower(x).as_text()
 
     assert f"tensor<{2**31 + 4}xi64>" in lowered(2**31)
-    monkeypatch.setattr("phijax.core.padding.INT32_LIMIT", 10)
+    monkeypatch.setattr("phijax.kernels.pad.INT32_LIMIT", 10)
     x = np.arange(13, dtype="int8")
     assert_same(px.pad(x, [2, 2], mode=mode), references.pad(x, [2, 2], mode=mode))
 

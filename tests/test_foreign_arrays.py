@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.core import dlpack
-from phijax.core.intake import snapshot
+from phijax.interop import dlpack
+from phijax.interop.conversion import snapshot
 from tests.records import RECORDS
 from tests.support import ALL, HALVES, assert_same, random_array
 

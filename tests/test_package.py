@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -14,7 +15,10 @@ import pytest
 import phijax as px
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "lowering", "grad", "ops", "array_api", "model"]
+LAYERS = ["interop", "core", "kernels", "lowering", "grad", "ops", "array_api", "model"]
+# The op mechanism converts its arguments with `interop`, which in turn needs these of the core.
+BELOW_INTEROP = {"compat", "dtypes", "errors", "transforms", "width"}
+OWN_LIBRARIES = {"model": ("google.protobuf",), "lowering": ("llvmlite",)}
 
 
 def python(code, cwd=ROOT, **environment):
@@ -37,11 +41,19 @@ def test_imports_run_one_way(layer):
     for path in (ROOT / "phijax" / layer).rglob("*.py"):
         for module in imported_modules(path):
             top, *rest = module.split(".")
-            is_protobuf = layer == "model" and module.startswith("google.protobuf")
             is_known = top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}
-            assert is_known or is_protobuf, (path, module)
-            assert top != "phijax" or rest[0] in LAYERS[: LAYERS.index(layer) + 1], (path, module)
+            assert is_known or module.startswith(OWN_LIBRARIES.get(layer, ())), (path, module)
+            if top == "phijax" and not (rest[0] == "core" and rest[1] in BELOW_INTEROP):
+                assert rest[0] in LAYERS[: LAYERS.index(layer) + 1], (path, module)
+                assert layer != "core" or path.stem not in BELOW_INTEROP, (path, module)
             assert top != "jax" or not any(name.startswith("_") for name in rest), (path, module)
+
+
+def test_one_module_has_all_that_jax_may_change():
+    unstable = re.compile(r"\bjax\.(core|extend|interpreters|__version_info__)\b")
+    paths = (ROOT / "phijax").rglob("*.py")
+    users = [path.name for path in paths if unstable.search(path.read_text(encoding="utf-8"))]
+    assert users == ["compat.py"]
 
 
 def test_importing_changes_nothing_and_starts_nothing():
@@ -50,7 +62,7 @@ def test_importing_changes_nothing_and_starts_nothing():
         "import sys, jax; before = dict(jax.config.values); import phijax\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())\n"
         "assert not [name for name in sys.modules if 'pallas' in name and 'phijax' in name]\n"
-        "assert not {'jax.experimental.pallas', 'phijax.model'} & set(sys.modules)\n"
+        "assert not {'jax.experimental.pallas', 'llvmlite', 'phijax.model'} & set(sys.modules)\n"
         "assert 'phijax.array_api' not in sys.modules and phijax.array_api.linalg",
         JAX_PLATFORMS="nowhere",
     )

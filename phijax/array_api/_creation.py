@@ -9,8 +9,8 @@ from jax.numpy import empty, eye, ones, zeros
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.errors import ArgumentTypeError, with_error_context
-from phijax.core.exchange import asarray
 from phijax.core.parameters import choice, read_number
+from phijax.interop.exchange import asarray
 
 __all__ = [
     "arange",

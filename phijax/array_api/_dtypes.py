@@ -27,7 +27,7 @@ from jax.numpy import (
 
 from phijax import ops
 from phijax.core.errors import with_error_context
-from phijax.core.exchange import asarray
+from phijax.interop.exchange import asarray
 
 __all__ = [
     "astype",

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 from jax import Array
 
 from phijax.core.errors import with_error_context
-from phijax.core.exchange import asarray
+from phijax.interop.exchange import asarray
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -11,9 +11,9 @@ from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axis
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, with_error_context
-from phijax.core.indexing import read_index
 from phijax.core.parameters import read_abstract, read_ints
 from phijax.core.value_checks import concrete
+from phijax.kernels.indexing import read_index
 from phijax.ops import expand as broadcast_to
 from phijax.ops import tile
 

@@ -12,7 +12,7 @@ from phijax.array_api._from_jax import from_jax
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import INTEGRAL, canonical
 from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.intake import to_array
+from phijax.interop.conversion import to_array
 
 __all__ = [
     "all",

@@ -11,7 +11,6 @@ from phijax.array_api._statistics import sum
 from phijax.core.axes import merge_to_last, normal_axes, reduced_shape
 from phijax.core.dtypes import NUMERIC
 from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.numerics import matmul_precision
 from phijax.core.op import op
 from phijax.core.parameters import (
     Flag,
@@ -24,6 +23,7 @@ from phijax.core.parameters import (
     read_ints,
 )
 from phijax.core.shapes import check_min_rank
+from phijax.kernels.numerics import matmul_precision
 from phijax.ops import det, eigvals, matmul, matrix_power, svdvals
 from phijax.ops import inverse as inv
 from phijax.ops.linalg.solving import for_cutoff, pseudoinverse

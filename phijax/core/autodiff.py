@@ -16,8 +16,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from phijax.core.dtypes import COMPLEX, INEXACT
-from phijax.core.mode import mode_context
 from phijax.core.sharding import shard_like, vary_together
+from phijax.core.variants.mode import mode_context
 
 _Arrays = dict[str, Array]
 

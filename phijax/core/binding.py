@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.dlpack import is_foreign
-from phijax.core.dtypes import NumpyDtype
+from phijax.core.dtypes import HostArray, NumpyDtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.intake import NUMBER_TYPES, HostArray, to_array, unwrapped
 from phijax.core.parameters import Static, Traced, choice
+from phijax.interop.conversion import NUMBER_TYPES, to_array, unwrapped
+from phijax.interop.dlpack import is_foreign
 
 
 class Slot(NamedTuple):

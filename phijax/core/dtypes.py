@@ -1,6 +1,8 @@
 """Dtype checks and promotion."""
 
 import functools
+import reprlib
+import typing
 from typing import Any, NamedTuple
 
 import jax
@@ -100,3 +102,16 @@ def widen_half(x: Array) -> Array:
 def make_complex(real: Array, imag: Array) -> Array:
     """Joins two real arrays of one dtype. Unlike `real + 1j * imag`, it keeps infinities apart."""
     return lax.complex(*(widen_half(to_inexact(part)) for part in jnp.broadcast_arrays(real, imag)))
+
+
+HostArray = np.ndarray[Any, Any]
+
+
+def read_dtype(name: str, value: Any) -> NumpyDtype:
+    try:
+        dtype = None if value is None else np.dtype(value).newbyteorder("=")
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is None or dtype not in NUMERIC:
+        raise ArgumentTypeError(name, "a bool or numeric dtype, or its name", reprlib.repr(value))
+    return typing.cast(NumpyDtype, dtype)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 
 from phijax.core.autodiff import with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
+from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
 from phijax.core.errors import error_context
 from phijax.core.promotion import Promotion, call_promoted
 from phijax.core.running import Plan, needs_64_bits
 from phijax.core.sharding import with_any_sharding
-from phijax.core.shortcuts import with_dispatch_cache
 from phijax.core.value_checks import with_value_checks
 
 P = ParamSpec("P")

@@ -8,7 +8,6 @@ arrays, while the body is still type-checked against `Array`.
 import dataclasses
 import math
 import operator
-import re
 import reprlib
 import typing
 from collections.abc import Callable, Sequence
@@ -18,21 +17,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import (
     COMPLEX,
     INEXACT,
     INTEGER,
-    NUMERIC,
     REAL,
+    HostArray,
     NumpyDtype,
     check_dtype,
+    read_dtype,
     widened,
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError
-from phijax.core.intake import HostArray, Number, exact_number, to_view, unwrapped
 from phijax.core.sharding import is_sharded, sharding_of
+from phijax.interop.conversion import Number, exact_number, to_view, unwrapped
+from phijax.interop.exchange import read_place
 
 T = typing.TypeVar("T")
 
@@ -161,28 +162,6 @@ def _read_text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ArgumentValueError(name, "a string", reprlib.repr(value))
     return value
-
-
-def read_dtype(name: str, value: Any) -> NumpyDtype:
-    try:
-        dtype = None if value is None else np.dtype(value).newbyteorder("=")
-    except (TypeError, ValueError):
-        dtype = None
-    if dtype is None or dtype not in NUMERIC:
-        raise ArgumentTypeError(name, "a bool or numeric dtype, or its name", reprlib.repr(value))
-    return typing.cast(NumpyDtype, dtype)
-
-
-def read_place(name: str, value: Any) -> Any:
-    if isinstance(value, jax.Device | jax.sharding.Sharding):
-        return value
-    # Paddle's places print as "Place(gpu:0)".
-    if match := re.fullmatch(r"(?:Place\()?(cpu|gpu)(?::(\d+))?\)?", str(value)):
-        devices, number = jax.local_devices(backend=match[1]), int(match[2] or 0)
-        if number < len(devices):
-            return devices[number]
-    expected = 'a JAX device or sharding, or the name of a device such as "cpu" or "gpu:0"'
-    raise ArgumentValueError(name, expected, reprlib.repr(value))
 
 
 def choice(options: tuple[str, ...]) -> Static:

@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
-from phijax.core.intake import is_transformed
 from phijax.core.parameters import read_flag, read_int
+from phijax.core.transforms import is_transformed
 
 F = TypeVar("F", bound=Callable[..., Any])
 Arguments = dict[str, Any]

@@ -1,19 +1,19 @@
 """Runs an op's program: with 64 bits where they are needed, and eagerly for shape arithmetic."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.core import Tracer
 
 from phijax.core.binding import Layout, Slot
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentError
-from phijax.core.intake import has_tracer, is_transformed, narrow_results, x64
 from phijax.core.promotion import by_name
+from phijax.core.transforms import eager_context, has_tracer, is_transformed
 from phijax.core.value_checks import Unchecked
+from phijax.core.width import narrow_results, x64
 
 _LONGEST_SHAPE = 64
 
@@ -72,13 +72,6 @@ def run(plan: Plan, *operands: Any) -> Any:
     ):
         return _run_eagerly(plan, operands)
     return results if plan.place is None else jax.device_put(results, plan.place)
-
-
-@contextlib.contextmanager
-def eager_context() -> Iterator[None]:
-    """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
-    with jax.core.eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
-        yield
 
 
 def _run_eagerly(plan: Plan, operands: Sequence[Any]) -> Any:

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER, check_dtype, widen_half
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_context
-from phijax.core.intake import narrow, to_array
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
+from phijax.core.width import narrow
+from phijax.interop.conversion import to_array
 
 F = TypeVar("F", bound=Callable[..., Any])
 

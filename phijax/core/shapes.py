@@ -5,8 +5,8 @@ from typing import cast
 import jax.numpy as jnp
 from jax import Array
 
+from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentValueError
-from phijax.core.intake import HostArray
 from phijax.core.parameters import Ints
 
 Shape = tuple[int, ...]

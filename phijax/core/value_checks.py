@@ -12,12 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
-from jax.core import Tracer
-from jax.extend.core import concrete_or_error
 
-from phijax.core.dtypes import INTEGER, NumpyDtype, canonical, convert
+from phijax.core.compat import Tracer, concrete_or_error
+from phijax.core.dtypes import INTEGER, HostArray, NumpyDtype, canonical, convert
 from phijax.core.errors import ArgumentValueError, TracedValueError
-from phijax.core.intake import HostArray, narrow
+from phijax.core.width import narrow
 
 _Check = tuple[Callable[..., None], tuple[str, ...]]
 _stated: contextvars.ContextVar[list[_Check] | None] = contextvars.ContextVar("", default=None)

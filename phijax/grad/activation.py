@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import FLOATING
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_shape
-from phijax.lowering import tuned
-
-_TAIL_END = 40
-_CUBIC = 0.044715
-_GAIN = 2 * math.sqrt(2 / math.pi)
+from phijax.kernels.activation import (
+    GELU_CUBIC,
+    GELU_GAIN,
+    gelu_distance,
+    gelu_tail,
+)
 
 
 @elementwise(FLOATING)
@@ -41,27 +42,11 @@ def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array
     z = gelu_distance(x)
     tail = gelu_tail(z, approximate)
     if approximate:
-        density = tail * (1 - tail) * _GAIN * (1 + 3 * _CUBIC * z * z)
+        density = tail * (1 - tail) * GELU_GAIN * (1 + 3 * GELU_CUBIC * z * z)
     else:
         density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
     derivative_below = tail - z * density
     return out_grad * jnp.where(x < 0, derivative_below, 1 - derivative_below)
-
-
-def gelu_distance(x: Array) -> Array:
-    """`|x|`, limited to where the tail has become 0, so that no `0 * inf` arises."""
-    z = jnp.where(x < 0, -x, x)
-    return jnp.where(z > _TAIL_END, _TAIL_END, z)
-
-
-def gelu_tail(z: Array, approximate: bool) -> Array:
-    """Φ(-z), in forms that keep their digits for a large `z`, unlike `1 - erf` and `1 - tanh`."""
-    return lax.logistic(-_GAIN * (z + _CUBIC * z * z * z)) if approximate else normal_tail(z)
-
-
-@tuned
-def normal_tail(z: Array) -> Array:
-    return 0.5 * lax.erfc(math.sqrt(0.5) * z)
 
 
 @op(takes=FLOATING)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from jax import Array
 
 from phijax.core.dtypes import COMPLEX, INEXACT
-from phijax.core.numerics import floor_quotient, nearest_quotient
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand
-from phijax.grad.expand import unbroadcast
+from phijax.kernels.numerics import floor_quotient, nearest_quotient
+from phijax.kernels.reduce import unbroadcast
 
 
 @elementwise(INEXACT)

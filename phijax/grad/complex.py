@@ -7,15 +7,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, REAL, check_dtype, make_complex
-from phijax.core.errors import ArgumentValueError
+from phijax.core.dtypes import COMPLEX, FLOATING, INEXACT, check_dtype, make_complex
 from phijax.core.op import op
 from phijax.core.parameters import Shaped, Tensor
-from phijax.core.polar import along_circle, along_radius, rescale, times_sign
 from phijax.core.shapes import broadcast_shape, check_shape
-from phijax.core.sharding import gather_axes
-from phijax.grad.expand import unbroadcast
-from phijax.lowering import tuned
+from phijax.kernels import complex as complex_kernels
+from phijax.kernels.complex import join_pairs
+from phijax.kernels.polar import rescale, times_sign
+from phijax.kernels.reduce import unbroadcast
 
 
 class ComplexGrad(NamedTuple):
@@ -73,14 +72,6 @@ def as_real_grad(out_grad: Tensor) -> Array:
     return join_pairs("out_grad", out_grad)
 
 
-def join_pairs(name: str, pairs: Array) -> Array:
-    check_dtype(REAL, **{name: pairs})
-    if pairs.shape[-1:] != (2,):
-        raise ArgumentValueError(name, "a last axis of size 2", f"shape {list(pairs.shape)}")
-    pairs = gather_axes(pairs, [pairs.ndim - 1])
-    return make_complex(pairs[..., 0], pairs[..., 1])
-
-
 @op
 def abs_double_grad(x: Tensor, grad_x_grad: Tensor) -> Array:
     """The gradient of `abs_grad` with respect to `out_grad`: `Re(conj(x) * grad_x_grad) / |x|`.
@@ -101,7 +92,6 @@ def abs_double_grad(x: Tensor, grad_x_grad: Tensor) -> Array:
 
 
 @op(grad=abs_double_grad, wrt=("out_grad",))
-@tuned
 def abs_grad(x: Tensor, out_grad: Tensor) -> Array:
     """The gradient of `abs`: `out_grad * x / |x|`, which is 0 at 0 and finite at infinity.
 
@@ -109,14 +99,10 @@ def abs_grad(x: Tensor, out_grad: Tensor) -> Array:
         >>> px.grad.abs_grad([-2.0, 0.0, jnp.inf], [1.0, 1.0, 1.0])
         Array([-1.,  0.,  1.], dtype=float32)
     """
-    out_grad = _real_cotangent(x, out_grad)
-    return (
-        lax.complex(*along_radius(x, out_grad)) if x.dtype in COMPLEX else times_sign(x, out_grad)
-    )
+    return complex_kernels.abs_grad(x, _real_cotangent(x, out_grad))
 
 
 @op
-@tuned
 def angle_grad(x: Tensor, out_grad: Tensor) -> Array:
     """The gradient of `angle`: `out_grad * 1j * x / |x|**2`, and 0 where `x` is 0 or real.
 
@@ -124,8 +110,7 @@ def angle_grad(x: Tensor, out_grad: Tensor) -> Array:
         >>> px.grad.angle_grad([2 + 0j, 0j], [1.0, 1.0]).imag
         Array([0.5, 0. ], dtype=float32)
     """
-    out_grad = _real_cotangent(x, out_grad)
-    return lax.complex(*along_circle(x, out_grad)) if x.dtype in COMPLEX else jnp.zeros_like(x)
+    return complex_kernels.angle_grad(x, _real_cotangent(x, out_grad))
 
 
 def _real_cotangent(x: Array, out_grad: Array) -> Array:

@@ -1,25 +1,23 @@
-"""The gradient of a convolution, and the three products of which all convolutions consist."""
+"""The gradient of a convolution."""
 
 from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.convolving import (
-    Geometry,
-    check_channels,
-    flip_filter,
-    geometry_of,
-    plain_convolution,
-)
 from phijax.core.dtypes import FLOATING, promote
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_shape
 from phijax.core.sharding import vary_together
-from phijax.core.windows import DataFormat, PaddingAlgorithm, channel_axis
-from phijax.lowering import tuned
+from phijax.kernels.conv import (
+    Geometry,
+    check_channels,
+    conv_filter_grad,
+    convolve,
+    convolve_back,
+    geometry_of,
+)
+from phijax.kernels.windows import DataFormat, PaddingAlgorithm
 
 
 @op
@@ -60,33 +58,3 @@ def convolve_back_grad(
     x: Array, filter: Array, out_grad: Array, geometry: Geometry
 ) -> tuple[Array, Array]:
     return convolve(out_grad, filter, geometry), conv_filter_grad(out_grad, x, geometry)
-
-
-@tuned
-def convolve(x: Array, filter: Array, geometry: Geometry) -> Array:
-    return plain_convolution(x, filter, geometry)
-
-
-@tuned
-def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
-    """The transpose of `convolve` in its first array."""
-    return plain_convolution(
-        y,
-        flip_filter(filter, geometry.groups),
-        geometry,
-        window_strides=(1,) * len(geometry.sizes),
-        padding=geometry.back_padding,
-        lhs_dilation=geometry.strides,
-    )
-
-
-@tuned
-def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
-    """The transpose of `convolve` in its filter."""
-    axis = channel_axis(x, geometry.layout)
-    shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
-    filter, _ = vary_together([jnp.zeros(shape, x.dtype), x])
-    gradient: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[
-        0
-    ]
-    return gradient

@@ -5,11 +5,11 @@ from __future__ import annotations
 import jax.numpy as jnp
 
 from phijax.core.dtypes import INEXACT
-from phijax.core.indexing import checked_index
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Shaped
 from phijax.core.selected_rows import SelectedRows
 from phijax.core.shapes import check_rank, check_shape
+from phijax.kernels.indexing import checked_index
 
 
 @op(takes=INEXACT)

@@ -7,12 +7,16 @@ from jax import Array
 
 from phijax.core.axes import normal_axis
 from phijax.core.dtypes import INEXACT
-from phijax.core.indexing import checked_index, selection_shape, without_unit_column, write_at
 from phijax.core.op import op
-from phijax.core.parameters import Index, Int, Operand, Shaped, Tensor
-from phijax.core.selected_rows import sum_rows
+from phijax.core.parameters import Index, Int, Operand, Shaped
 from phijax.core.shapes import check_min_rank, check_shape
-from phijax.lowering import tuned
+from phijax.kernels.indexing import (
+    checked_index,
+    merge_rows,
+    selection_shape,
+    without_unit_column,
+    write_at,
+)
 
 
 @op(takes=INEXACT)
@@ -30,9 +34,3 @@ def gather_grad(x: Shaped, index: Index, out_grad: Operand, axis: Int = 0) -> Ar
     if axis:
         return write_at(jnp.zeros(x.shape, out_grad.dtype), [positions], out_grad, "add", axis)
     return merge_rows(positions.ravel(), out_grad.reshape(positions.size, *x.shape[1:]), x.shape[0])
-
-
-@op
-@tuned
-def merge_rows(slots: Index, value: Tensor, size: Int) -> Array:
-    return sum_rows(slots, value, size)

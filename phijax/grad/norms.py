@@ -9,10 +9,10 @@ from jax import Array
 
 from phijax.core.axes import reduced_axes, reduced_shape
 from phijax.core.dtypes import COMPLEX, INEXACT
-from phijax.core.numerics import divide_or_zero, magnitude
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Float, Int, Operand
 from phijax.core.shapes import check_shape
+from phijax.kernels.numerics import divide_or_zero, magnitude
 
 
 @op(takes=INEXACT)

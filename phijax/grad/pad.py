@@ -6,9 +6,11 @@ from jax import Array
 
 from phijax.core.dtypes import SUMMABLE, check_dtype
 from phijax.core.errors import ArgumentValueError
-from phijax.core.folding import crop, fold
 from phijax.core.op import op
-from phijax.core.padding import (
+from phijax.core.parameters import Ints, Scalar, Shaped, Tensor
+from phijax.core.shapes import check_shape
+from phijax.core.sharding import gather_axes, shard_like
+from phijax.kernels.pad import (
     PadMode,
     VolumeFormat,
     Widths,
@@ -17,10 +19,7 @@ from phijax.core.padding import (
     padded_axes,
     padded_shape,
 )
-from phijax.core.parameters import Ints, Scalar, Shaped, Tensor
-from phijax.core.shapes import check_shape
-from phijax.core.sharding import gather_axes, shard_like
-from phijax.lowering import tuned
+from phijax.kernels.unpad import unpad_axes
 
 
 @op
@@ -69,14 +68,3 @@ def _unpad(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     check_dtype(SUMMABLE, out_grad=out_grad)
     whole = gather_axes(out_grad, padded_axes(widths))
     return shard_like(unpad_axes(whole, widths, mode), out_grad)
-
-
-@tuned
-def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
-    axes = padded_axes(widths)
-    if mode == "constant":
-        return crop(out_grad, widths, axes)
-    # Cropping by a negative width puts zeros where the op cropped.
-    whole = crop(out_grad, tuple((min(lo, 0), min(hi, 0)) for lo, hi in widths), axes)
-    padding = tuple((max(lo, 0), max(hi, 0)) for lo, hi in widths)
-    return fold(whole, padding, axes, mode).astype(out_grad.dtype)

@@ -8,8 +8,8 @@ from jax import Array
 from phijax.core.dtypes import INEXACT
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Scalar
-from phijax.grad.expand import unbroadcast
-from phijax.lowering import tuned
+from phijax.kernels.elementary import away_from_zero, power, power_of
+from phijax.kernels.reduce import unbroadcast
 
 
 @elementwise(INEXACT)
@@ -21,7 +21,7 @@ def elementwise_pow_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Arr
         (Array([0., 3.], dtype=float32), Array([0., 0.], dtype=float32))
     """
     base = jnp.where((x == 0) & (y.real >= 0), 1, x)
-    by_x = y * power(_away_from_zero(x, y), y - 1)
+    by_x = y * power(away_from_zero(x, y), y - 1)
     by_y = power(base, y) * jnp.log(base)
     return unbroadcast(out_grad * by_x.conj(), x.shape), unbroadcast(
         out_grad * by_y.conj(), y.shape
@@ -36,19 +36,4 @@ def pow_grad(x: Operand, out_grad: Operand, y: Scalar = 1) -> Array:
         >>> px.grad.pow_grad([0.0, 3.0], [1.0, 1.0], 2)
         Array([0., 6.], dtype=float32)
     """
-    return out_grad * (y * power_of(_away_from_zero(x, y), y - 1)).conj()
-
-
-@tuned
-def power_of(x: Array, y: Array) -> Array:
-    """`power` for one exponent."""
-    return power(x, y)
-
-
-def power(x: Array, y: Array) -> Array:
-    """`x ** y` for inexact arrays, with a derivative of 0 at `0 ** 0`."""
-    return jnp.power(_away_from_zero(x, y), y)
-
-
-def _away_from_zero(x: Array, y: Array) -> Array:
-    return jnp.where((x == 0) & (y == 0), 1, x)
+    return out_grad * (y * power_of(away_from_zero(x, y), y - 1)).conj()

@@ -5,14 +5,13 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core import complex_math
 from phijax.core.dtypes import FLOATING, INEXACT, make_complex
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand
 from phijax.core.shapes import broadcast_shape
 from phijax.grad.complex import angle_grad
-from phijax.grad.expand import unbroadcast
-from phijax.lowering import tuned
+from phijax.kernels.elementary import sine
+from phijax.kernels.reduce import unbroadcast
 
 
 @elementwise(INEXACT)
@@ -35,12 +34,6 @@ def cos_grad(x: Operand, out_grad: Operand) -> Array:
         Array(-2., dtype=float32)
     """
     return -out_grad * sine(x, 0).conj()
-
-
-@tuned
-def sine(x: Array, quarter_turns: int) -> Array:
-    """The sine, or with one quarter turn the cosine."""
-    return complex_math.cos(x) if quarter_turns else complex_math.sin(x)
 
 
 @elementwise(FLOATING)

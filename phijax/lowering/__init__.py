@@ -1,7 +1,9 @@
 """Faster equivalents of the ops' plain definitions, and the choice among them."""
 
+from phijax.core.variants.choices import Choice
+from phijax.core.variants.dispatch import tuned
 from phijax.lowering import cpu, cuda  # noqa: F401 - importing them registers their variants
-from phijax.lowering.choices import Choice, explain
-from phijax.lowering.dispatch import current, tuned, use
+from phijax.lowering.explanation import explain
+from phijax.lowering.modes import current, use
 
 __all__ = ["Choice", "current", "explain", "tuned", "use"]

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
-from phijax.lowering.variants import require, variant
+from phijax.core.variants.registry import require, variant
+from phijax.kernels import bitwise
 
 
 def _on_words(logic: Callable[..., Array], result: ShapeDtypeStruct, *operands: Array) -> Array:
     """XLA gives a thread four elements: 32 bits of bytes, but 128 bits of words."""
-    require(all(x.dtype == result.dtype for x in operands), "the dtypes differ")
     require(result.dtype.itemsize == 1, "it is for bools and 8-bit integers")
     rows = {x.shape[-1] if x.ndim else 1 for x in operands}
     require(len(rows) == 1 and rows.pop() % 4 == 0, "the rows are not whole words")
@@ -20,7 +20,7 @@ def _on_words(logic: Callable[..., Array], result: ShapeDtypeStruct, *operands: 
     return (words & 0x01010101 if result.dtype == bool else words).view(result.dtype)
 
 
-variant("cuda", "bitwise_and")(functools.partial(_on_words, operator.and_))
-variant("cuda", "bitwise_or")(functools.partial(_on_words, operator.or_))
-variant("cuda", "bitwise_xor")(functools.partial(_on_words, operator.xor))
-variant("cuda", "bitwise_not")(functools.partial(_on_words, operator.invert))
+variant("cuda", bitwise.bitwise_and)(functools.partial(_on_words, operator.and_))
+variant("cuda", bitwise.bitwise_or)(functools.partial(_on_words, operator.or_))
+variant("cuda", bitwise.bitwise_xor)(functools.partial(_on_words, operator.xor))
+variant("cuda", bitwise.bitwise_not)(functools.partial(_on_words, operator.invert))

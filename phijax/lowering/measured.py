@@ -11,8 +11,8 @@ from pathlib import Path
 
 import jax
 
-from phijax.lowering.call import Call
-from phijax.lowering.variants import Family
+from phijax.core.variants.call import Call
+from phijax.core.variants.registry import Family
 
 TABLE = Path(__file__).with_name("measured.json")
 
@@ -31,7 +31,7 @@ def case_of(description: str) -> str:
 
 
 def fastest_on_gpu(call: Call) -> Family | None:
-    largest = max(math.prod(x.shape) * x.dtype.itemsize for x in (*call.operands, call.result))
+    largest = max(math.prod(x.shape) * x.dtype.itemsize for x in (*call.operands, *call.results))
     return winners().get(case_of(call.describe())) if largest >= MIN_BYTES else None
 
 

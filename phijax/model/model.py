@@ -9,15 +9,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import canonical
+from phijax.core.dtypes import HostArray, canonical
 from phijax.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     TracedValueError,
     error_context,
 )
-from phijax.core.intake import HostArray, is_transformed, narrow, narrow_results, to_array, x64
 from phijax.core.randomness import key_for
+from phijax.core.transforms import is_transformed
+from phijax.core.width import narrow, narrow_results, x64
+from phijax.interop.conversion import to_array
 from phijax.model.errors import ModelError, reading
 from phijax.model.files import WEIGHTS, PathLike, find_graph, graph_to_save, read_graph, save_pair
 from phijax.model.formats.weights import read_weights, write_weights

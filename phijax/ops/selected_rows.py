@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
+from phijax.core.compat import Tracer
 from phijax.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     TracedValueError,
     with_error_context,
 )
-from phijax.core.intake import to_device
 from phijax.core.op import op
-from phijax.core.parameters import Int, Tensor, read_int
+from phijax.core.parameters import Index, Int, Tensor, read_int
 from phijax.core.selected_rows import SelectedRows, on_stored_values
 from phijax.core.sharding import gather_axes
-from phijax.grad.gathering import merge_rows
+from phijax.core.transforms import to_device
+from phijax.kernels.indexing import merge_rows
 
 __all__ = ["merge_selected_rows"]
 
@@ -50,7 +50,7 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
     if size < 0:
         raise ArgumentValueError("size", "0 or more", size)
     rows, slots = _distinct_rows(x.rows, x.height, size)
-    return SelectedRows.tree_unflatten(x.height, (rows, merge_rows(slots, x.value, size)))
+    return SelectedRows.tree_unflatten(x.height, (rows, _sum_into_slots(slots, x.value, size)))
 
 
 def merged(x: SelectedRows) -> SelectedRows:
@@ -72,7 +72,7 @@ def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
     slots = np.where(known < x.height, slots, size).astype(known.dtype)
     with jax.ensure_compile_time_eval():
         rows = to_device(np.pad(distinct, (0, size - len(distinct)), constant_values=x.height))
-    return rows, merge_rows(slots, x.value, size)
+    return rows, _sum_into_slots(slots, x.value, size)
 
 
 @op
@@ -85,3 +85,8 @@ def _distinct_rows(rows: Tensor, height: Int, size: Int) -> tuple[Array, Array]:
     masked = jnp.where(valid, rows, height)
     distinct, slots = jnp.unique(masked, return_inverse=True, size=size, fill_value=height)
     return distinct, jnp.where(valid, slots, size)
+
+
+@op
+def _sum_into_slots(slots: Index, value: Tensor, size: Int) -> Array:
+    return merge_rows(slots, value, size)

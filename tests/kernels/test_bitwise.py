@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.core.mode import mode_context
+from phijax.core.variants.mode import mode_context
 from tests import references
 from tests.kernels.check import assert_kernel, assert_lowers, runs_kernels
 from tests.support import INTEGRAL, assert_same, random_array
@@ -73,7 +73,7 @@ def test_broadcasting_and_promotion(shapes):
 
 @runs_kernels
 def test_64_bit_indices(monkeypatch):
-    monkeypatch.setattr("phijax.core.padding.INT32_LIMIT", 1000)
+    monkeypatch.setattr("phijax.kernels.pad.INT32_LIMIT", 1000)
     x = random_array((4321,), "int32")
     with jax.enable_x64(False):
         assert_kernel(px.bitwise_not, (x,), ~x)
@@ -84,7 +84,13 @@ def test_64_bit_indices(monkeypatch):
 @pytest.mark.parametrize("name", OPS)
 def test_lowers_in_every_dtype(name, dtype):
     for shapes in (((5,), ()), ((3, 9000), (3, 1))):
-        assert_lowers(OPS[name][0], *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes))
+        op, arrays = OPS[name][0], [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes]
+        if name in ("left", "right", "logical") and jax.__version_info__ < (0, 10, 2):
+            with px.lowering.use("pallas"):
+                (choice,) = px.lowering.explain(op, *arrays, platform="cuda")
+            assert choice.reason == "no pallas variant: this JAX has no shifts in kernels"
+        else:
+            assert_lowers(op, *arrays)
 
 
 @pytest.mark.lowering

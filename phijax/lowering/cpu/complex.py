@@ -3,8 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.variants.registry import require, variant
+from phijax.kernels import complex as complex_kernels
 from phijax.lowering.cpu.functions import polynomial
-from phijax.lowering.variants import require, variant
 
 # The minimax fit of atan(t) = t + t**3 * P(t**2) on [0, 1], with a relative error of 1.7e-8.
 _ATAN = (
@@ -19,7 +20,7 @@ _ATAN = (
 )
 
 
-@variant("cpu", "angle")
+@variant("cpu", complex_kernels.angle)
 def _angle(result: ShapeDtypeStruct, z: Array) -> Array:
     """A polynomial within 4 ulp, where XLA calls the C library's atan2 for each element."""
     require(z.dtype == jnp.complex64, "the polynomial is for complex64")
@@ -32,7 +33,7 @@ def _angle(result: ShapeDtypeStruct, z: Array) -> Array:
     return jnp.copysign(jnp.where(jnp.signbit(z.real), jnp.pi - angle, angle), z.imag)
 
 
-@variant("cpu", "as_real")
+@variant("cpu", complex_kernels.as_real)
 def _as_real(result: ShapeDtypeStruct, z: Array) -> Array:
     """A select runs on every core, and a concatenation does not."""
     return jnp.where(lax.iota(jnp.int32, 2) == 0, z.real[..., None], z.imag[..., None])

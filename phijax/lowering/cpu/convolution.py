@@ -7,15 +7,16 @@ import functools
 import math
 import operator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.convolving import Geometry, flip_filter
+from phijax.core.compat import HAS_FAST_FILTER_GRAD
 from phijax.core.dtypes import widen_half
 from phijax.core.shapes import Shape
-from phijax.core.windows import (
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.conv import Geometry, conv_filter_grad, convolve, convolve_back, flip_filter
+from phijax.kernels.windows import (
     along_axis,
     channel_axis,
     has_channels_last,
@@ -24,7 +25,6 @@ from phijax.core.windows import (
     spatial_shape,
     with_padding,
 )
-from phijax.lowering.variants import require, variant
 
 _MOST_TERMS = 128  # of a sum that is written out
 _MIN_POSITIONS = 256  # for one matrix product to each image
@@ -139,13 +139,13 @@ def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
     return jnp.moveaxis(out.reshape(len(x), len(filter), *geometry.out_shape), 1, axis)
 
 
-@variant("cpu", "convolve")
+@variant("cpu", convolve)
 def _convolve(result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry) -> Array:
     """Small groups as a sum of shifted slices, and others or a 1 x 1 filter as matrix products."""
     return _convolved(widen_half(x), widen_half(filter), geometry).astype(result.dtype)
 
 
-@variant("cpu", "convolve_back")
+@variant("cpu", convolve_back)
 def _convolve_back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) -> Array:
     """Each phase of the stride is a convolution of its own, so that no zeros are multiplied."""
     fits_stride = all(
@@ -215,11 +215,11 @@ def _interleaved(parts: list[Array], axis: int, size: int) -> Array:
 
 
 # Opaque, because JAX cannot transpose a reduction of several arrays.
-@variant("cpu", "conv_filter_grad", opaque=True)
+@variant("cpu", conv_filter_grad, opaque=True)
 def _conv_filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
     """Small groups as one reduction of all their products, and others as matrix products."""
     is_dense = geometry.groups == 1 and geometry.kernel > geometry.strides
-    require(not is_dense or jax.__version_info__ < (0, 12), "XLA's is as fast on this JAX")
+    require(not (is_dense and HAS_FAST_FILTER_GRAD), "XLA's is as fast on this JAX")
     x, y, axis = widen_half(x), widen_half(y), channel_axis(x, geometry.layout)
     if _has_few_terms(x, geometry):
         products = [term * _in_groups(y, axis, geometry.groups) for term in _terms(x, geometry)]

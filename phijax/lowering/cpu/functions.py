@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.compat import VECTORISES_SINE
 from phijax.core.dtypes import FLOATING
-from phijax.lowering.variants import require, variant
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.activation import normal_tail
+from phijax.kernels.elementary import power_of, sine
 
 _MIN_SIZE = 4096  # Below it, a branch costs more than it saves.
 
@@ -38,17 +40,17 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
-@variant("cpu", "normal_tail")
+@variant("cpu", normal_tail)
 def _normal_tail(result: ShapeDtypeStruct, z: Array) -> Array:
     """One formula for all `z`, where `erfc` evaluates three and selects."""
     require(z.dtype == jnp.float32, "the fit is for float32")
     return jnp.exp(-0.5 * z * z) * polynomial(_TAIL_P, z) / polynomial(_TAIL_Q, z)
 
 
-@variant("cpu", "sine", opaque=True)
+@variant("cpu", sine, opaque=True)
 def _sine(result: ShapeDtypeStruct, x: Array, quarter_turns: int) -> Array:
     """Taylor series around the nearest multiple of pi / 2."""
-    require(jax.__version_info__ < (0, 12), "the sine is vectorised on this JAX")
+    require(not VECTORISES_SINE, "the sine is vectorised on this JAX")
     require(x.dtype == jnp.float32 and x.size >= _MIN_SIZE, "it is for large float32 arrays")
 
     def by_series(x: Array) -> Array:
@@ -74,7 +76,7 @@ def _parts_of_half_pi() -> list[float]:
     return [*parts, math.pi / 2 - sum(parts) + math.cos(math.pi / 2)]  # what a double lacks of it
 
 
-@variant("cpu", "power_of", opaque=True)
+@variant("cpu", power_of, opaque=True)
 def _power_of(result: ShapeDtypeStruct, x: Array, y: Array) -> Array:
     """The usual exponents by arithmetic, as XLA does only for a constant."""
     require(x.dtype in FLOATING and x.size >= _MIN_SIZE, "it is for large real arrays")

@@ -1,25 +1,26 @@
 """CPU variants of padding: one loop over the result, which reads whole rows."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.compat import FUSES_BFLOAT16_WIDENING
 from phijax.core.dtypes import widen_half
-from phijax.core.folding import fold
-from phijax.core.padding import (
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.pad import (
     PadMode,
     Widths,
     needs_64_bits,
+    pad_axes,
     pad_by_gather,
     padded_axes,
     take_along,
 )
-from phijax.lowering.variants import require, variant
+from phijax.kernels.unpad import fold, unpad_axes
 
 _MAX_SELECTS = 16
 
 
-@variant("cpu", "pad_axes")
+@variant("cpu", pad_axes)
 def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
     """Gathers rows, but no single elements: those take a slow instruction."""
     _require_plain(result, widths)
@@ -45,12 +46,12 @@ def _pad_rows(x: Array, value: Array, before: int, after: int, mode: PadMode) ->
     return out
 
 
-@variant("cpu", "unpad_axes")
+@variant("cpu", unpad_axes)
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     """Selects each border column into place, and reads at most one more row for each axis."""
     require(mode != "constant", "a crop is one copy already")
     _require_plain(out_grad, widths)
-    is_widened = result.dtype == jnp.bfloat16 and jax.__version_info__ < (0, 11)
+    is_widened = result.dtype == jnp.bfloat16 and not FUSES_BFLOAT16_WIDENING
     require(not is_widened, "this JAX would keep a float32 copy of a bfloat16 array")
     size, (before, after) = result.shape[-1], widths[-1]
     total = widen_half(out_grad[..., before : before + size])

@@ -5,10 +5,11 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.shapes import Shape
-from phijax.lowering.variants import variant
+from phijax.core.variants.registry import variant
+from phijax.kernels.regions import mean_of_samples
 
 
-@variant("cpu", "mean_of_samples", opaque=True)
+@variant("cpu", mean_of_samples, opaque=True)
 def _mean_of_samples(
     result: ShapeDtypeStruct,
     x: Array,

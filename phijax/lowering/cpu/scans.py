@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import FLOATING
-from phijax.lowering.variants import require, variant
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.scan import running_sum
 
 _MIN_SIZE = 1 << 14
 _BLOCK = 16
@@ -14,7 +15,7 @@ _MIN_ROW = 256
 _MAX_STEPS = 1024  # Adding row after row for longer would lose digits.
 
 
-@variant("cpu", "running_sum", opaque=True)
+@variant("cpu", running_sum, opaque=True)
 def _running_sum(result: ShapeDtypeStruct, x: Array, axis: int, reverse: bool) -> Array:
     require(x.size >= _MIN_SIZE, "it is for large arrays")
     if math.prod(x.shape[axis + 1 :]) == 1:

@@ -4,11 +4,12 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.dtypes import INEXACT, widen_half
-from phijax.lowering.variants import require, variant
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.indexing import merge_rows
 
 
 # Opaque, because XLA would gather sharded rows to find the first of each.
-@variant("cpu", "merge_rows", opaque=True)
+@variant("cpu", merge_rows, opaque=True)
 def _merge_rows(result: ShapeDtypeStruct, slots: Array, value: Array, size: int) -> Array:
     """A scatter runs on one core, so it adds only the repeats to a gather of the first rows."""
     require(value.dtype in INEXACT, "it is for floats")

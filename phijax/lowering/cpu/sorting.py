@@ -6,14 +6,15 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import FLOATING
-from phijax.core.numerics import extreme_of
-from phijax.lowering.variants import require, variant
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.reduce import extreme_of, first_extreme
+from phijax.kernels.sort import sort_order, top_indices
 
 _MIN_SIZE = 4096
 _EXACT_IN_FLOAT32 = 1 << 24
 
 
-@variant("cpu", "sort_order", opaque=True)
+@variant("cpu", sort_order, opaque=True)
 def _sort_order(result: ShapeDtypeStruct, x: Array, axis: int, descending: bool) -> Array:
     """Sorts one array of 64-bit words, with the element above and its index below."""
     require(x.dtype.itemsize <= 4 and x.size >= _MIN_SIZE, "it is for large arrays of 32 bits")
@@ -33,13 +34,13 @@ def _as_ordered_words(x: Array) -> Array:
     return x.astype("uint32")
 
 
-@variant("cpu", "top_indices", opaque=True)
+@variant("cpu", top_indices, opaque=True)
 def _top_indices(result: ShapeDtypeStruct, x: Array, k: int, largest: bool) -> Array:
     require(16 * k > x.shape[-1] or x.dtype != jnp.float32, "top_k is faster for a few of float32")
     return _sort_order(result, x, x.ndim - 1, largest)[..., :k]
 
 
-@variant("cpu", "first_extreme", opaque=True)
+@variant("cpu", first_extreme, opaque=True)
 def _first_extreme(result: ShapeDtypeStruct, x: Array, axis: int, largest: bool) -> Array:
     """Two plain reductions of floats, which vectorise: the extreme, and its lowest position."""
     length = x.shape[axis]

@@ -2,18 +2,19 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.lowering.variants import require, variant
+from phijax.core.compat import HAS_FAST_COLUMN_SUMS
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.reduce import sum_axes
 
 _MIN_COLUMNS = 2048
 _GROUP = 128  # A product adds row after row, so a longer one would lose digits.
 
 
 # Opaque, because XLA would gather a sharded array whose groups of rows straddle its shards.
-@variant("cpu", "sum_axes", opaque=True)
+@variant("cpu", sum_axes, opaque=True)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
     return _sum_float16(x, axes) if x.dtype == jnp.float16 else _sum_long_rows(x, axes)
 
@@ -31,7 +32,7 @@ def _sum_float16(x: Array, axes: tuple[int, ...]) -> Array:
 
 def _sum_long_rows(x: Array, axes: tuple[int, ...]) -> Array:
     """A product with ones reads the rows in order, where a reduction strides across them."""
-    require(jax.__version_info__ < (0, 11), "the reduction is as fast on this JAX")
+    require(not HAS_FAST_COLUMN_SUMS, "the reduction is as fast on this JAX")
     require(x.dtype == jnp.float32 and axes == (0,), "it is for the first axis of float32")
     require(math.prod(x.shape[1:]) >= _MIN_COLUMNS, "it is for long rows")
     require(len(x) % _GROUP == 0, f"it is for groups of {_GROUP} rows")

@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import COMPLEX, NumpyDtype, widen_half
-from phijax.core.polar import Parts
 from phijax.core.shapes import Shape
+from phijax.core.variants.registry import F, variant
+from phijax.kernels.polar import Parts
 from phijax.lowering.pallas.launch import launch
 from phijax.lowering.pallas.tiles import Box, Ref, Tile, access_width, lane_axis
-from phijax.lowering.variants import F, variant
 
 
-def elementwise(definition: str) -> Callable[[F], F]:
+def elementwise(definition: Callable[..., Array]) -> Callable[[F], F]:
     """Registers a scalar function as the kernel of a definition, for any size and broadcasting.
 
     The function gets the definition's operands in the precision of its result, and at least

@@ -13,11 +13,12 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
-from phijax.core.intake import x64
-from phijax.core.mode import mode_context
-from phijax.core.padding import needs_64_bits
+from phijax.core.compat import GPU_RESULTS_KEYWORD
+from phijax.core.variants.mode import mode_context
+from phijax.core.variants.registry import require
+from phijax.core.width import x64
+from phijax.kernels.pad import needs_64_bits
 from phijax.lowering.pallas.tiles import Box, Ref
-from phijax.lowering.variants import require
 
 _DTYPES = {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)} | {
     "bfloat16",
@@ -54,14 +55,15 @@ def launch(
     def run(*arrays: Array, interpret: Any = None) -> Sequence[Array]:
         # Lane semantics are the ones that have atan2.
         lanes = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
+        declared: dict[str, Any] = {GPU_RESULTS_KEYWORD: tuple(results)}
         with x64(needs_x64):
             outputs: Sequence[Array] = plgpu.kernel(
                 body,
-                out_type=tuple(results),
                 grid=(sum(counts),),
                 grid_names=("program",),
                 compiler_params=lanes,
                 interpret=interpret,
+                **declared,
             )(*arrays)
         return outputs
 

@@ -15,11 +15,12 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 
 from phijax.core.dtypes import FLOATING, widen_half
-from phijax.core.padding import PadMode, Widths, source_of
 from phijax.core.shapes import Shape
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.pad import PadMode, Widths, pad_axes, source_of
+from phijax.kernels.unpad import unpad_axes
 from phijax.lowering.pallas.launch import launch
 from phijax.lowering.pallas.tiles import Box, Ref, Tile, access_width, lane_axis, unravel
-from phijax.lowering.variants import require, variant
 
 # One thread adds an element's copies in turn: more would be slow, and lose digits.
 _MAX_COPIES = 1024
@@ -35,7 +36,7 @@ class _Axis(NamedTuple):
         return self.before + self.size + self.after
 
 
-@variant("pallas", "pad_axes")
+@variant("pallas", pad_axes)
 def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
     axes = _merge_axes(x.shape, widths, mode)
     source, target = [a.size for a in axes], [a.padded for a in axes]
@@ -65,7 +66,7 @@ def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode:
     return out.reshape(result.shape)
 
 
-@variant("pallas", "unpad_axes")
+@variant("pallas", unpad_axes)
 def _unpad(result: ShapeDtypeStruct, out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     require(out_grad.dtype in FLOATING, f"{out_grad.dtype} is not covered")
     require(min(map(min, widths), default=0) >= 0, "a width is negative")

@@ -5,24 +5,29 @@ import operator
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.polar import Parts, along_circle, along_radius, real_angle, rescale, times_sign
+from phijax.core.compat import GPU_HAS_SHIFTS
+from phijax.core.variants.registry import require
+from phijax.kernels import bitwise
+from phijax.kernels import complex as complex_kernels
+from phijax.kernels.polar import Parts, along_circle, along_radius, real_angle, rescale, times_sign
 from phijax.lowering.pallas.elementwise import elementwise
-from phijax.lowering.variants import require
 
-elementwise("bitwise_and")(operator.and_)
-elementwise("bitwise_or")(operator.or_)
-elementwise("bitwise_xor")(operator.xor)
-elementwise("bitwise_not")(operator.invert)
+elementwise(bitwise.bitwise_and)(operator.and_)
+elementwise(bitwise.bitwise_or)(operator.or_)
+elementwise(bitwise.bitwise_xor)(operator.xor)
+elementwise(bitwise.bitwise_not)(operator.invert)
 
 
-@elementwise("shift_left")
+@elementwise(bitwise.shift_left)
 def _shift_left(x: Array, count: Array) -> Array:
+    require(GPU_HAS_SHIFTS, "this JAX has no shifts in kernels")
     x, count = _widen_byte(x), _widen_byte(count)
     return jnp.where(_leaves_bits(count), x << count, 0)
 
 
-@elementwise("shift_right")
+@elementwise(bitwise.shift_right)
 def _shift_right(x: Array, count: Array) -> Array:
+    require(GPU_HAS_SHIFTS, "this JAX has no shifts in kernels")
     x, count = _widen_byte(x), _widen_byte(count)
     return jnp.where(_leaves_bits(count), x >> count, -(x < 0).astype(x.dtype))
 
@@ -37,7 +42,7 @@ def _leaves_bits(count: Array) -> Array:
     return (count >= 0) & (count < 8 * count.dtype.itemsize)
 
 
-@elementwise("abs")
+@elementwise(complex_kernels.abs)
 def _abs(x: Array | Parts) -> Array:
     if not isinstance(x, Parts):
         return jnp.abs(_widen_byte(x))
@@ -47,17 +52,17 @@ def _abs(x: Array | Parts) -> Array:
     return jnp.where(jnp.isinf(x.real) | jnp.isinf(x.imag), jnp.inf, modulus)
 
 
-@elementwise("angle")
+@elementwise(complex_kernels.angle)
 def _angle(x: Array | Parts) -> Array:
     return lax.atan2(x.imag, x.real) if isinstance(x, Parts) else real_angle(x)
 
 
-@elementwise("abs_grad")
+@elementwise(complex_kernels.abs_grad)
 def _abs_grad(x: Array | Parts, out_grad: Array) -> Array | Parts:
     return along_radius(x, out_grad) if isinstance(x, Parts) else times_sign(x, out_grad)
 
 
-@elementwise("angle_grad")
+@elementwise(complex_kernels.angle_grad)
 def _angle_grad(x: Array | Parts, out_grad: Array) -> Array | Parts:
     require(isinstance(x, Parts), "the gradient of a real number is a constant")
     return along_circle(x, out_grad)

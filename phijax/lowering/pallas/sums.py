@@ -13,14 +13,15 @@ from jax import Array, ShapeDtypeStruct, lax
 from jax.experimental import pallas as pl
 
 from phijax.core.dtypes import FLOATING, widen_half
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.reduce import sum_axes
 from phijax.lowering.pallas.launch import launch
 from phijax.lowering.pallas.tiles import LANES, Box, Ref, Tile, access_width, lane_axis
-from phijax.lowering.variants import require, variant
 
 _TERMS_PER_THREAD = 128
 
 
-@variant("pallas", "sum_axes")
+@variant("pallas", sum_axes)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
     require(x.dtype in FLOATING, f"{x.dtype} is not covered")
     groups = itertools.groupby(range(x.ndim), key=lambda axis: axis in axes)

@@ -10,14 +10,14 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
+from phijax.core.compat import GPU_LOAD_TAKES_INDEX
 from phijax.core.dtypes import NumpyDtype
-from phijax.lowering.variants import require
+from phijax.core.variants.registry import require
 
 LANES = 128
 ACCESS_BYTES = 16
@@ -48,7 +48,7 @@ class Tile:
         tile = self.at(0 if n == 1 else i for i, n in zip(self.index, ref.shape, strict=True))
         if self.axis is None or ref.shape[self.axis] == 1:
             return self.spread(ref[tile.index])
-        whole = [()] if jax.__version_info__ < (0, 11) else []  # an argument that 0.11 dropped
+        whole = [()] if GPU_LOAD_TAKES_INDEX else []
         run: Array = plgpu.load(ref.at[tile._slices], *whole, layout=self._layout, optimized=False)
         return run
 

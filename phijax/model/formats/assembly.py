@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from phijax.core.dtypes import INEXACT, INTEGER, NumpyDtype
-from phijax.core.intake import HostArray
+from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype
 from phijax.model.errors import Refusal
 from phijax.model.formats.variables import copy, single_assignment
 from phijax.model.graph import Argument, Block, Graph, Node, Target, TensorSpec, Value, values_in

@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from phijax.core.intake import HostArray, narrow
+from phijax.core.dtypes import HostArray
+from phijax.core.width import narrow
 from phijax.model.errors import Refusal, reading
 
 DEEPEST_NESTING = 32

@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from phijax.core.intake import HostArray, aligned_bytes
+from phijax.core.dtypes import HostArray
+from phijax.interop.conversion import aligned_bytes
 from phijax.model.errors import Refusal
 from phijax.model.formats import schema
 from phijax.model.graph import TensorSpec

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 from jax.lax import stop_gradient
 
 from phijax import ops
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
 from phijax.core.parameters import Ints, read_ints, read_number
 from phijax.core.value_checks import concrete
-from phijax.core.windows import spatial_shape
+from phijax.kernels.windows import spatial_shape
 
 __all__ = [
     "align",

@@ -6,9 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from phijax import ops
+from phijax.core.compat import Tracer
 from phijax.core.parameters import Ints, read_ints
 from phijax.model.runtime.tensor_arrays import TensorArray, slice_array, slice_array_dense
 

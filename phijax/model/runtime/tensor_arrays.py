@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from phijax import ops
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import canonical
 from phijax.core.errors import ArgumentIndexError, TracedValueError, with_error_context
 from phijax.core.parameters import Ints, read_int, read_ints

@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 
 from phijax.core.errors import ArgumentError, TracedValueError
-from phijax.core.intake import narrow
 from phijax.core.value_checks import concrete
+from phijax.core.width import narrow
 from phijax.model.graph import Block, Node, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.layout import channels_first

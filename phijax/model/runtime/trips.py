@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.core import Tracer
 
+from phijax.core.compat import Tracer
 from phijax.core.parameters import read_int
-from phijax.core.running import eager_context
+from phijax.core.transforms import eager_context
 from phijax.model.graph import Argument, Block, Node, Value, substitute
 from phijax.model.pruning import needed_for
 from phijax.model.runtime.calling import Values, arguments_of, bind, call

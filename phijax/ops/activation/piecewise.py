@@ -16,8 +16,8 @@ from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor
 from phijax.core.randomness import draws, unless_testing
 from phijax.core.shapes import check_min_rank
-from phijax.core.windows import DataFormat, has_channels_last
 from phijax.grad.activation import relu_grad
+from phijax.kernels.windows import DataFormat, has_channels_last
 
 __all__ = [
     "hardshrink",

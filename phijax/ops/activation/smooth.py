@@ -8,14 +8,14 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, NUMERIC, REAL
+from phijax.core.dtypes import COMPLEX, NUMERIC, REAL, HostArray
 from phijax.core.errors import ArgumentValueError
-from phijax.core.intake import HostArray
-from phijax.core.numerics import magnitude, straight_through
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.value_checks import check_values
-from phijax.grad.activation import gelu_distance, gelu_grad, gelu_tail
+from phijax.grad.activation import gelu_grad
+from phijax.kernels.activation import gelu_distance, gelu_tail
+from phijax.kernels.numerics import magnitude, straight_through
 
 __all__ = [
     "celu",

@@ -10,30 +10,21 @@ import numpy as np
 from jax import Array
 
 from phijax.core.axes import normal_axis
-from phijax.core.dtypes import NumpyDtype, canonical
+from phijax.core.dtypes import HostArray, NumpyDtype, canonical, read_dtype
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentValueError,
     with_error_context,
 )
-from phijax.core.intake import HostArray, narrow, unwrapped
 from phijax.core.op import op
-from phijax.core.parameters import (
-    Dtype,
-    Int,
-    Ints,
-    Place,
-    Scalar,
-    Shaped,
-    Tensor,
-    read_dtype,
-    read_ints,
-    read_place,
-)
+from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tensor, read_ints
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.sharding import shard_like
 from phijax.core.value_checks import converted
+from phijax.core.width import narrow
+from phijax.interop.conversion import unwrapped
+from phijax.interop.exchange import read_place
 from phijax.ops.manipulation.expand import expand
 
 __all__ = [

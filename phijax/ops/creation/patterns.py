@@ -6,15 +6,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import REAL_NUMBER, NumpyDtype, canonical, check_dtype, widen_half
+from phijax.core.dtypes import (
+    REAL_NUMBER,
+    HostArray,
+    NumpyDtype,
+    canonical,
+    check_dtype,
+    widen_half,
+)
 from phijax.core.errors import with_error_context
-from phijax.core.indexing import checked_index, index_dtype, read_index
-from phijax.core.intake import HostArray, to_array
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Index, Int, Operands, Place, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_rank
 from phijax.core.value_checks import values_for
+from phijax.interop.conversion import to_array
+from phijax.kernels.indexing import checked_index, index_dtype, read_index
 from phijax.ops.creation.filled import float32_unless
 from phijax.ops.manipulation.expand import expand
 

@@ -10,13 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, INTEGER, REAL_NUMBER, NumpyDtype, canonical, widened
+from phijax.core.dtypes import (
+    COMPLEX,
+    INTEGER,
+    REAL_NUMBER,
+    NumpyDtype,
+    canonical,
+    read_dtype,
+    widened,
+)
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
-from phijax.core.intake import exact_number
-from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
-from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_dtype, read_number
+from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_number
 from phijax.core.shapes import check_at_least
+from phijax.interop.conversion import exact_number
+from phijax.kernels.numerics import divide_exactly
 
 __all__ = ["arange", "linspace", "logspace", "range_v2"]
 

@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.dtypes import FLOATING, INTEGER, HostArray, check_dtype
 from phijax.core.errors import ArgumentValueError
-from phijax.core.intake import HostArray
-from phijax.core.numerics import divide_or_zero
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Floats, Int, Operand, Shaped, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.value_checks import check_values
+from phijax.kernels.numerics import divide_or_zero
 
 __all__ = ["box_clip", "box_coder", "prior_box"]
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,16 +12,14 @@ from jax.lax import stop_gradient
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import divide_exactly, matmul_precision
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
-from phijax.core.shapes import Shape, check_at_least, check_rank, check_shape
-from phijax.lowering import tuned
+from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.kernels.numerics import divide_exactly, matmul_precision
+from phijax.kernels.regions import each_box, mean_of_samples
 from phijax.ops.detection.boxes import check_boxes, extent, image_of_each
 
 __all__ = ["psroi_pool", "roi_align", "roi_pool"]
-
-_BOXES_PER_BATCH = 32
 
 
 def _prepared(x: Array, boxes: Array, boxes_num: Array | None, height: int, width: int) -> Array:
@@ -71,55 +67,6 @@ def roi_align(
         else jnp.ceil(stop_gradient(bins))
     )
     return mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
-
-
-@tuned
-def mean_of_samples(
-    x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape
-) -> Array:
-    """The samples form a grid, so a weight is the product of a row's and a column's."""
-
-    def for_box(image: Array, start: Array, side: Array, count: Array) -> Array:
-        rows, columns = (
-            _weights(start[i], side[i], count[i], shape[i], x.shape[2 + i]) for i in (0, 1)
-        )
-        own = jnp.where(jnp.arange(x.shape[0])[:, None] == image, rows[:, None], 0)
-        return jnp.einsum("inh,nchw,jw->cij", own, x, columns, precision=matmul_precision())
-
-    return _each_box(for_box, images, starts, bins, samples)
-
-
-def _weights(start: Array, side: Array, count: Array, bins: int, size: int) -> Array:
-    """The mean weight of each pixel in each bin. It sums evenly spaced samples in closed form."""
-    count = jnp.maximum(count, 0)
-    step = side / jnp.maximum(count, 1)
-    first = (start + jnp.arange(bins) * side + step / 2)[:, None]
-    first, step = jnp.where(step < 0, first + (count - 1) * step, first), jnp.abs(step)
-
-    def below(edge: Any, inclusive: bool = False) -> tuple[Array, Array]:
-        """How many samples lie below `edge`, and the sum of their offsets from each pixel."""
-        room = stop_gradient((edge - first) / jnp.maximum(step, 1e-20))
-        n = jnp.clip(jnp.floor(room) + 1 if inclusive else jnp.ceil(room), 0, count)
-        return n, n * (first + step * (n - 1) / 2 - jnp.arange(size))
-
-    pixels = jnp.arange(size, dtype=start.dtype)
-    (before, sum_before), (at, sum_at) = below(pixels - 1), below(pixels)
-    after, sum_after = below(pixels + 1)
-    # Within a pixel of the edge, a sample is moved onto it.
-    rising = at - before + jnp.where(pixels == 0, 0, sum_at - sum_before)
-    falling = jnp.where(
-        pixels == size - 1, below(size, True)[0] - at, after - at - (sum_after - sum_at)
-    )
-    return (rising + falling) / jnp.maximum(count, 1)
-
-
-def _each_box(function: Callable[..., Array], *arrays: Array) -> Array:
-    if len(arrays[0]) <= _BOXES_PER_BATCH:
-        return jax.vmap(function)(*arrays)
-    out: Array = lax.map(
-        jax.checkpoint(lambda row: function(*row)), arrays, batch_size=_BOXES_PER_BATCH
-    )
-    return out
 
 
 def _edges(start: Array, side: Array, bins: int, size: int) -> tuple[Array, Array]:
@@ -210,4 +157,4 @@ def psroi_pool(
         columns = shares(box[0], box[2] - box[0], pooled_width, x.shape[3])
         return jnp.einsum("inh,ncijhw,jw->cij", own, maps, columns, precision=matmul_precision())
 
-    return _each_box(for_box, images, corners)
+    return each_box(for_box, images, corners)

@@ -14,13 +14,13 @@ from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, REAL
 from phijax.core.errors import with_error_context
-from phijax.core.indexing import from_host, take_found
-from phijax.core.numerics import divide_or_zero
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import values_for
+from phijax.kernels.indexing import from_host, take_found
+from phijax.kernels.numerics import divide_or_zero
 from phijax.ops.detection.boxes import check_boxes, image_of_each, overlap
 from phijax.ops.manipulation.masking import true_positions
 from phijax.ops.manipulation.reshaping import flatten

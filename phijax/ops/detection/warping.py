@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.convolving import check_channels, geometry_of
 from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
-from phijax.core.windows import windowed_shape, with_padding
+from phijax.kernels.conv import check_channels, geometry_of
+from phijax.kernels.windows import windowed_shape, with_padding
 from phijax.ops.linalg.matrices import product
 from phijax.ops.nn.sampling import interpolate_pixels
 from phijax.ops.nn.spans import Spans, window_sums

@@ -11,11 +11,11 @@ from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, NumpyDtype
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import read_at, write_at
-from phijax.core.numerics import magnitude
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand
 from phijax.core.shapes import check_rank, check_shape
+from phijax.kernels.indexing import read_at, write_at
+from phijax.kernels.numerics import magnitude
 from phijax.ops.activation.smooth import logsigmoid
 from phijax.ops.detection.boxes import check_boxes, from_centres, overlap
 

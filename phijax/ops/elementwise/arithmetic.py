@@ -18,25 +18,25 @@ from phijax.core.dtypes import (
     REAL,
     REAL_NUMBER,
     SUMMABLE,
+    HostArray,
     promote,
     widen_half,
 )
 from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.intake import HostArray
-from phijax.core.numerics import (
-    divide_exactly,
-    floor_quotient,
-    nearest_quotient,
-    straight_through,
-)
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
-from phijax.core.polar import rescale
 from phijax.core.promotion import by_name
 from phijax.core.selected_rows import SelectedRows, join_rows, on_stored_values
 from phijax.core.shapes import check_shape
 from phijax.core.value_checks import check_values
 from phijax.grad.arithmetic import divide_grad, remainder_grad
+from phijax.kernels.numerics import (
+    divide_exactly,
+    floor_quotient,
+    nearest_quotient,
+    straight_through,
+)
+from phijax.kernels.polar import rescale
 from phijax.ops.selected_rows import merged
 
 __all__ = [

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from phijax.core.dtypes import INTEGER, INTEGRAL, NumpyDtype, check_dtype, promote
-from phijax.core.intake import HostArray, Number
+from phijax.core.dtypes import INTEGER, INTEGRAL, HostArray, NumpyDtype, check_dtype, promote
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Operand, Tensor, Traced, promoted_number
 from phijax.core.shapes import broadcast_shape
-from phijax.lowering import tuned
+from phijax.interop.conversion import Number
+from phijax.kernels import bitwise
 
 __all__ = [
     "bitwise_and",
@@ -48,7 +48,6 @@ Count = Annotated[Array | Any, Traced(_shift_count)]
 
 
 @op
-@tuned
 def bitwise_and(x: Bits, y: Bits) -> Array:
     """`x & y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -56,11 +55,10 @@ def bitwise_and(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_and([12, 10], 6)
         Array([4, 2], dtype=int32)
     """
-    return jnp.bitwise_and(*_pair(x, y))
+    return bitwise.bitwise_and(*_pair(x, y))
 
 
 @op
-@tuned
 def bitwise_or(x: Bits, y: Bits) -> Array:
     """`x | y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -68,11 +66,10 @@ def bitwise_or(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_or([12, 10], 6)
         Array([14, 14], dtype=int32)
     """
-    return jnp.bitwise_or(*_pair(x, y))
+    return bitwise.bitwise_or(*_pair(x, y))
 
 
 @op
-@tuned
 def bitwise_xor(x: Bits, y: Bits) -> Array:
     """`x ^ y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -80,11 +77,10 @@ def bitwise_xor(x: Bits, y: Bits) -> Array:
         >>> px.bitwise_xor([True, True], [True, False])
         Array([False,  True], dtype=bool)
     """
-    return jnp.bitwise_xor(*_pair(x, y))
+    return bitwise.bitwise_xor(*_pair(x, y))
 
 
 @op
-@tuned
 def bitwise_not(x: Tensor) -> Array:
     """`~x`, which for bools is logical negation.
 
@@ -93,7 +89,7 @@ def bitwise_not(x: Tensor) -> Array:
         Array([-1,  5], dtype=int32)
     """
     check_dtype(INTEGRAL, x=x)
-    return lax.bitwise_not(x)
+    return bitwise.bitwise_not(x)
 
 
 @op
@@ -106,7 +102,7 @@ def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arra
         >>> px.bitwise_left_shift(jnp.int8(3), jnp.int8([1, 6, 8, -1]))
         Array([  6, -64,   0,   0], dtype=int8)
     """
-    return shift_left(*_pair(x, _saturated(y)))
+    return bitwise.shift_left(*_pair(x, _saturated(y)))
 
 
 @op
@@ -124,19 +120,9 @@ def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arr
     """
     x, y = _pair(x, _saturated(y))
     if is_arithmetic or x.dtype == bool:
-        return shift_right(x, y)
+        return bitwise.shift_right(x, y)
     unsigned = f"uint{8 * x.dtype.itemsize}"
-    return shift_right(x.astype(unsigned), y.astype(unsigned)).astype(x.dtype)
-
-
-@tuned
-def shift_left(x: Array, count: Array) -> Array:
-    return x & ~count if x.dtype == bool else x << count
-
-
-@tuned
-def shift_right(x: Array, count: Array) -> Array:
-    return x & ~count if x.dtype == bool else x >> count
+    return bitwise.shift_right(x.astype(unsigned), y.astype(unsigned)).astype(x.dtype)
 
 
 def _pair(x: Array, y: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from phijax.core.dtypes import (
     COMPLEX,
@@ -12,15 +12,13 @@ from phijax.core.dtypes import (
     check_dtype,
     make_complex,
     promote,
-    to_inexact,
 )
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
-from phijax.core.polar import real_angle
 from phijax.core.shapes import broadcast_shape
 from phijax.grad import abs_grad, angle_grad, as_real_grad, complex_grad, imag_grad, real_grad
-from phijax.grad.complex import join_pairs
-from phijax.lowering import tuned
+from phijax.kernels import complex as complex_kernels
+from phijax.kernels.complex import join_pairs
 
 __all__ = ["abs", "angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
 
@@ -62,7 +60,6 @@ def conj(x: Tensor) -> Array:
 
 
 @op(grad=abs_grad)
-@tuned
 def abs(x: Tensor) -> Array:
     """`|x|`, which is real for a complex array. The lowest signed integer stays as it is.
 
@@ -71,13 +68,10 @@ def abs(x: Tensor) -> Array:
         Array([5., 2.], dtype=float32)
     """
     check_dtype(NUMERIC, x=x)
-    if x.dtype in COMPLEX:  # JAX 0.10 gives NaN for inf + NaN j.
-        return jnp.where(jnp.isinf(x), jnp.inf, jnp.abs(x))
-    return jnp.abs(x)
+    return complex_kernels.abs(x)
 
 
 @op(grad=angle_grad)
-@tuned
 def angle(x: Tensor) -> Array:
     """The argument `atan2(imag, real)`, from -pi to pi.
 
@@ -88,9 +82,7 @@ def angle(x: Tensor) -> Array:
         Array([1.5707964, 3.1415927], dtype=float32)
     """
     check_dtype(NUMERIC, x=x)
-    if x.dtype in COMPLEX:
-        return lax.atan2(x.imag, x.real)
-    return real_angle(to_inexact(x))
+    return complex_kernels.angle(x)
 
 
 @op(grad=complex_grad, wrt=("real", "imag"))
@@ -117,7 +109,6 @@ def as_complex(x: Tensor) -> Array:
 
 
 @op(grad=as_real_grad)
-@tuned
 def as_real(x: Tensor) -> Array:
     """Splits complex numbers into pairs along a new last axis of size 2.
 
@@ -127,4 +118,4 @@ def as_real(x: Tensor) -> Array:
                [3., 4.]], dtype=float32)
     """
     check_dtype(COMPLEX, x=x)
-    return jnp.stack([x.real, x.imag], axis=-1)
+    return complex_kernels.as_real(x)

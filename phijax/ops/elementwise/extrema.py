@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, NumpyDtype
-from phijax.core.intake import HostArray, Number
+from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, HostArray, NumpyDtype
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_scalar, cast_scalar
 from phijax.core.value_checks import check_order, check_values
+from phijax.interop.conversion import Number
 from phijax.ops.selected_rows import on_merged_values
 
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum"]

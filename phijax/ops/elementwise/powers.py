@@ -9,14 +9,15 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core import complex_math
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
-from phijax.core.numerics import log_one_plus, straight_through
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Operand, Scalar
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import broadcast_shape
-from phijax.grad.powers import elementwise_pow_grad, pow_grad, power_of
+from phijax.grad.powers import elementwise_pow_grad, pow_grad
+from phijax.kernels import complex_math
+from phijax.kernels.elementary import power_of
+from phijax.kernels.numerics import log_one_plus, straight_through
 
 __all__ = [
     "elementwise_pow",

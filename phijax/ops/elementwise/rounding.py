@@ -10,9 +10,9 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import COMPLEX, FLOATING, INTEGER, REAL, SUMMABLE
-from phijax.core.numerics import divide_exactly
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand
+from phijax.kernels.numerics import divide_exactly
 
 __all__ = ["ceil", "floor", "rint", "round", "trunc"]
 

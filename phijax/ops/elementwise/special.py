@@ -7,10 +7,10 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL
-from phijax.core.numerics import magnitude
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand
 from phijax.core.shapes import check_at_least
+from phijax.kernels.numerics import magnitude
 
 __all__ = [
     "digamma",

@@ -5,11 +5,12 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core import complex_math
 from phijax.core.dtypes import FLOATING, NUMERIC, REAL, promote, to_inexact
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Operand
-from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad, sine
+from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad
+from phijax.kernels import complex_math
+from phijax.kernels.elementary import sine
 
 __all__ = [
     "acos",

@@ -8,10 +8,10 @@ from jax import Array
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import read_at, write_at
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_at_least, check_min_rank, check_shape
+from phijax.kernels.indexing import read_at, write_at
 from phijax.ops.fft.transforms import fft_r2c
 from phijax.ops.manipulation.views import window_indices
 

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import INTEGER, NUMERIC, check_dtype
+from phijax.core.dtypes import INTEGER, NUMERIC, HostArray, check_dtype
 from phijax.core.errors import ArgumentIndexError
-from phijax.core.intake import HostArray
-from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
 from phijax.core.value_checks import check_values
+from phijax.kernels.numerics import straight_through
 from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from, product
 from phijax.ops.manipulation.diagonals import diagonal
 

@@ -5,8 +5,8 @@ from jax import Array
 
 from phijax.core.dtypes import widened
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import matmul_precision, straight_through
 from phijax.core.shapes import Shape, check_min_rank
+from phijax.kernels.numerics import matmul_precision, straight_through
 
 
 def check_square(**arrays: Array) -> None:

@@ -11,10 +11,11 @@ from jax import Array
 
 from phijax.core.axes import along, merge_to_last, normal_axis, reduced_axes, reduced_shape
 from phijax.core.dtypes import NUMERIC, REAL
-from phijax.core.numerics import divide_exactly, extreme_of
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Float, Int, Ints, Operand
 from phijax.grad.norms import p_norm_grad
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.reduce import extreme_of
 
 __all__ = ["dist", "frobenius_norm", "l1_norm", "norm", "p_norm", "renorm", "squared_l2_norm"]
 

@@ -9,17 +9,16 @@ import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.dtypes import FLOATING, INTEGER, HostArray, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError
-from phijax.core.indexing import checked_index, without_unit_column
-from phijax.core.intake import HostArray
-from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import check_values
-from phijax.core.windows import with_padding
+from phijax.kernels.indexing import checked_index, without_unit_column
+from phijax.kernels.numerics import straight_through
+from phijax.kernels.windows import with_padding
 from phijax.ops.activation.softmax import log_softmax
 
 __all__ = ["warpctc", "warprnnt"]

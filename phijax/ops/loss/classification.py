@@ -12,8 +12,6 @@ from jax.lax import stop_gradient
 from phijax.core.axes import normal_axis, reduced_shape
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import checked_index, read_at, without_unit_column
-from phijax.core.numerics import divide_or_zero, straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import (
@@ -24,6 +22,8 @@ from phijax.core.shapes import (
     check_shape,
 )
 from phijax.grad.losses import class_loss_grad
+from phijax.kernels.indexing import checked_index, read_at, without_unit_column
+from phijax.kernels.numerics import divide_or_zero, straight_through
 from phijax.ops.activation.smooth import logsigmoid
 from phijax.ops.activation.softmax import log_softmax, softmax
 

@@ -10,13 +10,13 @@ from jax import Array, lax
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, INTEGER
 from phijax.core.errors import with_error_context
-from phijax.core.indexing import checked_index, read_index
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import values_for
-from phijax.core.windows import with_padding
+from phijax.kernels.indexing import checked_index, read_index
+from phijax.kernels.windows import with_padding
 from phijax.ops.loss.alignment import read_lengths
 from phijax.ops.reduction.extrema import max_with_index
 

@@ -9,13 +9,13 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import without_unit_column
-from phijax.core.numerics import divide_exactly, divide_or_zero
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Shaped, Tensor
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.value_checks import check_within
+from phijax.kernels.indexing import without_unit_column
+from phijax.kernels.numerics import divide_exactly, divide_or_zero
 
 __all__ = ["accuracy", "auc"]
 

@@ -10,12 +10,12 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, INEXACT, REAL
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import divide_exactly, log_one_plus
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Int, Operand
 from phijax.core.shapes import broadcast_into, check_min_rank, check_shape
 from phijax.core.value_checks import check_within
 from phijax.grad.losses import bce_loss_grad
+from phijax.kernels.numerics import divide_exactly, log_one_plus
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.activation.smooth import logsigmoid
 

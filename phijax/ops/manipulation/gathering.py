@@ -8,16 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import along, normal_axis
-from phijax.core.dtypes import NUMERIC
+from phijax.core.dtypes import NUMERIC, HostArray
 from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.indexing import checked_index, read_at, read_index, without_unit_column
-from phijax.core.intake import HostArray
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Operands, Scalar, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check_shape
 from phijax.core.value_checks import check_values, concrete, values_for
 from phijax.grad.gathering import gather_grad
+from phijax.kernels.indexing import checked_index, read_at, read_index, without_unit_column
 
 __all__ = [
     "gather",

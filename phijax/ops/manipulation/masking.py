@@ -8,12 +8,12 @@ from jax import Array
 
 from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
 from phijax.core.errors import with_error_context
-from phijax.core.indexing import flattened, from_host, take_found
-from phijax.core.intake import to_array
 from phijax.core.op import op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
 from phijax.core.shapes import broadcast_shape, check_at_least
 from phijax.core.value_checks import converted, values_for
+from phijax.interop.conversion import to_array
+from phijax.kernels.indexing import flattened, from_host, take_found
 from phijax.ops.manipulation.expand import expand
 
 __all__ = ["masked_fill", "masked_select", "nonzero", "where"]

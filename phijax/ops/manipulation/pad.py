@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from phijax.core.op import op
-from phijax.core.padding import (
+from phijax.core.parameters import Ints, Scalar, Tensor
+from phijax.core.sharding import gather_axes, shard_like
+from phijax.grad import pad3d_grad, pad_grad
+from phijax.kernels.pad import (
     PadMode,
     VolumeFormat,
     Widths,
     pad3d_widths,
-    pad_by_gather,
+    pad_axes,
     pad_widths,
     padded_axes,
     padded_shape,
 )
-from phijax.core.parameters import Ints, Scalar, Tensor
-from phijax.core.sharding import gather_axes, shard_like
-from phijax.grad import pad3d_grad, pad_grad
-from phijax.lowering import tuned
 
 __all__ = ["pad", "pad3d"]
 
@@ -68,15 +66,3 @@ def pad3d(
 def _pad(x: Array, pad_value: Array, widths: Widths, mode: PadMode) -> Array:
     padded_shape(x.shape, widths, mode)
     return shard_like(pad_axes(gather_axes(x, padded_axes(widths)), pad_value, widths, mode), x)
-
-
-@tuned
-def pad_axes(x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
-    if mode == "constant":
-        config = [(before, after, 0) for before, after in widths]
-        # With a select, since JAX 0.10 cannot differentiate `lax.pad` by its value alone.
-        inside = lax.pad(jnp.ones(x.shape, bool), False, config)
-        return jnp.where(inside, lax.pad(x, jnp.zeros((), x.dtype), config), value)
-    for axis in padded_axes(widths):
-        x = pad_by_gather(x, axis, *widths[axis], mode)
-    return x

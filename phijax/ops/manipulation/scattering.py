@@ -14,8 +14,6 @@ from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
-from phijax.core.indexing import checked_index, read_at, selection_shape, write_at
-from phijax.core.intake import to_array
 from phijax.core.op import op
 from phijax.core.parameters import Filler, Flag, Index, Indices, Int, Operand, Tensor, Traced
 from phijax.core.promotion import by_name
@@ -28,6 +26,8 @@ from phijax.core.shapes import (
     check_shape,
 )
 from phijax.core.value_checks import concrete, converted
+from phijax.interop.conversion import to_array
+from phijax.kernels.indexing import checked_index, read_at, selection_shape, write_at
 from phijax.ops.manipulation.gathering import index_columns, index_grid, index_vector
 
 __all__ = ["index_add", "index_put", "put_along_axis", "scatter", "scatter_nd_add"]

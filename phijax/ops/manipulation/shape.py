@@ -5,8 +5,8 @@ from __future__ import annotations
 import jax
 import numpy as np
 
+from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentOverflowError, with_error_context
-from phijax.core.intake import HostArray
 from phijax.core.parameters import Shaped, read_abstract
 from phijax.core.selected_rows import SelectedRows
 

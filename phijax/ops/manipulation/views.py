@@ -9,10 +9,10 @@ from jax import Array, lax
 from phijax.core.axes import along, normal_axis
 from phijax.core.dtypes import COMPLEX, NUMERIC, NumpyDtype, canonical, widen_half
 from phijax.core.errors import X64_HINT, ArgumentIndexError, ArgumentValueError
-from phijax.core.indexing import checked_index, read_at
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Index, Int, Ints, Operand, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_rank
+from phijax.kernels.indexing import checked_index, read_at
 from phijax.ops.elementwise.complex import as_real
 from phijax.ops.manipulation.gathering import gather
 from phijax.ops.manipulation.reshaping import inferred_shape

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from jax import Array
 
-from phijax.core.convolving import Geometry, check_channels, geometry_of, transposed
 from phijax.core.dtypes import FLOATING, promote
 from phijax.core.op import op
 from phijax.core.parameters import Checked, Int, Ints, Operand, Tensor
 from phijax.core.shapes import check_rank
-from phijax.core.windows import DataFormat, PaddingAlgorithm, channel_axis
-from phijax.grad.convolution import (
+from phijax.grad.convolution import convolve_back_grad, convolve_grad
+from phijax.kernels.conv import (
+    Geometry,
+    check_channels,
     convolve,
     convolve_back,
-    convolve_back_grad,
-    convolve_grad,
+    geometry_of,
+    transposed,
 )
+from phijax.kernels.windows import DataFormat, PaddingAlgorithm, channel_axis
 
 __all__ = [
     "conv2d",

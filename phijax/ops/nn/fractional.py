@@ -16,7 +16,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Ints, Operand, Tensor, read_number
 from phijax.core.randomness import Arguments, draws
 from phijax.core.shapes import check_rank
-from phijax.core.windows import per_axis
+from phijax.kernels.windows import per_axis
 from phijax.ops.nn.pooling import Pooled
 
 __all__ = ["fractional_max_pool2d", "fractional_max_pool3d"]

@@ -11,14 +11,14 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, INEXACT, NUMERIC
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import checked_index, read_at
-from phijax.core.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.randomness import Arguments, draws, fixed_seed, unless_testing
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
 from phijax.core.value_checks import check_within
+from phijax.kernels.indexing import checked_index, read_at
+from phijax.kernels.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.ops.elementwise.arithmetic import add
 from phijax.ops.linalg.products import matmul
 from phijax.ops.manipulation.gathering import gather

@@ -12,12 +12,12 @@ from jax.lax import stop_gradient
 from phijax.core.axes import Axes, count_along, merge_to_last, normal_axis
 from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Ints, Operand, Tensor, Text
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_shape
 from phijax.core.sharding import varying_axes
-from phijax.core.windows import DataFormat, channel_axis
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.windows import DataFormat, channel_axis
 from phijax.ops.linalg.matrices import product
 
 __all__ = [

@@ -12,12 +12,12 @@ from jax import Array
 from phijax.core.axes import Axes, check_not_empty
 from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import checked_index, write_at
-from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Index, Ints, Operand, Text
 from phijax.core.shapes import as_shape, check_rank, check_shape
-from phijax.core.windows import (
+from phijax.kernels.indexing import checked_index, write_at
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.windows import (
     DataFormat,
     PaddingAlgorithm,
     along_axis,

@@ -11,7 +11,6 @@ from jax import Array, lax
 
 from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import checked_index
 from phijax.core.op import op
 from phijax.core.parameters import (
     Flag,
@@ -28,6 +27,7 @@ from phijax.core.promotion import by_name
 from phijax.core.randomness import Arguments, draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
+from phijax.kernels.indexing import checked_index
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.linalg.matrices import product
 from phijax.ops.nn.layers import dropout

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import INEXACT
-from phijax.core.indexing import read_at
-from phijax.core.intake import HostArray
+from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Tensor
-from phijax.core.windows import along_axis
+from phijax.kernels.indexing import read_at
+from phijax.kernels.windows import along_axis
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 

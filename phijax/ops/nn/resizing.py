@@ -12,7 +12,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Floats, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_rank
-from phijax.core.windows import DataFormat, per_axis, spatial_axes, spatial_shape
+from phijax.kernels.windows import DataFormat, per_axis, spatial_axes, spatial_shape
 from phijax.ops.nn.resampling import Method, antialiasing, interpolation, resample, step_between
 
 __all__ = [

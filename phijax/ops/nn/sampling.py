@@ -14,11 +14,11 @@ from jax import Array
 
 from phijax.core.dtypes import REAL
 from phijax.core.errors import ArgumentValueError
-from phijax.core.indexing import read_at
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Ints, Operand
 from phijax.core.shapes import as_shape, check_at_least, check_rank, check_shape
-from phijax.core.windows import along_axis
+from phijax.kernels.indexing import read_at
+from phijax.kernels.windows import along_axis
 
 __all__ = ["affine_grid", "grid_sample"]
 

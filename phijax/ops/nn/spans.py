@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.axes import Axes
-from phijax.core.indexing import read_at
-from phijax.core.intake import HostArray
-from phijax.core.windows import Padding, along_axis, shifted_slices, with_padding
+from phijax.core.dtypes import HostArray
+from phijax.kernels.indexing import read_at
+from phijax.kernels.windows import Padding, along_axis, shifted_slices, with_padding
 
 _MOST_UNROLLED = 8
 

@@ -23,12 +23,12 @@ from phijax.core.dtypes import (
     widened,
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.numerics import straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Int, Ints, Operand, Place, Shaped, Tensor
 from phijax.core.randomness import draws
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.value_checks import check_order, check_values, check_within
+from phijax.kernels.numerics import straight_through
 from phijax.ops.activation.softmax import softmax
 from phijax.ops.creation.filled import float32_unless, full_batch_size_like
 

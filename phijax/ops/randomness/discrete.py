@@ -16,19 +16,20 @@ from phijax.core.dtypes import (
     INTEGER,
     REAL,
     REAL_NUMBER,
+    HostArray,
     NumpyDtype,
     canonical,
     check_dtype,
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.indexing import checked_index, read_at, read_index
-from phijax.core.intake import HostArray, exact_number
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Dtype, Flag, Index, Int, Ints, Operand, Place, Tensor, read_int
 from phijax.core.randomness import Arguments, draws, fixed_seed
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import as_shape, broadcast_into, check_at_least, check_min_rank, check_rank
 from phijax.core.value_checks import check_values, check_within, values_for
+from phijax.interop.conversion import exact_number
+from phijax.kernels.indexing import checked_index, read_at, read_index
 from phijax.ops.creation.ranges import arange
 from phijax.ops.loss.classification import check_one_rank
 from phijax.ops.reduction.scans import cumsum

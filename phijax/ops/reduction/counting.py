@@ -8,13 +8,13 @@ from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
 from phijax.core.errors import with_error_context
-from phijax.core.indexing import checked_index, read_index
-from phijax.core.numerics import divide_exactly
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Tensor, read_int
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.value_checks import check_order, check_values, values_for
+from phijax.kernels.indexing import checked_index, read_index
+from phijax.kernels.numerics import divide_exactly
 
 __all__ = ["bincount", "histogram"]
 

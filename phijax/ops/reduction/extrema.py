@@ -11,11 +11,10 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
 from phijax.core.dtypes import REAL, NumpyDtype
-from phijax.core.indexing import index_dtype
-from phijax.core.numerics import extreme_of
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand
-from phijax.lowering import tuned
+from phijax.kernels.indexing import index_dtype
+from phijax.kernels.reduce import extreme_of, first_extreme
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "max_with_index", "min", "min_with_index"]
 
@@ -152,8 +151,3 @@ def _locate(
     indices = indices.astype(index_dtype(dtype, lines.shape[axis] - 1))
     shape = reduced_shape(x.shape, axes, keepdim)
     return Extremum(values.reshape(shape), indices.reshape(shape))
-
-
-@tuned
-def first_extreme(x: Array, axis: int, largest: bool) -> Array:
-    return x.argmax(axis) if largest else x.argmin(axis)

@@ -11,10 +11,11 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import along
 from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, NumpyDtype, summed
-from phijax.core.indexing import index_dtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms
-from phijax.grad.scans import cumsum_grad, running_sum, scan
+from phijax.grad.scans import cumsum_grad
+from phijax.kernels.indexing import index_dtype
+from phijax.kernels.scan import running_sum, scan
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
 

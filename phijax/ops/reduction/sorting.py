@@ -8,18 +8,17 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import along, check_not_empty, merge_to_last, reduced_axes, reduced_shape
 from phijax.core.dtypes import FLOATING, REAL, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import divide_or_zero, straight_through
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_min_rank
-from phijax.lowering import tuned
+from phijax.kernels.numerics import divide_or_zero, straight_through
+from phijax.kernels.sort import sort_order, top_indices
 
 __all__ = ["argsort", "kthvalue", "median", "mode", "nanmedian", "searchsorted", "topk"]
 
@@ -46,11 +45,6 @@ def argsort(x: Operand, axis: Int = -1, descending: Flag = False, stable: Flag =
     return _elements_at(lines, sort_order(stop_gradient(lines), axis, descending), axis, x.shape)
 
 
-@tuned
-def sort_order(x: Array, axis: int, descending: bool) -> Array:
-    return jnp.argsort(x, axis, descending=descending).astype(int)
-
-
 @op(takes=REAL)
 def topk(
     x: Operand, k: Int = 1, axis: Int = -1, largest: Flag = True, sorted: Flag = True
@@ -68,16 +62,6 @@ def topk(
     keys = jnp.moveaxis(stop_gradient(lines), axis, -1)
     indices = jnp.moveaxis(top_indices(keys, k, largest), -1, axis)
     return _elements_at(lines, indices, axis, indices.shape if x.ndim or k == 0 else ())
-
-
-@tuned
-def top_indices(x: Array, k: int, largest: bool) -> Array:
-    if x.dtype in FLOATING:  # `top_k` orders by the sign of a NaN and of a zero too.
-        nan = np.copysign(np.nan, 1 if largest else -1).astype(x.dtype)
-        keys = jnp.where(jnp.isnan(x), nan, jnp.where(x == 0, 0, x if largest else -x))
-    else:
-        keys = x if largest else ~x
-    return lax.top_k(keys.astype("uint8") if x.dtype == bool else keys, k)[1].astype(int)
 
 
 @op(takes=REAL)

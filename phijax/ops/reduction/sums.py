@@ -8,11 +8,11 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, check_not_empty, count_along, reduced_axes
 from phijax.core.dtypes import INEXACT, NUMERIC, REAL, NumpyDtype, convert, summed
-from phijax.core.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms
 from phijax.core.shapes import expanded_shape
-from phijax.grad.expand import sum_axes, unbroadcast
+from phijax.kernels.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
+from phijax.kernels.reduce import sum_axes, unbroadcast
 
 __all__ = [
     "logsumexp",

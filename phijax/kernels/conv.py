@@ -1,16 +1,19 @@
-"""The geometry of a convolution, which its transpose and its gradients share."""
+"""The geometry of a convolution, and the three products of which all convolutions consist."""
 
 import operator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.errors import ArgumentValueError
-from phijax.core.numerics import matmul_precision
 from phijax.core.parameters import Ints
 from phijax.core.shapes import Shape, check_at_least, check_rank
-from phijax.core.windows import (
+from phijax.core.sharding import vary_together
+from phijax.core.variants.dispatch import tuned
+from phijax.kernels.numerics import matmul_precision
+from phijax.kernels.windows import (
     DataFormat,
     Padding,
     PaddingAlgorithm,
@@ -150,3 +153,33 @@ def flip_filter(filter: Array, groups: int) -> Array:
     return jnp.flip(
         swapped.reshape(groups * inputs, outputs // groups, *kernel), range(2, filter.ndim)
     )
+
+
+@tuned
+def convolve(x: Array, filter: Array, geometry: Geometry) -> Array:
+    return plain_convolution(x, filter, geometry)
+
+
+@tuned
+def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
+    """The transpose of `convolve` in its first array."""
+    return plain_convolution(
+        y,
+        flip_filter(filter, geometry.groups),
+        geometry,
+        window_strides=(1,) * len(geometry.sizes),
+        padding=geometry.back_padding,
+        lhs_dilation=geometry.strides,
+    )
+
+
+@tuned
+def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
+    """The transpose of `convolve` in its filter."""
+    axis = channel_axis(x, geometry.layout)
+    shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
+    filter, _ = vary_together([jnp.zeros(shape, x.dtype), x])
+    gradient: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[
+        0
+    ]
+    return gradient

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from phijax.core.compat import eval_context
+from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-
-HostArray = np.ndarray[Any, Any]
 
 _HOST_MEMORY = (1, 3, 11)  # DLPack's CPU, and what CUDA and ROCm have pinned there
 _UNSIGNED = 1
@@ -78,7 +78,7 @@ def _host_view(value: Any) -> HostArray:
 def _device_view(value: Any) -> Array:
     if hasattr(value, "contiguous"):  # JAX takes no gaps between elements.
         value = value.contiguous()
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with eval_context(), jax.enable_x64(True):
         return jnp.from_dlpack(value)
 
 

@@ -14,10 +14,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.intake import NUMBER_TYPES, is_staging, to_device, x64
 from phijax.core.parameters import read_abstract
 from phijax.core.running import Plan, could_be_shapes, run
+from phijax.core.transforms import is_staging, to_device
 from phijax.core.value_checks import Unchecked
+from phijax.core.width import x64
+from phijax.interop.conversion import NUMBER_TYPES
 
 _LIMIT = 1024
 _ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))

@@ -11,16 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
 from phijax.core.binding import read_array
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, NumpyDtype, canonical, check_dtype
+from phijax.core.compat import Tracer, eval_context
+from phijax.core.dtypes import (
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    HostArray,
+    NumpyDtype,
+    canonical,
+    check_dtype,
+)
 from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
-from phijax.core.intake import HostArray, narrow
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
+from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
 from phijax.core.value_checks import check_values
+from phijax.core.variants.dispatch import tuned
+from phijax.core.width import narrow
 
 Combine = Literal["set", "add", "multiply", "min", "max"]
 
@@ -128,7 +138,7 @@ def from_host(result: HostArray, source: Array | HostArray) -> Array:
     """Puts a result beside `source`. Coming from the host, its length compiles nothing."""
     is_placed = isinstance(source, Array) and not isinstance(source, Tracer) and source.committed
     device = next(iter(source.devices())) if is_placed and len(source.devices()) == 1 else None  # type: ignore[union-attr]
-    with jax.core.eval_context():
+    with eval_context():
         placed: Array = jax.device_put(narrow("result", result), device)
     return placed
 
@@ -140,3 +150,8 @@ def _take_or_zero(x: Operand, positions: Index, axis: Int) -> Array:
 
 def without_unit_column(index: Array) -> Array:
     return index[:, 0] if index.shape[1:] == (1,) else index
+
+
+@tuned
+def merge_rows(slots: Array, value: Array, size: int) -> Array:
+    return sum_rows(slots, value, size)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import COMPLEX
-from phijax.core.numerics import log_one_plus
+from phijax.kernels.numerics import log_one_plus
 
 Function = Callable[[Array], Array]
 _Parts = tuple[Array, Array]

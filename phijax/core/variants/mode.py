@@ -1,10 +1,12 @@
-"""The current lowering mode. It lives in the core because derivative rules must restore it."""
+"""The current lowering mode."""
 
 import os
 import typing
 from typing import Any, Literal
 
 import jax
+
+from phijax.core.compat import HAS_GPU_INTERPRETER
 
 Mode = Literal["auto", "xla", "pallas", "interpret"]
 
@@ -13,7 +15,7 @@ def check_mode(source: str, mode: Any) -> Mode:
     modes = typing.get_args(Mode)
     if mode not in modes:
         raise ValueError(f"{source}: expected one of {list(modes)}, received {mode!r}")
-    if mode == "interpret" and jax.__version_info__ < (0, 11, 2):
+    if mode == "interpret" and not HAS_GPU_INTERPRETER:
         raise RuntimeError(
             f"{source}: 'interpret' needs the Pallas GPU interpreter of JAX 0.11.2 or newer "
             f"(Python 3.12 or newer), and this is JAX {jax.__version__}"

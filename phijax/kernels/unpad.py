@@ -4,7 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import widen_half
-from phijax.core.padding import PadMode, Widths
+from phijax.core.variants.dispatch import tuned
+from phijax.kernels.pad import (
+    PadMode,
+    Widths,
+    padded_axes,
+)
 
 
 def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
@@ -48,3 +53,14 @@ def _onto_sources(border: Array, axis: int, size: int, at_end: bool, mode: PadMo
 def _with_zeros(x: Array, widths: dict[int, tuple[int, int]]) -> Array:
     config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
     return lax.pad(x, jnp.zeros((), x.dtype), config)
+
+
+@tuned
+def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
+    axes = padded_axes(widths)
+    if mode == "constant":
+        return crop(out_grad, widths, axes)
+    # Cropping by a negative width puts zeros where the op cropped.
+    whole = crop(out_grad, tuple((min(lo, 0), min(hi, 0)) for lo, hi in widths), axes)
+    padding = tuple((max(lo, 0), max(hi, 0)) for lo, hi in widths)
+    return fold(whole, padding, axes, mode).astype(out_grad.dtype)

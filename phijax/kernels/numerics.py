@@ -1,14 +1,10 @@
 """Arithmetic that XLA or its derivatives would get slightly wrong."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
-
-from phijax.core.dtypes import FLOATING
 
 
 def divide_exactly(x: Array, y: ArrayLike) -> Array:
@@ -29,15 +25,6 @@ def flat_at_zero_sqrt(x: Array) -> Array:
 def magnitude(x: Array) -> Array:
     """`|x|`, with a derivative of 0 at 0."""
     return jnp.where(x == 0, 0, jnp.abs(x))
-
-
-def extreme_of(x: Array, axes: tuple[int, ...], largest: bool, **options: Any) -> Array:
-    """The maximum or minimum. On a CPU, JAX 0.10 would drop a NaN from a large array."""
-    out = (jnp.max if largest else jnp.min)(x, axes, **options)
-    if x.dtype not in FLOATING or jax.__version_info__ >= (0, 12):
-        return out
-    has_nan = jnp.isnan(jnp.abs(stop_gradient(x)).sum(axes)).reshape(out.shape)
-    return jnp.where(has_nan, jnp.nan, out)
 
 
 def floor_quotient(x: Array, y: Array) -> Array:

@@ -1,5 +1,7 @@
 """Arrays of other libraries, on their way in and back."""
 
+import re
+import reprlib
 import sys
 from typing import Any
 
@@ -7,19 +9,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
-from phijax.core.dlpack import HostArray, exportable, is_foreign, is_lazy, is_on_host
-from phijax.core.dtypes import COMPLEX, INTEGER, NumpyDtype, canonical, convert
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import (
+    COMPLEX,
+    INTEGER,
+    HostArray,
+    NumpyDtype,
+    canonical,
+    convert,
+    read_dtype,
+)
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
     with_error_context,
 )
-from phijax.core.intake import ALIGNMENT, narrow, snapshot, to_view
-from phijax.core.parameters import read_dtype, read_place
-from phijax.core.running import eager_context
+from phijax.core.transforms import eager_context
+from phijax.core.width import narrow
+from phijax.interop.conversion import ALIGNMENT, snapshot, to_view
+from phijax.interop.dlpack import exportable, is_foreign, is_lazy, is_on_host
 
 
 @with_error_context
@@ -165,3 +175,15 @@ def _hand_over(x: Array | HostArray, library: Any, like: Any) -> Any:
     out = library.from_dlpack(exportable(np.array(x, order="C")))
     device = getattr(like, "device", None)
     return out if getattr(out, "device", None) == device else library.asarray(out, device=device)
+
+
+def read_place(name: str, value: Any) -> Any:
+    if isinstance(value, jax.Device | jax.sharding.Sharding):
+        return value
+    # Paddle's places print as "Place(gpu:0)".
+    if match := re.fullmatch(r"(?:Place\()?(cpu|gpu)(?::(\d+))?\)?", str(value)):
+        devices, number = jax.local_devices(backend=match[1]), int(match[2] or 0)
+        if number < len(devices):
+            return devices[number]
+    expected = 'a JAX device or sharding, or the name of a device such as "cpu" or "gpu:0"'
+    raise ArgumentValueError(name, expected, reprlib.repr(value))

@@ -1,6 +1,5 @@
 """Host values and foreign arrays as operands, with no value damaged when 64-bit types are off."""
 
-import functools
 import reprlib
 from typing import Any
 
@@ -8,17 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.core import Tracer
 
-from phijax.core.dlpack import HostArray as HostArray
-from phijax.core.dlpack import is_foreign, view_of
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, NumpyDtype, canonical
+from phijax.core.compat import eval_context
+from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, HostArray, NumpyDtype, canonical
 from phijax.core.errors import (
     X64_HINT,
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
 )
+from phijax.core.width import narrow, x64
+from phijax.interop.dlpack import is_foreign, view_of
 
 Number = bool | int | float | complex
 
@@ -28,14 +27,11 @@ NUMBER_TYPES = frozenset((bool, int, float, complex))
 _HOST_TYPES = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _ARRAY_LIKE = "an array, or a number or nested list of at most 64 bits"
 
-x64: Any = jax.enable_x64
-to_device = jax.jit(lambda value: value)
-
 
 def to_array(name: str, value: Any) -> Array | HostArray:
     """Makes an array of `value`, and refuses values that JAX's narrowing to 32 bits would damage.
 
-    Host data stays on the host, and integers keep their width: see `core.running`. Memory that the
+    Host data stays on the host, and integers keep their width: see `core.width`. Memory that the
     caller can write to is copied, since a program may read it after the call has returned.
     """
     if isinstance(value, Array):
@@ -44,7 +40,7 @@ def to_array(name: str, value: Any) -> Array | HostArray:
     if isinstance(array, Array):
         if not is_foreign(value):
             return array
-        with jax.core.eval_context():
+        with eval_context():
             return jnp.copy(array).block_until_ready()
     admitted = _admit(name, array)
     return snapshot(array) if admitted is array and hasattr(value, "__dlpack__") else admitted
@@ -119,24 +115,6 @@ def _admit(name: str, array: HostArray) -> HostArray:
     return array if array.dtype in INTEGER else narrowed
 
 
-def narrow(name: str, array: HostArray) -> HostArray:
-    """Casts a host array to the dtype that JAX computes it in, provided that its values fit."""
-    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
-    if dtype == array.dtype:
-        return array
-    with np.errstate(over="ignore"):
-        narrowed = array.astype(dtype)
-    if dtype in INEXACT:
-        damaged = np.isinf(narrowed.real) != np.isinf(array.real)
-        if np.iscomplexobj(array):
-            damaged |= np.isinf(narrowed.imag) != np.isinf(array.imag)
-    else:
-        damaged = narrowed != array
-    if damaged.any():
-        raise ArgumentOverflowError(name, f"values that fit {dtype}", array[damaged][0], X64_HINT)
-    return narrowed
-
-
 def exact_number(name: str, value: Number, dtype: NumpyDtype) -> HostArray:
     """Makes a 0-d array of `dtype`, and refuses an integer that would wrap around."""
     if dtype in INTEGER:
@@ -148,40 +126,3 @@ def exact_number(name: str, value: Number, dtype: NumpyDtype) -> HostArray:
         narrow(name, np.asarray(value, np.result_type(type(value), float)))
     with np.errstate(over="ignore"):  # As in Paddle, -1e9 is float16's -inf.
         return _admit(name, np.asarray(value).astype(dtype))
-
-
-def is_staging() -> bool:
-    """Whether calls are being recorded, as under `jax.jit`, rather than run."""
-    return isinstance(to_device(np.False_), Tracer)
-
-
-def has_tracer(arrays: Any) -> bool:
-    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))
-
-
-def is_transformed(operands: Any) -> bool:
-    """Whether a call with these operands is under jit, grad, vmap or the like."""
-    return has_tracer(operands) or is_staging()
-
-
-def narrow_results(results: Any) -> Any:
-    """Narrows what was computed with 64-bit types, provided that it fits."""
-    leaves, structure = jax.tree.flatten(results)
-    dtypes = tuple(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves)
-    if all(leaf.dtype == dtype for leaf, dtype in zip(leaves, dtypes, strict=True)):
-        return results
-    with x64(True):
-        narrowed, fits = _narrow_on_device(leaves, dtypes)
-    if not fits:
-        for leaf in leaves:
-            narrow("result", np.asarray(leaf))
-    return jax.tree.unflatten(structure, narrowed)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _narrow_on_device(
-    arrays: list[Array], dtypes: tuple[NumpyDtype, ...]
-) -> tuple[list[Array], Array]:
-    narrowed = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
-    fits = [jnp.all(a == b) for a, b in zip(arrays, narrowed, strict=True) if a.dtype in INTEGER]
-    return narrowed, jnp.all(jnp.array(fits))

@@ -57,7 +57,8 @@ def rescale(z: Array | Parts) -> tuple[Parts, Array, Array]:
 def _reciprocal_power_of_two(x: Array) -> Array:
     """About `1 / x`, from the exponent's bits: exact to scale by, and constant to autodiff."""
     info = jnp.finfo(x.dtype)
-    exponent = lax.bitcast_convert_type(x, f"int{info.bits}") >> info.nmant
-    highest = 2 * (info.maxexp - 1)
-    mirrored = jnp.where(exponent > highest, 0, jnp.maximum(highest - exponent, 1))
-    return lax.bitcast_convert_type(mirrored << info.nmant, x.dtype)
+    one = 1 << info.nmant  # in the exponent's field
+    highest = 2 * (info.maxexp - 1) * one
+    exponent = lax.bitcast_convert_type(x, f"int{info.bits}") & (highest + one)
+    mirrored = jnp.where(exponent > highest, 0, jnp.maximum(highest - exponent, one))
+    return lax.bitcast_convert_type(mirrored, x.dtype)

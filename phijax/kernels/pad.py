@@ -1,4 +1,4 @@
-"""The geometry of padding, shared by the pad ops, their gradients and their variants."""
+"""Padding, and its geometry."""
 
 from typing import Literal
 
@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.errors import ArgumentValueError
-from phijax.core.intake import x64
 from phijax.core.parameters import Ints
 from phijax.core.shapes import Shape, as_shape
+from phijax.core.variants.dispatch import tuned
+from phijax.core.width import x64
 
 INT32_LIMIT = 2**31
 
@@ -80,3 +81,15 @@ def take_along(x: Array, index: Array, axis: int) -> Array:
     """`x[..., index, ...]` for an index known to be in range."""
     at = x.at[(slice(None),) * axis + (index,)]
     return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@tuned
+def pad_axes(x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
+    if mode == "constant":
+        config = [(before, after, 0) for before, after in widths]
+        # With a select, since JAX 0.10 cannot differentiate `lax.pad` by its value alone.
+        inside = lax.pad(jnp.ones(x.shape, bool), False, config)
+        return jnp.where(inside, lax.pad(x, jnp.zeros((), x.dtype), config), value)
+    for axis in padded_axes(widths):
+        x = pad_by_gather(x, axis, *widths[axis], mode)
+    return x

@@ -1,0 +1,30 @@
+"""Every name outside JAX's promise of compatibility, and every test of its version."""
+
+import jax
+from jax.core import ShapedArray, Tracer, eval_context
+from jax.extend.core import Primitive, concrete_or_error
+from jax.interpreters import ad, batching, mlir
+
+__all__ = [
+    "Primitive",
+    "ShapedArray",
+    "Tracer",
+    "ad",
+    "batching",
+    "concrete_or_error",
+    "eval_context",
+    "mlir",
+]
+
+_VERSION = jax.__version_info__
+
+HAS_GPU_INTERPRETER = _VERSION >= (0, 11, 2)
+MAX_KEEPS_NAN = _VERSION >= (0, 12)
+"""Before, a maximum over a large array drops a NaN on the CPU."""
+VECTORISES_SINE = _VERSION >= (0, 12)
+HAS_FAST_FILTER_GRAD = _VERSION >= (0, 12)
+HAS_FAST_COLUMN_SUMS = _VERSION >= (0, 11)
+FUSES_BFLOAT16_WIDENING = _VERSION >= (0, 11)
+GPU_HAS_SHIFTS = _VERSION >= (0, 10, 2)
+GPU_LOAD_TAKES_INDEX = _VERSION < (0, 11)
+GPU_RESULTS_KEYWORD = "out_type" if _VERSION >= (0, 10, 2) else "out_shape"

@@ -1,0 +1,33 @@
+"""Whether a call is under jit, grad or vmap, and how to step outside them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from phijax.core.compat import Tracer, eval_context
+
+to_device = jax.jit(lambda value: value)
+
+
+def is_staging() -> bool:
+    """Whether calls are being recorded, as under `jax.jit`, rather than run."""
+    return isinstance(to_device(np.False_), Tracer)
+
+
+def has_tracer(arrays: Any) -> bool:
+    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))
+
+
+def is_transformed(operands: Any) -> bool:
+    """Whether a call with these operands is under jit, grad, vmap or the like."""
+    return has_tracer(operands) or is_staging()
+
+
+@contextlib.contextmanager
+def eager_context() -> Iterator[None]:
+    """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
+    with eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+        yield

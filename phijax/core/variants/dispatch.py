@@ -1,0 +1,109 @@
+"""The one place that chooses between a definition and its variants."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, overload
+
+import jax
+from jax import Array, lax
+
+from phijax.core.variants.call import Call, Kernel, split_call
+from phijax.core.variants.choices import Verdict, report
+from phijax.core.variants.folding import fold_into_batch
+from phijax.core.variants.mode import mode_context
+from phijax.core.variants.opaque import call_native, call_opaque, on_one_device
+from phijax.core.variants.registry import RULES, VARIANTS, Declined, Family, variant_for
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def tuned(definition: F, /) -> F: ...
+@overload
+def tuned(*, result: Callable[..., Any], batched: tuple[str, ...] = ...) -> Callable[[F], F]: ...
+def tuned(
+    definition: Callable[..., Any] | None = None,
+    /,
+    *,
+    result: Callable[..., Any] | None = None,
+    batched: tuple[str, ...] = (),
+) -> Any:
+    """Lets the variants that are registered for a function stand in for it.
+
+    Its arguments and its result may be any pytrees. Whatever is not an array is static.
+
+    Args:
+        definition: The plain mathematics.
+        result: Gives the shape and dtype of the result from the same arguments. With it, the
+            function may have a native variant, and is traced only where it runs.
+        batched: The parameters whose arrays have the result's first axis, along which examples
+            are independent. `jax.vmap` over these gives a native variant a larger batch.
+    """
+    if definition is None:
+        return functools.partial(tuned, result=result, batched=batched)
+    signature = inspect.signature(definition)
+    VARIANTS[definition] = {}
+
+    @functools.wraps(definition)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        call, arrays = split_call(definition, signature.bind(*args, **kwargs), result)
+        in_xla = functools.partial(_call_in_xla, call)
+        if result is None or not _has_sizes(call) or not _reason("native", call, "cpu"):
+            return call.as_result(in_xla(*arrays))
+        fold = functools.partial(fold_into_batch, dispatch, call, batched)
+        return call.as_result(call_native(call, in_xla, fold, arrays))
+
+    return dispatch
+
+
+def _call_in_xla(call: Call, *arrays: Array) -> list[Array]:
+    """The definition, or on each platform the variant that takes the call."""
+    is_interpreted = mode_context.value == "interpret"
+    verdicts, branches = {}, {}
+    for platform in ["default"] if is_interpreted else ["cpu", "cuda", "default"]:
+        verdicts[platform], branch = _choose(call, arrays, platform)
+        if branch:
+            branches[platform] = branch
+    report(call, verdicts)
+    default = branches.pop("default", call.plain)
+    if not branches:
+        return default(*arrays)
+    results: list[Array] = lax.platform_dependent(*arrays, default=default, **branches)
+    return results
+
+
+def _choose(call: Call, arrays: Sequence[Array], platform: str) -> tuple[Verdict, Kernel | None]:
+    """The variant that takes the call; None stands for the definition."""
+    if not _has_sizes(call):
+        return ("xla", "a size is symbolic or 0"), None
+    if mode_context.value == "xla":
+        return ("xla", "the mode is xla"), None
+    for family in RULES:
+        if family != "native" and (reason := _reason(family, call, platform)):
+            try:
+                return (family, reason), _prepare(call, arrays, family)
+            except Declined as refusal:
+                return ("xla", f"no {family} variant: {refusal}"), None
+    return ("xla", "no variant was measured faster"), None
+
+
+def _reason(family: Family, call: Call, platform: str) -> str | None:
+    return RULES[family](call, mode_context.value, platform)
+
+
+def _has_sizes(call: Call) -> bool:
+    sizes = [size for x in (*call.operands, *call.results) for size in x.shape]
+    return all(isinstance(size, int) and size for size in sizes)
+
+
+def _prepare(call: Call, arrays: Sequence[Array], family: Family) -> Kernel:
+    """Traces the variant once, which is its chance to decline."""
+    function, is_opaque = variant_for(call, family)
+    branch = call.through(function)
+    if not is_opaque:
+        jax.eval_shape(branch, *arrays)
+        return branch
+    with on_one_device():
+        jax.eval_shape(branch, *call.operands)
+    return functools.partial(call_opaque, call, branch)

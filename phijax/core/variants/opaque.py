@@ -1,0 +1,183 @@
+"""Runs a kernel that JAX cannot look into, and takes every transformation from its plain twin.
+
+Reverse mode transposes a gradient kernel twice (see `core.autodiff`). So a transposed twin
+remembers where it came from, and the second transposition gives the kernel back.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+from jax import Array
+
+from phijax.core.compat import Primitive, ShapedArray, ad, batching, mlir
+from phijax.core.variants.call import Call, Kernel
+from phijax.core.variants.choices import report, report_fallback
+from phijax.core.variants.mode import mode_context
+from phijax.core.variants.registry import Declined, require, variant_for
+
+_Fold = Callable[[Sequence[Array], Sequence[int | None]], list[Array] | None]
+
+_opaque = Primitive("phijax_kernel")
+_opaque.multiple_results = True
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Twins:
+    """A kernel and its plain twin. Only a native kernel has `fold`, its own rule for vmap."""
+
+    call: Call
+    plain: Kernel
+    kernel: Kernel | None = None
+    fold: _Fold | None = None
+    transpose_of: "tuple[int, _Twins] | None" = None
+
+    def __repr__(self) -> str:
+        return f"transpose({self.call.name})" if self.transpose_of else self.call.name
+
+    def fall_back(self, reason: str) -> Kernel:
+        if self.kernel:
+            report_fallback(self.call, reason)
+        return self.plain
+
+
+def call_opaque(call: Call, kernel: Kernel, *arrays: Array) -> list[Array]:
+    return _bind(_Twins(call, call.plain, _in_this_mode(kernel)), arrays)
+
+
+def call_native(call: Call, otherwise: Kernel, fold: _Fold, arrays: Sequence[Array]) -> list[Array]:
+    """Traces nothing yet: the variant gets its chance if the program is lowered for a CPU."""
+
+    def kernel(*arrays: Array) -> list[Array]:
+        results = call.through(variant_for(call, "native").function)(*arrays)
+        report(call, {"default": ("native", "measured faster on CPU")})
+        return results
+
+    twins = _Twins(call, _in_this_mode(otherwise), _in_this_mode(kernel), _in_this_mode(fold))
+    return _bind(twins, arrays)
+
+
+def on_one_device() -> AbstractContextManager[Any]:
+    """A kernel sees one device's data, and nothing of the mesh."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+def _in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what is traced when the program is lowered, outside the caller's `with` blocks."""
+    mode, is_wide = mode_context.value, jax.enable_x64.value
+
+    def in_mode(*args: Any) -> Any:
+        with mode_context(mode), jax.enable_x64(is_wide):
+            return function(*args)
+
+    return in_mode
+
+
+def _bind(twins: _Twins, arrays: Sequence[Array]) -> list[Array]:
+    results: list[Array] = _opaque.bind(*arrays, twins=twins)
+    return results
+
+
+def _run(*arrays: Array, twins: _Twins) -> list[Array]:
+    with jax.disable_jit(False):
+        results: list[Array] = jax.jit(lambda *arrays: _bind(twins, arrays))(*arrays)
+    return results
+
+
+def _result_types(*types: ShapedArray, twins: _Twins) -> Any:
+    if twins.fold and all(x.sharding.mesh.empty for x in types):
+        return [ShapedArray(x.shape, x.dtype) for x in twins.call.results]
+    return jax.make_jaxpr(twins.plain)(*types).out_avals
+
+
+def _lower(context: Any, *values: Any, twins: _Twins) -> Any:
+    module = context.module_context
+    if twins.kernel is None:
+        return mlir.lower_fun(twins.plain, multiple_results=True)(context, *values)
+    try:
+        require(
+            not _is_partitioned(module.axis_context),
+            "the variant is for one device; under shard_map it runs per shard",
+        )
+        if twins.fold:
+            require(tuple(context.platforms or module.platforms) == ("cpu",), "it is for CPUs")
+            require(not module.lowering_parameters.for_export, "an export cannot hold it")
+        with on_one_device():
+            ins, outs = (
+                [ShapedArray(x.shape, x.dtype) for x in types]
+                for types in (context.avals_in, context.avals_out)
+            )
+            local = context.replace(avals_in=ins, avals_out=outs)
+            return mlir.lower_fun(twins.kernel, multiple_results=True)(local, *values)
+    except Declined as refusal:
+        plain = twins.plain if twins.fold else twins.fall_back(str(refusal))
+        return mlir.lower_fun(plain, multiple_results=True)(context, *values)
+
+
+def _is_partitioned(axes: Any) -> bool:
+    if isinstance(axes, mlir.ShardingContext):
+        return axes.num_devices > 1
+    return any(size > 1 and name not in axes.manual_axes for name, size in axes.mesh.shape.items())
+
+
+def _push_forward(primals: Sequence[Array], tangents: Sequence[Any], *, twins: _Twins) -> Any:
+    moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    results, result_tangents = jax.jvp(
+        _of_some(twins.plain, primals, moving),
+        [primals[i] for i in moving],
+        [tangents[i] for i in moving],
+    )
+    # A native kernel fuses steps whose results the tangents need, so it would only repeat them.
+    return results if twins.fold else _bind(twins, primals), result_tangents
+
+
+def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, twins: _Twins) -> Any:
+    results = twins.fold(arrays, axes) if twins.fold else None
+    if results is None:
+        results = jax.vmap(twins.fall_back("vmap batches the definition"), tuple(axes))(*arrays)
+    return results, [0] * len(results)
+
+
+def _transpose(cotangents: Sequence[Any], *operands: Any, twins: _Twins) -> list[Array | None]:
+    linear = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
+    types = [operands[i].aval for i in linear]
+    cotangents = [ad.instantiate_zeros(cotangent) for cotangent in cotangents]
+    if len(linear) > 1 or len(cotangents) > 1:
+        results = jax.linear_transpose(_of_some(twins.plain, operands, linear), *types)(cotangents)
+    else:
+        arrays = [cotangents[0] if i in linear else x for i, x in enumerate(operands)]
+        results = _bind(_transposed(twins, linear[0], types[0]), arrays)
+    by_position = dict(zip(linear, results, strict=True))
+    return [by_position.get(i) for i in range(len(operands))]
+
+
+def _transposed(twins: _Twins, position: int, operand: ShapedArray) -> _Twins:
+    """The function that takes a cotangent at `position`, and the other operands as they were."""
+    if twins.transpose_of and twins.transpose_of[0] == position:
+        return twins.transpose_of[1]
+
+    def plain(*arrays: Array) -> list[Array]:
+        linear_map = _of_some(twins.plain, arrays, [position])
+        return list(jax.linear_transpose(linear_map, operand)([arrays[position]]))
+
+    return _Twins(twins.call, plain, transpose_of=(position, twins))
+
+
+def _of_some(function: Kernel, arguments: Sequence[Any], positions: Sequence[int]) -> Kernel:
+    """`function` of the arguments at `positions`, with the others held fixed."""
+
+    def partial(*some: Array) -> list[Array]:
+        given = dict(zip(positions, some, strict=True))
+        return function(*(given.get(i, fixed) for i, fixed in enumerate(arguments)))
+
+    return partial
+
+
+_opaque.def_impl(_run)
+_opaque.def_abstract_eval(_result_types)
+mlir.register_lowering(_opaque, _lower)
+ad.primitive_jvps[_opaque] = _push_forward
+ad.primitive_transposes[_opaque] = _transpose
+batching.primitive_batchers[_opaque] = _batch

@@ -1,0 +1,73 @@
+"""The register of variants: functions that give the result of a tuned definition, faster.
+
+A variant takes the type of that result, and then the definition's arguments, already checked.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from phijax.core.variants.call import Call
+
+Family = Literal["native", "cpu", "cuda", "pallas"]
+"""A compiled CPU kernel, plain JAX tuned for CPUs or for NVIDIA GPUs, or a Pallas kernel."""
+
+Rule = Callable[[Call, str, str], str | None]
+"""From a call, the mode and a platform: why a family is tried, or None if it is not."""
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Variant(NamedTuple):
+    function: Callable[..., Any]
+    is_opaque: bool
+
+
+class Declined(Exception):
+    """A variant does not cover these arguments. The message says why."""
+
+
+VARIANTS: dict[Callable[..., Any], dict[Family, Variant]] = {}
+RULES: dict[Family, Rule] = {}
+_MODULES: dict[Family, str | None] = {}
+
+
+def variant(
+    family: Family, definition: Callable[..., Any], *, opaque: bool = False
+) -> Callable[[F], F]:
+    """Registers a function as a stand-in for a `@tuned` definition.
+
+    An `opaque` one, as every kernel is, sees one device's data and no transformation.
+    """
+    variants = VARIANTS.get(getattr(definition, "__wrapped__", definition))
+    if variants is None:
+        raise TypeError(f"variant: expected a function under @tuned, received {definition!r}")
+
+    def register(function: F) -> F:
+        variants[family] = Variant(function, opaque or family in ("native", "pallas"))
+        return function
+
+    return register
+
+
+def selects(family: Family, *, module: str | None = None) -> Callable[[Rule], Rule]:
+    """Registers a family's rule. Its variants are in `module`, which is imported on first use."""
+
+    def register(rule: Rule) -> Rule:
+        RULES[family], _MODULES[family] = rule, module
+        return rule
+
+    return register
+
+
+def variant_for(call: Call, family: Family) -> Variant:
+    if module := _MODULES[family]:
+        importlib.import_module(module)
+    require(family in VARIANTS[call.definition], "none is written")
+    return VARIANTS[call.definition][family]
+
+
+def require(condition: bool, reason: str) -> None:
+    """Declines the call, so that the definition takes it."""
+    if not condition:
+        raise Declined(reason)

@@ -1,0 +1,1 @@
+"""The plain mathematics that ops and gradients share: the definitions that variants replace."""

@@ -1,0 +1,28 @@
+"""Sines and powers."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from phijax.core.variants.dispatch import tuned
+from phijax.kernels import complex_math
+
+
+@tuned
+def sine(x: Array, quarter_turns: int) -> Array:
+    """The sine, or with one quarter turn the cosine."""
+    return complex_math.cos(x) if quarter_turns else complex_math.sin(x)
+
+
+@tuned
+def power_of(x: Array, y: Array) -> Array:
+    """`power` for one exponent."""
+    return power(x, y)
+
+
+def power(x: Array, y: Array) -> Array:
+    """`x ** y` for inexact arrays, with a derivative of 0 at `0 ** 0`."""
+    return jnp.power(away_from_zero(x, y), y)
+
+
+def away_from_zero(x: Array, y: Array) -> Array:
+    return jnp.where((x == 0) & (y == 0), 1, x)

@@ -1,0 +1,40 @@
+"""Sums and extremes over axes."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from phijax.core.compat import MAX_KEEPS_NAN
+from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
+from phijax.core.shapes import Shape
+from phijax.core.variants.dispatch import tuned
+
+
+def unbroadcast(gradient: Array, shape: Shape) -> Array:
+    """The gradient of broadcasting an array of `shape`."""
+    check_dtype(SUMMABLE, out_grad=gradient)
+    aligned = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(aligned) if size != gradient.shape[axis])
+    return (sum_axes(gradient, axes) if axes else gradient).reshape(shape)
+
+
+@tuned
+def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
+    terms = widen_half(x)
+    return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
+
+
+@tuned
+def first_extreme(x: Array, axis: int, largest: bool) -> Array:
+    return x.argmax(axis) if largest else x.argmin(axis)
+
+
+def extreme_of(x: Array, axes: tuple[int, ...], largest: bool, **options: Any) -> Array:
+    """The maximum or minimum. On a CPU, JAX 0.10 would drop a NaN from a large array."""
+    out = (jnp.max if largest else jnp.min)(x, axes, **options)
+    if x.dtype not in FLOATING or MAX_KEEPS_NAN:
+        return out
+    has_nan = jnp.isnan(jnp.abs(stop_gradient(x)).sum(axes)).reshape(out.shape)
+    return jnp.where(has_nan, jnp.nan, out)

@@ -1,0 +1,34 @@
+"""Running reductions."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from phijax.core.axes import along
+from phijax.core.variants.dispatch import tuned
+
+
+@tuned
+def running_sum(x: Array, axis: int, reverse: bool) -> Array:
+    return lax.cumsum(x, axis, reverse)
+
+
+def scan(
+    accumulate: Callable[[Array, int, bool], Array],
+    neutral: float,
+    x: Array,
+    axis: int | None,
+    flatten: bool,
+    exclusive: bool,
+    reverse: bool,
+    name: str = "axis",
+) -> Array:
+    """Applies the attributes that the running reductions share."""
+    shape = (x.size,) if flatten or axis is None else x.shape
+    x, axis = along(x, axis, flatten, name)
+    if exclusive and x.size:
+        shift = (-1, 1, 0) if reverse else (1, -1, 0)
+        config = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
+        x = lax.pad(x, jnp.asarray(neutral, x.dtype), config)
+    return accumulate(x, axis, reverse).reshape(shape)

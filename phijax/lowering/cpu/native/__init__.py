@@ -1,0 +1,1 @@
+"""Compiled CPU kernels. Importing this package registers them, and imports llvmlite."""
