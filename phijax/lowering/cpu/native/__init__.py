@@ -1,1 +1,5 @@
-"""Compiled CPU kernels. Importing this package registers them, and imports llvmlite."""
+"""Kernels that llvmlite compiles and XLA calls. Importing registers them as variants."""
+
+from phijax.lowering.cpu.native.elementwise import can_emit
+
+__all__ = ["can_emit"]

@@ -1,0 +1,258 @@
+"""XLA's calling convention, and the sharing of a call's tasks among XLA's threads.
+
+The offsets are those of the structures in jaxlib's `include/xla/ffi/api/c_api.h`. Addresses are
+plain integers here. All but `emit_handler` and `Frame` is compiled once, as the runtime.
+"""
+
+from collections.abc import Callable
+
+from phijax.lowering.cpu.native.builder import Module, call, current, emit, stack_slot, statement
+from phijax.lowering.cpu.native.control import Var, branch, loop, loop_while, when
+from phijax.lowering.cpu.native.memory import CHECK, Buffer
+from phijax.lowering.cpu.native.target import MAX_THREADS
+from phijax.lowering.cpu.native.values import Bool, Int, IntLike, as_int, clamp, minimum, select
+
+_EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 8, 16, 24, 72, 112, 160  # of a frame
+_DATA, _DIMS = 24, 40  # of a buffer
+_CREATE_ERROR, _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 48, 64, 136, 144  # of the API
+
+# A job is what the threads of one call share. Whoever lets go of it last frees it. Each counter
+# has a cache line of its own; from `_NEXT` on there is one for each thread.
+_LINE = 64
+_USERS, _FRAME, _BODY, _TASKS, _THREADS, _FAULT, _DONE, _NEXT = 0, 8, 16, 24, 32, 40, 64, 128
+
+# A helper thread has a mailbox, which holds one of these or the address of a job.
+_ABSENT, _PRESENT = 0, 1
+# Waking a thread takes longer than many a layer, so a helper stays for about 0.1 ms after a job.
+_LINGER_ROUNDS, _PAUSES_PER_ROUND = 24, 256
+
+_MESSAGE = "phijax: a native kernel read or wrote out of bounds"
+_INTERNAL_ERROR = 13
+
+
+class Frame:
+    """The arguments of a call. Its one attribute is an array of integers, the parameters."""
+
+    TASKS, THREADS, HEADER = 0, 1, 2
+    """The places of the parameters that the runtime reads, and their number."""
+
+    def __init__(self, address: Int) -> None:
+        self._address = address
+
+    def parameter(self, index: int) -> Int:
+        return _read(_read(_read(_read(self._address + _ATTRIBUTES)) + 16) + 8 * index)
+
+    def operand(self, index: int, rank: int, itemsize: int) -> Buffer:
+        return self._buffer(_OPERANDS, index, rank, itemsize)
+
+    def result(self, index: int, rank: int, itemsize: int) -> Buffer:
+        return self._buffer(_RESULTS, index, rank, itemsize)
+
+    def _buffer(self, field: int, index: int, rank: int, itemsize: int) -> Buffer:
+        buffer = _read(_read(self._address + field) + 8 * index)
+        shape = [_read(_read(buffer + _DIMS) + 8 * axis) for axis in range(rank)]
+        return Buffer(emit(f"load ptr, ptr {_pointer(buffer + _DATA)}"), shape, itemsize)
+
+
+def emit_handler(module: Module, name: str, body: Callable[[Frame, Int, Int], None]) -> None:
+    """Defines what XLA calls. `body` emits one task, given its number and its thread's."""
+    with module.function(f"{name}_task", ["i64", "i64", "i64", "ptr"]) as arguments:
+        frame, task, thread, current().fault = arguments
+        body(Frame(Int(frame)), Int(task), Int(thread))
+    with module.function(name, ["i64"], "i64") as (frame,):
+        error = _call("phijax_dispatch", Int(frame), _address_of(f"@{name}_task"))
+        statement(f"ret i64 {error.name}")
+
+
+def emit_runtime(module: Module, name: str) -> None:
+    module.definitions["data"] = (
+        f"@mailboxes = internal global [{MAX_THREADS * _LINE} x i8] zeroinitializer, align 64\n"
+        "@nowhere = internal global [64 x i8] zeroinitializer, align 64\n"
+        f'@message = internal constant [{len(_MESSAGE) + 1} x i8] c"{_MESSAGE}\\00"'
+    )
+    with module.function(CHECK, ["i64"] * 5, "i64") as arguments:
+        statement(f"ret i64 {_check(*map(Int, arguments)).name}")
+    with module.function("phijax_work", ["i64", "i64"]) as arguments:
+        _work(*map(Int, arguments))
+    with module.function("phijax_help", ["i64"]) as (thread,):
+        _help(Int(thread))
+    with module.function("phijax_dispatch", ["i64", "i64"], "i64") as arguments:
+        statement(f"ret i64 {_dispatch(*map(Int, arguments)).name}")
+    with module.function(name, []):
+        pass  # An object file is known by a function of its name.
+
+
+def _check(address: Int, start: Int, end: Int, fault: Int, count: Int) -> Int:
+    is_outside = (count > 0) & ((address < start) | (address + count * 4 > end))
+    with when(is_outside):
+        _write(fault, 1)
+    return select(is_outside, _address_of("@nowhere"), address)
+
+
+def _dispatch(frame: Int, body: Int) -> Int:
+    extension, error, is_query = _read(frame + _EXTENSION), Var(0), Var(Bool("false"))
+    with when(extension.differs(0)):
+        is_query.value = (_read(extension + 8) % 2**32).equals(1)
+    for asks_for_metadata in branch(is_query.value):
+        if asks_for_metadata:
+            metadata = _read(extension + 24)
+            _write(metadata + 8, 24, 0, 1 << 32)  # version 0.1
+            statement(f"store i32 0, ptr {_pointer(metadata + 32)}")  # no traits
+        else:
+            with when(_run(frame, body)):
+                arguments = _address_of("@message"), _INTERNAL_ERROR
+                error.value = _call_api(frame, _CREATE_ERROR, *arguments)
+    return error.value
+
+
+def _run(frame: Int, body: Int) -> Bool:
+    """Runs the tasks, and tells whether one faulted.
+
+    The caller takes tasks too, and waits only for those that others have begun. So a pool that is
+    busy slows it down, and cannot block it.
+    """
+    tasks, threads = Frame(frame).parameter(Frame.TASKS), Var(1)
+    wanted = minimum(tasks, Frame(frame).parameter(Frame.THREADS))
+    with when(wanted > 1):
+        answer = _structure(1)
+        _succeeds(frame, _COUNT_THREADS, _read(frame + _CONTEXT), answer)
+        threads.value = clamp(_read(answer), 1, wanted)
+    count, fault = threads.value, Var(0)
+    job = _call("malloc", _NEXT + count * _LINE)
+    for has_memory in branch(job.differs(0)):
+        if not has_memory:
+            fault.value = as_int(1)
+            continue
+        _write(job, count, frame, body, tasks, count, 0)
+        _write(job + _DONE, 0)
+        for thread in loop(count):
+            _write(job + _NEXT + thread * _LINE, thread * tasks // count)
+        for thread in loop(1, count):
+            _post(frame, job, thread)
+        call("void", "phijax_work", ("i64", job.name), ("i64", "0"))
+        for _ in loop_while(lambda: _observe(job + _DONE) < tasks):
+            _wait(lambda: _observe(job + _DONE) < tasks)
+        fault.value = _read(job + _FAULT)
+        _release(job)
+    return fault.value.differs(0)
+
+
+def _work(job: Int, thread: Int) -> None:
+    """A thread starts with its own run of tasks, whose data it had in the layer before as well."""
+    tasks, count, done = _read(job + _TASKS), _read(job + _THREADS), Var(0)
+    for turn in loop(count):
+        owner = (thread + turn) % count
+        counter, end = job + _NEXT + owner * _LINE, (owner + 1) * tasks // count
+        task = Var(_atomic("add", counter, 1))
+        for _ in loop_while(lambda: task.value < end):  # noqa: B023
+            arguments = f"i64 {_read(job + _FRAME).name}, i64 {task.value.name}, i64 {thread.name}"
+            fault = _pointer(job + _FAULT)
+            statement(f"call void {_pointer(_read(job + _BODY))}({arguments}, ptr {fault})")
+            done.value += 1
+            task.value = _atomic("add", counter, 1)
+    _atomic("add", job + _DONE, done.value)
+
+
+def _post(frame: Int, job: Int, thread: Int) -> None:
+    """Hands a job to a helper, in place of any that it has not looked at yet."""
+    before = _atomic("xchg", _mailbox(thread), job)
+    _discard(before)
+    with when(before.equals(_ABSENT)):
+        arguments = _read(frame + _CONTEXT), _address_of("@phijax_help"), thread
+        with when(~_succeeds(frame, _SCHEDULE, *arguments)):
+            _discard(_atomic("xchg", _mailbox(thread), _ABSENT))
+
+
+def _help(thread: Int) -> None:
+    mailbox, idle_rounds, stays = _mailbox(thread), Var(0), Var(Bool("true"))
+    for _ in loop_while(lambda: stays.value):
+        for has_job in branch(_observe(mailbox) > _PRESENT):
+            if has_job:
+                job = _atomic("xchg", mailbox, _PRESENT)
+                call("void", "phijax_work", ("i64", job.name), ("i64", thread.name))
+                _release(job)
+                idle_rounds.value = as_int(0)
+            else:
+                _wait(lambda: _observe(mailbox) <= _PRESENT)
+                idle_rounds.value += 1
+        with when(idle_rounds.value >= _LINGER_ROUNDS):
+            swap = f"ptr {_pointer(mailbox)}, i64 {_PRESENT}, i64 {_ABSENT} acq_rel acquire"
+            stays.value = ~Bool(emit(f"extractvalue {{i64, i1}} {emit(f'cmpxchg {swap}')}, 1"))
+
+
+def _wait(is_waiting: Callable[[], Bool]) -> None:
+    """Spins for some microseconds, and then offers the core to the thread that is waited for."""
+    pauses = Var(0)
+    for _ in loop_while(lambda: is_waiting() & (pauses.value < _PAUSES_PER_ROUND)):
+        if current().module.target.is_x86:
+            call("void", "llvm.x86.sse2.pause")
+        else:
+            call("void", "llvm.aarch64.isb", ("i32", "15"))
+        pauses.value += 1
+    with when(is_waiting()):
+        call("i32", "sched_yield")
+
+
+def _mailbox(thread: Int) -> Int:
+    return _address_of("@mailboxes") + thread * _LINE
+
+
+def _discard(mail: Int) -> None:
+    with when(mail > _PRESENT):
+        _release(mail)
+
+
+def _release(job: Int) -> None:
+    with when(_atomic("add", job + _USERS, -1).equals(1)):
+        call("void", "free", ("i64", job.name))
+
+
+def _succeeds(frame: Int, function: int, *fields: IntLike) -> Bool:
+    error = _call_api(frame, function, *fields)
+    with when(error.differs(0)):
+        _call_api(frame, _DESTROY_ERROR, error)
+    return error.equals(0)
+
+
+def _call_api(frame: Int, function: int, *fields: IntLike) -> Int:
+    """Each function takes one structure, which starts with its size and an empty extension."""
+    arguments = _structure(16 + 8 * len(fields), 0, *fields)
+    address = _pointer(_read(_read(frame + _API) + function))
+    return Int(emit(f"call i64 {address}(i64 {arguments.name})"))
+
+
+def _structure(*fields: IntLike) -> Int:
+    address = _address_of(stack_slot(f"[{len(fields)} x i64]"))
+    _write(address, *fields)
+    return address
+
+
+def _call(name: str, *arguments: Int) -> Int:
+    return Int(call("i64", name, *(("i64", x.name) for x in arguments)))
+
+
+def _address_of(pointer: str) -> Int:
+    return Int(emit(f"ptrtoint ptr {pointer} to i64"))
+
+
+def _pointer(address: Int) -> str:
+    return emit(f"inttoptr i64 {address.name} to ptr")
+
+
+def _read(address: Int) -> Int:
+    return Int(emit(f"load i64, ptr {_pointer(address)}"))
+
+
+def _write(address: Int, *values: IntLike) -> None:
+    for i, value in enumerate(values):
+        statement(f"store i64 {as_int(value).name}, ptr {_pointer(address + 8 * i)}")
+
+
+def _observe(address: Int) -> Int:
+    return Int(emit(f"load atomic i64, ptr {_pointer(address)} acquire, align 8"))
+
+
+def _atomic(operation: str, address: Int, value: IntLike) -> Int:
+    """Gives the value from before."""
+    operands = f"ptr {_pointer(address)}, i64 {as_int(value).name}"
+    return Int(emit(f"atomicrmw {operation} {operands} acq_rel"))

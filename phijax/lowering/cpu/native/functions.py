@@ -1,0 +1,129 @@
+"""Elementary functions of vectors, to a few ulp. As in XLA, subnormal numbers count as 0."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from phijax.lowering.cpu.native.builder import current, emit
+from phijax.lowering.cpu.native.values import (
+    Vector,
+    as_vector,
+    fma,
+    intrinsic,
+    maximum,
+    minimum,
+    select,
+)
+
+# Polynomials, highest power first. Those of exp and log are Cephes'; the others are fitted.
+_EXP = (1.9875691500e-4, 1.3981999507e-3, 8.3334519073e-3, 4.1665795894e-2, 0.16666665459, 0.5)
+_LOG = (
+    *(7.0376836292e-2, -1.1514610310e-1, 1.1676998740e-1, -1.2420140846e-1, 1.4249322787e-1),
+    *(-1.6668057665e-1, 2.0000714765e-1, -2.4999993993e-1, 3.3333331174e-1),
+)
+_ERF = (
+    *(7.847138578e-05, -0.0008008152631, 0.005188094612, -0.02685368872, 0.1128358218),
+    *(-0.3761262556, 1.128379166),
+)
+_ERFC = (
+    *(-0.06013239985, 0.2895592428, -0.4970581722, 0.2887694487, -0.03356872294, 0.2054297062),
+    *(0.2424625534, 0.2824560564, 0.2820822369),
+)
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4
+
+
+def polynomial(coefficients: Sequence[float], x: Vector) -> Vector:
+    first, *others = coefficients
+    return functools.reduce(lambda total, c: fma(total, x, c), others, as_vector(first))
+
+
+def _on_bits(x: Vector, *steps: tuple[str, int]) -> Vector:
+    """Integer operations with constants, on the bits of floats."""
+    ints = current().ints
+    bits = emit(f"bitcast {x.type} {x.name} to {ints}")
+    for opcode, constant in steps:
+        bits = emit(f"{opcode} {ints} {bits}, splat (i32 {constant})")
+    return Vector(emit(f"bitcast {ints} {bits} to {x.type}"))
+
+
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """`(q, h)` with `exp(x) = 2 * h * (1 + q)`. Half the power of 2 is finite wherever that is."""
+    x = minimum(maximum(x, -87.4), 89.0)
+    # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
+    magic = 1.5 * 2**23 + 126
+    shifted = fma(x, 1 / math.log(2), magic)
+    power = shifted - magic
+    rest = fma(power, -_LN2_LOW, fma(power, -_LN2_HIGH, x))
+    return fma(polynomial(_EXP, rest), rest * rest, rest), _on_bits(shifted, ("shl", 23))
+
+
+def exp(x: Vector) -> Vector:
+    q, half_scale = _exp_parts(x)
+    return fma(q, 2.0, 2.0) * half_scale
+
+
+def expm1(x: Vector) -> Vector:
+    q, half_scale = _exp_parts(x)
+    return select(abs(x) < 1e-8, x, fma(q, half_scale, half_scale - 0.5) * 2.0)
+
+
+def log(x: Vector) -> Vector:
+    # Moving the bits first puts the mantissa between the square roots of 1/2 and 2.
+    root_half = 0x3F3504F3
+    moved = _on_bits(x, ("add", 0x3F800000 - root_half))
+    power = _on_bits(moved, ("lshr", 23), ("or", 0x4B000000)) - float(2**23 + 127)
+    f = _on_bits(moved, ("and", 0x7FFFFF), ("add", root_half)) - 1.0
+    small = fma(f * f, fma(polynomial(_LOG, f), f, -0.5), power * _LN2_LOW)
+    finite = select(x > 0.0, fma(power, _LN2_HIGH, f + small), math.nan)
+    return select(x.equals(math.inf), x, select(abs(x) < 2.0**-126, -math.inf, finite))
+
+
+def log1p(x: Vector) -> Vector:
+    """The quotient makes up for the rounding of `1 + x`."""
+    total = x + 1.0
+    corrected = log(total) * select(x > 1e8, 1.0, x / (total - 1.0))
+    return select(total.equals(1.0), x, corrected)
+
+
+def logistic(x: Vector) -> Vector:
+    return 1.0 / (exp(-x) + 1.0)
+
+
+def tanh(x: Vector) -> Vector:
+    grown = expm1(minimum(abs(x), 10.0) * 2.0)
+    return intrinsic("copysign", grown / (grown + 2.0), x)
+
+
+def _erfc_of_size(x: Vector) -> Vector:
+    size = minimum(abs(x), 10.0)
+    t, square = 1.0 / fma(size, 0.5, 1.0), size * size
+    decay = exp(-square)
+    # The exponential would magnify the rounding of the square.
+    return fma(fma(-size, size, square), decay, decay) * (t * polynomial(_ERFC, t))
+
+
+def erfc(x: Vector) -> Vector:
+    tail = _erfc_of_size(x)
+    return select(x < 0.0, 2.0 - tail, tail)
+
+
+def erf(x: Vector) -> Vector:
+    far = intrinsic("copysign", 1.0 - _erfc_of_size(x), x)
+    return select(abs(x) < 1.0, x * polynomial(_ERF, x * x), far)
+
+
+def sqrt(x: Vector) -> Vector:
+    return intrinsic("sqrt", x)
+
+
+def rsqrt(x: Vector) -> Vector:
+    return 1.0 / sqrt(x)
+
+
+def integer_pow(x: Vector, exponent: int) -> Vector:
+    if exponent < 0:
+        return 1.0 / integer_pow(x, -exponent)
+    if exponent < 2:
+        return x if exponent else as_vector(1.0)
+    root = integer_pow(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root

@@ -1,0 +1,190 @@
+"""`@kernel`, which makes a function of JAX arrays, and `@routine`, which kernels share."""
+
+import ctypes
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec
+
+import jax
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from phijax.lowering.cpu.native import compiler
+from phijax.lowering.cpu.native.builder import Module, call, current, emit
+from phijax.lowering.cpu.native.ffi import Frame, emit_handler
+from phijax.lowering.cpu.native.memory import Pointer
+from phijax.lowering.cpu.native.target import Target, current_target, is_chosen, threads
+from phijax.lowering.cpu.native.values import Int, IntLike, Vector, as_int, round_up, splat
+from phijax.core.variants.registry import require
+
+P = ParamSpec("P")
+
+_CYCLES_PER_TASK = 5000  # about what it costs to share work with another thread
+_TASKS_PER_THREAD = 8
+
+
+class Task(NamedTuple):
+    """One of the parts of a call, which run in any order and on any thread."""
+
+    number: Int
+    total: Int
+    scratch: Pointer
+    """This thread's own memory, aligned for vectors. It holds anything at first."""
+
+    def share(self, size: IntLike) -> tuple[Int, Int]:
+        """The start and stop of this task's even part of `range(size)`."""
+        return self.number * size // self.total, (self.number + 1) * size // self.total
+
+
+def count_tasks(parts: int, cycles: float) -> int:
+    """Into how many tasks to split a job of so many independent parts, and about so many cycles.
+
+    A small job is one task, which stays on the calling thread.
+    """
+    count = max(1, min(parts, int(cycles / _CYCLES_PER_TASK), threads() * _TASKS_PER_THREAD))
+    return count - count % threads() if count > threads() else count
+
+
+class _Signature(NamedTuple):
+    """What a kernel is compiled for. Sizes are no part of it."""
+
+    buffers: Any
+    """The structure of the positional arguments."""
+    operands: tuple[tuple[int, int], ...]
+    """The rank and item size of each."""
+    results: tuple[tuple[int, int], ...]
+    has_scratch: bool
+    parameters: Any
+    """The structure of the keyword arguments that are read at run time."""
+    are_floats: tuple[bool, ...]
+    static: tuple[tuple[str, Any], ...]
+
+
+class Kernel:
+    """Decorates `body(task, *operands, *results, **keywords)`, which emits the code of one task.
+
+    An operand is a `Buffer`, None, or a tuple of those. A keyword that is annotated as `Int`,
+    `Vector` (one float) or a tuple of `Int` is read at run time. Any other is static: each value
+    is compiled apart, and its `repr` must describe it.
+    """
+
+    def __init__(self, body: Callable[..., None]) -> None:
+        self._body, self.__doc__ = body, body.__doc__
+        annotations = inspect.get_annotations(body, eval_str=True)
+        self._floats = {name for name, hint in annotations.items() if hint is Vector}
+        self._dynamic = self._floats | {
+            name for name, hint in annotations.items() if Int in (hint, *typing.get_args(hint))
+        }
+        self._names: dict[tuple[Target, _Signature], str] = {}
+
+    def __call__(
+        self, *operands: Any, out: Any, tasks: int, scratch: int = 0, **keywords: Any
+    ) -> Any:
+        """Calls the kernel from JAX, or declines where it cannot run.
+
+        Args:
+            out: The shape and dtype of the result, or a tuple of several.
+            tasks: How many tasks there are, as from `count_tasks`.
+            scratch: The floats of `Task.scratch`.
+        """
+        target = current_target()
+        require(compiler.can_run() and (target.runs or is_chosen()), "llvmlite cannot run code")
+        results, result_tree = jax.tree.flatten(out)
+        results = [ShapeDtypeStruct(x.shape, x.dtype) for x in results]
+        arrays, buffers = jax.tree.flatten(operands)
+        dynamic = {k: self._encode(k, v) for k, v in keywords.items() if k in self._dynamic}
+        numbers, parameters = jax.tree.flatten(dynamic)
+        signature = _Signature(
+            buffers,
+            tuple((x.ndim, x.dtype.itemsize) for x in arrays),
+            tuple((x.ndim, x.dtype.itemsize) for x in results),
+            scratch > 0,
+            parameters,
+            tuple(isinstance(x, np.uint32) for x in numbers),
+            tuple(sorted((k, v) for k, v in keywords.items() if k not in dynamic)),
+        )
+        workers = max(1, min(tasks, threads()))
+        spare = [ShapeDtypeStruct((workers, round_up(scratch, 32)), np.float32)] if scratch else []
+        function = jax.ffi.ffi_call(self._register(target, signature), [*results, *spare])
+        values = function(*arrays, parameters=np.array([tasks, workers, *numbers], np.int64))
+        return jax.tree.unflatten(result_tree, values[: len(results)])
+
+    def _encode(self, name: str, value: Any) -> Any:
+        return np.float32(value).view(np.uint32) if name in self._floats else value
+
+    def _register(self, target: Target, signature: _Signature) -> str:
+        with compiler.lock:
+            if (target, signature) not in self._names:
+                name = compiler.symbol_for(self._body, target, signature)
+                body = functools.partial(self._emit, signature)
+                if address := compiler.build(name, target, lambda m, n: emit_handler(m, n, body)):
+                    handler = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address))
+                    jax.ffi.register_ffi_target(name, handler, platform="cpu")
+                self._names[target, signature] = name
+            return self._names[target, signature]
+
+    def _emit(self, signature: _Signature, frame: Frame, number: Int, thread: Int) -> None:
+        operands = [frame.operand(i, *kind) for i, kind in enumerate(signature.operands)]
+        results = [frame.result(i, *kind) for i, kind in enumerate(signature.results)]
+        scratch = Pointer(*["null"] * len(results[0].parts))
+        if signature.has_scratch:
+            shared = frame.result(len(results), 2, 4)
+            scratch = (shared + thread * shared.shape[1]).limited(shared.shape[1])
+        numbers = [
+            _decode(frame.parameter(Frame.HEADER + i), is_float)
+            for i, is_float in enumerate(signature.are_floats)
+        ]
+        self._body(
+            Task(number, frame.parameter(Frame.TASKS), scratch),
+            *jax.tree.unflatten(signature.buffers, operands),
+            *results,
+            **jax.tree.unflatten(signature.parameters, numbers),
+            **dict(signature.static),
+        )
+
+
+kernel = Kernel
+
+
+def _decode(number: Int, is_float: bool) -> Int | Vector:
+    if not is_float:
+        return number
+    return splat(emit(f"bitcast i32 {emit(f'trunc i64 {number.name} to i32')} to float"))
+
+
+def routine(body: Callable[P, None]) -> Callable[P, None]:
+    """Makes a part of a kernel a function of its own, compiled once for all that call it.
+
+    Positional arguments are passed at run time: pointers, integers, None, and tuples of those.
+    Keywords are static.
+    """
+
+    @functools.wraps(body)
+    def emit_call(*args: P.args, **kwargs: P.kwargs) -> None:
+        caller, (leaves, structure) = current(), jax.tree.flatten(args)
+        target = caller.module.target
+        counts = [len(x.parts) if isinstance(x, Pointer) else 0 for x in leaves]
+        typed = [("ptr", caller.fault)] if target.checked else []
+        for x in leaves:
+            is_pointer = isinstance(x, Pointer)
+            typed += [("ptr", p) for p in x.parts] if is_pointer else [("i64", as_int(x).name)]
+
+        def define(module: Module, name: str) -> None:
+            with module.function(name, [type for type, _ in typed]) as arguments:
+                names = iter(arguments)
+                if target.checked:
+                    current().fault = next(names)
+                values = [
+                    Pointer(*(next(names) for _ in range(count))) if count else Int(next(names))
+                    for count in counts
+                ]
+                body(*jax.tree.unflatten(structure, values), **kwargs)
+
+        name = compiler.symbol_for(body, target, structure, counts, sorted(kwargs.items()))
+        compiler.build(name, target, define)
+        caller.module.needs.append(name)
+        call("void", name, *typed)
+
+    return emit_call

@@ -1,0 +1,129 @@
+"""Loads and stores, which a checked target tests against the buffer that they belong to."""
+
+from collections.abc import Sequence
+
+from phijax.lowering.cpu.native.builder import call, current, emit, stack_slot, statement
+from phijax.lowering.cpu.native.values import (
+    Bool,
+    Int,
+    IntLike,
+    Vector,
+    VectorLike,
+    as_int,
+    as_vector,
+    clamp,
+    first_lanes,
+    product,
+    splat,
+)
+
+CHECK = "phijax_check"
+"""The runtime's function that gives back an address in bounds, and a harmless one for any other."""
+
+
+class Pointer:
+    """A place in a buffer. Offsets count floats; `p[i]` is the vector that starts at `p + i`."""
+
+    def __init__(self, address: str, *bounds: str) -> None:
+        self.address, self.bounds = address, bounds
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The address, and on a checked target the start and end of its buffer."""
+        return (self.address, *self.bounds)
+
+    def __add__(self, offset: IntLike) -> "Pointer":
+        moved = emit(f"getelementptr float, ptr {self.address}, i64 {as_int(offset).name}")
+        return Pointer(moved, *self.bounds)
+
+    def __getitem__(self, offset: IntLike) -> Vector:
+        return self.load(offset)
+
+    def __setitem__(self, offset: IntLike, value: VectorLike) -> None:
+        self.store(offset, value)
+
+    def load(self, offset: IntLike, count: IntLike | None = None, fill: VectorLike = 0.0) -> Vector:
+        """A vector, or its first `count` lanes and `fill` in the others. Any count will do."""
+        function = current()
+        floats, address = function.floats, self._access(offset, count)
+        if count is None:
+            return Vector(emit(f"load {floats}, ptr {address}, align 4"))
+        name = f"llvm.masked.load.v{function.width}f32.p0"
+        mask, others = (function.bits, first_lanes(count).name), (floats, as_vector(fill).name)
+        return Vector(call(floats, name, ("ptr", address), ("i32", "4"), mask, others))
+
+    def store(self, offset: IntLike, value: VectorLike, count: IntLike | None = None) -> None:
+        """Writes a vector, or its first `count` lanes."""
+        function = current()
+        typed, address = (function.floats, as_vector(value).name), self._access(offset, count)
+        if count is None:
+            statement(f"store {' '.join(typed)}, ptr {address}, align 4")
+        else:
+            name = f"llvm.masked.store.v{function.width}f32.p0"
+            mask = (function.bits, first_lanes(count).name)
+            call("void", name, typed, ("ptr", address), ("i32", "4"), mask)
+
+    def broadcast(self, offset: IntLike) -> Vector:
+        """One float, in every lane."""
+        return splat(emit(f"load float, ptr {self._access(offset, 1)}"))
+
+    def store_first(self, offset: IntLike, value: Vector) -> None:
+        """Writes one float, the first lane."""
+        first = emit(f"extractelement {value.type} {value.name}, i32 0")
+        statement(f"store float {first}, ptr {self._access(offset, 1)}")
+
+    def load_int(self, index: IntLike, bits: int = 64) -> Int:
+        """An element of a table of integers that starts here."""
+        address = self._access(index * (bits // 32), bits // 32)
+        value = emit(f"load i{bits}, ptr {address}, align 4")
+        return Int(value if bits == 64 else emit(f"sext i{bits} {value} to i64"))
+
+    def store_int(self, index: IntLike, value: IntLike) -> None:
+        """Writes into a table of 64-bit integers, each of which takes the room of two floats."""
+        statement(f"store i64 {as_int(value).name}, ptr {self._access(index * 2, 2)}, align 4")
+
+    def prefetch(self, offset: IntLike) -> None:
+        """A hint, which may point anywhere."""
+        flags = [("i32", "0"), ("i32", "3"), ("i32", "1")]
+        call("void", "llvm.prefetch.p0", ("ptr", (self + offset).address), *flags)
+
+    def where(self, condition: Bool, other: "Pointer") -> "Pointer":
+        """This pointer if the condition holds, and `other` if not."""
+        pairs = zip(self.parts, other.parts, strict=True)
+        return Pointer(*(emit(f"select i1 {condition.name}, ptr {a}, ptr {b}") for a, b in pairs))
+
+    def limited(self, size: IntLike) -> "Pointer":
+        """The same place, as the start of a buffer of `size` floats within this one."""
+        if not self.bounds:
+            return Pointer(self.address)
+        self._checked(self.address, size)
+        return Pointer(self.address, self.address, (self + size).address)
+
+    def _access(self, offset: IntLike, count: IntLike | None) -> str:
+        address, width = (self + offset).address, current().width
+        if not self.bounds:
+            return address
+        return self._checked(address, width if count is None else clamp(count, 0, width))
+
+    def _checked(self, address: str, count: IntLike) -> str:
+        pointers = [("ptr", name) for name in (address, *self.bounds, current().fault)]
+        return call("ptr", CHECK, *pointers, ("i64", as_int(count).name))
+
+
+class Buffer(Pointer):
+    """An operand or result, in row-major order. Its rank is static, and its sizes are not."""
+
+    def __init__(self, address: str, shape: Sequence[Int], itemsize: int = 4) -> None:
+        self.shape = tuple(shape)
+        self.size = product(shape)
+        super().__init__(address)
+        if current().module.target.checked:
+            end = emit(f"getelementptr i8, ptr {address}, i64 {(self.size * itemsize).name}")
+            self.bounds = (address, end)
+
+
+def local(size: int) -> Pointer:
+    """Room on the stack for a tile. Anything that grows with the input belongs in scratch."""
+    if size > 2048:
+        raise ValueError(f"expected at most 2048 floats on the stack, received {size}")
+    return Buffer(stack_slot(f"[{size} x float], align 64"), [as_int(size)])

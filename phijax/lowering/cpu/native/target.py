@@ -1,0 +1,94 @@
+"""The processor that kernels are emitted for: the host, unless a test asks for another."""
+
+import contextlib
+import functools
+import os
+import platform
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    width: int
+    """The float32 lanes of a vector."""
+    checked: bool = False
+    """Whether each load and store is tested against its buffer."""
+    runs: bool = True
+    """False for code that is compiled and never loaded."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def registers(self) -> int:
+        """The vector registers that a tile may count on."""
+        return 16 if self.is_x86 and self.width < 16 else 32
+
+
+AVX512 = Target("x86_64-unknown-linux-gnu", "skylake-avx512", "", 16, runs=False)
+AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", "+neon", 4, runs=False)
+
+_chosen: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+@functools.cache
+def host() -> Target | None:
+    """This machine, or None where llvmlite is missing or has no code for it."""
+    if os.name != "posix" or platform.machine() not in ("x86_64", "amd64", "aarch64", "arm64"):
+        return None
+    try:
+        from llvmlite import binding
+    except (ImportError, OSError):
+        return None
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them.
+        features = ""
+    listed = features.split(",")
+    width = 16 if "+avx512f" in listed else 8 if "+avx" in listed else 4
+    return Target(binding.get_process_triple(), binding.get_host_cpu_name(), features, width)
+
+
+def current_target() -> Target:
+    """The target in force. Without a host it is one that does not run, so kernels decline."""
+    return _chosen.get() or host() or AARCH64
+
+
+def is_chosen() -> bool:
+    return _chosen.get() is not None
+
+
+def width() -> int:
+    """The float32 lanes of a vector: 4, 8 or 16."""
+    return current_target().width
+
+
+@contextlib.contextmanager
+def use_target(
+    target: Target | None = None, *, width: int | None = None, checked: bool = False
+) -> Iterator[None]:
+    """Emits the kernels that are traced within for `target`, by default the host.
+
+    This is no part of jit's cache key: trace a new function, or clear JAX's caches.
+    """
+    target = target or current_target()
+    token = _chosen.set(target._replace(width=width or target.width, checked=checked))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+@functools.cache
+def threads() -> int:
+    """The most threads that work on one call."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MAX_THREADS)
+
+
+MAX_THREADS = 64
