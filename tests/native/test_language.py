@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from phijax.core.variants.registry import Declined
 from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.language import (
     Buffer,
@@ -27,7 +28,6 @@ from phijax.lowering.cpu.native.language import (
     width,
 )
 from phijax.lowering.cpu.native.target import use_target
-from phijax.core.variants.registry import Declined
 from tests.native.support import assert_close, compile_for_other_targets, run
 
 

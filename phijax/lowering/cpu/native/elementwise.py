@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from phijax.core.variants.mode import mode_context
+from phijax.core.variants.registry import Declined, require
 from phijax.lowering.cpu.native import functions
 from phijax.lowering.cpu.native.values import (
     Mask,
@@ -23,7 +24,6 @@ from phijax.lowering.cpu.native.values import (
     minimum,
     select,
 )
-from phijax.core.variants.registry import Declined, require
 
 
 class _Rule(NamedTuple):

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jax import ShapeDtypeStruct
 
+from phijax.core.variants.registry import require
 from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.builder import Module, call, current, emit
 from phijax.lowering.cpu.native.ffi import Frame, emit_handler
 from phijax.lowering.cpu.native.memory import Pointer
 from phijax.lowering.cpu.native.target import Target, current_target, is_chosen, threads
 from phijax.lowering.cpu.native.values import Int, IntLike, Vector, as_int, round_up, splat
-from phijax.core.variants.registry import require
 
 P = ParamSpec("P")
 
