@@ -15,7 +15,7 @@ import paddle
 import phijax as px
 from benchmarks import report
 from benchmarks.timing import Job, keep_freed_memory, race
-from phijax.model.files import find_graph
+from phijax.model.io.files import find_graph
 
 OCR = {"ocr_det": (1, 3, 640, 640), "ocr_cls": (8, 3, 48, 192), "ocr_rec": (8, 3, 32, 320)}
 RESNET = (8, 3, 224, 224)

@@ -19,7 +19,7 @@ from phijax import __version__, ops
 from phijax.core.dtypes import HostArray, NumpyDtype, canonical
 from phijax.model import TensorSpec, load
 from phijax.model.errors import reading
-from phijax.model.files import find_graph, read_graph
+from phijax.model.io.files import find_graph, read_graph
 from phijax.model.runtime.operations import HELPERS
 
 _MODEL_HELP = "a model's folder, prefix, graph file or weights file"

@@ -21,10 +21,17 @@ from phijax.core.transforms import is_transformed
 from phijax.core.width import narrow, narrow_results, x64
 from phijax.interop.conversion import to_array
 from phijax.model.errors import ModelError, reading
-from phijax.model.files import WEIGHTS, PathLike, find_graph, graph_to_save, read_graph, save_pair
-from phijax.model.formats.weights import read_weights, write_weights
-from phijax.model.graph import Graph, TensorSpec, shape_text
-from phijax.model.runtime.pieces import Runner
+from phijax.model.io.files import (
+    WEIGHTS,
+    PathLike,
+    find_graph,
+    graph_to_save,
+    read_graph,
+    save_pair,
+)
+from phijax.model.io.weights import read_weights, write_weights
+from phijax.model.ir import Graph, TensorSpec, shape_text
+from phijax.model.runtime.segments import Runner
 
 Params = Mapping[str, Any]
 

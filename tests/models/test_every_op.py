@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.model.formats import legacy_names, legacy_ops
+from phijax.model.io import legacy_names, legacy_ops
 from phijax.model.runtime.operations import FUNCTIONS
 from tests import oracle
 from tests.models.programs import Program, definitions

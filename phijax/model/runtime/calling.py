@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from phijax.model.graph import Node, Value, substitute
+from phijax.model.ir import Node, Value, substitute
 from phijax.model.runtime.layout import call_in_layout
 
 Values = dict[Value, Any]

@@ -1,6 +1,6 @@
 """Runs nodes under a trace, with branches and loops as JAX's own where their conditions are traced.
 
-What cannot be done without the values raises `TracedValueError`, on which `pieces` takes over.
+What cannot be done without the values raises `TracedValueError`, on which `segments` takes over.
 """
 
 import contextlib
@@ -15,11 +15,11 @@ from jax import lax
 from phijax.core.errors import ArgumentError, TracedValueError
 from phijax.core.value_checks import concrete
 from phijax.core.width import narrow
-from phijax.model.graph import Block, Node, substitute
+from phijax.model.ir import Block, Node, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.layout import channels_first
 from phijax.model.runtime.tensor_arrays import TensorArray
-from phijax.model.runtime.trips import UNKNOWN, Forecast, forecast
+from phijax.model.runtime.trip_count import UNKNOWN, TripCount, count_trips
 
 MOST_UNROLLED = 10_000
 _FEWEST_SCANNED = 3
@@ -71,7 +71,7 @@ def _loop(blocks: tuple[Block, ...], outer: Values, state: list[Any]) -> list[An
             return _while_loop(body, outer, state)
         if not known.item():
             return state
-        ahead = forecast(body, outer, state) if trip == 1 else None
+        ahead = count_trips(body, outer, state) if trip == 1 else None
         if ahead and ahead.trips >= _FEWEST_SCANNED:
             with contextlib.suppress(TracedValueError):
                 return _scan(body, outer, state, ahead)
@@ -79,20 +79,20 @@ def _loop(blocks: tuple[Block, ...], outer: Values, state: list[Any]) -> list[An
     raise needs_values("while")
 
 
-def _scan(body: Block, outer: Values, state: list[Any], ahead: Forecast) -> list[Any]:
+def _scan(body: Block, outer: Values, state: list[Any], ahead: TripCount) -> list[Any]:
     roomy = [
         x.with_room(end.count) if isinstance(x, TensorArray) and _changes(body, i) else x
         for i, (x, end) in enumerate(zip(state, ahead.state, strict=True))
     ]
     start, step = _carried(body, outer, roomy)
     ends = lax.scan(lambda carry, _: (step(carry), None), start, length=ahead.trips)[0]
-    for i, (end, foreseen) in enumerate(zip(ends, ahead.state, strict=True)):
+    for i, (end, counted) in enumerate(zip(ends, ahead.state, strict=True)):
         if not _changes(body, i):
             ends[i] = state[i]
         elif isinstance(end, TensorArray):
             ends[i] = TensorArray(end.items)
-        elif foreseen is not UNKNOWN:
-            ends[i] = foreseen
+        elif counted is not UNKNOWN:
+            ends[i] = counted
     return list(ends)
 
 
@@ -126,7 +126,7 @@ def _carried(
 def _like(models: list[Any], items: list[Any], op: str) -> list[Any]:
     """`items` with zeros for those that are unset. The others must be shaped like the `models`."""
 
-    def outline(tree: Any) -> Any:
+    def abstract(tree: Any) -> Any:
         leaves, structure = jax.tree.flatten(tree)
         return structure, [(x.shape, jax.dtypes.canonicalize_dtype(x.dtype, True)) for x in leaves]
 
@@ -134,7 +134,7 @@ def _like(models: list[Any], items: list[Any], op: str) -> list[Any]:
         jax.tree.map(jnp.zeros_like, model) if item is None else item
         for model, item in zip(models, items, strict=True)
     ]
-    if outline(filled) != outline(models):
+    if abstract(filled) != abstract(models):
         raise needs_values(op)
     return filled
 

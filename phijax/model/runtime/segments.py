@@ -1,7 +1,7 @@
-"""Runs a block as compiled pieces. Most models are one piece.
+"""Runs a block as compiled segments. Most models are one segment.
 
-A piece is traced until a node needs values that are not known yet, as NMS does. It ends there, the
-node runs by itself, and the next piece starts. `jax.jit` keeps each piece, and where it ended.
+A segment is traced until a node needs values that are not known yet, as NMS does. It ends there, the
+node runs by itself, and the next segment starts. `jax.jit` keeps each segment, and where it ended.
 """
 
 import dataclasses
@@ -12,7 +12,7 @@ import jax
 
 from phijax.core.errors import TracedValueError
 from phijax.core.value_checks import concrete
-from phijax.model.graph import Block, Node, Value, substitute
+from phijax.model.ir import Block, Node, Value, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.layout import channels_first
 from phijax.model.runtime.tensor_arrays import TensorArray
@@ -21,8 +21,8 @@ from phijax.model.runtime.tracing import as_arrays, needs_values, trace_node
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass
-class _Piece:
-    """What a piece made that is still needed at the node `end`."""
+class _Segment:
+    """What a segment made that is still needed at the node `end`."""
 
     arrays: list[Any]
     names: tuple[Value, ...] = dataclasses.field(metadata={"static": True})
@@ -30,11 +30,11 @@ class _Piece:
 
 
 class Runner:
-    """Owns the compiled pieces of one model, so that they go when it does."""
+    """Owns the compiled segments of one model, so that they go when it does."""
 
     def __init__(self) -> None:
         # JAX keeps a cache for each function object, and the partial is a new one.
-        self._piece = jax.jit(functools.partial(model_piece), static_argnums=(0, 1, 2))
+        self._segment = jax.jit(functools.partial(model_segment), static_argnums=(0, 1, 2))
 
     def __call__(self, block: Block, state: list[Any], outer: Values | None = None) -> list[Any]:
         values = {value: outer[value] for value in block.captured} if outer else {}
@@ -42,13 +42,13 @@ class Runner:
         start = 0
         while start < len(block.nodes):
             values = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= start}
-            # Tensor arrays stay outside, or each new length would compile the piece again.
+            # Tensor arrays stay outside, or each new length would compile the segment again.
             given = {v: x for v, x in values.items() if not isinstance(x, TensorArray)}
-            piece = self._piece(block, start, tuple(given), list(given.values()))
-            values.update(zip(piece.names, piece.arrays, strict=True))
-            if piece.end < len(block.nodes):
-                self._run_alone(block.nodes[piece.end], values)
-            start = piece.end + 1
+            segment = self._segment(block, start, tuple(given), list(given.values()))
+            values.update(zip(segment.names, segment.arrays, strict=True))
+            if segment.end < len(block.nodes):
+                self._run_alone(block.nodes[segment.end], values)
+            start = segment.end + 1
         results = substitute(list(block.results), values.__getitem__)
         return list(jax.tree.map(_on_device, results))
 
@@ -67,7 +67,9 @@ class Runner:
             values.update({value: channels_first(values.get(value)) for value in node.writes})
 
 
-def model_piece(block: Block, start: int, names: tuple[Value, ...], arrays: list[Any]) -> _Piece:
+def model_segment(
+    block: Block, start: int, names: tuple[Value, ...], arrays: list[Any]
+) -> _Segment:
     values, end = dict(zip(names, arrays, strict=True)), start
     for node in block.nodes[start:]:
         if not all(value in values for value in node.reads):
@@ -78,7 +80,7 @@ def model_piece(block: Block, start: int, names: tuple[Value, ...], arrays: list
             break
         end += 1
     made = tuple(v for v in list(values)[len(names) :] if block.last_reads.get(v, -1) >= end)
-    return _Piece(as_arrays(channels_first([values[value] for value in made])), made, end)
+    return _Segment(as_arrays(channels_first([values[value] for value in made])), made, end)
 
 
 def _on_device(x: Any) -> Any:

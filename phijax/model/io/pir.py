@@ -9,9 +9,8 @@ import numpy as np
 
 from phijax.core.dtypes import NUMERIC, NumpyDtype
 from phijax.model.errors import Refusal
-from phijax.model.formats.assembly import Assembly, tensor_spec
-from phijax.model.formats.variables import copy
-from phijax.model.graph import Argument, Block, Graph, Node, Target, TensorSpec, Value
+from phijax.model.io.assembly import Assembly, tensor_spec
+from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy
 from phijax.model.runtime.operations import FUNCTIONS, interface_of
 
 NEWEST_VERSION = 4

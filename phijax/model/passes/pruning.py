@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from phijax.model.graph import Argument, Block, Node, Value, values_in
+from phijax.model.ir import Argument, Block, Node, Value, values_in
 
 
 def needed_for(

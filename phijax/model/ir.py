@@ -126,3 +126,8 @@ def substitute(argument: Argument, lookup: Callable[[Value], Any]) -> Any:
     if isinstance(argument, list):
         return [substitute(item, lookup) for item in argument]
     return lookup(argument) if isinstance(argument, Value) else argument
+
+
+def copy(target: Target, source: Argument) -> Node:
+    """An assignment. It leaves no node, so constants and lists reach the ops that use them."""
+    return Node("copy", {"x": source}, (target,))

@@ -4,11 +4,10 @@ from collections import ChainMap
 from typing import Any, NamedTuple
 
 from phijax.model.errors import Refusal
-from phijax.model.formats import schema
-from phijax.model.formats.assembly import Assembly, tensor_spec
-from phijax.model.formats.legacy_ops import Slots, translate
-from phijax.model.formats.variables import copy
-from phijax.model.graph import Block, Graph, Node, TensorSpec, Value
+from phijax.model.io import schema
+from phijax.model.io.assembly import Assembly, tensor_spec
+from phijax.model.io.legacy_ops import Slots, translate
+from phijax.model.ir import Block, Graph, Node, TensorSpec, Value, copy
 
 _UNREAD = ("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var")
 _NO_0D_BEFORE = 2_005_000  # Until Paddle 2.5, one number had the shape [1].

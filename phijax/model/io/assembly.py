@@ -12,9 +12,9 @@ import numpy as np
 
 from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype
 from phijax.model.errors import Refusal
-from phijax.model.formats.variables import copy, single_assignment
-from phijax.model.graph import Argument, Block, Graph, Node, Target, TensorSpec, Value, values_in
-from phijax.model.pruning import pruned
+from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy, values_in
+from phijax.model.passes.pruning import pruned
+from phijax.model.passes.single_assignment import single_assignment
 from phijax.model.runtime.operations import FUNCTIONS, interface_of
 
 DEEPEST_NESTING = 32

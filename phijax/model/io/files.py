@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from phijax.model.errors import ModelError, reading
-from phijax.model.formats.legacy import read_legacy
-from phijax.model.formats.pir import read_pir
-from phijax.model.graph import Graph
+from phijax.model.io.legacy import read_legacy
+from phijax.model.io.pir import read_pir
+from phijax.model.ir import Graph
 
 PathLike = str | os.PathLike[str]
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from phijax.model.formats import legacy_names as names
-from phijax.model.formats.assembly import Assembly
-from phijax.model.formats.schema import dtype_of
-from phijax.model.graph import Argument, Node, Target, Value
+from phijax.model.io import legacy_names as names
+from phijax.model.io.assembly import Assembly
+from phijax.model.io.schema import dtype_of
+from phijax.model.ir import Argument, Node, Target, Value
 from phijax.model.runtime.operations import FUNCTIONS, interface_of
 
 Slots = dict[str, list[Value]]

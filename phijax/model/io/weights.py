@@ -11,8 +11,8 @@ import numpy as np
 from phijax.core.dtypes import HostArray
 from phijax.interop.conversion import aligned_bytes
 from phijax.model.errors import Refusal
-from phijax.model.formats import schema
-from phijax.model.graph import TensorSpec
+from phijax.model.io import schema
+from phijax.model.ir import TensorSpec
 
 _CODES = {dtype: code for code, dtype in schema.DTYPES.items()}
 

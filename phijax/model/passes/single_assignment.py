@@ -8,14 +8,9 @@ from collections import ChainMap
 from collections.abc import Sequence
 
 from phijax.model.errors import Refusal
-from phijax.model.graph import Argument, Block, Node, Target, Value, substitute, values_in
+from phijax.model.ir import Argument, Block, Node, Target, Value, substitute, values_in
 
 Scope = ChainMap[Value, Argument]
-
-
-def copy(target: Target, source: Argument) -> Node:
-    """An assignment. It leaves no node, so constants and lists reach the ops that use them."""
-    return Node("copy", {"x": source}, (target,))
 
 
 def single_assignment(statements: Block) -> Block:

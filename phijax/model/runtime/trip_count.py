@@ -13,8 +13,8 @@ import numpy as np
 from phijax.core.compat import Tracer
 from phijax.core.parameters import read_int
 from phijax.core.transforms import eager_context
-from phijax.model.graph import Argument, Block, Node, Value, substitute
-from phijax.model.pruning import needed_for
+from phijax.model.ir import Argument, Block, Node, Value, substitute
+from phijax.model.passes.pruning import needed_for
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.tensor_arrays import TensorArray
 
@@ -29,27 +29,27 @@ class Length:
     count: int
 
 
-class Forecast(NamedTuple):
+class TripCount(NamedTuple):
     trips: int
     state: list[Any]
     """At the end. An item is its value, a `Length`, or `UNKNOWN`."""
 
 
-def forecast(body: Block, outer: Values, state: list[Any]) -> Forecast | None:
+def count_trips(body: Block, outer: Values, state: list[Any]) -> TripCount | None:
     """None, unless the number of trips and the final length of each tensor array are known."""
     arrays = [p for p, x in zip(body.parameters, state, strict=True) if isinstance(x, TensorArray)]
     needed = _needed(body, [body.parameters[0], *arrays])
     nodes = [node for node in body.nodes if not needed.isdisjoint(node.writes)]
-    values = {value: _outline(outer[value]) for value in body.captured}
+    values = {value: _abstract(outer[value]) for value in body.captured}
     # Within the loop, even the shape of a traced value may change.
-    state = [UNKNOWN if _is_hidden(x := _outline(item)) else x for item in state]
+    state = [UNKNOWN if _is_hidden(x := _abstract(item)) else x for item in state]
     with eager_context():
         for trips in range(MOST_COUNTED):
             values.update(zip(body.parameters, state, strict=True))
             if any(_is_hidden(values[value]) for value in (body.parameters[0], *arrays)):
                 break
             if not state[0].item():
-                return Forecast(trips, state)
+                return TripCount(trips, state)
             for node in nodes:
                 _step(node, values)
             state = [
@@ -70,7 +70,7 @@ def _needed(body: Block, wanted: list[Value]) -> set[Value]:
     return needed_for(wanted, lambda value: sources.get(value, ()))
 
 
-def _outline(value: Any) -> Any:
+def _abstract(value: Any) -> Any:
     if not isinstance(value, TensorArray):
         return value
     return Length(len(value.items)) if value.filled is None else UNKNOWN
