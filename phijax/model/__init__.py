@@ -1,4 +1,4 @@
-"""Paddle's model files as JAX functions: `formats` reads a graph, and `runtime` runs it."""
+"""Paddle's models as JAX functions: `io` reads a graph, `passes` rewrite it, `runtime` runs it."""
 
 from phijax.model.errors import ModelError
 from phijax.model.io.pickles import load_params

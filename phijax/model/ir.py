@@ -2,19 +2,34 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from phijax.core.dtypes import NumpyDtype
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Value:
-    """What a node makes. Its name is for messages alone."""
+    """What a node makes.
+
+    Attributes:
+        name: For messages alone.
+        dtype: As the file declares it, or None for what is no tensor or is not declared.
+        shape: Likewise. A size of None may differ from call to call.
+    """
 
     name: str = ""
+    dtype: NumpyDtype | None = None
+    shape: tuple[int | None, ...] | None = None
+
+    @property
+    def ndim(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
 
 
 Argument = Any
@@ -45,6 +60,12 @@ class Node:
     @property
     def writes(self) -> Iterator[Value]:
         return values_in(self.results)
+
+    def with_arguments(self, **arguments: Argument) -> Node:
+        return dataclasses.replace(self, arguments=self.arguments | arguments)
+
+    def __str__(self) -> str:
+        return next(_Printer().node(self))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,6 +104,9 @@ class TensorSpec(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name}: {self.dtype}{shape_text(self.shape)}"
 
+    def as_value(self) -> Value:
+        return Value(self.name, self.dtype, self.shape)
+
 
 def shape_text(sizes: Iterable[int | None]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in sizes)}]"
@@ -112,6 +136,23 @@ class Graph:
     format: str
     source: bytes
 
+    @property
+    def weight_values(self) -> tuple[Value, ...]:
+        return self.body.parameters[len(self.inputs) : -1]
+
+    @property
+    def key(self) -> Value:
+        return self.body.parameters[-1]
+
+    def with_body(self, body: Block) -> Graph:
+        return dataclasses.replace(self, body=body)
+
+    def __str__(self) -> str:
+        return "\n".join(_Printer().block(self.body, "graph"))
+
+    def __repr__(self) -> str:
+        return f"<Graph of {sum(1 for _ in self.body.walk())} nodes>"
+
 
 def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
     for argument in arguments:
@@ -131,3 +172,48 @@ def substitute(argument: Argument, lookup: Callable[[Value], Any]) -> Any:
 def copy(target: Target, source: Argument) -> Node:
     """An assignment. It leaves no node, so constants and lists reach the ops that use them."""
     return Node("copy", {"x": source}, (target,))
+
+
+class _Printer:
+    """Gives lines of text, in which values that share a name are told apart by a number."""
+
+    def __init__(self) -> None:
+        self._labels: dict[Value, str] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def block(self, block: Block, title: str) -> Iterator[str]:
+        yield f"{title}:"
+        used = (value for value in block.parameters if value in block.last_reads or block.captured)
+        lines = [f"takes {self._declared(value)}" for value in used]
+        lines += [line for node in block.nodes for line in self.node(node)]
+        lines.append(f"gives {', '.join(map(self._text, block.results))}")
+        yield from (f"  {line}" for line in lines)
+
+    def node(self, node: Node) -> Iterator[str]:
+        arguments = ", ".join(f"{name}={self._text(x)}" for name, x in node.arguments.items())
+        yield f"{', '.join(map(self._declared, node.writes))} = {node.op}({arguments})"
+        titles = ("then", "else") if node.op == "if" else ("do",)
+        for block, title in zip(node.blocks, titles, strict=False):
+            yield from (f"  {line}" for line in self.block(block, title))
+
+    def _declared(self, value: Value) -> str:
+        if value.dtype is None:
+            return self._text(value)
+        shape = "" if value.shape is None else shape_text(value.shape)
+        return f"{self._text(value)}: {value.dtype}{shape}"
+
+    def _text(self, argument: Argument) -> str:
+        if isinstance(argument, list | tuple):
+            return f"[{', '.join(map(self._text, argument))}]"
+        if isinstance(argument, np.ndarray):
+            return " ".join(np.array2string(argument, threshold=8, separator=", ").split())
+        if isinstance(argument, float):
+            return f"{argument:.7g}"
+        if not isinstance(argument, Value):
+            return repr(argument) if isinstance(argument, str) else str(argument)
+        if argument not in self._labels:
+            name = argument.name if argument.name.isprintable() else ascii(argument.name)
+            count = self._counts[name]
+            self._counts[name] += 1
+            self._labels[argument] = f"{name or '%'}'{count}" if count or not name else name
+        return self._labels[argument]

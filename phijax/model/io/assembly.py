@@ -1,27 +1,18 @@
-"""What the two readers share: from calls of Phi ops to a finished graph."""
+"""What the two readers share: from calls of Phi ops to a graph of statements."""
 
-import collections
 import contextlib
-import dataclasses
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
-from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype
+from phijax.core.dtypes import NumpyDtype
 from phijax.model.errors import Refusal
 from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy, values_in
-from phijax.model.passes.pruning import pruned
-from phijax.model.passes.single_assignment import single_assignment
 from phijax.model.runtime.operations import FUNCTIONS, interface_of
 
 DEEPEST_NESTING = 32
-_LARGEST_LITERAL = 64
 _COPIES = {"assign", "assign_array", "depend", "print", "shadow_feed"}
 _COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d"}
-_STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
 _BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
 
 # Attributes that no op here takes, with the only value at which they change nothing.
@@ -54,7 +45,6 @@ class Assembly:
         self.outputs: list[tuple[int, TensorSpec, Value]] = []
         self.weights: dict[str, tuple[TensorSpec, Value]] = {}
         self.trainable: set[str] = set()
-        self._key = Value("key")
         self._depth = 0
 
     @contextlib.contextmanager
@@ -68,10 +58,10 @@ class Assembly:
     def add_weight(self, spec: TensorSpec) -> Value:
         if None in spec.shape:
             raise Refusal(f"is damaged: the weight {spec} has no fixed shape")
-        return self.weights.setdefault(spec.name, (spec, Value(spec.name)))[1]
+        return self.weights.setdefault(spec.name, (spec, spec.as_value()))[1]
 
     def guess_trainable(self) -> None:
-        """For files without flags. `finish` takes out statistics, which it knows by their use."""
+        """For files without flags. `normalize` takes out the statistics."""
         self.trainable = {name for name in self.weights if not _BUFFER_NAME.fullmatch(name)}
 
     def call(self, op: str, given: dict[str, Argument], results: Sequence[Target]) -> list[Node]:
@@ -84,15 +74,9 @@ class Assembly:
         arguments = {k: v for k, v in given.items() if k in interface.parameters and k != "place"}
         if obstacle := _obstacle(op, given, arguments):
             return [Node(f"{op} with {obstacle}", given, tuple(results))]
-        if (literal := _literal(op, arguments)) is not None:
-            return [copy(results[0], literal)]
         if missing := interface.required - arguments.keys():
             raise Refusal(f"is damaged: its {op} has no {min(missing)}")
-        if not interface.takes_key or arguments.get("is_test") or arguments.get("random_u"):
-            return [Node(op, arguments, tuple(results))]
-        key, seed = Value("key"), given.get("seed", 0) if given.get("fix_seed", True) else 0
-        split = Node("next_key", {"key": self._key, "seed": seed}, (self._key, key))
-        return [split, Node(op, arguments | {"key": key}, tuple(results))]
+        return [Node(op, arguments, tuple(results))]
 
     def finish(
         self, statements: Iterable[Node], format: str, source: bytes, has_nominal_sizes: bool
@@ -103,27 +87,15 @@ class Assembly:
         if len({spec.name for _, spec, _ in inputs}) < len(inputs):
             raise Refusal("is damaged: two inputs have one name")
         weights = [self.weights[name] for name in sorted(self.weights)]
-        parameters = (*(row[2] for row in inputs), *(value for _, value in weights), self._key)
+        parameters = (*(row[2] for row in inputs), *(value for _, value in weights), Value("key"))
         body = Block(tuple(statements), parameters, tuple(row[-1] for row in outputs))
-        body = pruned(_with_integers(single_assignment(body), {}))
-        statistics = {
-            node.arguments.get(name)
-            for node in body.walk()
-            for name in _STATISTICS.get(node.op, ())
-            if isinstance(node.arguments.get(name), Value)
-        }
-        trainable = (
-            spec.name
-            for spec, value in weights
-            if spec.name in self.trainable and value not in statistics and spec.dtype in INEXACT
-        )
         return Graph(
             body,
             tuple(spec for _, spec, _ in inputs),
             tuple(spec for _, spec, _ in outputs),
             tuple(spec for spec, _ in weights),
-            frozenset(trainable),
-            dict(sorted(collections.Counter(_unsupported(body)).items())),
+            frozenset(self.trainable),
+            {},
             has_nominal_sizes,
             format,
             source,
@@ -147,58 +119,3 @@ def _obstacle(op: str, given: dict[str, Argument], arguments: dict[str, Argument
         if value != neutral.get(name, value) or (name in _FUSIONS and value):
             return f"{name}={value!r:.40}"
     return ""
-
-
-def _literal(op: str, arguments: dict[str, Argument]) -> HostArray | None:
-    """A constant stays on the host with all 64 bits, since most are the attributes of other ops."""
-    if op not in ("assign_value", "full", "full_int_array"):
-        return None
-    values, dtype = arguments.get("values", arguments.get("value")), arguments.get("dtype")
-    shape = arguments.get("shape", [-1])
-    if dtype is None or values is None or any(values_in([values, shape])):
-        return None
-    if op == "full" and not 0 <= math.prod(shape) <= _LARGEST_LITERAL:
-        return None
-    numbers = np.ravel(np.array(values, object)).tolist()
-    if dtype in INTEGER:  # PIR stores them as doubles, which round the largest int64 up.
-        numbers = [min(int(number), np.iinfo(dtype).max) for number in numbers]
-    with np.errstate(over="ignore"):
-        array = np.array(numbers).astype(dtype)
-    return np.full(shape, array.reshape(())) if op == "full" else array.reshape(shape)
-
-
-def _with_integers(block: Block, stacks: dict[Value, Argument]) -> Block:
-    nodes = []
-    for node in block.nodes:
-        if node.op == "stack" and isinstance(node.arguments["x"], list):
-            stacks.update(dict.fromkeys(node.writes, node.arguments["x"]))
-        takes_ints = interface_of(node.op).takes_ints if node.op in FUNCTIONS else frozenset()
-        arguments = {
-            name: _as_integers(argument, stacks) if name in takes_ints else argument
-            for name, argument in node.arguments.items()
-        }
-        blocks = tuple(_with_integers(inner, stacks) for inner in node.blocks)
-        nodes.append(Node(node.op, arguments, node.results, blocks))
-    return dataclasses.replace(block, nodes=tuple(nodes))
-
-
-def _as_integers(argument: Argument, stacks: dict[Value, Argument]) -> Argument:
-    """The argument of a parameter that takes integers."""
-    if isinstance(argument, Value) and (items := stacks.get(argument)):
-        # One item may be the largest int64, and another be traced.
-        return items if len(items) > 1 else items[0]
-    if isinstance(argument, np.ndarray) and argument.dtype.kind == "f" and argument.size == 1:
-        return int(argument.item())  # PIR gives some sizes as floats.
-    return argument
-
-
-def _unsupported(block: Block) -> Iterator[str]:
-    for node in block.nodes:
-        for inner in node.blocks:
-            yield from _unsupported(inner)
-        if node.op in FUNCTIONS:
-            count = len(interface_of(node.op).results)
-            if any(value in block.last_reads for value in values_in(node.results[count:])):
-                yield f"{node.op} with a use of its intermediate results"
-        elif not node.blocks:
-            yield node.op

@@ -11,6 +11,7 @@ from phijax.model.errors import ModelError, reading
 from phijax.model.io.legacy import read_legacy
 from phijax.model.io.pir import read_pir
 from phijax.model.ir import Graph
+from phijax.model.passes.normal_form import normalize
 
 PathLike = str | os.PathLike[str]
 
@@ -71,7 +72,7 @@ def _prefix_of(path: Path) -> Path:
 
 def read_graph(path: Path) -> Graph:
     with reading(path, "a Paddle graph"):
-        return _READERS[path.suffix](path.read_bytes())
+        return normalize(_READERS[path.suffix](path.read_bytes()))
 
 
 def save_pair(path: Path, graph: Graph, write_weights: Callable[[BinaryIO], None]) -> None:

@@ -56,7 +56,7 @@ class _Reader:
         return tuple(nodes)
 
     def _declare(self, declaration: Any) -> _Variable:
-        variable = _Variable(Value(declaration.name), declaration)
+        variable = _Variable(_declared(declaration), declaration)
         if not (declaration.persistable and declaration.type.kind == schema.DENSE_TENSOR):
             return variable
         self.has_flags |= declaration.is_parameter
@@ -82,7 +82,7 @@ class _Reader:
     def _port(self, op: Any, column: int, scope: Scope) -> list[Node]:
         is_input = op.type == "feed"
         variable = scope[(op.outputs if is_input else op.inputs)[0].variables[0]]
-        port = Value(variable.value.name)
+        port = variable.spec.as_value()
         ports = self.assembly.inputs if is_input else self.assembly.outputs
         ports.append((int(column), variable.spec, port))
         return [copy(variable.value, port) if is_input else copy(port, variable.value)]
@@ -106,6 +106,15 @@ class _Reader:
             and name in ("Out", "Loss")
             and scope[value.name].declaration.type.dense.tensor.sizes == [1]
         ]
+
+
+def _declared(declaration: Any) -> Value:
+    """No sizes may mean a 0-d tensor, or one whose shape was never inferred."""
+    tensor = declaration.type.dense.tensor
+    if declaration.type.kind != schema.DENSE_TENSOR or tensor.dtype not in schema.DTYPES:
+        return Value(declaration.name)
+    spec = tensor_spec(declaration.name, tensor.sizes, schema.DTYPES[tensor.dtype])
+    return Value(spec.name, spec.dtype, spec.shape or None)
 
 
 def _slots(slots: Any, scope: Scope) -> Slots:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -60,8 +60,13 @@ class _Reader:
         self.variables: dict[int, Value] = {}
         self.is_converted = False  # from Paddle 2's format
 
-    def variable(self, number: int) -> Value:
-        return self.variables.setdefault(number, Value(f"%{number}"))
+    def variable(self, number: int, declared: Json | None = None) -> Value:
+        if number not in self.variables:
+            name = f"%{number}"
+            self.variables[number] = (
+                _spec(name, declared).as_value() if _is_typed(declared) else Value(name)
+            )
+        return self.variables[number]
 
     def statements(self, block: Json, yielded: tuple[Value, ...]) -> tuple[Node, ...]:
         """`yielded` are the variables that get the block's results."""
@@ -71,14 +76,15 @@ class _Reader:
         if op["#"] == "p":
             return self._parameter(op)
         operands = [self.variable(x["%"]) if x["%"] else None for x in op["I"]]
-        results = tuple(self.variable(x["%"]) for x in op["O"])
+        results = tuple(self.variable(x["%"], x) for x in op["O"])
         attributes = {_KEYWORDS.get(x["N"], x["N"]): _attribute(x["AT"]) for x in op["A"]}
         match op["#"]:
             case "1.data" | "1.feed":
                 self.is_converted |= op["#"] == "1.feed"
                 spec = _spec(attributes["name"], op["O"][0])
-                self.assembly.inputs.append((int(attributes.get("col", 0)), spec, results[0]))
-                return []
+                port = spec.as_value()
+                self.assembly.inputs.append((int(attributes.get("col", 0)), spec, port))
+                return [copy(results[0], port)]
             case "1.fetch":
                 spec = _spec(attributes["name"], op["O"][0])
                 self.assembly.outputs.append((int(attributes["col"]), spec, results[0]))
@@ -99,7 +105,7 @@ class _Reader:
                 return [Node("if", {"condition": operands[0]}, (), blocks)]
             case "1.while":
                 arguments = op["regions"][0]["blocks"][0]["args"]
-                state = (Value("condition"), *(self.variable(x["#"]) for x in arguments))
+                state = (Value("condition"), *(self.variable(x["#"], x) for x in arguments))
                 body = self._region(op["regions"][0], state)
                 loop = Node("while", {"condition": state[0]}, (), (body,))
                 return [copy(state, operands), loop, copy(results, list(state[1:]))]
@@ -164,6 +170,16 @@ def _dtype(name: str) -> NumpyDtype:
     if dtype is None or dtype not in NUMERIC:
         raise Refusal(f"has tensors of the type {name:.40}, which phijax does not read")
     return dtype
+
+
+def _is_typed(value: Json | None) -> TypeGuard[Json]:
+    """Whether it is a dense tensor of a known rank and dtype, as some intermediates are not."""
+    if value is None or not value["TT"]["#"].endswith(".t_dtensor"):
+        return False
+    element, sizes = value["TT"]["D"][:2]
+    return bool(re.search(r"\.t_(bool|(bf|f|i|ui|c)\d+)$", element["#"])) and isinstance(
+        sizes, list
+    )
 
 
 def _spec(name: str, value: Json) -> TensorSpec:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from phijax.model.ir import Argument, Block, Node, Value, values_in
+from phijax.model.ir import Argument, Block, Graph, Node, Value, values_in
 
 
 def needed_for(
@@ -17,6 +17,10 @@ def needed_for(
             needed.add(value)
             waiting.extend(values_in(sources(value)))
     return needed
+
+
+def prune(graph: Graph) -> Graph:
+    return graph.with_body(pruned(graph.body))
 
 
 def pruned(body: Block) -> Block:

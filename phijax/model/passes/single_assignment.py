@@ -4,21 +4,23 @@ Both formats overwrite: Paddle 2 by name, and PIR with its in-place ops. In a st
 or a `while` has only a `condition`, and its blocks work on the variables around them.
 """
 
+import dataclasses
 from collections import ChainMap
 from collections.abc import Sequence
 
 from phijax.model.errors import Refusal
-from phijax.model.ir import Argument, Block, Node, Target, Value, substitute, values_in
+from phijax.model.ir import Argument, Block, Graph, Node, Target, Value, substitute, values_in
 
 Scope = ChainMap[Value, Argument]
 
 
-def single_assignment(statements: Block) -> Block:
+def single_assignment(graph: Graph) -> Graph:
     """The same computation, in which no value is written twice."""
+    statements = graph.body
     scope: Scope = ChainMap({variable: variable for variable in statements.parameters})
     nodes = _convert(statements, scope)
     results = tuple(_read(result, scope) for result in statements.results)
-    return Block(nodes, statements.parameters, results)
+    return graph.with_body(Block(nodes, statements.parameters, results))
 
 
 def _convert(statements: Block, scope: Scope) -> tuple[Node, ...]:
@@ -38,7 +40,7 @@ def _read(argument: Argument, scope: Scope) -> Argument:
 
 def _fresh(target: Target, scope: Scope) -> Target:
     for variable in values_in([target]):
-        scope[variable] = Value(variable.name)
+        scope[variable] = dataclasses.replace(variable)
     if isinstance(target, tuple):
         return tuple(scope[variable] for variable in target)
     return target and scope[target]
@@ -86,7 +88,7 @@ def _loop(statement: Node, scope: Scope) -> Node:
     condition = statement.arguments["condition"]
     variables = list(dict.fromkeys([condition, *_written(statement.blocks)]))
     state = [_read(condition, scope), *map(scope.get, variables[1:])]
-    parameters = tuple(Value(variable.name) for variable in variables)
+    parameters = tuple(dataclasses.replace(variable) for variable in variables)
     inner = scope.new_child(dict(zip(variables, parameters, strict=True)))
     body = Block(_convert(statement.blocks[0], inner), parameters, tuple(map(inner.get, variables)))
     results = tuple(_fresh(variable, scope) for variable in variables)

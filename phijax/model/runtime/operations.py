@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from phijax import ops
 from phijax.core.parameters import Int, Ints
+from phijax.model.ir import Node
 from phijax.model.runtime import composites, indexing, tensor_arrays
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -58,3 +59,15 @@ def _is_list_of_arrays(hint: Any) -> bool:
     if origin in (list, tuple, Sequence):
         return not {int, float}.intersection(arguments)
     return hint != Ints and any(map(_is_list_of_arrays, arguments))
+
+
+def draws(node: Node) -> bool:
+    """Whether the node needs a key."""
+    given = node.arguments
+    is_random = node.op in FUNCTIONS and interface_of(node.op).takes_key
+    return is_random and not (given.get("is_test") or given.get("random_u"))
+
+
+def can_be_prepared(node: Node) -> bool:
+    """Whether the node may run once for all calls, if it reads only weights."""
+    return node.op in FUNCTIONS and bool(node.reads)

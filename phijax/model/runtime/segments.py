@@ -1,7 +1,7 @@
 """Runs a block as compiled segments. Most models are one segment.
 
-A segment is traced until a node needs values that are not known yet, as NMS does. It ends there, the
-node runs by itself, and the next segment starts. `jax.jit` keeps each segment, and where it ended.
+A segment is traced until a node needs values that are not known yet, as NMS does. The graph breaks
+there: the node runs by itself, and the next segment starts.
 """
 
 import dataclasses

@@ -1,0 +1,62 @@
+"""Makes literals of constants, since most are the attributes of other ops."""
+
+import math
+
+import numpy as np
+
+from phijax.core.dtypes import INTEGER, HostArray
+from phijax.core.parameters import read_ints
+from phijax.model.ir import Argument, Graph, Node, Value, values_in
+from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
+from phijax.model.runtime.operations import FUNCTIONS, interface_of
+
+_LARGEST_LITERAL = 64
+
+
+def fold_constants(graph: Graph) -> Graph:
+    return rewrite(graph, _fold)
+
+
+def _fold(rewriter: Rewriter, node: Node) -> Replacement:
+    if (literal := _literal(node)) is not None:
+        return [literal]
+    if node.op not in FUNCTIONS:
+        return None
+    names = interface_of(node.op).takes_ints & node.arguments.keys()
+    rewriter.add(
+        node.with_arguments(
+            **{name: _as_integers(rewriter, node.arguments[name]) for name in names}
+        )
+    )
+    return ()
+
+
+def _literal(node: Node) -> HostArray | None:
+    """It stays on the host, with all 64 bits."""
+    if node.op not in ("assign_value", "full", "full_int_array"):
+        return None
+    given = node.arguments
+    values, dtype = given.get("values", given.get("value")), given.get("dtype")
+    shape = given.get("shape", [-1])
+    if dtype is None or values is None or any(values_in([values, shape])):
+        return None
+    shape = read_ints("shape", shape)
+    if node.op == "full" and not 0 <= math.prod(shape) <= _LARGEST_LITERAL:
+        return None
+    numbers = np.ravel(np.array(values, object)).tolist()
+    if dtype in INTEGER:  # PIR stores them as doubles, which round the largest int64 up.
+        numbers = [min(int(number), np.iinfo(dtype).max) for number in numbers]
+    with np.errstate(over="ignore"):
+        array = np.array(numbers).astype(dtype)
+    return np.full(shape, array.reshape(())) if node.op == "full" else array.reshape(shape)
+
+
+def _as_integers(rewriter: Rewriter, argument: Argument) -> Argument:
+    """The argument of a parameter that takes integers."""
+    stack = rewriter.producer(argument, "stack") if isinstance(argument, Value) else None
+    if stack and isinstance(items := stack.arguments["x"], list) and items:
+        # One item may be the largest int64, and another be traced.
+        return items if len(items) > 1 else items[0]
+    if isinstance(argument, np.ndarray) and argument.dtype.kind == "f" and argument.size == 1:
+        return int(argument.item())  # PIR gives some sizes as floats.
+    return argument

@@ -1,0 +1,47 @@
+"""From the statements that a reader gives to the graph that a model shows and runs."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+from phijax.core.dtypes import INEXACT
+from phijax.model.ir import Block, Graph, values_in
+from phijax.model.passes.constants import fold_constants
+from phijax.model.passes.keys import thread_keys
+from phijax.model.passes.pruning import prune
+from phijax.model.passes.single_assignment import single_assignment
+from phijax.model.runtime.operations import FUNCTIONS, interface_of
+
+_STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
+
+
+def normalize(graph: Graph) -> Graph:
+    graph = fold_constants(prune(single_assignment(thread_keys(graph))))
+    unsupported = dict(sorted(collections.Counter(_unsupported(graph.body)).items()))
+    return dataclasses.replace(graph, trainable=_trainable(graph), unsupported=unsupported)
+
+
+def _trainable(graph: Graph) -> frozenset[str]:
+    """Statistics are known by their use, since files seldom mark them."""
+    statistics = {
+        value
+        for node in graph.body.walk()
+        for value in values_in(map(node.arguments.get, _STATISTICS.get(node.op, ())))
+    }
+    return frozenset(
+        spec.name
+        for spec, value in zip(graph.weights, graph.weight_values, strict=True)
+        if spec.name in graph.trainable and value not in statistics and spec.dtype in INEXACT
+    )
+
+
+def _unsupported(block: Block) -> Iterator[str]:
+    for node in block.nodes:
+        for inner in node.blocks:
+            yield from _unsupported(inner)
+        if node.op in FUNCTIONS:
+            count = len(interface_of(node.op).results)
+            if any(value in block.last_reads for value in values_in(node.results[count:])):
+                yield f"{node.op} with a use of its intermediate results"
+        elif not node.blocks:
+            yield node.op
