@@ -1,0 +1,124 @@
+"""The layers between a model's products, as its passes fuse them.
+
+`repeats` is None, or has an entry for each operand: None, or how many times each element is first
+repeated along each axis. That is nearest upsampling, which a native variant reads in place.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, ShapeDtypeStruct, lax
+
+from phijax.core.variants.dispatch import tuned
+from phijax.kernels.numerics import matmul_precision
+
+Repeats = Sequence[Sequence[int] | None] | None
+
+
+def repeat_counts(arrays: Sequence[Array], repeats: Repeats) -> list[tuple[int, ...]]:
+    """`repeats`, with a count for every axis of every array."""
+    pairs = zip(arrays, repeats or [None] * len(arrays), strict=True)
+    return [tuple(counts or [1] * x.ndim) for x, counts in pairs]
+
+
+def _repeated_shapes(arrays: Sequence[Array], repeats: Repeats) -> list[tuple[int, ...]]:
+    return [
+        tuple(size * count for size, count in zip(x.shape, counts, strict=True))
+        for x, counts in zip(arrays, repeat_counts(arrays, repeats), strict=True)
+    ]
+
+
+def _repeated(arrays: Sequence[Array], repeats: Repeats) -> list[Array]:
+    results = []
+    for x, counts in zip(arrays, repeat_counts(arrays, repeats), strict=True):
+        for axis, count in enumerate(counts):
+            x = x if count == 1 else jnp.repeat(x, count, axis)
+        results.append(x)
+    return results
+
+
+def _elementwise_result(
+    function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats
+) -> ShapeDtypeStruct:
+    shape = jnp.broadcast_shapes(*_repeated_shapes(operands, repeats))
+    return ShapeDtypeStruct(shape, _result_dtype(function, *(x.dtype for x in operands)))
+
+
+@functools.lru_cache(4096)
+def _result_dtype(function: Callable[..., Array], *dtypes: Any) -> Any:
+    return jax.eval_shape(function, *(ShapeDtypeStruct((), dtype) for dtype in dtypes)).dtype
+
+
+@tuned(result=_elementwise_result, batched=("operands",))
+def fused_elementwise(
+    function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats = None
+) -> Array:
+    """`function(*operands)`, for a hashable function of elementwise ops, with broadcasting."""
+    return function(*_repeated(operands, repeats))
+
+
+def _concat_result(parts: Sequence[Array], axis: int, repeats: Repeats) -> ShapeDtypeStruct:
+    shapes = _repeated_shapes(parts, repeats)
+    shape = list(shapes[0])
+    shape[axis] = sum(own[axis] for own in shapes)
+    return ShapeDtypeStruct(shape, parts[0].dtype)
+
+
+@tuned(result=_concat_result)
+def fused_concat(parts: Sequence[Array], axis: int, repeats: Repeats = None) -> Array:
+    """Joins arrays of one dtype along an axis."""
+    return lax.concatenate(_repeated(parts, repeats), axis % parts[0].ndim)
+
+
+def _copy_result(
+    x: Array, starts: Sequence[int], limits: Sequence[int], perm: Sequence[int]
+) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct([limits[axis] - starts[axis] for axis in perm], x.dtype)
+
+
+@tuned(result=_copy_result)
+def fused_copy(
+    x: Array, starts: Sequence[int], limits: Sequence[int], perm: Sequence[int]
+) -> Array:
+    """A slice of `x`, transposed: also a part of a split, or a channel shuffle."""
+    return lax.transpose(lax.slice(x, starts, limits), perm)
+
+
+def _attention_result(q: Array, k: Array, v: Array, *_: Any) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((*q.shape[:-1], v.shape[-1]), q.dtype)
+
+
+@tuned(result=_attention_result, batched=("q", "k", "v", "mask"))
+def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
+    """`softmax(scale * q @ k.T + mask) @ v`, for each head.
+
+    Args:
+        q: `[batch, queries, heads, depth]`.
+        k: `[batch, keys, heads, depth]`.
+        v: `[batch, keys, heads, value depth]`.
+        mask: Broadcasts to `[batch, heads, queries, keys]`. A row of `-inf` gives NaN.
+
+    Returns:
+        `[batch, queries, heads, value depth]`.
+    """
+    precision = matmul_precision()
+    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, precision=precision) * scale
+    if mask is not None:
+        scores = scores + mask.astype(scores.dtype)
+    wide = jnp.promote_types(scores.dtype, np.float32)
+    weights = jax.nn.softmax(scores.astype(wide)).astype(q.dtype)
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, v, precision=precision)
+
+
+def _batched_matmul_result(x: Array, y: Array, transpose_y: bool) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((*x.shape[:-1], y.shape[-2 if transpose_y else -1]), x.dtype)
+
+
+@tuned(result=_batched_matmul_result)
+def fused_batched_matmul(x: Array, y: Array, transpose_y: bool) -> Array:
+    """`[..., m, k]` times `[..., k, n]` or the transpose of `[..., n, k]`, with equal `...`."""
+    return jnp.matmul(x, y.mT if transpose_y else y, precision=matmul_precision())
