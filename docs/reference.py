@@ -1,4 +1,4 @@
-"""Writes ops.md and the pages under ops/ from the signatures and docstrings, for `make docs`."""
+"""Writes ops.md and the pages under ops/ from the registry and the docstrings, for `make docs`."""
 
 import importlib
 import inspect
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import phijax as px
+from phijax.core.registry import OpRecord
 
 FOLDER = Path(__file__).parent
 FAMILIES = (
@@ -38,6 +39,11 @@ LEFT_OUT = {
 }
 # These share a module with their kin in another of Phi's families.
 _FAMILY_OF = {"as_complex": "manipulation", "as_real": "manipulation", "pad3d": "nn"}
+_TRAITS: dict[str, Callable[[OpRecord], Any]] = {
+    "[Random](usage.md#random-ops)": lambda record: record.draws,
+    "[Shape depends on values](usage.md#shapes-under-jit)": lambda record: record.data_dependent,
+    "[Takes `SelectedRows`](usage.md#row-sparse-arrays)": lambda record: record.sparse,
+}
 
 _GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
@@ -60,8 +66,8 @@ def entry(prefix: str, function: Callable[..., Any]) -> str:
 def members(family: str) -> list[str]:
     return [
         name
-        for name in px.ops.__all__
-        if _FAMILY_OF.get(name, getattr(px, name).__module__.split(".")[2]) == family
+        for name, record in px.ops.public_ops().items()
+        if _FAMILY_OF.get(name, record.definition.__module__.split(".")[2]) == family
     ]
 
 
@@ -69,6 +75,12 @@ def _page(title: str, introduction: str | None, entries: Iterable[str]) -> str:
     return (
         "\n\n".join([f"# {title}", introduction or "", _GENERATED.format("../"), *entries]) + "\n"
     )
+
+
+def _links(has_trait: Callable[[OpRecord], Any]) -> str:
+    pages = {name: family for family in (*FAMILIES, "selected_rows") for name in members(family)}
+    names = [name for name, record in px.ops.public_ops().items() if has_trait(record)]
+    return ", ".join(f"[{name}](ops/{pages[name]}.md#{name})" for name in names)
 
 
 def _index() -> str:
@@ -80,6 +92,8 @@ def _index() -> str:
         coverage.append(f"| [{family}](ops/{family}.md) | {len(names)} of {total} | {links} |")
     left_out = ["| Op | Why | Use instead |", "| --- | --- | --- |"]
     left_out += [f"| `{name}` | {why} | {other} |" for name, (_, why, other) in LEFT_OUT.items()]
+    traits = ["| Trait | Ops |", "| --- | --- |"]
+    traits += [f"| {trait} | {_links(has_trait)} |" for trait, has_trait in _TRAITS.items()]
     sections = [
         "# Op reference",
         _GENERATED.format(""),
@@ -87,6 +101,8 @@ def _index() -> str:
         "There are also [`SelectedRows` and its merging](ops/selected_rows.md), the\n"
         "[gradient kernels](ops/grad.md), the [lowering functions](ops/lowering.md), and\n"
         "[`asarray` and `to_library`](ops/exchange.md).",
+        "## By trait",
+        "\n".join(traits),
         "## Left out",
         "These have a meaning only for mutable memory.",
         "\n".join(left_out),

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,10 @@ from phijax.core.autodiff import with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
-from phijax.core.errors import error_context
+from phijax.core.errors import error_context, with_error_context
 from phijax.core.promotion import Promotion, call_promoted
+from phijax.core.randomness import Draws, with_key
+from phijax.core.registry import LayoutRule, OpRecord, register
 from phijax.core.running import Plan, needs_64_bits
 from phijax.core.sharding import with_any_sharding
 from phijax.core.value_checks import with_value_checks
@@ -21,20 +23,95 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class Traits(TypedDict, total=False):
+    """The options of every op. `registry.OpRecord` says what they mean.
+
+    Attributes:
+        draws: Makes it a random op, which is found a `key` where the caller has none.
+        sparse: Wraps the op so that it takes a `SelectedRows`, as `on_stored_values` does.
+    """
+
+    draws: Draws | None
+    layout: LayoutRule | None
+    sparse: Callable[[Any], Any] | None
+
+
+class Options(Traits, total=False):
+    """The options of an op that is one jitted program.
+
+    Attributes:
+        to_float: Whether bools and integers become float32.
+        grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name the
+            arguments of the op that it saves, or `out` for the result; one more gets the cotangent.
+        wrt: The operands whose gradients the kernel returns, by default `x`.
+    """
+
+    to_float: bool
+    grad: Callable[..., Any] | None
+    wrt: tuple[str, ...]
+
+
 @overload
 def op(definition: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
 def op(
-    *,
-    takes: Kind | None = ...,
-    to_float: bool = ...,
-    broadcast: bool = ...,
-    grad: Callable[..., Any] | None = ...,
-    wrt: tuple[str, ...] = ...,
+    *, takes: Kind | None = ..., broadcast: bool = ..., **options: Unpack[Options]
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def op(
-    definition: Callable[..., Any] | None = None,
-    /,
+def op(definition: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Makes a jitted op of a definition whose parameters are annotated from `core.parameters`.
+
+    Args:
+        definition: The op's checks and mathematics.
+        takes: The dtypes allowed for its `Operand` parameters, which then reach it in one dtype.
+            Half precision reaches it as float32, and the results are rounded back.
+        broadcast: Whether the `Operand` parameters must have shapes that broadcast.
+        options: See `Options`.
+    """
+    if definition is None:
+        return functools.partial(op, **options)
+    traits = {name: options.pop(name) for name in Traits.__annotations__ if name in options}
+    return _declare(_jitted(definition, **options), definition, grad=options.get("grad"), **traits)
+
+
+def elementwise(
+    takes: Kind, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """`op` for a function whose operands are promoted and broadcast. Its layout is pointwise."""
+    options.setdefault("layout", "pointwise")
+    return op(takes=takes, broadcast=True, **options)
+
+
+@overload
+def host_op(definition: Callable[P, R], /) -> Callable[P, R]: ...
+@overload
+def host_op(
+    *, data_dependent: bool = ..., **traits: Unpack[Traits]
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
+    """Declares an op that is a plain Python function, with any annotations and no program.
+
+    It reads its own arguments, and may look at concrete values before it calls other ops.
+
+    Args:
+        data_dependent: Whether the shape of a result may depend on the values of an operand.
+        traits: See `Traits`.
+    """
+    if definition is None:
+        return functools.partial(host_op, **traits)
+    return _declare(with_error_context(definition), definition, **traits)
+
+
+def _declare(function: Callable[..., Any], definition: Callable[..., Any], **traits: Any) -> Any:
+    if traits.get("draws"):
+        function = with_key(function, traits["draws"])
+    if traits.get("sparse"):
+        function = traits["sparse"](function)
+    register(function, OpRecord(definition, **traits))
+    return function
+
+
+def _jitted(
+    definition: Callable[..., Any],
     *,
     takes: Kind | None = None,
     to_float: bool = False,
@@ -42,22 +119,6 @@ def op(
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
-    """Makes a jitted op of a definition whose parameters are annotated from `core.parameters`.
-
-    Args:
-        definition: The op's checks and mathematics.
-        takes: The dtypes allowed for its `Operand` parameters, which then reach it in one dtype.
-            Half precision reaches it as float32, and the results are rounded back.
-        to_float: Whether bools and integers become float32.
-        broadcast: Whether the `Operand` parameters must have shapes that broadcast.
-        grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name the
-            arguments of the op that it saves, or `out` for the result; one more gets the cotangent.
-        wrt: The operands whose gradients the kernel returns.
-    """
-    if definition is None:
-        return functools.partial(
-            op, takes=takes, to_float=to_float, broadcast=broadcast, grad=grad, wrt=wrt
-        )
     name, promotion = definition.__name__, Promotion(takes, to_float, broadcast)
 
     @functools.lru_cache(maxsize=4096)
@@ -93,14 +154,3 @@ def op(
         return Plan(name, program, operands, layout, is_wide, attributes.get("place"))
 
     return with_dispatch_cache(definition, plan_call)
-
-
-def elementwise(
-    takes: Kind,
-    *,
-    to_float: bool = False,
-    grad: Callable[..., Any] | None = None,
-    wrt: tuple[str, ...] = ("x",),
-) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """`op` for a function whose operands are promoted and broadcast."""
-    return op(takes=takes, to_float=to_float, broadcast=True, grad=grad, wrt=wrt)

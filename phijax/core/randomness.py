@@ -1,57 +1,27 @@
-"""The key of a random op."""
+"""The key of a random op, and the one rule that makes a key of a seed."""
 
 import functools
 import inspect
 import secrets
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import INTEGER, check_dtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
 from phijax.core.parameters import read_flag, read_int
 from phijax.core.transforms import is_transformed
 
-F = TypeVar("F", bound=Callable[..., Any])
 Arguments = dict[str, Any]
 
 
 def _nonzero_seed(arguments: Arguments) -> Any:
     return read_int("seed", arguments.get("seed", 0)) or None
-
-
-def draws(
-    *,
-    when: Callable[[Arguments], bool] = lambda _: True,
-    seed_of: Callable[[Arguments], Any] = _nonzero_seed,
-) -> Callable[[F], F]:
-    """Gives an op its `key` where the caller has none: from Paddle's seed, or else a fresh one.
-
-    Args:
-        when: Whether a call with these arguments draws at all. If not, its key is None.
-        seed_of: The seed that the arguments set, or None.
-    """
-
-    def decorate(function: F) -> F:
-        signature = inspect.signature(function)
-
-        @with_error_context
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            arguments = bound.arguments
-            key, seed = arguments["key"], functools.partial(seed_of, arguments)
-            arguments["key"] = key_for(key, arguments, seed) if when(arguments) else None
-            if "seed" in arguments:  # It has done its work, and a new one must not recompile.
-                arguments["seed"] = 0
-            return function(*bound.args, **bound.kwargs)
-
-        return cast(F, call)
-
-    return decorate
 
 
 def unless_testing(arguments: Arguments) -> bool:
@@ -60,6 +30,49 @@ def unless_testing(arguments: Arguments) -> bool:
 
 def fixed_seed(arguments: Arguments) -> Any:
     return arguments["seed"] if read_flag("fix_seed", arguments["fix_seed"]) else None
+
+
+class Draws(NamedTuple):
+    """The rules of a random op. Each takes the arguments of a call by name.
+
+    Attributes:
+        when: Whether the call draws at all. If not, its key is None.
+        seed_of: The seed that the call sets, for `key_for_seed`, or None.
+    """
+
+    when: Callable[[Arguments], bool] = lambda _: True
+    seed_of: Callable[[Arguments], Any] = _nonzero_seed
+
+    def with_defaults_of(self, definition: Callable[..., Any]) -> "Draws":
+        """The same rules, for arguments among which those with defaults may be missing."""
+
+        def completed(arguments: Arguments) -> Arguments:
+            parameters = inspect.signature(definition).parameters.values()
+            return {p.name: p.default for p in parameters if p.default is not p.empty} | arguments
+
+        return Draws(lambda a: self.when(completed(a)), lambda a: self.seed_of(completed(a)))
+
+
+def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
+    """Gives an op its `key` where the caller has none: from Paddle's seed, or else a fresh one."""
+    signature = inspect.signature(function)
+
+    @with_error_context
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{function.__name__}: {error}") from None
+        bound.apply_defaults()
+        arguments = bound.arguments
+        key, seed = arguments["key"], functools.partial(draws.seed_of, arguments)
+        arguments["key"] = key_for(key, arguments, seed) if draws.when(arguments) else None
+        if "seed" in arguments:  # It has done its work, and a new one must not recompile.
+            arguments["seed"] = 0
+        return function(*bound.args, **bound.kwargs)
+
+    return call
 
 
 def key_for(key: Any, operands: Any, seed: Callable[[], Any] = lambda: None) -> Array:
@@ -71,9 +84,35 @@ def key_for(key: Any, operands: Any, seed: Callable[[], Any] = lambda: None) -> 
     if is_transformed(operands):
         hint = "A draw made while tracing would repeat in every call, so pass key="
         raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
-    bits = secrets.randbits(64) if (given := seed()) is None else read_int("seed", given) % 2**64
-    drawn: Array = _key_of(np.array(divmod(bits, 2**32), "uint32"))
-    return drawn
+    return key_for_seed(secrets.randbits(64) if (given := seed()) is None else given)
+
+
+def key_for_seed(seed: Any) -> Array:
+    """The key that an eager op draws with, given this integer or tensor of one, traced or not.
+
+    So a traced call draws just as the eager one does, with `draws = record_of(op).draws`:
+
+        if draws.when(arguments):
+            seed = draws.seed_of(arguments)
+            op(**arguments, key=next_key() if seed is None else key_for_seed(seed))
+    """
+    words: Any
+    if isinstance(seed, Tracer):
+        words = _words_of(seed)
+    else:
+        words = np.array(divmod(read_int("seed", seed) % 2**64, 2**32), "uint32")
+    key: Array = _key_of(words)
+    return key
+
+
+def _words_of(seed: Any) -> Array:
+    """The high and the low half of a seed in 64-bit two's complement."""
+    check_dtype(INTEGER, seed=seed)
+    if seed.size != 1:
+        raise ArgumentValueError("seed", "one integer", f"shape {list(seed.shape)}")
+    seed = seed.reshape(())
+    high = seed >> 32 if seed.dtype.itemsize == 8 else -(seed < 0).astype("int32")
+    return jnp.stack([high.astype("uint32"), seed.astype("uint32")])
 
 
 @jax.jit

@@ -95,6 +95,11 @@ def on_stored_values(
     return cast(F, call)
 
 
+def in_definition(function: F) -> F:
+    """The `sparse` option of a host op whose definition handles a `SelectedRows` itself."""
+    return function
+
+
 def join_rows(name: str, parts: Sequence[SelectedRows]) -> SelectedRows:
     """The sum of row-sparse arrays of one dense shape, with no rows merged."""
     shapes = [[x.height, *x.value.shape[1:]] for x in parts]

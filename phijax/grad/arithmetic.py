@@ -11,7 +11,7 @@ from phijax.kernels.numerics import floor_quotient, nearest_quotient
 from phijax.kernels.reduce import unbroadcast
 
 
-@elementwise(INEXACT)
+@elementwise(INEXACT, layout=None)
 def divide_grad(x: Operand, y: Operand, out: Operand, out_grad: Operand) -> tuple[Array, Array]:
     """`out_grad / y` and `-out_grad * out / y`, which do not overflow as `y * y` would.
 
@@ -23,7 +23,7 @@ def divide_grad(x: Operand, y: Operand, out: Operand, out_grad: Operand) -> tupl
     return unbroadcast(x_grad, x.shape), unbroadcast(-x_grad * out.conj(), y.shape)
 
 
-@elementwise(INEXACT)
+@elementwise(INEXACT, layout=None)
 def remainder_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Array]:
     """`out_grad` and `-out_grad * (x // y)`.
 

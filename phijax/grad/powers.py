@@ -12,7 +12,7 @@ from phijax.kernels.elementary import away_from_zero, power, power_of
 from phijax.kernels.reduce import unbroadcast
 
 
-@elementwise(INEXACT)
+@elementwise(INEXACT, layout=None)
 def elementwise_pow_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Array]:
     """`out_grad` times `y * x ** (y - 1)` and times `x ** y * log(x)`; 0 where a factor is 0.
 

@@ -36,7 +36,7 @@ def cos_grad(x: Operand, out_grad: Operand) -> Array:
     return -out_grad * sine(x, 0).conj()
 
 
-@elementwise(FLOATING)
+@elementwise(FLOATING, layout=None)
 def atan2_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Array]:
     """`out_grad` times `y / (x² + y²)` and `-x / (x² + y²)`, without overflow; 0 at the origin.
 

@@ -3,6 +3,7 @@
 import inspect
 from typing import TYPE_CHECKING
 
+from phijax.core import registry as _registry
 from phijax.ops.activation.piecewise import *
 from phijax.ops.activation.smooth import *
 from phijax.ops.activation.softmax import *
@@ -70,3 +71,8 @@ from phijax.ops.selected_rows import *
 
 if not TYPE_CHECKING:  # Type checkers follow the star imports, but not a computed list.
     __all__ = sorted(name for name, value in globals().items() if inspect.isfunction(value))
+
+
+def public_ops() -> dict[str, _registry.OpRecord]:
+    """The record of each exported op, in the order of the names."""
+    return {name: _registry.record_of(globals()[name]) for name in globals()["__all__"]}

@@ -14,11 +14,10 @@ from phijax.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     TracedValueError,
-    with_error_context,
 )
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Tensor, read_int
-from phijax.core.selected_rows import SelectedRows, on_stored_values
+from phijax.core.selected_rows import SelectedRows, in_definition, on_stored_values
 from phijax.core.sharding import gather_axes
 from phijax.core.transforms import to_device
 from phijax.kernels.indexing import merge_rows
@@ -26,7 +25,7 @@ from phijax.kernels.indexing import merge_rows
 __all__ = ["merge_selected_rows"]
 
 
-@with_error_context
+@host_op(sparse=in_definition, data_dependent=True)
 def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> SelectedRows:
     """Sorts the rows of `x` and adds up those that repeat.
 

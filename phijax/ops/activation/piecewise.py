@@ -14,7 +14,7 @@ from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor
-from phijax.core.randomness import draws, unless_testing
+from phijax.core.randomness import Draws, unless_testing
 from phijax.core.shapes import check_min_rank
 from phijax.grad.activation import relu_grad
 from phijax.kernels.windows import DataFormat, has_channels_last
@@ -108,7 +108,7 @@ def leaky_relu(x: Operand, negative_slope: Factor = 0.01) -> Array:
     return jnp.where(x < 0, negative_slope * x, x)
 
 
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, layout="data_format")
 def prelu(
     x: Operand,
     alpha: Operand,
@@ -136,8 +136,7 @@ def prelu(
     return jnp.where(x > 0, x, alpha.reshape(shape) * jnp.where(x > 0, 0, x))
 
 
-@draws(when=unless_testing)
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, draws=Draws(when=unless_testing))
 def rrelu(
     x: Operand,
     lower: Factor = 1 / 8,

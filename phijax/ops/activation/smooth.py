@@ -100,7 +100,7 @@ def swish(x: Operand) -> Array:
     return _gated(x, lax.logistic)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, layout=None)
 def swiglu(x: Operand, y: Operand | None = None) -> Array:
     """`silu(x) * y`. With no `y`, the two are the halves of the last axis of `x`.
 

@@ -15,7 +15,7 @@ from phijax.grad.activation import log_softmax_grad, softmax_grad
 __all__ = ["log_softmax", "softmax"]
 
 
-@op(takes=REAL, to_float=True, grad=softmax_grad)
+@op(takes=REAL, to_float=True, grad=softmax_grad, layout="axis")
 def softmax(x: Operand, axis: Int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, which does not overflow. A -inf masks its element.
 
@@ -28,7 +28,7 @@ def softmax(x: Operand, axis: Int = -1) -> Array:
     return weights / weights.sum(axes, keepdims=True)
 
 
-@op(takes=REAL, to_float=True, grad=log_softmax_grad)
+@op(takes=REAL, to_float=True, grad=log_softmax_grad, layout="axis")
 def log_softmax(x: Operand, axis: Int = -1) -> Array:
     """`x - log(sum(exp(x)))` along `axis`, with no lower limit.
 

@@ -14,9 +14,8 @@ from phijax.core.dtypes import HostArray, NumpyDtype, canonical, read_dtype
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentValueError,
-    with_error_context,
 )
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tensor, read_ints
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
@@ -45,7 +44,7 @@ __all__ = [
 ]
 
 
-@with_error_context
+@host_op
 def full(
     shape: Ints, value: Scalar, dtype: Dtype | None = None, place: Place | None = None
 ) -> Array:
@@ -67,7 +66,7 @@ def _full(shape: Ints, value: Scalar, dtype: Dtype, place: Place | None) -> Arra
     return expand(value, shape)
 
 
-@with_error_context
+@host_op
 def full_with_tensor(value: Scalar, shape: Ints, dtype: Dtype | None = None) -> Array:
     """`full`, with its value first, as Paddle's graphs have it for a value that is computed.
 
@@ -78,7 +77,7 @@ def full_with_tensor(value: Scalar, shape: Ints, dtype: Dtype | None = None) -> 
     return full(shape, value, dtype)
 
 
-@op
+@op(layout="pointwise")
 def full_like(
     x: Tensor, value: Scalar, dtype: Dtype | None = None, place: Place | None = None
 ) -> Array:
@@ -91,7 +90,7 @@ def full_like(
     return shard_like(expand(value, x.shape), x)
 
 
-@op
+@op(layout="pointwise")
 def fill(x: Tensor, value: Scalar = 0) -> Array:
     """An array like `x` with `value` everywhere.
 
@@ -169,7 +168,7 @@ def float32_unless(dtype: NumpyDtype | None) -> NumpyDtype:
     return canonical("float32" if dtype is None else dtype)
 
 
-@op
+@op(layout="pointwise")
 def zeros_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None) -> Array:
     """Zeros with the shape of `x`, and by default its dtype.
 
@@ -180,7 +179,7 @@ def zeros_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None
     return jnp.zeros_like(x, canonical(x.dtype if dtype is None else dtype))
 
 
-@op
+@op(layout="pointwise")
 def ones_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None) -> Array:
     """Ones with the shape of `x`, and by default its dtype.
 
@@ -191,7 +190,7 @@ def ones_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None)
     return jnp.ones_like(x, canonical(x.dtype if dtype is None else dtype))
 
 
-@op
+@op(layout="pointwise")
 def empty_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None) -> Array:
     """The same as `zeros_like`: JAX has no uninitialised arrays.
 
@@ -202,8 +201,7 @@ def empty_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None
     return zeros_like(x, dtype)
 
 
-@on_stored_values
-@op
+@op(sparse=on_stored_values, layout="pointwise")
 def assign(x: Tensor) -> Array:
     """A copy of `x`, which may be a `SelectedRows`.
 
@@ -231,7 +229,7 @@ def assign_value(
     return converted("values", values, dtype).reshape(as_shape(shape))
 
 
-@with_error_context
+@host_op
 def full_int_array(
     value: Ints, dtype: Dtype = "int64", place: Place | None = None
 ) -> HostArray | Array:

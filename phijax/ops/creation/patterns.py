@@ -14,8 +14,7 @@ from phijax.core.dtypes import (
     check_dtype,
     widen_half,
 )
-from phijax.core.errors import with_error_context
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Index, Int, Operands, Place, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_rank
@@ -64,7 +63,7 @@ def meshgrid(inputs: Operands) -> list[Array]:
     return [expand(column, shape) for column in columns]
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def one_hot(x: Index, num_classes: Int = -1) -> Array:
     """float32 rows along a new last axis, with a 1 at each index.
 
@@ -88,7 +87,7 @@ def _one_hot(x: Index, num_classes: Int) -> Array:
     return (index[..., None] == jnp.arange(num_classes)).astype("float32")
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def sequence_mask(x: Tensor, max_len: Int | None = None, out_dtype: Dtype = "int64") -> Array:
     """`out[..., j] = j < x[...]`, for `j` below `max_len`.
 

@@ -19,8 +19,8 @@ from phijax.core.dtypes import (
     read_dtype,
     widened,
 )
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
-from phijax.core.op import op
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_number
 from phijax.core.shapes import check_at_least
 from phijax.interop.conversion import exact_number
@@ -29,7 +29,7 @@ from phijax.kernels.numerics import divide_exactly
 __all__ = ["arange", "linspace", "logspace", "range_v2"]
 
 
-@with_error_context
+@host_op
 def arange(
     start: Float = 0,
     end: Float | None = None,
@@ -52,7 +52,7 @@ def arange(
     return _progression(start, end, step, read_dtype("dtype", dtype), place, includes_end=False)
 
 
-@with_error_context
+@host_op
 def range_v2(
     start: Float = 0,
     end: Float | None = None,

@@ -12,8 +12,8 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, REAL_NUMBER
-from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.op import op
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import host_op, op
 from phijax.core.parameters import (
     Factor,
     Flag,
@@ -72,7 +72,7 @@ class Matches(NamedTuple):
     col_to_row_match_dist: Array
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def generate_proposals(
     scores: Tensor,
     bbox_deltas: Tensor,
@@ -160,7 +160,7 @@ def _propose(
     return jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def distribute_fpn_proposals(
     fpn_rois: Tensor,
     rois_num: Index | None,

@@ -13,8 +13,7 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, REAL
-from phijax.core.errors import with_error_context
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
@@ -98,7 +97,7 @@ def best_first(scores: Array, count: int) -> Array:
     return topk(jnp.where(jnp.isnan(scores), -jnp.inf, scores), count).indices
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array:
     """The indices of the boxes, given best first, that no kept one overlaps above `threshold`.
 
@@ -121,7 +120,7 @@ def _nms(x: Operand, threshold: Factor) -> Array:
     return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0)
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def multiclass_nms3(
     bboxes: Tensor,
     scores: Tensor,
@@ -241,7 +240,7 @@ def _reordered(order: Array, *arrays: Array) -> list[Array]:
     return [x[jnp.arange(len(x))[:, None], order] for x in arrays]
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def matrix_nms(
     bboxes: Tensor,
     scores: Tensor,

@@ -22,11 +22,11 @@ from phijax.core.dtypes import (
     promote,
     widen_half,
 )
-from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.op import elementwise, op
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import elementwise, host_op, op
 from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
 from phijax.core.promotion import by_name
-from phijax.core.selected_rows import SelectedRows, join_rows, on_stored_values
+from phijax.core.selected_rows import SelectedRows, in_definition, join_rows, on_stored_values
 from phijax.core.shapes import check_shape
 from phijax.core.value_checks import check_values
 from phijax.grad.arithmetic import divide_grad, remainder_grad
@@ -83,8 +83,7 @@ def subtract(x: Operand, y: Operand) -> Array:
     return x - y
 
 
-@on_stored_values
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, sparse=on_stored_values)
 def multiply(x: Operand, y: Operand) -> Array:
     """`x * y`. For bools it is their conjunction. `x` may be a `SelectedRows`.
 
@@ -165,8 +164,7 @@ def reciprocal(x: Operand) -> Array:
     return divide(jnp.ones_like(x), x)
 
 
-@on_stored_values
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, sparse=on_stored_values)
 def scale(x: Operand, scale: Scalar = 1, bias: Scalar = 0, bias_after_scale: Flag = True) -> Array:
     """`scale * x + bias`, or `scale * (x + bias)`. `x` may be a `SelectedRows`.
 
@@ -212,7 +210,7 @@ def lerp(x: Operand, y: Operand, weight: Operand) -> Array:
     return jnp.where(weight.real < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
-@with_error_context
+@host_op(sparse=in_definition)
 def add_n(inputs: Sequence[Tensor | SelectedRows]) -> Array | SelectedRows:
     """The sum of arrays of one shape. Empty arrays among others are left out.
 
@@ -277,7 +275,7 @@ def heaviside(x: Operand, y: Operand) -> Array:
     return jnp.where(x == 0, y, jnp.where(x < 0, 0, jnp.sign(x)))
 
 
-@op(broadcast=True)
+@op(broadcast=True, layout="pointwise")
 def nextafter(x: Operand, y: Operand) -> Array:
     """The number next to `x` in the direction of `y`.
 

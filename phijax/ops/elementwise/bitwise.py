@@ -47,7 +47,7 @@ Bits = Annotated[Array | Any, Traced(_bit_pattern)]
 Count = Annotated[Array | Any, Traced(_shift_count)]
 
 
-@op
+@op(layout="pointwise")
 def bitwise_and(x: Bits, y: Bits) -> Array:
     """`x & y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -58,7 +58,7 @@ def bitwise_and(x: Bits, y: Bits) -> Array:
     return bitwise.bitwise_and(*_pair(x, y))
 
 
-@op
+@op(layout="pointwise")
 def bitwise_or(x: Bits, y: Bits) -> Array:
     """`x | y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -69,7 +69,7 @@ def bitwise_or(x: Bits, y: Bits) -> Array:
     return bitwise.bitwise_or(*_pair(x, y))
 
 
-@op
+@op(layout="pointwise")
 def bitwise_xor(x: Bits, y: Bits) -> Array:
     """`x ^ y`, broadcast and promoted. A Python integer takes the dtype of the array.
 
@@ -80,7 +80,7 @@ def bitwise_xor(x: Bits, y: Bits) -> Array:
     return bitwise.bitwise_xor(*_pair(x, y))
 
 
-@op
+@op(layout="pointwise")
 def bitwise_not(x: Tensor) -> Array:
     """`~x`, which for bools is logical negation.
 
@@ -92,7 +92,7 @@ def bitwise_not(x: Tensor) -> Array:
     return bitwise.bitwise_not(x)
 
 
-@op
+@op(layout="pointwise")
 def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x << y`. A negative count, or one of the dtype's width or more, gives 0.
 
@@ -105,7 +105,7 @@ def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Arra
     return bitwise.shift_left(*_pair(x, _saturated(y)))
 
 
-@op
+@op(layout="pointwise")
 def bitwise_right_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x >> y`, which copies the sign bit of a signed integer unless `is_arithmetic` is False.
 

@@ -113,8 +113,7 @@ def isclose(
     return to_inexact(high - low) <= atol + rtol * jnp.abs(to_inexact(y))
 
 
-@on_stored_values
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, sparse=on_stored_values)
 def isfinite(x: Operand) -> Array:
     """Whether `x` is neither infinite nor NaN. `x` may be a `SelectedRows`.
 
@@ -125,8 +124,7 @@ def isfinite(x: Operand) -> Array:
     return jnp.isfinite(x)
 
 
-@on_stored_values
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, sparse=on_stored_values)
 def isinf(x: Operand) -> Array:
     """Whether `x`, or either part of it, is infinite. `x` may be a `SelectedRows`.
 
@@ -137,8 +135,7 @@ def isinf(x: Operand) -> Array:
     return jnp.isinf(x)
 
 
-@on_stored_values
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, sparse=on_stored_values)
 def isnan(x: Operand) -> Array:
     """Whether `x`, or either part of it, is NaN. `x` may be a `SelectedRows`.
 

@@ -23,7 +23,7 @@ from phijax.kernels.complex import join_pairs
 __all__ = ["abs", "angle", "as_complex", "as_real", "complex", "conj", "imag", "real"]
 
 
-@op(grad=real_grad)
+@op(grad=real_grad, layout="pointwise")
 def real(x: Tensor) -> Array:
     """The real part. A real array is returned as it is.
 
@@ -35,7 +35,7 @@ def real(x: Tensor) -> Array:
     return jnp.real(x)
 
 
-@op(grad=imag_grad)
+@op(grad=imag_grad, layout="pointwise")
 def imag(x: Tensor) -> Array:
     """The imaginary part, which is zero for a real array.
 
@@ -47,7 +47,7 @@ def imag(x: Tensor) -> Array:
     return jnp.imag(x)
 
 
-@op
+@op(layout="pointwise")
 def conj(x: Tensor) -> Array:
     """The complex conjugate. A real array is returned as it is.
 
@@ -59,7 +59,7 @@ def conj(x: Tensor) -> Array:
     return jnp.conj(x)
 
 
-@op(grad=abs_grad)
+@op(grad=abs_grad, layout="pointwise")
 def abs(x: Tensor) -> Array:
     """`|x|`, which is real for a complex array. The lowest signed integer stays as it is.
 
@@ -71,7 +71,7 @@ def abs(x: Tensor) -> Array:
     return complex_kernels.abs(x)
 
 
-@op(grad=angle_grad)
+@op(grad=angle_grad, layout="pointwise")
 def angle(x: Tensor) -> Array:
     """The argument `atan2(imag, real)`, from -pi to pi.
 
@@ -85,7 +85,7 @@ def angle(x: Tensor) -> Array:
     return complex_kernels.angle(x)
 
 
-@op(grad=complex_grad, wrt=("real", "imag"))
+@op(grad=complex_grad, wrt=("real", "imag"), layout="pointwise")
 def complex(real: Operand, imag: Operand) -> Array:
     """`real + imag j`, broadcast and promoted. Half precision gives complex64.
 

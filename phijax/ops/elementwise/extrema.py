@@ -85,8 +85,7 @@ def fmin(x: Operand, y: Operand) -> Array:
     return jnp.where((x <= y) | jnp.isnan(y), x, y)
 
 
-@on_merged_values
-@elementwise(REAL_NUMBER)
+@elementwise(REAL_NUMBER, sparse=on_merged_values)
 def clip(x: Operand, min: Bound | None = None, max: Bound | None = None) -> Array:
     """`minimum(maximum(x, min), max)`, with a gradient of 1 at a bound. None is no bound.
 

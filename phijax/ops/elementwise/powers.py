@@ -68,8 +68,7 @@ def _integer_power(x: Array, y: Array) -> Array:
     return jnp.where(vanishes, 0, out)
 
 
-@on_stored_values
-@elementwise(SUMMABLE)
+@elementwise(SUMMABLE, sparse=on_stored_values)
 def square(x: Operand) -> Array:
     """`x * x`. `x` may be a `SelectedRows`.
 
@@ -80,8 +79,7 @@ def square(x: Operand) -> Array:
     return jnp.square(x)
 
 
-@on_stored_values
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, sparse=on_stored_values)
 def sqrt(x: Operand) -> Array:
     """The square root, which is NaN for a negative real number. `x` may be a `SelectedRows`.
 

@@ -95,7 +95,7 @@ def atan(x: Operand) -> Array:
     return complex_math.atan(x)
 
 
-@op(broadcast=True)
+@op(broadcast=True, layout="pointwise")
 def atan2(x: Operand, y: Operand) -> Array:
     """`atan(x / y)` in the quadrant of the point `(y, x)`. Integers give float64, as in Paddle.
 

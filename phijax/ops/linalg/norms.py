@@ -97,7 +97,7 @@ def squared_l2_norm(x: Operand) -> Array:
     return (x * x.conj()).real.sum().reshape(1)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, layout=None)
 def dist(x: Operand, y: Operand, p: Float = 2.0) -> Array:
     """The `p_norm` of all of `x - y`.
 

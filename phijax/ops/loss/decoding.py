@@ -9,8 +9,7 @@ from jax import Array, lax
 
 from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING, INTEGER
-from phijax.core.errors import with_error_context
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
@@ -33,7 +32,7 @@ class EditDistance(NamedTuple):
     out: Array
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def viterbi_decode(
     potentials: Tensor,
     transition_params: Tensor,

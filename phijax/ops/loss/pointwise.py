@@ -124,7 +124,7 @@ def hinge_loss(logits: Operand, labels: Operand) -> Array:
     return relu(1 - logits * (2 * labels - 1))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, layout=None)
 def kldiv_loss(
     x: Operand,
     label: Operand,
@@ -162,7 +162,7 @@ def identity_loss(x: Operand, reduction: Int = 1) -> Array:
     return x if reduction == 2 else divide_exactly(x.sum(), x.size if reduction else 1)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, layout=None)
 def label_smooth(label: Operand, prior_dist: Operand | None = None, epsilon: Factor = 0.1) -> Array:
     """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform over the last axis.
 

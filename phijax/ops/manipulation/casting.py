@@ -12,7 +12,7 @@ from phijax.core.value_checks import converted
 __all__ = ["cast", "share_data"]
 
 
-@op
+@op(layout="pointwise")
 def cast(x: Tensor, dtype: Dtype) -> Array:
     """`x` in another dtype. Floats round toward 0, and a real dtype drops an imaginary part.
 
@@ -25,8 +25,7 @@ def cast(x: Tensor, dtype: Dtype) -> Array:
     return converted("x", x, dtype)
 
 
-@on_stored_values
-@op
+@op(sparse=on_stored_values, layout="pointwise")
 def share_data(x: Tensor) -> Array:
     """`x` itself, as a JAX array or a `SelectedRows`.
 

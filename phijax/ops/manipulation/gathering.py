@@ -9,8 +9,8 @@ from jax import Array
 
 from phijax.core.axes import along, normal_axis
 from phijax.core.dtypes import NUMERIC, HostArray
-from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.op import op
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Operand, Operands, Scalar, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check_shape
@@ -171,7 +171,7 @@ def repeat_interleave(
     return jnp.repeat(x, repeats, axis)
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def repeat_interleave_with_tensor_index(
     x: Tensor,
     repeats: Index,

@@ -16,7 +16,7 @@ from phijax.core.shapes import as_shape, check_min_rank, check_rank, check_shape
 __all__ = ["concat", "split", "split_with_num", "stack", "unbind", "unstack"]
 
 
-@op
+@op(layout="axis")
 def concat(x: Operands, axis: Int = 0) -> Array:
     """Joins arrays along an existing axis, in their promoted dtype.
 
@@ -47,7 +47,7 @@ def stack(x: Operands, axis: Int = 0) -> Array:
     return jnp.stack(promote(NUMERIC, **named), normal_axis(axis, x[0].ndim + 1))
 
 
-@op
+@op(layout="axis")
 def split(x: Tensor, sections: Ints, axis: Int = 0) -> list[Array]:
     """Cuts `x` into parts of the given sizes along `axis`. One size of -1 takes the rest.
 
@@ -67,7 +67,7 @@ def split(x: Tensor, sections: Ints, axis: Int = 0) -> list[Array]:
     return list(lax.split(x, sizes, axis))
 
 
-@op
+@op(layout="axis")
 def split_with_num(x: Tensor, num: Int, axis: Int = 0) -> list[Array]:
     """Cuts `x` into `num` equal parts along `axis`.
 

@@ -7,8 +7,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
-from phijax.core.errors import with_error_context
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
 from phijax.core.shapes import broadcast_shape, check_at_least
 from phijax.core.value_checks import converted, values_for
@@ -19,7 +18,7 @@ from phijax.ops.manipulation.expand import expand
 __all__ = ["masked_fill", "masked_select", "nonzero", "where"]
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, layout="pointwise")
 def where(condition: Tensor, x: Operand, y: Operand) -> Array:
     """`x` where `condition` holds, and `y` elsewhere. All three broadcast.
 
@@ -32,7 +31,7 @@ def where(condition: Tensor, x: Operand, y: Operand) -> Array:
     return jnp.where(condition, x, y)
 
 
-@op
+@op(layout="pointwise")
 def masked_fill(x: Operand, mask: Tensor, value: Filler) -> Array:
     """`value`, cast to the dtype of `x`, where `mask` holds, and `x` elsewhere. They broadcast.
 
@@ -45,7 +44,7 @@ def masked_fill(x: Operand, mask: Tensor, value: Filler) -> Array:
     return where(mask, converted("value", value, x.dtype), x)
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
     """The elements of `x` where `mask` holds, as a vector. The two broadcast.
 
@@ -67,7 +66,7 @@ def masked_select(x: Tensor, mask: Tensor, *, size: int | None = None) -> Array:
     return take_found(elements, true_positions(expand(mask, shape), size), 0)
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def nonzero(condition: Tensor, *, size: int | None = None) -> Array:
     """The positions of the elements other than 0, in row-major order, with shape `[count, rank]`.
 

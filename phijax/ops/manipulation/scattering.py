@@ -13,8 +13,8 @@ from jax import Array, lax
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
-from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
-from phijax.core.op import op
+from phijax.core.errors import ArgumentValueError, TracedValueError
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Flag, Index, Indices, Int, Operand, Tensor, Traced
 from phijax.core.promotion import by_name
 from phijax.core.shapes import (
@@ -87,7 +87,7 @@ def index_add(x: Operand, index: Index, add_value: Operand, axis: Int = 0) -> Ar
     return write_at(x, [positions], add_value, "add", axis)
 
 
-@with_error_context
+@host_op
 def index_put(x: Operand, indices: Indices, value: Filler, accumulate: Flag = False) -> Array:
     """`x[indices] = value`, or `+=` with `accumulate`, by the rules of NumPy's index arrays.
 

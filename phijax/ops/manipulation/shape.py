@@ -6,14 +6,15 @@ import jax
 import numpy as np
 
 from phijax.core.dtypes import HostArray
-from phijax.core.errors import ArgumentOverflowError, with_error_context
+from phijax.core.errors import ArgumentOverflowError
+from phijax.core.op import host_op
 from phijax.core.parameters import Shaped, read_abstract
-from phijax.core.selected_rows import SelectedRows
+from phijax.core.selected_rows import SelectedRows, in_definition
 
 __all__ = ["is_empty", "numel", "shape", "shape64"]
 
 
-@with_error_context
+@host_op(layout="shape", sparse=in_definition)
 def shape(input: Shaped | SelectedRows) -> HostArray:
     """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
 
@@ -31,7 +32,7 @@ def shape(input: Shaped | SelectedRows) -> HostArray:
         raise ArgumentOverflowError("input", "sizes below 2**31", received, "Use shape64") from None
 
 
-@with_error_context
+@host_op(layout="shape", sparse=in_definition)
 def shape64(input: Shaped | SelectedRows) -> HostArray:
     """Like `shape`, but int64, whether or not JAX's 64-bit types are on.
 
@@ -42,7 +43,7 @@ def shape64(input: Shaped | SelectedRows) -> HostArray:
     return _sizes(input, np.int64)
 
 
-@with_error_context
+@host_op(layout="shape")
 def numel(x: Shaped) -> HostArray:
     """The number of elements, as a 0-d int64 NumPy array.
 
@@ -53,7 +54,7 @@ def numel(x: Shaped) -> HostArray:
     return np.asarray(np.prod(_sizes(x, np.int64, "x")))
 
 
-@with_error_context
+@host_op(layout="shape")
 def is_empty(x: Shaped) -> HostArray:
     """Whether there are no elements, as a 0-d NumPy array.
 

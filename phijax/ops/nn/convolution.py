@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 
-@op
+@op(layout="data_format")
 def conv2d(
     input: Operand,
     filter: Operand,
@@ -69,7 +69,7 @@ def conv2d(
     return _forward(input, filter, geometry)
 
 
-@op
+@op(layout="data_format")
 def depthwise_conv2d(
     input: Operand,
     filter: Operand,
@@ -137,7 +137,7 @@ def _convolve(x: Tensor, filter: Tensor, geometry: Checked[Geometry]) -> Array:
     return convolve(x, filter, geometry)
 
 
-@op
+@op(layout="data_format")
 def conv2d_transpose(
     x: Operand,
     filter: Operand,
@@ -165,7 +165,7 @@ def conv2d_transpose(
     return _backward(x, filter, transposed(given, output_padding, output_size))
 
 
-@op
+@op(layout="data_format")
 def depthwise_conv2d_transpose(
     x: Operand,
     filter: Operand,

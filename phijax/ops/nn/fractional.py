@@ -14,7 +14,7 @@ from phijax.core.dtypes import REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Ints, Operand, Tensor, read_number
-from phijax.core.randomness import Arguments, draws
+from phijax.core.randomness import Arguments, Draws
 from phijax.core.shapes import check_rank
 from phijax.kernels.windows import per_axis
 from phijax.ops.nn.pooling import Pooled
@@ -26,8 +26,7 @@ def _has_no_offset(arguments: Arguments) -> bool:
     return read_number("random_u", arguments["random_u"] or 0) == 0
 
 
-@draws(when=_has_no_offset)
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws(when=_has_no_offset))
 def fractional_max_pool2d(
     x: Operand,
     output_size: Ints,
@@ -49,8 +48,7 @@ def fractional_max_pool2d(
     return _pool(x, 2, output_size, kernel_size, random_u, key)
 
 
-@draws(when=_has_no_offset)
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws(when=_has_no_offset))
 def fractional_max_pool3d(
     x: Operand,
     output_size: Ints,

@@ -13,7 +13,7 @@ from phijax.core.dtypes import FLOATING, INEXACT, NUMERIC
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
-from phijax.core.randomness import Arguments, draws, fixed_seed, unless_testing
+from phijax.core.randomness import Arguments, Draws, fixed_seed, unless_testing
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
 from phijax.core.value_checks import check_within
@@ -122,8 +122,7 @@ def _dropout_seed(arguments: Arguments) -> Any:
     return fixed_seed(arguments) if arguments["seed_tensor"] is None else arguments["seed_tensor"]
 
 
-@draws(when=_drops, seed_of=_dropout_seed)
-@elementwise(INEXACT)
+@elementwise(INEXACT, draws=Draws(when=_drops, seed_of=_dropout_seed))
 def dropout(
     x: Operand,
     seed_tensor: Index | None = None,

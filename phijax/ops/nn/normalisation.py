@@ -69,7 +69,7 @@ def _per_channel(x: Array, axis: int) -> Shape:
     return tuple(size if a == axis else 1 for a, size in enumerate(x.shape))
 
 
-@op
+@op(layout="data_format")
 def batch_norm(
     x: Operand,
     mean: Tensor,
@@ -100,7 +100,7 @@ def batch_norm(
     )
 
 
-@op
+@op(layout="data_format")
 def sync_batch_norm(
     x: Operand,
     mean: Tensor,
@@ -192,7 +192,7 @@ def layer_norm(
     )
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, layout="data_format")
 def group_norm(
     x: Operand,
     scale: Tensor | None = None,

@@ -87,7 +87,7 @@ def _pool(x: Array, axes: Axes, spans: list[Spans], pooling_type: str, exclusive
     return divide_exactly(window_sums(x, axes, spans), count)
 
 
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, layout="data_format")
 def pool2d(
     x: Operand,
     kernel_size: Ints,
@@ -165,7 +165,7 @@ def pool3d(
     return _pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
 
 
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, layout="data_format")
 def lp_pool2d(
     x: Operand,
     kernel_size: Ints,

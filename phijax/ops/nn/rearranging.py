@@ -50,7 +50,7 @@ def _in_layout(x: Array, layout: DataFormat) -> Array:
     return jnp.moveaxis(x, 1, channel_axis(x, layout))
 
 
-@op
+@op(layout="data_format")
 def pixel_shuffle(x: Tensor, upscale_factor: Int, data_format: DataFormat = "NCHW") -> Array:
     """Turns each `r * r` channels into `r` by `r` blocks of one, for `r = upscale_factor`.
 
@@ -66,7 +66,7 @@ def pixel_shuffle(x: Tensor, upscale_factor: Int, data_format: DataFormat = "NCH
     return _in_layout(blocks.reshape(n, c // r**2, h * r, w * r), data_format)
 
 
-@op
+@op(layout="data_format")
 def pixel_unshuffle(x: Tensor, downscale_factor: Int, data_format: DataFormat = "NCHW") -> Array:
     """The inverse of `pixel_shuffle`.
 
@@ -82,7 +82,7 @@ def pixel_unshuffle(x: Tensor, downscale_factor: Int, data_format: DataFormat = 
     return _in_layout(blocks.reshape(n, c * r * r, h // r, w // r), data_format)
 
 
-@op
+@op(layout="data_format")
 def channel_shuffle(x: Tensor, groups: Int, data_format: DataFormat = "NCHW") -> Array:
     """Interleaves `groups` of channels: the first of each group, then the second, and so on.
 
@@ -106,7 +106,7 @@ def shuffle_channel(x: Tensor, group: Int = 1) -> Array:
     return channel_shuffle(x, group)
 
 
-@op
+@op(layout="data_format")
 def temporal_shift(
     x: Tensor, seg_num: Int, shift_ratio: Float = 0.25, data_format: DataFormat = "NCHW"
 ) -> Array:

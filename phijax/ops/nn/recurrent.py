@@ -24,7 +24,7 @@ from phijax.core.parameters import (
     read_number,
 )
 from phijax.core.promotion import by_name
-from phijax.core.randomness import Arguments, draws, unless_testing
+from phijax.core.randomness import Arguments, Draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.kernels.indexing import checked_index
@@ -52,8 +52,7 @@ def _drops_between_layers(arguments: Arguments) -> bool:
     return unless_testing(arguments) and has_dropout and arguments["num_layers"] > 1
 
 
-@draws(when=_drops_between_layers)
-@op(takes=FLOATING)
+@op(takes=FLOATING, draws=Draws(when=_drops_between_layers))
 def rnn(
     x: Operand,
     pre_state: Operands,

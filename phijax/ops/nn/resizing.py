@@ -76,7 +76,7 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         return _as_result(out, x)
 
     resize.__name__, resize.__qualname__, resize.__doc__ = name, name, doc
-    return op(takes=REAL)(resize)
+    return op(takes=REAL, layout="data_format" if 4 in _RANKS[method] else None)(resize)
 
 
 def _as_result(out: Array, x: Array) -> Array:

@@ -25,7 +25,7 @@ from phijax.core.dtypes import (
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Int, Ints, Operand, Place, Shaped, Tensor
-from phijax.core.randomness import draws
+from phijax.core.randomness import Draws
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.value_checks import check_order, check_values, check_within
 from phijax.kernels.numerics import straight_through
@@ -76,8 +76,7 @@ def _with_diagonal(x: Array, count: int, step: int, value: Array) -> Array:
     )
 
 
-@draws()
-@op
+@op(draws=Draws())
 def uniform(
     shape: Ints,
     dtype: Dtype = "float32",
@@ -97,8 +96,7 @@ def uniform(
     return _uniform(key, shape, _float(dtype), min, max)
 
 
-@draws()
-@op
+@op(draws=Draws())
 def uniform_inplace(
     x: Operand,
     min: Factor = 0.0,
@@ -121,8 +119,7 @@ def uniform_inplace(
     return _with_diagonal(_uniform(key, x.shape, x.dtype, min, max), diag_num, diag_step, diag_val)
 
 
-@draws()
-@op
+@op(draws=Draws())
 def uniform_random_batch_size_like(
     input: Shaped,
     shape: Ints,
@@ -150,8 +147,7 @@ def uniform_random_batch_size_like(
     )
 
 
-@draws()
-@op
+@op(draws=Draws())
 def gaussian(
     shape: Ints,
     mean: Factor = 0.0,
@@ -171,8 +167,7 @@ def gaussian(
     return _normal(key, shape, _float(dtype, INEXACT), mean, std)
 
 
-@draws()
-@op
+@op(draws=Draws())
 def gaussian_inplace(
     x: Operand, mean: Factor = 0.0, std: Factor = 1.0, seed: Int = 0, *, key: Tensor | None = None
 ) -> Array:
@@ -193,8 +188,7 @@ def _normal(key: Any, shape: Ints, dtype: NumpyDtype, mean: Array, std: Array) -
     return (centre + std * jax.random.normal(key, as_shape(shape), widened(dtype))).astype(dtype)
 
 
-@draws()
-@op
+@op(draws=Draws())
 def truncated_gaussian_random(
     shape: Ints,
     mean: Factor = 0.0,
@@ -224,8 +218,7 @@ def truncated_gaussian_random(
     return jnp.clip(out, a, b).astype(dtype)
 
 
-@draws()
-@op(takes=FLOATING)
+@op(takes=FLOATING, draws=Draws())
 def exponential(x: Operand, lam: Factor = 1.0, *, key: Tensor | None = None) -> Array:
     """A new array like `x`, with the density `lam * exp(-lam * t)`.
 
@@ -237,8 +230,7 @@ def exponential(x: Operand, lam: Factor = 1.0, *, key: Tensor | None = None) -> 
     return jax.random.exponential(cast(Array, key), x.shape, x.dtype) / lam
 
 
-@draws()
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws())
 def standard_gamma(x: Operand, *, key: Tensor | None = None) -> Array:
     """Gamma distributed numbers with the shapes `x` and scale 1, which are differentiable by `x`.
 
@@ -250,8 +242,7 @@ def standard_gamma(x: Operand, *, key: Tensor | None = None) -> Array:
     return jax.random.gamma(cast(Array, key), x, dtype=x.dtype)
 
 
-@draws()
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws())
 def dirichlet(alpha: Operand, *, key: Tensor | None = None) -> Array:
     """Shares that sum to 1 along the last axis, with the concentrations `alpha`.
 
@@ -265,8 +256,7 @@ def dirichlet(alpha: Operand, *, key: Tensor | None = None) -> Array:
     return softmax(jax.random.loggamma(cast(Array, key), alpha, dtype=alpha.dtype))
 
 
-@draws()
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws())
 def gumbel_softmax(
     x: Operand,
     temperature: Factor = 1.0,

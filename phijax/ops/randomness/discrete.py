@@ -22,9 +22,9 @@ from phijax.core.dtypes import (
     check_dtype,
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.op import elementwise, op
+from phijax.core.op import elementwise, host_op, op
 from phijax.core.parameters import Dtype, Flag, Index, Int, Ints, Operand, Place, Tensor, read_int
-from phijax.core.randomness import Arguments, draws, fixed_seed
+from phijax.core.randomness import Arguments, Draws, fixed_seed
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import as_shape, broadcast_into, check_at_least, check_min_rank, check_rank
 from phijax.core.value_checks import check_values, check_within, values_for
@@ -62,8 +62,7 @@ class SampledCenters(NamedTuple):
     sampled_local_class_center: Array
 
 
-@draws()
-@op(takes=FLOATING)
+@op(takes=FLOATING, draws=Draws())
 def bernoulli(x: Operand, *, key: Tensor | None = None) -> Array:
     """1 with probability `x` and otherwise 0, in the dtype of `x`.
 
@@ -75,8 +74,7 @@ def bernoulli(x: Operand, *, key: Tensor | None = None) -> Array:
     return jax.random.bernoulli(cast(Array, key), x, mode="high").astype(x.dtype)
 
 
-@draws()
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, draws=Draws(), layout=None)
 def binomial(count: Operand, prob: Operand, *, key: Tensor | None = None) -> Array:
     """The number of successes in `count` trials with probability `prob`, as int64.
 
@@ -91,8 +89,7 @@ def binomial(count: Operand, prob: Operand, *, key: Tensor | None = None) -> Arr
     ).astype(int)
 
 
-@draws()
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws())
 def poisson(x: Operand, *, key: Tensor | None = None) -> Array:
     """Poisson distributed counts with the means `x`, in the dtype of `x`.
 
@@ -108,8 +105,7 @@ def poisson(x: Operand, *, key: Tensor | None = None) -> Array:
     return jnp.where(x < _LARGE_MEAN, counts, jnp.rint(x + jnp.sqrt(x) * z + (z * z - 1) / 6))
 
 
-@draws()
-@op
+@op(draws=Draws())
 def randint(
     low: Int = 0,
     high: Int | None = None,
@@ -131,8 +127,7 @@ def randint(
     return _integers(key, low, high, shape, dtype)
 
 
-@draws()
-@op
+@op(draws=Draws())
 def random(x: Tensor, from_: Int, to: Int, *, key: Tensor | None = None) -> Array:
     """A new array like `x` of whole numbers that are uniform in `[from_, to)`.
 
@@ -165,8 +160,7 @@ def _integers(key: Any, low: int, high: int, shape: Ints, dtype: NumpyDtype) -> 
     return out
 
 
-@draws()
-@op
+@op(draws=Draws())
 def randperm(
     n: Int, dtype: Dtype = "int64", place: Place | None = None, *, key: Tensor | None = None
 ) -> Array:
@@ -180,8 +174,7 @@ def randperm(
     return jax.random.permutation(cast(Array, key), arange(n, dtype=dtype))
 
 
-@draws()
-@op(takes=REAL, to_float=True)
+@op(takes=REAL, to_float=True, draws=Draws())
 def multinomial(
     x: Operand, num_samples: Int = 1, replacement: Flag = False, *, key: Tensor | None = None
 ) -> Array:
@@ -222,8 +215,10 @@ def _top_p_seed(arguments: Arguments) -> Any:
     return None if seed == -1 else seed
 
 
-@draws(when=lambda a: a["key"] is not None or a["topp_seed"] is None, seed_of=_top_p_seed)
-@op(takes=FLOATING)
+@op(
+    takes=FLOATING,
+    draws=Draws(when=lambda a: a["key"] is not None or a["topp_seed"] is None, seed_of=_top_p_seed),
+)
 def top_p_sampling(
     x: Operand,
     ps: Tensor,
@@ -272,7 +267,7 @@ def top_p_sampling(
     )
 
 
-@draws(seed_of=fixed_seed)
+@host_op(draws=Draws(seed_of=fixed_seed), data_dependent=True)
 def class_center_sample(
     label: Index,
     num_classes: Int,

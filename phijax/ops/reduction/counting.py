@@ -7,8 +7,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
-from phijax.core.errors import with_error_context
-from phijax.core.op import op
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Tensor, read_int
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
@@ -19,7 +18,7 @@ from phijax.kernels.numerics import divide_exactly
 __all__ = ["bincount", "histogram"]
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def bincount(
     x: Index, weights: Tensor | None = None, minlength: Int = 0, *, size: int | None = None
 ) -> Array:

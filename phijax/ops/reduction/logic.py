@@ -36,7 +36,7 @@ def any(x: Tensor, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     return jnp.any(x != 0, reduced_axes(x, axis), keepdims=keepdim)
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, layout=None)
 def allclose(
     x: Operand, y: Operand, rtol: Factor = 1e-5, atol: Factor = 1e-8, equal_nan: Flag = False
 ) -> Array:

@@ -11,8 +11,8 @@ from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axes
 from phijax.core.dtypes import read_dtype, widened
-from phijax.core.errors import ArgumentValueError, with_error_context
-from phijax.core.op import op
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Tensor, read_flag, read_ints
 from phijax.core.shapes import check_at_least
 from phijax.core.value_checks import values_for
@@ -41,7 +41,7 @@ class _Groups(NamedTuple):
     counts: Any
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def unique(
     x: Tensor,
     return_index: Flag = False,
@@ -71,7 +71,7 @@ def unique(
     return Unique(*_distinct(x, axis, dtype, size, flags, is_sorted=True))
 
 
-@with_error_context
+@host_op(data_dependent=True)
 def unique_consecutive(
     x: Tensor,
     return_inverse: Flag = False,

@@ -1,0 +1,119 @@
+"""What is known about each op, for the model runtime, the command line and the docs."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from phijax.core.parameters import Int, Ints
+from phijax.core.randomness import Draws
+
+LayoutRule = Literal["pointwise", "data_format", "axis", "shape"]
+Function = Callable[..., Any]
+
+_ATTRIBUTE = "__phijax_record__"
+
+
+class Parameter(NamedTuple):
+    """One parameter of an op.
+
+    Attributes:
+        default: None where it is `required`.
+        is_extension: Whether it is keyword-only, and so not Phi's.
+        takes_ints: Whether it is an `Int` or `Ints`.
+        takes_list: Whether it is a list of arrays.
+    """
+
+    name: str
+    required: bool
+    default: Any
+    is_extension: bool
+    takes_ints: bool
+    takes_list: bool
+
+
+class Result(NamedTuple):
+    """One field of an op's named tuple, or `out` for its only result."""
+
+    name: str
+    is_list: bool
+
+
+class OpRecord:
+    """One op. Its annotations are resolved on first use, which keeps the import quick.
+
+    Attributes:
+        grad: Its gradient kernel, or None where JAX derives the gradient.
+        draws: The rules of a random op, which accept arguments without their defaults.
+        data_dependent: Whether the shape of a result may depend on the values of an operand.
+        layout: What holds when NCHW images are transposed to NHWC, in a call that draws nothing.
+            `"pointwise"`: all array operands broadcast, and each element is computed alike.
+            `"data_format"`: with the first operand transposed and `data_format="NHWC"`, each
+            result of rank 4 is transposed. For `prelu`, that excludes the mode `"element"`.
+            `"axis"`: likewise, with `axis` renumbered.
+            `"shape"`: the op reads nothing but the shape.
+        sparse: What makes the op take a `SelectedRows`, or None if it takes none.
+    """
+
+    def __init__(
+        self,
+        definition: Function,
+        *,
+        grad: Function | None = None,
+        draws: Draws | None = None,
+        data_dependent: bool = False,
+        layout: LayoutRule | None = None,
+        sparse: Function | None = None,
+    ) -> None:
+        self.definition, self.name = definition, definition.__name__
+        self.grad, self.sparse = grad, sparse
+        self.draws = draws and draws.with_defaults_of(definition)
+        self.data_dependent, self.layout = data_dependent, layout
+
+    def __repr__(self) -> str:
+        return f"OpRecord({self.name})"
+
+    @functools.cached_property
+    def _hints(self) -> dict[str, Any]:
+        return typing.get_type_hints(self.definition, include_extras=True)
+
+    @functools.cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        return {
+            name: Parameter(
+                name,
+                required=p.default is p.empty,
+                default=None if p.default is p.empty else p.default,
+                is_extension=p.kind is p.KEYWORD_ONLY,
+                takes_ints=self._hints.get(name) in (Int, Int | None, Ints, Ints | None),
+                takes_list=_is_list_of_arrays(self._hints.get(name)),
+            )
+            for name, p in inspect.signature(self.definition).parameters.items()
+        }
+
+    @functools.cached_property
+    def results(self) -> tuple[Result, ...]:
+        hint = self._hints.get("return")
+        fields = typing.get_type_hints(hint) if hasattr(hint, "_fields") else {"out": hint}
+        return tuple(Result(name, _is_list_of_arrays(field)) for name, field in fields.items())
+
+
+def register(function: Function, record: OpRecord) -> None:
+    """The function holds its record, so that no name clashes and a user's op can be collected."""
+    setattr(function, _ATTRIBUTE, record)
+
+
+def record_of(function: Function) -> OpRecord:
+    """The record of a function that was declared with `op`, `elementwise` or `host_op`."""
+    record: OpRecord | None = getattr(function, _ATTRIBUTE, None)
+    if record is None:
+        raise TypeError(f"expected a function declared with op or host_op, received {function!r}")
+    return record
+
+
+def _is_list_of_arrays(hint: Any) -> bool:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (list, tuple, Sequence):
+        return not {int, float}.intersection(arguments)
+    return hint != Ints and any(map(_is_list_of_arrays, arguments))
