@@ -3,7 +3,6 @@
 import argparse
 import collections
 import fnmatch
-import inspect
 import json
 import math
 import os
@@ -20,7 +19,7 @@ from phijax.core.dtypes import HostArray, NumpyDtype, canonical
 from phijax.model import TensorSpec, load
 from phijax.model.errors import reading
 from phijax.model.io.files import find_graph, read_graph
-from phijax.model.runtime.operations import HELPERS
+from phijax.model.runtime import helpers
 
 _MODEL_HELP = "a model's folder, prefix, graph file or weights file"
 
@@ -78,7 +77,9 @@ def _inspect(model: str, as_json: bool) -> None:
     graph = read_graph(path)
     parameters = [spec for spec in graph.weights if spec.name in graph.trainable]
     buffers = [spec for spec in graph.weights if spec.name not in graph.trainable]
-    counts = collections.Counter(node.op for node in graph.body.walk() if node.op not in HELPERS)
+    counts = collections.Counter(
+        node.op for node in graph.body.walk() if node.op not in helpers.__all__
+    )
     if as_json:
         tensors = {
             "inputs": graph.inputs,
@@ -152,8 +153,9 @@ def _save_arrays(path: Path, arrays: dict[str, HostArray]) -> None:
 
 def _list_ops(pattern: str) -> None:
     wildcard = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
-    names = fnmatch.filter(sorted(vars(ops)["__all__"]), wildcard.lower())
+    records = ops.public_ops()
+    names = fnmatch.filter(records, wildcard.lower())
     if not names:
         raise ValueError(f"no op matches {pattern!r}")
     for name in names:
-        print(f"{name}({', '.join(inspect.signature(getattr(ops, name)).parameters)})")
+        print(f"{name}({', '.join(records[name].parameters)})")

@@ -8,7 +8,7 @@ from typing import Any
 from phijax.core.dtypes import NumpyDtype
 from phijax.model.errors import Refusal
 from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy, values_in
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_named
 
 DEEPEST_NESTING = 32
 _COPIES = {"assign", "assign_array", "depend", "print", "shadow_feed"}
@@ -70,11 +70,11 @@ class Assembly:
             return [copy(results[0], given["x"])]
         if op not in FUNCTIONS:
             return [Node(op, given, tuple(results))]
-        interface = interface_of(op)
-        arguments = {k: v for k, v in given.items() if k in interface.parameters and k != "place"}
+        arguments = {k: v for k, v in given.items() if k in parameters_of(op) and k != "place"}
         if obstacle := _obstacle(op, given, arguments):
             return [Node(f"{op} with {obstacle}", given, tuple(results))]
-        if missing := interface.required - arguments.keys():
+        parameters = record_named(op).parameters
+        if missing := [k for k, p in parameters.items() if p.required and k not in arguments]:
             raise Refusal(f"is damaged: its {op} has no {min(missing)}")
         return [Node(op, arguments, tuple(results))]
 

@@ -9,7 +9,7 @@ from phijax.model.io import legacy_names as names
 from phijax.model.io.assembly import Assembly
 from phijax.model.io.schema import dtype_of
 from phijax.model.ir import Argument, Node, Target, Value
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_named
 
 Slots = dict[str, list[Value]]
 
@@ -59,7 +59,7 @@ def parameter_for(op: str, name: str) -> str | None:
     """The parameter of Phi's `op` that an old input or attribute stands for."""
     if name in names.PARAMETERS.get(op, ()):
         return names.PARAMETERS[op][name]
-    parameters = interface_of(op).parameters if op in FUNCTIONS else ("x",)
+    parameters = parameters_of(op) if op in FUNCTIONS else ("x",)
     for stem in (name, re.sub("_?(tensor|tensorlist)$", "", name, flags=re.IGNORECASE)):
         synonym = parameters[0] if stem in ("X", "Input") else names.SYNONYMS.get(_plain(stem), "")
         if found := _find(stem, parameters) or _find(synonym, parameters):
@@ -69,7 +69,7 @@ def parameter_for(op: str, name: str) -> str | None:
 
 def result_for(op: str, name: str, is_only: bool) -> int | None:
     """The position of an old output among the results of Phi's `op`."""
-    results = interface_of(op).results if op in FUNCTIONS else ("out",)
+    results = [x.name for x in record_named(op).results] if op in FUNCTIONS else ("out",)
     found = _find(names.RESULTS.get(op, {}).get(name, name), results)
     if found is None and (is_only or name in ("Y", "Loss", "loss")):
         return 0
@@ -77,7 +77,7 @@ def result_for(op: str, name: str, is_only: bool) -> int | None:
 
 
 def _targets(op: str, outputs: Slots) -> list[Target]:
-    count = len(interface_of(op).results) if op in FUNCTIONS else 1
+    count = len(record_named(op).results) if op in FUNCTIONS else 1
     targets: list[Target] = [None] * count
     for name, variables in outputs.items():
         position = result_for(op, name, len(outputs) == 1)
@@ -89,15 +89,19 @@ def _targets(op: str, outputs: Slots) -> list[Target]:
 
 
 def _takes_list(op: str, parameter: str) -> bool:
-    return op in FUNCTIONS and parameter in interface_of(op).takes_lists
+    return (
+        op in FUNCTIONS
+        and parameter in parameters_of(op)
+        and record_named(op).parameters[parameter].takes_list
+    )
 
 
 def _gives_list(op: str, position: int) -> bool:
-    return op in FUNCTIONS and position in interface_of(op).gives_lists
+    return op in FUNCTIONS and record_named(op).results[position].is_list
 
 
 def _is_binary(op: str) -> bool:
-    return op in FUNCTIONS and interface_of(op).parameters == ("x", "y")
+    return op in FUNCTIONS and parameters_of(op) == ("x", "y")
 
 
 def _convert_attributes(op: str, given: dict[str, Argument]) -> None:

@@ -11,7 +11,7 @@ from phijax.core.dtypes import NUMERIC, NumpyDtype
 from phijax.model.errors import Refusal
 from phijax.model.io.assembly import Assembly, tensor_spec
 from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, parameters_of
 
 NEWEST_VERSION = 4
 
@@ -134,7 +134,7 @@ class _Reader:
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
-        known = OPERANDS.get(name, interface_of(name).parameters if name in FUNCTIONS else ("x",))
+        known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))
         names = itertools.chain(known, map(str, itertools.count(len(known))))
         given: dict[str, Argument] = attributes | dict(zip(names, operands, strict=False))
         return self.assembly.call(name, given | {"from_paddle_2": self.is_converted}, results)

@@ -8,7 +8,7 @@ from phijax.core.dtypes import INTEGER, HostArray
 from phijax.core.parameters import read_ints
 from phijax.model.ir import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, record_named
 
 _LARGEST_LITERAL = 64
 
@@ -22,7 +22,7 @@ def _fold(rewriter: Rewriter, node: Node) -> Replacement:
         return [literal]
     if node.op not in FUNCTIONS:
         return None
-    names = interface_of(node.op).takes_ints & node.arguments.keys()
+    names = [name for name in node.arguments if record_named(node.op).parameters[name].takes_ints]
     rewriter.add(
         node.with_arguments(
             **{name: _as_integers(rewriter, node.arguments[name]) for name in names}

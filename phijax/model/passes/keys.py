@@ -1,20 +1,23 @@
-"""Passes the model's key from one random op to the next, so that each draws its own numbers."""
+"""Gives each random op its key: from its seed, or else the next one from the model's key."""
 
 from phijax.model.ir import Graph, Node, Value
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
-from phijax.model.runtime.operations import draws
+from phijax.model.runtime.operations import FUNCTIONS, record_named
 
 
 def thread_keys(graph: Graph) -> Graph:
     """It overwrites the key as a variable, so `single_assignment` carries it through loops."""
 
-    def split_key(rewriter: Rewriter, node: Node) -> Replacement:
-        if not draws(node):
+    def give_key(rewriter: Rewriter, node: Node) -> Replacement:
+        draws = record_named(node.op).draws if node.op in FUNCTIONS else None
+        if not (draws and draws.when(node.arguments)):
             return None
-        key, given = Value("key"), node.arguments
-        seed = given.get("seed", 0) if given.get("fix_seed", True) else 0
-        rewriter.add(Node("next_key", {"key": graph.key, "seed": seed}, (graph.key, key)))
+        key, seed = Value("key"), draws.seed_of(node.arguments)
+        if seed is None:
+            rewriter.add(Node("next_key", {"key": graph.key}, (graph.key, key)))
+        else:
+            rewriter.add(Node("seeded_key", {"seed": seed}, (key,)))
         rewriter.add(node.with_arguments(key=key))
         return ()
 
-    return rewrite_statements(graph, split_key)
+    return rewrite_statements(graph, give_key)

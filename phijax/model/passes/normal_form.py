@@ -10,7 +10,7 @@ from phijax.model.passes.constants import fold_constants
 from phijax.model.passes.keys import thread_keys
 from phijax.model.passes.pruning import prune
 from phijax.model.passes.single_assignment import single_assignment
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, record_named
 
 _STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
 
@@ -40,7 +40,7 @@ def _unsupported(block: Block) -> Iterator[str]:
         for inner in node.blocks:
             yield from _unsupported(inner)
         if node.op in FUNCTIONS:
-            count = len(interface_of(node.op).results)
+            count = len(record_named(node.op).results)
             if any(value in block.last_reads for value in values_in(node.results[count:])):
                 yield f"{node.op} with a use of its intermediate results"
         elif not node.blocks:

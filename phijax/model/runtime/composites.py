@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
@@ -12,15 +11,13 @@ from jax.lax import stop_gradient
 from phijax import ops
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER
-from phijax.core.errors import ArgumentValueError, TracedValueError, with_error_context
+from phijax.core.errors import ArgumentValueError, TracedValueError
+from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_ints, read_number
 from phijax.core.value_checks import concrete
 from phijax.kernels.windows import spatial_shape
 
 __all__ = [
-    "align",
-    "at_least_1d",
-    "copy",
     "divide",
     "fc",
     "legacy_bicubic_interp",
@@ -31,54 +28,21 @@ __all__ = [
     "legacy_nearest_interp",
     "legacy_one_hot",
     "legacy_trilinear_interp",
-    "list_item",
     "lookup_table",
     "matmul_with_flatten",
-    "next_key",
     "pad2d",
     "select_input",
     "share_data",
 ]
 
 
-class Pair(NamedTuple):
-    first: Array
-    second: Array
-
-
-def copy(x: Any) -> Any:
-    return x
-
-
+@host_op(layout="pointwise")
 def share_data(x: Array) -> Array:
     """What `detach()` is exported as. A concrete array stays concrete."""
     return stop_gradient(x) if isinstance(x, Tracer) else x
 
 
-def list_item(x: Sequence[Array], index: int) -> Array:
-    return x[index]
-
-
-def at_least_1d(x: Array) -> Array:
-    return x if x.ndim else x[None] if isinstance(x, np.ndarray) else ops.reshape(x, [1])
-
-
-def next_key(key: Array, seed: int = 0) -> Pair:
-    """The key that goes on, and the key of one random op, which a `seed` fixes."""
-    rest, drawn = jax.random.split(key)
-    return Pair(rest, jax.random.key(seed) if seed > 0 else drawn)
-
-
-def align(x: Array, y: Array, axis: int) -> Pair:
-    """Paddle 2's broadcasting, which starts the array of lower rank at `axis` of the other."""
-    if x.ndim < y.ndim:
-        return Pair(*reversed(align(y, x, axis)))
-    if x.ndim == y.ndim or axis + y.ndim == x.ndim:
-        return Pair(x, y)
-    return Pair(x, ops.reshape(y, (*y.shape, *[1] * x.ndim)[: x.ndim - axis]))
-
-
-@with_error_context
+@host_op
 def select_input(x: Sequence[Array], mask: Array) -> Any:
     """Joins the results of Paddle 2's branches."""
     if (index := concrete(mask)) is not None:
@@ -88,16 +52,19 @@ def select_input(x: Sequence[Array], mask: Array) -> Any:
     return ops.gather(ops.stack(x), ops.reshape(mask, []))
 
 
+@host_op(layout="pointwise")
 def divide(x: Array, y: Array) -> Array:
     """Phi's kernel keeps integers. Paddle's Python casts them first, which a graph shows."""
     is_integral = x.dtype in INTEGER and y.dtype in INTEGER
     return ops.trunc_divide(x, y) if is_integral else ops.divide(x, y)
 
 
+@host_op
 def legacy_flatten(x: Array, axis: int = 1) -> Array:
     return ops.reshape(x, [math.prod(x.shape[:axis]), math.prod(x.shape[axis:])])
 
 
+@host_op
 def legacy_matmul(
     x: Array, y: Array, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
 ) -> Array:
@@ -105,6 +72,7 @@ def legacy_matmul(
     return product if alpha == 1 else ops.scale(product, alpha)
 
 
+@host_op
 def matmul_with_flatten(
     x: Array, y: Array, x_num_col_dims: int = 1, y_num_col_dims: int = 1
 ) -> Array:
@@ -112,7 +80,7 @@ def matmul_with_flatten(
     return ops.reshape(product, x.shape[:x_num_col_dims] + y.shape[y_num_col_dims:])
 
 
-@with_error_context
+@host_op
 def fc(
     input: Array,
     w: Array,
@@ -127,14 +95,17 @@ def fc(
     return ops.relu(out) if activation_type else out
 
 
+@host_op
 def lookup_table(w: Array, ids: Array, padding_idx: int = -1) -> Array:
     return ops.embedding(ops.reshape(ids, ids.shape[:-1]), w, padding_idx)
 
 
+@host_op
 def legacy_one_hot(x: Array, depth: int) -> Array:
     return ops.one_hot(ops.reshape(x, x.shape[:-1]), depth)
 
 
+@host_op
 def pad2d(
     x: Array,
     paddings: Ints,
@@ -185,7 +156,8 @@ def _first_version(resize: Callable[..., Array]) -> Callable[..., Array]:
             align_mode=align_mode,
         )
 
-    return legacy_resize
+    legacy_resize.__name__ = f"legacy_{resize.__name__}"
+    return host_op(layout="data_format")(legacy_resize)
 
 
 legacy_bicubic_interp = _first_version(ops.bicubic_interp)

@@ -9,12 +9,14 @@ from jax import Array
 
 from phijax import ops
 from phijax.core.compat import Tracer
+from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_ints
 from phijax.model.runtime.tensor_arrays import TensorArray, slice_array, slice_array_dense
 
 __all__ = ["set_value", "set_value_with_tensor", "slice", "strided_slice"]
 
 
+@host_op
 def slice(
     input: Any,
     axes: Ints,
@@ -37,6 +39,7 @@ def slice(
     return ops.slice(input, axes, starts, ends, infer_flags, decrease_axis)
 
 
+@host_op
 def strided_slice(
     x: Array,
     axes: Ints,
@@ -51,6 +54,7 @@ def strided_slice(
     return ops.squeeze(out, decrease_axis) if len(decrease_axis) else out
 
 
+@host_op
 def set_value(
     x: Array,
     starts: Ints,
@@ -69,6 +73,7 @@ def set_value(
     )
 
 
+@host_op
 def set_value_with_tensor(
     x: Array,
     values: Array,

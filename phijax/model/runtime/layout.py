@@ -15,7 +15,7 @@ from phijax import ops
 from phijax.core.dtypes import NumpyDtype
 from phijax.core.parameters import read_int
 from phijax.core.shapes import Shape
-from phijax.model.runtime.operations import FUNCTIONS, interface_of
+from phijax.model.runtime.operations import FUNCTIONS, parameters_of
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 Arguments = dict[str, Any]
@@ -55,7 +55,7 @@ def call_in_layout(op: str, arguments: Arguments) -> Any:
 
 
 def _first(op: str, arguments: Arguments) -> Any:
-    return arguments[interface_of(op).parameters[0]]
+    return arguments[parameters_of(op)[0]]
 
 
 def _has_rank_4_at_most(arguments: Arguments) -> bool:
@@ -72,7 +72,7 @@ def _last(x: Any) -> Any:
 
 
 def _with_format(op: str, arguments: Arguments) -> Arguments | None:
-    name, image = interface_of(op).parameters[0], _first(op, arguments)
+    name, image = parameters_of(op)[0], _first(op, arguments)
     is_by_element = arguments.get("mode") == "element"  # prelu's, with a slope for each
     if arguments.get("data_format", "NCHW") != "NCHW" or image.ndim != 4 or is_by_element:
         return None

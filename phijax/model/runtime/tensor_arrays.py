@@ -11,7 +11,8 @@ from jax import Array
 from phijax import ops
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import canonical
-from phijax.core.errors import ArgumentIndexError, TracedValueError, with_error_context
+from phijax.core.errors import ArgumentIndexError, TracedValueError
+from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_int, read_ints
 
 __all__ = [
@@ -68,15 +69,17 @@ class Popped(NamedTuple):
     out: Array
 
 
+@host_op
 def create_array(dtype: Any = None) -> TensorArray:
     return TensorArray()
 
 
+@host_op
 def array_length(x: TensorArray) -> Any:
     return np.array([len(x.items)]) if x.filled is None else x.filled.reshape(1)
 
 
-@with_error_context
+@host_op
 def array_read(array: TensorArray, i: Any) -> Any:
     if array.filled is not None:
         i = jnp.where(i < 0, i + array.filled, i)
@@ -85,7 +88,7 @@ def array_read(array: TensorArray, i: Any) -> Any:
     return ops.squeeze(ops.index_select(array.stacked(), ops.reshape(i, [1])), [0])
 
 
-@with_error_context
+@host_op
 def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
     if array.filled is None:
         items = array.listed()
@@ -98,14 +101,14 @@ def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
     return TensorArray(array.items.at[index].set(x), jnp.maximum(array.filled, index + 1))
 
 
-@with_error_context
+@host_op
 def array_pop(input: TensorArray, index: int = -1) -> Popped:
     items = list(input.listed())
     item = items.pop(_position(index, len(items), len(items)))
     return Popped(TensorArray(tuple(items)), item)
 
 
-@with_error_context
+@host_op
 def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> Joined:
     """The items stacked or concatenated, and the size of each along `axis`."""
     if isinstance(x.items, tuple) or x.filled is not None:
@@ -120,12 +123,13 @@ def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> J
     return Joined(out, np.array([1 if use_stack else shape[axis] for shape in shapes], "int32"))
 
 
-@with_error_context
+@host_op
 def slice_array(input: TensorArray, starts: Ints, ends: Ints) -> TensorArray:
     (start,), (end,) = read_ints("starts", starts), read_ints("ends", ends)
     return TensorArray(input.listed()[start:end])
 
 
+@host_op
 def slice_array_dense(input: TensorArray, starts: Any) -> Any:
     return array_read(input, starts[0] if isinstance(starts, list) else starts)
 
