@@ -53,7 +53,14 @@ def _result_dtype(function: Callable[..., Array], *dtypes: Any) -> Any:
     return jax.eval_shape(function, *(ShapeDtypeStruct((), dtype) for dtype in dtypes)).dtype
 
 
-@tuned(result=_elementwise_result, batched=("operands",))
+def _keeps_batch(repeats: Repeats) -> bool:
+    return all(not counts or counts[0] == 1 for counts in repeats or ())
+
+
+@tuned(
+    result=_elementwise_result,
+    batched=lambda function, operands, repeats: ("operands",) if _keeps_batch(repeats) else (),
+)
 def fused_elementwise(
     function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats = None
 ) -> Array:
@@ -68,7 +75,11 @@ def _concat_result(parts: Sequence[Array], axis: int, repeats: Repeats) -> Shape
     return ShapeDtypeStruct(shape, parts[0].dtype)
 
 
-@tuned(result=_concat_result)
+def _concat_batched(parts: Sequence[Array], axis: int, repeats: Repeats) -> tuple[str, ...]:
+    return ("parts",) if axis % parts[0].ndim and _keeps_batch(repeats) else ()
+
+
+@tuned(result=_concat_result, batched=_concat_batched)
 def fused_concat(parts: Sequence[Array], axis: int, repeats: Repeats = None) -> Array:
     """Joins arrays of one dtype along an axis."""
     return lax.concatenate(_repeated(parts, repeats), axis % parts[0].ndim)
@@ -118,7 +129,7 @@ def _batched_matmul_result(x: Array, y: Array, transpose_y: bool) -> ShapeDtypeS
     return ShapeDtypeStruct((*x.shape[:-1], y.shape[-2 if transpose_y else -1]), x.dtype)
 
 
-@tuned(result=_batched_matmul_result)
+@tuned(result=_batched_matmul_result, batched=lambda x, *_: ("x", "y") if x.ndim > 2 else ())
 def fused_batched_matmul(x: Array, y: Array, transpose_y: bool) -> Array:
     """`[..., m, k]` times `[..., k, n]` or the transpose of `[..., n, k]`, with equal `...`."""
     return jnp.matmul(x, y.mT if transpose_y else y, precision=matmul_precision())

@@ -6,6 +6,8 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from phijax.core.dtypes import widened
+
 
 def divide_exactly(x: Array, y: ArrayLike) -> Array:
     """`x / y`. XLA would multiply by the reciprocal of a shared `y`, so that 41 / 41 is below 1."""
@@ -65,3 +67,11 @@ def matmul_precision() -> lax.Precision | None:
     """Full float32, where a GPU would round to 10 bits, unless the user has set JAX's default."""
     is_chosen = jax.config.values["jax_default_matmul_precision"] is not None
     return None if is_chosen else lax.Precision.HIGHEST
+
+
+def product(x: Array, y: Array) -> Array:
+    """`x @ y`. Half precision is multiplied as it is, and accumulated in float32."""
+    working = widened(x.dtype)
+    return jnp.matmul(x, y, precision=matmul_precision(), preferred_element_type=working).astype(
+        x.dtype
+    )

@@ -6,10 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from phijax.core.axes import Axes, count_along
 from phijax.core.compat import MAX_KEEPS_NAN
 from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.windows import resized
 
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:
@@ -24,6 +27,15 @@ def unbroadcast(gradient: Array, shape: Shape) -> Array:
 def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     terms = widen_half(x)
     return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
+
+
+@tuned(
+    result=lambda x, axes: resized(x, axes, [1] * len(axes)),
+    batched=lambda x, axes: () if 0 in axes else ("x",),
+)
+def mean_axes(x: Array, axes: Axes) -> Array:
+    """The mean of inexact numbers. The axes stay, with a size of 1."""
+    return divide_exactly(jnp.expand_dims(sum_axes(x, axes), axes), count_along(x, axes))
 
 
 @tuned

@@ -1,11 +1,11 @@
 """Layouts of images, and the attributes of windows that slide over them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.axes import Axes
 from phijax.core.errors import ArgumentValueError
@@ -33,6 +33,12 @@ def spatial_axes(x: Array, layout: DataFormat) -> Axes:
 
 def spatial_shape(x: Array, layout: DataFormat) -> Shape:
     return tuple(x.shape[axis] for axis in spatial_axes(x, layout))
+
+
+def resized(x: Array, axes: Axes, sizes: Sequence[int]) -> ShapeDtypeStruct:
+    """The type of `x`, with other sizes along `axes`."""
+    changed = dict(zip(axes, sizes, strict=True))
+    return ShapeDtypeStruct([changed.get(a, size) for a, size in enumerate(x.shape)], x.dtype)
 
 
 def along_axis(vector: Any, axis: int, rank: int) -> Any:

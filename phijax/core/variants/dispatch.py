@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from phijax.core.variants.call import Call, Kernel, split_call
 from phijax.core.variants.choices import Verdict, report
-from phijax.core.variants.folding import fold_into_batch
+from phijax.core.variants.folding import Batched, fold_into_batch
 from phijax.core.variants.mode import mode_context
 from phijax.core.variants.opaque import call_native, call_opaque, on_one_device
 from phijax.core.variants.registry import RULES, VARIANTS, Declined, Family, variant_for
@@ -21,13 +21,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def tuned(definition: F, /) -> F: ...
 @overload
-def tuned(*, result: Callable[..., Any], batched: tuple[str, ...] = ...) -> Callable[[F], F]: ...
+def tuned(*, result: Callable[..., Any], batched: Batched = ...) -> Callable[[F], F]: ...
 def tuned(
     definition: Callable[..., Any] | None = None,
     /,
     *,
     result: Callable[..., Any] | None = None,
-    batched: tuple[str, ...] = (),
+    batched: Batched = (),
 ) -> Any:
     """Lets the variants that are registered for a function stand in for it.
 
@@ -38,7 +38,8 @@ def tuned(
         result: Gives the shape and dtype of the result from the same arguments. With it, the
             function may have a native variant, and is traced only where it runs.
         batched: The parameters whose arrays have the result's first axis, along which examples
-            are independent. `jax.vmap` over these gives a native variant a larger batch.
+            are independent. `jax.vmap` over these gives a native variant a larger batch. If they
+            depend on the arguments, as on an `axis`, this is a function of those.
     """
     if definition is None:
         return functools.partial(tuned, result=result, batched=batched)

@@ -10,15 +10,20 @@ from jax import Array, lax
 
 from phijax.core.variants.call import Call
 
+Batched = tuple[str, ...] | Callable[..., tuple[str, ...]]
+
 
 def fold_into_batch(
     function: Callable[..., Any],
     call: Call,
-    batched: tuple[str, ...],
+    batched: Batched,
     arrays: Sequence[Array],
     axes: Sequence[int | None],
 ) -> list[Array] | None:
     """The results with the mapped axis first, or None if an array without a batch is mapped."""
+    if callable(batched):
+        args, kwargs = call.arguments(call.operands)
+        batched = batched(*args, **kwargs)
     first = call.results[0]
     follows = [
         name in batched and x.ndim == first.ndim > 1

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
-from phijax.core.axes import Axes, normal_axes
+from phijax.core.axes import normal_axes
 from phijax.core.dtypes import REAL
 from phijax.core.op import op
 from phijax.core.parameters import Int, Operand
 from phijax.grad.activation import log_softmax_grad, softmax_grad
+from phijax.kernels.norms import below_peak, softmax_axes
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -23,9 +23,7 @@ def softmax(x: Operand, axis: Int = -1) -> Array:
         >>> px.softmax([1000.0, 1000.0, -jnp.inf])
         Array([0.5, 0.5, 0. ], dtype=float32)
     """
-    axes = normal_axes((axis,), x.ndim)
-    weights = jnp.exp(_below_peak(x, axes))
-    return weights / weights.sum(axes, keepdims=True)
+    return softmax_axes(x, normal_axes((axis,), x.ndim))
 
 
 @op(takes=REAL, to_float=True, grad=log_softmax_grad, layout="axis")
@@ -37,9 +35,5 @@ def log_softmax(x: Operand, axis: Int = -1) -> Array:
         Array([   0., -100.,  -inf], dtype=float32)
     """
     axes = normal_axes((axis,), x.ndim)
-    shifted = _below_peak(x, axes)
+    shifted = below_peak(x, axes)
     return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
-
-
-def _below_peak(x: Array, axes: Axes) -> Array:
-    return x - stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)

@@ -15,10 +15,10 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.kernels.conv import check_channels, geometry_of
+from phijax.kernels.numerics import product
+from phijax.kernels.spans import Spans, window_sums
 from phijax.kernels.windows import windowed_shape, with_padding
-from phijax.ops.linalg.matrices import product
 from phijax.ops.nn.sampling import interpolate_pixels
-from phijax.ops.nn.spans import Spans, window_sums
 
 __all__ = ["correlation", "deformable_conv"]
 

@@ -14,8 +14,8 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
 from phijax.core.value_checks import check_values
-from phijax.kernels.numerics import straight_through
-from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from, product
+from phijax.kernels.numerics import product, straight_through
+from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from
 from phijax.ops.manipulation.diagonals import diagonal
 
 __all__ = ["cholesky", "det", "lu", "lu_unpack", "qr", "slogdet", "slogdet_v2"]

@@ -3,10 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.dtypes import widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.shapes import Shape, check_min_rank
-from phijax.kernels.numerics import matmul_precision, straight_through
+from phijax.kernels.numerics import straight_through
 
 
 def check_square(**arrays: Array) -> None:
@@ -37,14 +36,6 @@ def linear_system(**arrays: Array) -> list[Array]:
 
 def adjoint(x: Array) -> Array:
     return x.mT.conj()
-
-
-def product(x: Array, y: Array) -> Array:
-    """`x @ y`. Half precision is multiplied as it is, and accumulated in float32."""
-    working = widened(x.dtype)
-    return jnp.matmul(x, y, precision=matmul_precision(), preferred_element_type=working).astype(
-        x.dtype
-    )
 
 
 def hermitian_from(x: Array, upper: bool) -> Array:

@@ -16,8 +16,8 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Operand, Operands, Scalar, Text
 from phijax.core.promotion import by_name
 from phijax.core.shapes import broadcast_into, check_min_rank, check_rank, check_shape
-from phijax.kernels.numerics import matmul_precision
-from phijax.ops.linalg.matrices import batch_shape, check_square, product
+from phijax.kernels.numerics import matmul_precision, product
+from phijax.ops.linalg.matrices import batch_shape, check_square
 from phijax.ops.linalg.solving import inverse
 from phijax.ops.manipulation.diagonals import diagonal
 

@@ -13,9 +13,9 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import NUMERIC
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Operand
-from phijax.kernels.numerics import straight_through
+from phijax.kernels.numerics import product, straight_through
 from phijax.ops.linalg.factorisations import row_order
-from phijax.ops.linalg.matrices import adjoint, check_square, linear_system, product
+from phijax.ops.linalg.matrices import adjoint, check_square, linear_system
 from phijax.ops.linalg.spectral import default_rtol, svdvals
 
 __all__ = ["cholesky_solve", "inverse", "lstsq", "lu_solve", "solve", "triangular_solve"]

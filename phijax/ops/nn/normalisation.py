@@ -9,16 +9,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.axes import Axes, count_along, merge_to_last, normal_axis
+from phijax.core.axes import merge_to_last, normal_axis
 from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Ints, Operand, Tensor, Text
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_shape
 from phijax.core.sharding import varying_axes
-from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.norms import affine, layer_normalised, moments, rms_normalised, standardised
+from phijax.kernels.numerics import product
 from phijax.kernels.windows import DataFormat, channel_axis
-from phijax.ops.linalg.matrices import product
 
 __all__ = [
     "affine_channel",
@@ -46,16 +46,12 @@ class RMSNorm(NamedTuple):
     invvar: Array
 
 
-def _moments(x: Array, axes: Axes, devices: tuple[Any, ...] = ()) -> tuple[Array, Array]:
-    """The mean and the biased variance, also over the `shard_map` axes in `devices`."""
-    count = count_along(x, axes) * math.prod(map(lax.axis_size, devices))
-    mean = divide_exactly(lax.psum(x.sum(axes, keepdims=True), devices), count)
-    return mean, lax.psum(jnp.square(x - mean).sum(axes, keepdims=True), devices) / count
-
-
 def _affine(y: Array, shape: Shape, scale: Array | None, bias: Array | None) -> Array:
-    y = y if scale is None else y * _parameter("scale", scale, shape, y.dtype)
-    return y if bias is None else y + _parameter("bias", bias, shape, y.dtype)
+    return affine(y, *_parameters(shape, y.dtype, scale=scale, bias=bias))
+
+
+def _parameters(shape: Shape, dtype: NumpyDtype, **given: Array | None) -> list[Array | None]:
+    return [None if x is None else _parameter(name, x, shape, dtype) for name, x in given.items()]
 
 
 def _parameter(name: str, values: Array, shape: Shape, dtype: NumpyDtype) -> Array:
@@ -152,7 +148,7 @@ def _batch_norm(
         _parameter("mean", mean, shape, wide.dtype),
         _parameter("variance", variance, shape, wide.dtype),
     )
-    centre, spread = _moments(wide, axes, devices) if is_training and x.size else old
+    centre, spread = moments(wide, axes, devices) if is_training and x.size else old
     factor = lax.rsqrt(spread + epsilon)
     out = _affine((wide - centre) * _affine(factor, shape, scale, None), shape, None, bias).astype(
         x.dtype
@@ -164,11 +160,6 @@ def _batch_norm(
         for before, now, like in zip(old, (centre, spread), (mean, variance), strict=True)
     )
     return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
-
-
-def _standardised(x: Array, axes: Axes, epsilon: Array) -> Array:
-    mean, variance = _moments(x, axes)
-    return (x - mean) * lax.rsqrt(variance + epsilon)
 
 
 @op(takes=FLOATING)
@@ -187,9 +178,8 @@ def layer_norm(
     """
     check_min_rank(1, x=x)
     first = normal_axis(begin_norm_axis, x.ndim, "begin_norm_axis")
-    return _affine(
-        _standardised(x, tuple(range(first, x.ndim)), epsilon), x.shape[first:], scale, bias
-    )
+    scale, bias = _parameters(x.shape[first:], x.dtype, scale=scale, bias=bias)
+    return layer_normalised(x, tuple(range(first, x.ndim)), scale, bias, epsilon)
 
 
 @op(takes=FLOATING, layout="data_format")
@@ -212,7 +202,7 @@ def group_norm(
     if groups < 1 or x.shape[axis] % groups:
         raise ArgumentValueError("groups", f"a divisor of the {x.shape[axis]} channels", groups)
     grouped = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    y = _standardised(grouped, tuple(a for a in range(1, grouped.ndim) if a != axis), epsilon)
+    y = standardised(grouped, tuple(a for a in range(1, grouped.ndim) if a != axis), epsilon)
     return _affine(y.reshape(x.shape), _per_channel(x, axis), scale, bias)
 
 
@@ -228,7 +218,7 @@ def instance_norm(
     """
     check_min_rank(2, x=x)
     return _affine(
-        _standardised(x, tuple(range(2, x.ndim)), epsilon), _per_channel(x, 1), scale, bias
+        standardised(x, tuple(range(2, x.ndim)), epsilon), _per_channel(x, 1), scale, bias
     )
 
 
@@ -252,8 +242,9 @@ def rms_norm(
             "normalized_shape", f"the last sizes of {list(x.shape)}", list(shape)
         )
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    factor = lax.rsqrt(jnp.square(wide).mean(axes, keepdims=True) + epsilon)
-    return RMSNorm(_affine(wide * factor, shape, scale, None).astype(x.dtype), factor.squeeze(axes))
+    (scale,) = _parameters(shape, wide.dtype, scale=scale)
+    y, factor = rms_normalised(wide, axes, scale, epsilon)
+    return RMSNorm(y.astype(x.dtype), factor.squeeze(axes))
 
 
 @op(takes=FLOATING)

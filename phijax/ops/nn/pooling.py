@@ -6,28 +6,25 @@ import math
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from phijax.core.axes import Axes, check_not_empty
+from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Index, Ints, Operand, Text
 from phijax.core.shapes import as_shape, check_rank, check_shape
 from phijax.kernels.indexing import checked_index, write_at
-from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.spans import Spans, pool, window_maxima, window_sums
 from phijax.kernels.windows import (
     DataFormat,
     PaddingAlgorithm,
-    along_axis,
     padding_for,
     per_axis,
     spatial_axes,
     spatial_shape,
     windowed_shape,
 )
-from phijax.ops.nn.spans import Spans, window_maxima, window_sums
 
 __all__ = [
     "lp_pool2d",
@@ -74,19 +71,6 @@ def _spans(
     return list(map(Spans.sliding, sizes, kernel, steps, befores, out_shape))
 
 
-def _pool(x: Array, axes: Axes, spans: list[Spans], pooling_type: str, exclusive: bool) -> Array:
-    if pooling_type == "max":
-        return window_maxima(x, axes, spans)[0]
-    count = jnp.ones((), x.dtype)
-    for axis, span in zip(axes, spans, strict=True):
-        # Phi takes the padding after an axis to be as wide as that before it.
-        padded = np.minimum(span.ends, span.size - span.starts[0]) - span.starts
-        count *= along_axis(
-            np.maximum(span.lengths() if exclusive else padded, 1).astype(x.dtype), axis, x.ndim
-        )
-    return divide_exactly(window_sums(x, axes, spans), count)
-
-
 @op(takes=REAL, to_float=True, layout="data_format")
 def pool2d(
     x: Operand,
@@ -127,7 +111,7 @@ def pool2d(
         global_pooling,
         adaptive,
     )
-    return _pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+    return pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True)
@@ -162,7 +146,7 @@ def pool3d(
         global_pooling,
         adaptive,
     )
-    return _pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+    return pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True, layout="data_format")

@@ -1,9 +1,9 @@
-"""Recurrent networks. Time is a scan, so compiling takes no longer for a longer sequence."""
+"""Recurrent networks."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,18 +26,14 @@ from phijax.core.parameters import (
 from phijax.core.promotion import by_name
 from phijax.core.randomness import Arguments, Draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
-from phijax.core.sharding import vary_together
 from phijax.kernels.indexing import checked_index
+from phijax.kernels.numerics import product
+from phijax.kernels.recurrent import GATES, Cell, Weights, recurrent_layers
 from phijax.ops.activation.piecewise import relu
-from phijax.ops.linalg.matrices import product
 from phijax.ops.nn.layers import dropout
 
 __all__ = ["gru_unit", "rnn"]
 
-Cell = Literal["LSTM", "GRU", "RNN_TANH", "RNN_RELU"]
-State = tuple[Array, ...]
-
-_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 _ACTIVATIONS: tuple[Callable[[Array], Array], ...] = (lambda x: x, lax.logistic, jnp.tanh, relu)
 
 
@@ -93,28 +89,25 @@ def rnn(
     )
     check_shape((*x.shape[:2], x.shape[2] if input_size is None else input_size), x=x)
     _check_parameters(x, pre_state, weight_list, mode, num_layers, directions, hidden)
-    is_live = None
+    lengths = None
     if sequence_length is not None:
         check_shape(x.shape[1:2], sequence_length=sequence_length)
         lengths = checked_index("sequence_length", sequence_length, x.shape[0] + 1, from_end=False)
-        is_live = (jnp.arange(x.shape[0])[:, None] < lengths)[..., None]
+    pairs = list(zip(weight_list[::2], weight_list[1::2], strict=True))
+    count = num_layers * directions
+    cells = [Weights(*w, *b) for w, b in zip(pairs[:count], pairs[count:], strict=True)]
+    if key is None:
+        out, state = recurrent_layers(x, pre_state, cells, lengths, mode, directions)
+        return Recurrent(out, None, state)
     finals = []
     for layer in range(num_layers):
-        if layer and key is not None:
+        if layer:
             x = dropout(x, p=dropout_prob, key=jax.random.fold_in(key, layer))
-        outputs = []
-        for cell in range(layer * directions, (layer + 1) * directions):
-            weights, biases = (
-                weight_list[2 * i : 2 * i + 2] for i in (cell, num_layers * directions + cell)
-            )
-            start = tuple(state[cell] for state in pre_state)
-            final, out = _run(
-                mode, x, start, weights, biases, is_live, reverse=cell % directions == 1
-            )
-            finals.append(final)
-            outputs.append(out)
-        x = jnp.concatenate(outputs, -1)
-    return Recurrent(x, None, [jnp.stack(states) for states in zip(*finals, strict=True)])
+        own = slice(layer * directions, (layer + 1) * directions)
+        start = [state[own] for state in pre_state]
+        x, final = recurrent_layers(x, start, cells[own], lengths, mode, directions)
+        finals.append(final)
+    return Recurrent(x, None, [jnp.concatenate(states) for states in zip(*finals, strict=True)])
 
 
 def _check_parameters(
@@ -126,7 +119,7 @@ def _check_parameters(
     directions: int,
     hidden: int,
 ) -> None:
-    cells, rows = layers * directions, _GATES[mode] * hidden
+    cells, rows = layers * directions, GATES[mode] * hidden
     widths = [x.shape[2]] * directions + [directions * hidden] * (cells - directions)
     expected: dict[str, list[Shape]] = {
         "pre_state": [(cells, x.shape[1], hidden)] * (2 if mode == "LSTM" else 1),
@@ -142,45 +135,6 @@ def _check_parameters(
             )
         for i, (shape, array) in enumerate(zip(shapes, arrays, strict=True)):
             check_shape(shape, **{f"{name}[{i}]": array})
-
-
-def _run(
-    mode: Cell,
-    x: Array,
-    start: State,
-    weights: Sequence[Array],
-    biases: Sequence[Array],
-    is_live: Array | None,
-    reverse: bool,
-) -> tuple[State, Array]:
-    recurrent = weights[1].T
-
-    def step(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
-        drive, is_live = inputs
-        new = _advance(mode, state, drive, product(state[0], recurrent) + biases[1])
-        if is_live is None:
-            return new, new[0]
-        return tuple(jnp.where(is_live, a, b) for a, b in zip(new, state, strict=True)), jnp.where(
-            is_live, new[0], 0
-        )
-
-    x = x if is_live is None else jnp.where(is_live, x, 0)  # Padding may hold anything.
-    drives = product(x, weights[0].T) + biases[0]
-    return lax.scan(
-        step, tuple(vary_together([*start, drives])[:-1]), (drives, is_live), reverse=reverse
-    )
-
-
-def _advance(mode: Cell, state: State, drive: Array, feedback: Array) -> State:
-    if mode == "LSTM":
-        input_gate, forget_gate, cell_gate, output_gate = jnp.split(drive + feedback, 4, -1)
-        cell = lax.logistic(forget_gate) * state[1] + lax.logistic(input_gate) * jnp.tanh(cell_gate)
-        return lax.logistic(output_gate) * jnp.tanh(cell), cell
-    if mode == "GRU":
-        new, old = jnp.split(drive, 3, -1), jnp.split(feedback, 3, -1)
-        candidate = jnp.tanh(new[2] + lax.logistic(new[0] + old[0]) * old[2])
-        return (candidate + lax.logistic(new[1] + old[1]) * (state[0] - candidate),)
-    return (jnp.tanh(drive + feedback) if mode == "RNN_TANH" else relu(drive + feedback),)
 
 
 @op(takes=FLOATING)

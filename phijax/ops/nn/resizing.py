@@ -12,8 +12,14 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Floats, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_rank
+from phijax.kernels.resampling import (
+    Method,
+    antialiasing,
+    interpolation,
+    resample_axes,
+    step_between,
+)
 from phijax.kernels.windows import DataFormat, per_axis, spatial_axes, spatial_shape
-from phijax.ops.nn.resampling import Method, antialiasing, interpolation, resample, step_between
 
 __all__ = [
     "bicubic_interp",
@@ -61,19 +67,18 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
             return _as_result(out, x)
         # The last axis is the slowest to index, so it goes where the array is smaller.
         order = 1 if out_shape[-1] < sizes[-1] else -1
+        taps = {}
         for axis, size, count, factor in list(
             zip(axes, sizes, out_shape, scales or (None,) * len(axes), strict=True)
         )[::order]:
             step = step_between(size, count, factor, align_corners)
             if antialias:
-                out = resample(out, axis, antialiasing(size, count, step, interp_method))
+                taps[axis] = antialiasing(size, count, step, interp_method)
             elif (count, step) != (size, 1):
-                out = resample(
-                    out,
-                    axis,
-                    interpolation(size, count, step, interp_method, align_corners, align_mode),
+                taps[axis] = interpolation(
+                    size, count, step, interp_method, align_corners, align_mode
                 )
-        return _as_result(out, x)
+        return _as_result(resample_axes(out, tuple(taps), tuple(taps.values())), x)
 
     resize.__name__, resize.__qualname__, resize.__doc__ = name, name, doc
     return op(takes=REAL, layout="data_format" if 4 in _RANKS[method] else None)(resize)

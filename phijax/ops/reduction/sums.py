@@ -12,7 +12,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms
 from phijax.core.shapes import expanded_shape
 from phijax.kernels.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
-from phijax.kernels.reduce import sum_axes, unbroadcast
+from phijax.kernels.reduce import mean_axes, sum_axes, unbroadcast
 
 __all__ = [
     "logsumexp",
@@ -97,7 +97,8 @@ def mean(x: Terms, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     """
     axes = reduced_axes(x, axis)
     if x.dtype in INEXACT:
-        return divide_exactly(_total(x, axes, None, keepdim), count_along(x, axes))
+        means = mean_axes(x, axes)
+        return means if keepdim else means.squeeze(axes)
     check_not_empty(x, axes)
     if x.dtype == bool:
         return x.any(axes, keepdims=keepdim)

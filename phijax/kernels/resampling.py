@@ -1,30 +1,37 @@
 """The weights with which resizing mixes the elements of one axis. They are known on the host."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
+from phijax.core.axes import Axes
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Tensor
+from phijax.core.variants.dispatch import tuned
 from phijax.kernels.indexing import read_at
-from phijax.kernels.windows import along_axis
+from phijax.kernels.windows import along_axis, resized
 
 Method = Literal["nearest", "linear", "bilinear", "trilinear", "bicubic"]
 
 _MOST_UNROLLED = 8
 
 
-class Taps(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Taps:
     """Result `i` is the sum over `j` of `weights[i, j] * x[positions[i, j]]`."""
 
     positions: HostArray
     weights: HostArray
+
+    def __repr__(self) -> str:
+        return "{} results of {} taps".format(*self.positions.shape)
 
 
 def step_between(size: int, count: int, scale: float | None, align_corners: bool) -> float:
@@ -100,7 +107,19 @@ def _transposed(taps: Taps, size: int) -> Taps:
     return back
 
 
-def resample(x: Array, axis: int, taps: Taps) -> Array:
+def _resize_result(x: Array, axes: Axes, taps: Sequence[Taps]) -> ShapeDtypeStruct:
+    return resized(x, axes, [len(own.positions) for own in taps])
+
+
+@tuned(result=_resize_result, batched=("x",))
+def resample_axes(x: Array, axes: Axes, taps: Sequence[Taps]) -> Array:
+    """Resamples one axis after another."""
+    for axis, own in zip(axes, taps, strict=True):
+        x = _resample_axis(x, axis, own)
+    return x
+
+
+def _resample_axis(x: Array, axis: int, taps: Taps) -> Array:
     if x.dtype not in INEXACT:
         return jnp.take(x, taps.positions[:, 0], axis, mode="clip")
     # A weight of 0 reads no element, so that an infinity there stays where it is.

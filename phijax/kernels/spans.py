@@ -1,28 +1,35 @@
 """Pooling windows along one axis, and their sums and maxima. Windows are separable by axis."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.axes import Axes
 from phijax.core.dtypes import HostArray
+from phijax.core.variants.dispatch import tuned
 from phijax.kernels.indexing import read_at
-from phijax.kernels.windows import Padding, along_axis, shifted_slices, with_padding
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.windows import Padding, along_axis, resized, shifted_slices, with_padding
 
 _MOST_UNROLLED = 8
 
 
-class Spans(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Spans:
     """Window `i` covers `[starts[i], ends[i])`, which may reach beyond the axis."""
 
     starts: HostArray
     ends: HostArray
     size: int
+
+    def __repr__(self) -> str:
+        return f"{len(self.starts)} windows of {self.longest}"
 
     @classmethod
     def sliding(cls, size: int, kernel: int, stride: int, before: int, count: int) -> "Spans":
@@ -58,6 +65,28 @@ class Spans(NamedTuple):
         """How many elements of the axis each window has."""
         lengths: HostArray = np.clip(self.ends, 0, self.size) - np.clip(self.starts, 0, self.size)
         return lengths
+
+    def divisors(self, exclusive: bool) -> HostArray:
+        """The count for each window's mean, without the padding if `exclusive`."""
+        # Phi takes the padding after an axis to be as wide as that before it.
+        padded = np.minimum(self.ends, self.size - self.starts[0]) - self.starts
+        divisors: HostArray = np.maximum(self.lengths() if exclusive else padded, 1)
+        return divisors
+
+
+def _pool_result(x: Array, axes: Axes, spans: Sequence[Spans], *_: Any) -> ShapeDtypeStruct:
+    return resized(x, axes, [len(span.starts) for span in spans])
+
+
+@tuned(result=_pool_result, batched=("x",))
+def pool(x: Array, axes: Axes, spans: Sequence[Spans], pooling_type: str, exclusive: bool) -> Array:
+    """The maximum or the mean of each window."""
+    if pooling_type == "max":
+        return window_maxima(x, axes, spans)[0]
+    count = jnp.ones((), x.dtype)
+    for axis, span in zip(axes, spans, strict=True):
+        count *= along_axis(span.divisors(exclusive).astype(x.dtype), axis, x.ndim)
+    return divide_exactly(window_sums(x, axes, spans), count)
 
 
 def _stacked(x: Array, axis: int, spans: Spans, fill: Any) -> Array:

@@ -1,0 +1,65 @@
+"""Softmax, and norms whose variances come from centred values."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct, lax
+from jax.lax import stop_gradient
+
+from phijax.core.axes import Axes, count_along
+from phijax.core.variants.dispatch import tuned
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.windows import resized
+
+
+def _unless_first(x: Array, axes: Axes, *_: Any) -> tuple[str, ...]:
+    return () if 0 in axes else ("x",)
+
+
+def below_peak(x: Array, axes: Axes) -> Array:
+    return x - stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
+
+
+@tuned(result=lambda x, axes: x, batched=_unless_first)
+def softmax_axes(x: Array, axes: Axes) -> Array:
+    weights = jnp.exp(below_peak(x, axes))
+    return weights / weights.sum(axes, keepdims=True)
+
+
+def moments(x: Array, axes: Axes, devices: tuple[Any, ...] = ()) -> tuple[Array, Array]:
+    """The mean and the biased variance, also over the `shard_map` axes in `devices`."""
+    count = count_along(x, axes) * math.prod(map(lax.axis_size, devices))
+    mean = divide_exactly(lax.psum(x.sum(axes, keepdims=True), devices), count)
+    return mean, lax.psum(jnp.square(x - mean).sum(axes, keepdims=True), devices) / count
+
+
+def standardised(x: Array, axes: Axes, epsilon: Array) -> Array:
+    mean, variance = moments(x, axes)
+    return (x - mean) * lax.rsqrt(variance + epsilon)
+
+
+def affine(y: Array, scale: Array | None, bias: Array | None) -> Array:
+    y = y if scale is None else y * scale
+    return y if bias is None else y + bias
+
+
+@tuned(result=lambda x, *_: x, batched=_unless_first)
+def layer_normalised(
+    x: Array, axes: Axes, scale: Array | None, bias: Array | None, epsilon: Array
+) -> Array:
+    """`axes` are the last ones, and `scale` and `bias` have their shape."""
+    return affine(standardised(x, axes, epsilon), scale, bias)
+
+
+def _rms_result(x: Array, axes: Axes, *_: Any) -> tuple[Array, ShapeDtypeStruct]:
+    return x, resized(x, axes, [1] * len(axes))
+
+
+@tuned(result=_rms_result, batched=_unless_first)
+def rms_normalised(
+    x: Array, axes: Axes, scale: Array | None, epsilon: Array
+) -> tuple[Array, Array]:
+    """As `layer_normalised`, with no centring. It also gives the factor of each row."""
+    factor = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + epsilon)
+    return affine(x * factor, scale, None), factor
