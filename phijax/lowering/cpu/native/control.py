@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar, overload
 
 from phijax.lowering.cpu.native.builder import current, emit, new_label, stack_slot, statement
-from phijax.lowering.cpu.native.values import Bool, Int, IntLike, Value, Vector, as_int, as_vector
+from phijax.lowering.cpu.native.values import (
+    Bool,
+    Int,
+    IntLike,
+    Value,
+    Vector,
+    as_int,
+    as_vector,
+    minimum,
+)
 
 T = TypeVar("T", bound=Value)
 
@@ -108,3 +117,20 @@ def vectors(size: IntLike) -> Iterator[tuple[Int, Int | None]]:
         yield offset, None
     with when(rest > 0):
         yield whole, rest
+
+
+def overlapping(size: IntLike, step: int) -> Iterator[Int]:
+    """The offsets of whole blocks that cover `size >= step`. The last overlaps the one before."""
+    last = size - as_int(step)
+    for offset in loop(0, size, step):
+        yield minimum(offset, last)
+
+
+def covering_vectors(size: Int) -> Iterator[tuple[Int, Int | None]]:
+    """As `vectors`, for a body that may run twice on a float: a partial store is slow on AMD."""
+    width = current().width
+    for is_long in branch(size >= width):
+        if is_long:
+            yield from ((offset, None) for offset in overlapping(size, width))
+        else:
+            yield as_int(0), size

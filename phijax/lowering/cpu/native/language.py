@@ -1,6 +1,16 @@
 """Everything that a kernel is written with. See docs/cpu_kernels.md."""
 
-from phijax.lowering.cpu.native.control import Var, branch, cases, loop, loop_while, vectors, when
+from phijax.lowering.cpu.native.control import (
+    Var,
+    branch,
+    cases,
+    covering_vectors,
+    loop,
+    loop_while,
+    overlapping,
+    vectors,
+    when,
+)
 from phijax.lowering.cpu.native.elementwise import Elementwise, trace_elementwise
 from phijax.lowering.cpu.native.launch import Task, count_tasks, kernel, routine
 from phijax.lowering.cpu.native.memory import Buffer, Pointer, local
@@ -27,9 +37,41 @@ from phijax.lowering.cpu.native.values import (
 )
 
 __all__ = [
-    "Bool", "Buffer", "Elementwise", "Int", "IntLike", "Mask", "Pointer", "Task", "Var", "Vector",
-    "as_int", "as_vector", "branch", "cases", "ceil_div", "clamp", "count_tasks", "first_lanes",
-    "fma", "kernel", "lane_numbers", "local", "loop", "loop_while", "maximum", "minimum",
-    "round_up", "routine", "select", "shuffle", "trace_elementwise", "transpose", "vectors",
-    "when", "width",
+    "Bool",
+    "Buffer",
+    "Elementwise",
+    "Int",
+    "IntLike",
+    "Mask",
+    "Pointer",
+    "Task",
+    "Var",
+    "Vector",
+    "as_int",
+    "as_vector",
+    "branch",
+    "cases",
+    "ceil_div",
+    "clamp",
+    "count_tasks",
+    "covering_vectors",
+    "first_lanes",
+    "fma",
+    "kernel",
+    "lane_numbers",
+    "local",
+    "loop",
+    "loop_while",
+    "maximum",
+    "minimum",
+    "overlapping",
+    "round_up",
+    "routine",
+    "select",
+    "shuffle",
+    "trace_elementwise",
+    "transpose",
+    "vectors",
+    "when",
+    "width",
 ]  # fmt: skip

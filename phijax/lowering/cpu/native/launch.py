@@ -15,7 +15,7 @@ from phijax.core.variants.registry import require
 from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.builder import Module, call, current, emit
 from phijax.lowering.cpu.native.ffi import Frame, emit_handler
-from phijax.lowering.cpu.native.memory import Pointer
+from phijax.lowering.cpu.native.memory import Buffer, Pointer
 from phijax.lowering.cpu.native.target import Target, current_target, is_chosen, threads
 from phijax.lowering.cpu.native.values import Int, IntLike, Vector, as_int, round_up, splat
 
@@ -65,18 +65,18 @@ class _Signature(NamedTuple):
 class Kernel:
     """Decorates `body(task, *operands, *results, **keywords)`, which emits the code of one task.
 
-    An operand is a `Buffer`, None, or a tuple of those. A keyword that is annotated as `Int`,
-    `Vector` (one float) or a tuple of `Int` is read at run time. Any other is static: each value
-    is compiled apart, and its `repr` must describe it.
+    An operand is a `Buffer`, None, or a tuple of those. A kernel whose annotations have only
+    `Pointer` reads no shapes, and is compiled once for all ranks. A keyword that is annotated as
+    `Int`, `Vector` (one float) or any tuples of `Int` is read at run time. Any other is static:
+    each value is compiled apart, and its `repr` must describe it.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
         self._body, self.__doc__ = body, body.__doc__
         annotations = inspect.get_annotations(body, eval_str=True)
         self._floats = {name for name, hint in annotations.items() if hint is Vector}
-        self._dynamic = self._floats | {
-            name for name, hint in annotations.items() if Int in (hint, *typing.get_args(hint))
-        }
+        self._dynamic = self._floats | {k for k, hint in annotations.items() if _has(hint, Int)}
+        self._reads_shapes = any(_has(hint, Buffer) for hint in annotations.values())
         self._names: dict[tuple[Target, _Signature], str] = {}
 
     def __call__(
@@ -96,10 +96,11 @@ class Kernel:
         arrays, buffers = jax.tree.flatten(operands)
         dynamic = {k: self._encode(k, v) for k, v in keywords.items() if k in self._dynamic}
         numbers, parameters = jax.tree.flatten(dynamic)
+        has_ranks = self._reads_shapes or target.checked
         signature = _Signature(
             buffers,
-            tuple((x.ndim, x.dtype.itemsize) for x in arrays),
-            tuple((x.ndim, x.dtype.itemsize) for x in results),
+            tuple((x.ndim * has_ranks, x.dtype.itemsize) for x in arrays),
+            tuple((x.ndim * has_ranks, x.dtype.itemsize) for x in results),
             scratch > 0,
             parameters,
             tuple(isinstance(x, np.uint32) for x in numbers),
@@ -146,6 +147,12 @@ class Kernel:
 
 
 kernel = Kernel
+
+
+def _has(hint: Any, kind: type) -> bool:
+    """Whether an annotation is `kind`, or a union, tuple or named tuple with it inside."""
+    fields = typing.get_type_hints(hint).values() if hasattr(hint, "_fields") else ()
+    return hint is kind or any(_has(x, kind) for x in (*typing.get_args(hint), *fields))
 
 
 def _decode(number: Int, is_float: bool) -> Int | Vector:
