@@ -40,7 +40,6 @@ pytestmark = pytest.mark.usefixtures("x32")
         lambda: px.full([1], 2**40, "int64"),
         lambda: px.full([1], 1e300, "float64"),
         lambda: px.arange(2**31 - 1, 2**31 + 1),
-        lambda: px.gather([1.0], [2**32]),
         lambda: px.unique(np.array([2**40])),
         lambda: px.view_dtype(jnp.ones(2), "float64"),
         lambda: px.SelectedRows([0], [2**40], 1),

@@ -5,10 +5,12 @@ forward mode, so a `custom_jvp` around it gets the tangent by transposing the ke
 mode transposes that back.
 """
 
+import collections
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any
+import itertools
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,84 +19,181 @@ from jax.custom_derivatives import SymbolicZero
 
 from phijax.core.dtypes import COMPLEX, INEXACT
 from phijax.core.sharding import shard_like, vary_together
+from phijax.core.value_checks import Outcome
 from phijax.core.variants.mode import mode_context
 
-_Arrays = dict[str, Array]
+R = TypeVar("R")
+_Named = dict[str, Any]
+
+
+def save_for_gradient(results: R, **intermediates: Array) -> R:
+    """What an op's body returns to give its gradient kernel values that the caller does not see."""
+    return cast(R, Outcome(results, intermediates, (), ()))
 
 
 def with_gradient(
-    definition: Callable[..., Array],
+    body: Callable[[_Named], Outcome],
     kernel: Callable[..., Any],
     wrt: tuple[str, ...],
-    operands: _Arrays,
-    attributes: dict[str, Any],
-) -> Array:
-    """Calls `definition`. `kernel` gives the gradients of `wrt`, and JAX derives the rest."""
+    operands: _Named,
+    attributes: _Named,
+) -> Outcome:
+    """Calls `body`. `kernel` gives the gradients of `wrt`, and JAX derives the rest."""
     # Derivative rules are traced later, outside the caller's `with lowering.use(...)`.
     mode = mode_context.value
-    attributes = attributes | {name: None for name, x in operands.items() if x is None}
-    operands = {name: x for name, x in operands.items() if x is not None}
-    saves_out = "out" in inspect.signature(kernel).parameters
+    arguments = {*operands, *attributes}
+    if unknown := [name for name in wrt if name not in operands]:
+        raise TypeError(f"{kernel.__name__}: wrt: {unknown} are not among {list(operands)}")
 
-    def plain(operands: _Arrays) -> Array:
-        return definition(**operands, **attributes)
+    def covered(outcome: Outcome) -> _Named:
+        """The results whose cotangents the kernel takes, by the names of its parameters."""
+        fields = _fields(outcome.results)
+        return {name: fields[x] for name, x in _cotangents(kernel, arguments, outcome).items()}
 
     @jax.custom_vjp
-    def reverse_only(operands: _Arrays) -> Array:
-        return plain(operands)
+    def reverse_only(operands: _Named) -> _Named:
+        return cast(_Named, _only_inexact(covered(body(operands))))
 
-    def forward(operands: _Arrays) -> tuple[Array, _Arrays]:
-        out = both_modes(operands)
-        return out, operands | {"out": out} if saves_out else operands
+    def forward(operands: _Named) -> tuple[_Named, tuple[_Named, _Named]]:
+        outcome = with_intermediates(operands)
+        values = _fields(outcome.results) | outcome.saved
+        saved = {name: x for name, x in values.items() if name in _parameters(kernel)}
+        return _only_inexact(covered(outcome)), (operands, saved)
 
-    def backward(saved: _Arrays, cotangent: Array) -> tuple[dict[str, Array | None]]:
-        gradients = _run_kernel(kernel, wrt, saved | attributes, cotangent)
-        return ({name: gradients.get(name) for name in saved if name != "out"},)
+    def backward(residuals: tuple[_Named, _Named], cotangents: _Named) -> tuple[_Named]:
+        operands, saved = residuals
+        gradients = _run_kernel(kernel, wrt, saved | operands | attributes, cotangents)
+        return ({name: gradients.get(name) for name in operands},)
 
-    @jax.custom_jvp
-    def both_modes(operands: _Arrays) -> Array:
-        return plain(operands)
+    def both_modes(derives_saved: bool) -> Callable[[_Named], Outcome]:
+        function = jax.custom_jvp(lambda operands: body(operands))
 
-    def push_forward(primals: tuple[_Arrays], tangents: tuple[_Arrays]) -> tuple[Array, Array]:
-        (operands,), (tangent_of,) = primals, tangents
-        moving = [name for name in operands if not isinstance(tangent_of[name], SymbolicZero)]
-        written = {name: operands[name] for name in moving if name in wrt}
-        derived = {name: operands[name] for name in moving if name not in wrt}
-        terms = []
-        with mode_context(mode):
-            out = both_modes(operands)
-            if out.dtype not in INEXACT:
-                return out, SymbolicZero(jax.typeof(out).to_tangent_aval())  # type: ignore[return-value]
-            if written:
-                _, pullback = jax.vjp(lambda some: reverse_only(operands | some), written)
-                transposed = jax.linear_transpose(pullback, out)
-                terms += transposed(({name: tangent_of[name] for name in written},))
-        if derived:
-            with mode_context("xla"):
-                derived_tangents = {name: tangent_of[name] for name in derived}
-                _, term = jax.jvp(
-                    lambda some: plain(operands | some), (derived,), (derived_tangents,)
-                )
-                terms.append(term)
-        return out, functools.reduce(jnp.add, terms) if terms else jnp.zeros_like(out)
+        def push_forward(primals: tuple[_Named], tangents: tuple[_Named]) -> tuple[Outcome, Any]:
+            (operands,), moving = primals, _moving(primals[0], tangents[0])
+            written = {name: x for name, x in moving.items() if name in wrt}
+            terms = collections.defaultdict(list)
+            with mode_context(mode):
+                outcome = function(operands)
+                leaves, structure = jax.tree.flatten(outcome)
+                numbered = _numbered(outcome)
+                by_kernel = jax.tree.leaves(covered(numbered))
+                if written and by_kernel:
+                    out, pullback = jax.vjp(
+                        lambda some: reverse_only(operands | some),
+                        {name: operands[name] for name in written},
+                    )
+                    transposed = jax.linear_transpose(pullback, out)((written,))
+                    for i, term in zip(by_kernel, jax.tree.leaves(transposed), strict=True):
+                        terms[i].append(term)
+            wanted = jax.tree.leaves([numbered.results, numbered.saved if derives_saved else ()])
+            others = {name: x for name, x in moving.items() if name not in wrt}
+            uncovered = [i for i in wanted if i not in by_kernel]
+            for some, positions in ((others, wanted), (written, uncovered)):
+                for i, term in _derive(body, operands, some, positions).items():
+                    terms[i].append(term)
+            totals = [
+                functools.reduce(jnp.add, terms[i]) if i in terms else _zero_tangent(x)
+                for i, x in enumerate(leaves)
+            ]
+            return outcome, jax.tree.unflatten(structure, totals)
+
+        function.defjvp(push_forward, symbolic_zeros=True)
+        return function
 
     reverse_only.defvjp(forward, backward)
-    both_modes.defjvp(push_forward, symbolic_zeros=True)
+    # Only a higher derivative, which differentiates the kernel, needs tangents of what it saves.
+    with_intermediates = both_modes(derives_saved=True)
     # Under shard_map, JAX then sums the gradient of an operand that all devices share.
-    return both_modes(dict(zip(operands, vary_together([*operands.values()]), strict=True)))
+    leaves, structure = jax.tree.flatten(operands)
+    outcome = both_modes(derives_saved=False)(jax.tree.unflatten(structure, vary_together(leaves)))
+    covered(outcome)  # A misspelt parameter shows in any call, not just in a derivative.
+    return outcome
+
+
+def _fields(results: Any) -> _Named:
+    return dict(results._asdict()) if hasattr(results, "_fields") else {"out": results}
+
+
+def _parameters(kernel: Callable[..., Any]) -> Collection[str]:
+    return inspect.signature(kernel).parameters
+
+
+def _cotangents(kernel: Callable[..., Any], arguments: set[str], outcome: Outcome) -> _Named:
+    """The result that belongs to each of the kernel's parameters for a cotangent."""
+    fields = list(_fields(outcome.results))
+    known = {*arguments, *fields, *outcome.saved}
+    rest = [name for name in _parameters(kernel) if name not in known]
+    if len(fields) == len(rest) == 1:
+        return {rest[0]: fields[0]}
+    names = {f"{field}_grad": field for field in fields}
+    if not rest or not names.keys() >= set(rest):
+        raise TypeError(
+            f"{kernel.__name__}: expected parameters among {sorted(known)}, and a cotangent among "
+            f"{list(names)}, received {[name for name in rest if name not in names] or 'none'}"
+        )
+    return {name: names[name] for name in rest}
+
+
+def _only_inexact(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x if x.dtype in INEXACT else None, tree)
+
+
+def _numbered(outcome: Outcome) -> Outcome:
+    """Each inexact array's position among the leaves, and None for the other arrays."""
+    positions = itertools.count()
+    every = jax.tree.map(lambda _: next(positions), outcome)
+    numbered: Outcome = jax.tree.map(lambda i, x: i if x.dtype in INEXACT else None, every, outcome)
+    return numbered
+
+
+def _zero_tangent(x: Array) -> SymbolicZero:
+    return SymbolicZero(jax.typeof(x).to_tangent_aval())
+
+
+def _moving(operands: _Named, tangents: _Named) -> _Named:
+    """The tangents that are not known to be zero. In a list, those beside them are filled in."""
+
+    def filled(x: Array, tangent: Any) -> Any:
+        return jnp.zeros_like(x) if isinstance(tangent, SymbolicZero) else tangent
+
+    return {
+        name: jax.tree.map(filled, operands[name], tangent)
+        for name, tangent in tangents.items()
+        if not all(isinstance(x, SymbolicZero) for x in jax.tree.leaves(tangent))
+    }
+
+
+def _derive(
+    body: Callable[[_Named], Outcome], operands: _Named, tangents: _Named, positions: list[int]
+) -> dict[int, Array]:
+    """JAX's own tangents of the leaves at these positions, through the plain definition."""
+    if not (tangents and positions):
+        return {}
+
+    def chosen(some: _Named) -> dict[int, Array]:
+        leaves = jax.tree.leaves(body(operands | some))
+        return {i: leaves[i] for i in positions}
+
+    with mode_context("xla"):
+        primals = {name: operands[name] for name in tangents}
+        derived: dict[int, Array] = jax.jvp(chosen, (primals,), (tangents,))[1]
+    return derived
 
 
 def _run_kernel(
-    kernel: Callable[..., Any], wrt: tuple[str, ...], arguments: dict[str, Any], cotangent: Array
-) -> _Arrays:
+    kernel: Callable[..., Any], wrt: tuple[str, ...], values: _Named, cotangents: _Named
+) -> _Named:
     # Kernels follow Paddle's convention for complex numbers, which is the conjugate of JAX's.
-    parameters = inspect.signature(kernel).parameters
-    results = kernel(**{name: arguments.get(name, cotangent.conj()) for name in parameters})
-    return {
-        name: _as_gradient_of(arguments[name], gradient.conj())
-        for name, gradient in zip(wrt, jax.tree.leaves(results), strict=True)
-        if arguments[name].dtype in INEXACT
-    }
+    values = values | jax.tree.map(lambda x: x.conj(), cotangents)
+    results = kernel(**{name: values[name] for name in _parameters(kernel)})
+    gradients = {}
+    for name, result in zip(wrt, results if len(wrt) > 1 else [results], strict=True):
+        operands, structure = jax.tree.flatten(values[name])
+        if operands and all(x.dtype in INEXACT for x in operands):
+            pairs = zip(operands, jax.tree.leaves(result), strict=True)
+            leaves = [_as_gradient_of(x, gradient.conj()) for x, gradient in pairs]
+            gradients[name] = jax.tree.unflatten(structure, leaves)
+    return gradients
 
 
 def _as_gradient_of(operand: Array, gradient: Array) -> Array:

@@ -13,7 +13,7 @@ from jax import Array
 from phijax.core.dtypes import HostArray, NumpyDtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.parameters import Static, Traced, choice
-from phijax.interop.conversion import NUMBER_TYPES, to_array, unwrapped
+from phijax.interop.conversion import NUMBER_TYPES, to_array, to_index, unwrapped
 from phijax.interop.dlpack import is_foreign
 
 
@@ -108,9 +108,7 @@ def read_operands(
 
 
 def read_array(name: str, kind: Traced, value: Any) -> Array | HostArray:
-    array = to_array(name, value)
-    is_untyped = kind.width == "index" and isinstance(value, list | tuple) and array.size == 0
-    return array.astype("int32") if is_untyped else array
+    return to_index(name, value) if kind.width == "index" else to_array(name, value)
 
 
 def _read_list(slot: Slot, value: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import jax
 from jax.core import ShapedArray, Tracer, eval_context
-from jax.extend.core import Primitive, concrete_or_error
+from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state
 from jax.interpreters import ad, batching, mlir
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "batching",
     "concrete_or_error",
     "eval_context",
+    "get_opaque_trace_state",
     "mlir",
 ]
 

@@ -17,7 +17,7 @@ from jax import Array
 from phijax.core.parameters import read_abstract
 from phijax.core.running import Plan, could_be_shapes, run
 from phijax.core.transforms import is_staging, to_device
-from phijax.core.value_checks import Unchecked
+from phijax.core.value_checks import Outcome
 from phijax.core.width import x64
 from phijax.interop.conversion import NUMBER_TYPES
 
@@ -115,7 +115,7 @@ def _needs_care(plan: Plan) -> bool:
     """Whether `run` may do more for such a call than to start its program."""
     if plan.place is not None or could_be_shapes(plan.operands):
         return True
-    return isinstance(plan.program.eval_shape(*plan.operands), Unchecked)  # type: ignore[attr-defined]
+    return isinstance(plan.program.eval_shape(*plan.operands), Outcome)  # type: ignore[attr-defined]
 
 
 def _is_plain(value: Any) -> bool:

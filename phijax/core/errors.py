@@ -1,6 +1,7 @@
 """The errors for bad arguments. Checks raise them, and the op that was called adds its name."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
@@ -43,6 +44,22 @@ class ArgumentIndexError(ArgumentError, IndexError):
 
 class ArgumentOverflowError(ArgumentValueError, OverflowError):
     """A number that its dtype cannot hold."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ErrorTemplate:
+    """An `ArgumentError` but for the value received, with which it is called. It is hashable."""
+
+    kind: type[ArgumentError]
+    argument: str
+    expected: str
+    hint: str = ""
+    op: str = ArgumentError.op
+
+    def __call__(self, received: object) -> ArgumentError:
+        error = self.kind(self.argument, self.expected, received, self.hint)
+        error.op = self.op
+        return error
 
 
 def with_error_context(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,5 +1,6 @@
 """The decorators that turn a plain definition into an op."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -11,13 +12,13 @@ from phijax.core.autodiff import with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
-from phijax.core.errors import error_context, with_error_context
-from phijax.core.promotion import Promotion, call_promoted
+from phijax.core.errors import ArgumentError, error_context
+from phijax.core.promotion import Promotion, by_name, call_promoted
 from phijax.core.randomness import Draws, with_key
 from phijax.core.registry import LayoutRule, OpRecord, register
 from phijax.core.running import Plan, needs_64_bits
 from phijax.core.sharding import with_any_sharding
-from phijax.core.value_checks import with_value_checks
+from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,12 +42,17 @@ class Options(Traits, total=False):
 
     Attributes:
         to_float: Whether bools and integers become float32.
-        grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name the
-            arguments of the op that it saves, or `out` for the result; one more gets the cotangent.
+        unrounded: The fields of its named tuple that stay float32 when the operands have half
+            precision, as a master weight and statistics do.
+        grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name what
+            it saves: arguments, `out` or the fields of a named tuple, and whatever the body gave
+            to `save_for_gradient`. One more gets the cotangent. Of several results, each has its
+            own, `<field>_grad`, and JAX derives those whose cotangent the kernel does not take.
         wrt: The operands whose gradients the kernel returns, by default `x`.
     """
 
     to_float: bool
+    unrounded: tuple[str, ...]
     grad: Callable[..., Any] | None
     wrt: tuple[str, ...]
 
@@ -98,7 +104,21 @@ def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> A
     """
     if definition is None:
         return functools.partial(host_op, **traits)
-    return _declare(with_error_context(definition), definition, **traits)
+
+    @functools.wraps(definition)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        faults = collected()
+        start = len(faults) if faults else 0
+        try:
+            results = definition(*args, **kwargs)
+        except ArgumentError as error:
+            error.op = definition.__name__
+            raise
+        if faults:
+            name_faults(faults, start, definition.__name__)
+        return results
+
+    return _declare(call, definition, **traits)
 
 
 def _declare(function: Callable[..., Any], definition: Callable[..., Any], **traits: Any) -> Any:
@@ -116,29 +136,35 @@ def _jitted(
     takes: Kind | None = None,
     to_float: bool = False,
     broadcast: bool = False,
+    unrounded: tuple[str, ...] = (),
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
-    name, promotion = definition.__name__, Promotion(takes, to_float, broadcast)
+    name, promotion = definition.__name__, Promotion(takes, to_float, broadcast, unrounded)
 
     @functools.lru_cache(maxsize=4096)
     def program_for(**attributes: Any) -> Callable[..., Any]:
         kinds = {key: kind for key, (kind, _) in kinds_of(definition).items()}
         names = [key for key in kinds if key not in attributes]
 
-        def compute(operands: dict[str, Any]) -> Any:
-            if grad is None:
-                return definition(**operands, **attributes)
-            return with_gradient(definition, grad, wrt, operands, attributes)
+        def body(operands: dict[str, Any]) -> Outcome:
+            return outcome_of(lambda: definition(**operands, **attributes), by_name(operands))
 
-        def promote_and_compute(operands: dict[str, Any]) -> Any:
-            return call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
+        def compute(operands: dict[str, Any]) -> Outcome:
+            if grad is None:
+                return body(operands)
+            return with_gradient(body, grad, wrt, operands, attributes)
+
+        def promote_and_compute(operands: dict[str, Any]) -> Outcome:
+            outcome = call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
+            return dataclasses.replace(outcome, saved={})
 
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
             with error_context(name):
-                return with_value_checks(lambda: with_any_sharding(promote_and_compute, operands))
+                outcome = with_any_sharding(promote_and_compute, operands)
+            return outcome if outcome.checks or outcome.faults else outcome.results
 
         program.__name__ = name  # for jaxprs and profiles
         return jax.jit(program)

@@ -1,5 +1,6 @@
 """Brings an op's operands to the dtype that it computes in, and its results back."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from jax import Array
 from phijax.core.dtypes import INEXACT, Kind, NumpyDtype, canonical, common_dtype, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.shapes import broadcast_shape
+from phijax.core.value_checks import Outcome
 
 
 class Promotion(NamedTuple):
@@ -18,6 +20,7 @@ class Promotion(NamedTuple):
     takes: Kind | None
     to_float: bool
     broadcast: bool
+    unrounded: tuple[str, ...]
 
 
 def by_name(operands: Mapping[str, Any]) -> dict[str, Any]:
@@ -32,12 +35,12 @@ def by_name(operands: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def call_promoted(
-    compute: Callable[[dict[str, Any]], Any],
+    compute: Callable[[dict[str, Any]], Outcome],
     promotion: Promotion,
     kinds: Mapping[str, Any],
     operands: dict[str, Any],
     requested: NumpyDtype | None,
-) -> Any:
+) -> Outcome:
     """Calls `compute`. Single numbers take the `requested` dtype, or else that of the data."""
     data = {name: value for name, value in operands.items() if kinds[name].is_promoted}
     if promotion.broadcast:
@@ -50,8 +53,11 @@ def call_promoted(
         common = jnp.dtype("float32")
     working = widened(common)
     data = jax.tree.map(lambda x: x.astype(working), data)
-    results = compute(_with_numbers_cast(kinds, operands | data, data, requested))
-    return jax.tree.map(lambda x: x.astype(common) if x.dtype == working else x, results)
+    outcome = compute(_with_numbers_cast(kinds, operands | data, data, requested))
+    results = jax.tree.map(lambda x: x.astype(common) if x.dtype == working else x, outcome.results)
+    if promotion.unrounded:
+        results = results._replace(**{f: getattr(outcome.results, f) for f in promotion.unrounded})
+    return dataclasses.replace(outcome, results=results)
 
 
 def _with_numbers_cast(

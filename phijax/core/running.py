@@ -11,8 +11,8 @@ from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER
 from phijax.core.errors import ArgumentError
 from phijax.core.promotion import by_name
-from phijax.core.transforms import eager_context, has_tracer, is_transformed
-from phijax.core.value_checks import Unchecked
+from phijax.core.transforms import eager_context, has_tracer, is_staging, is_transformed
+from phijax.core.value_checks import Outcome, enforce
 from phijax.core.width import narrow_results, x64
 
 _LONGEST_SHAPE = 64
@@ -64,14 +64,9 @@ def run(plan: Plan, *operands: Any) -> Any:
     except ArgumentError as error:
         error.op = plan.name
         raise
-    first = results[0] if isinstance(results, list | tuple) and results else results
-    if (
-        isinstance(first, Tracer)
-        and not has_tracer(operands)
-        and could_be_shapes((operands, results))
-    ):
-        return _run_eagerly(plan, operands)
-    return results if plan.place is None else jax.device_put(results, plan.place)
+    if plan.place is None or (is_staging() and not has_tracer(results)):
+        return results
+    return jax.device_put(results, plan.place)
 
 
 def _run_eagerly(plan: Plan, operands: Sequence[Any]) -> Any:
@@ -81,8 +76,16 @@ def _run_eagerly(plan: Plan, operands: Sequence[Any]) -> Any:
 
 
 def _checked(plan: Plan, operands: Sequence[Any]) -> Any:
-    results = plan.program(*operands)
-    if type(results) is not Unchecked:
-        return results
-    names = [slot.name for slot in plan.layout.operands]
-    return results.checked(by_name(dict(zip(names, operands, strict=True))))
+    outcome = plan.program(*operands)
+    results = outcome.results if type(outcome) is Outcome else outcome
+    first = results[0] if isinstance(results, list | tuple) and results else results
+    if (
+        isinstance(first, Tracer)
+        and not has_tracer(operands)
+        and could_be_shapes((operands, results))
+    ):
+        return _run_eagerly(plan, operands)
+    if results is not outcome:
+        names = [slot.name for slot in plan.layout.operands]
+        enforce(outcome, by_name(dict(zip(names, operands, strict=True))), plan.name)
+    return results

@@ -16,7 +16,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
 from phijax.core.width import narrow
-from phijax.interop.conversion import to_array
+from phijax.interop.conversion import to_array, to_index
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -112,7 +112,7 @@ def join_rows(name: str, parts: Sequence[SelectedRows]) -> SelectedRows:
 
 
 def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
-    rows, value = to_array("rows", rows), to_array("value", value)
+    rows, value = to_index("rows", rows), to_array("value", value)
     if rows.size == 0:
         rows = rows.astype(int)  # An empty list reads as floats.
     check_dtype(INTEGER, rows=rows)

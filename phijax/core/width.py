@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype
+from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype, canonical, convert
 from phijax.core.errors import (
     X64_HINT,
     ArgumentOverflowError,
+    ErrorTemplate,
 )
+from phijax.core.value_checks import check_values, outside
 
 x64: Any = jax.enable_x64
 
@@ -31,7 +33,7 @@ def narrow(name: str, array: HostArray) -> HostArray:
     else:
         damaged = narrowed != array
     if damaged.any():
-        raise ArgumentOverflowError(name, f"values that fit {dtype}", array[damaged][0], X64_HINT)
+        raise _overflow(name, dtype)(array[damaged][0])
     return narrowed
 
 
@@ -56,3 +58,24 @@ def _narrow_on_device(
     narrowed = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
     fits = [jnp.all(a == b) for a, b in zip(arrays, narrowed, strict=True) if a.dtype in INTEGER]
     return narrowed, jnp.all(jnp.array(fits))
+
+
+def converted(name: str, x: Array, dtype: NumpyDtype) -> Array:
+    """Casts the operand `name`. Where int32 stands in for int64, its values must fit that."""
+    stand_in = canonical(dtype)
+
+    def find(values: Any) -> tuple[Any, Any]:
+        limits = np.iinfo(stand_in)
+        if values.dtype in INTEGER:
+            return outside(values, limits.min, limits.max), values
+        whole = values.__array_namespace__().trunc(values.real.astype("float32"))
+        is_outside = (whole < float(limits.min)) | (whole >= limits.max + 1.0)
+        return is_outside & (abs(whole) < 2.0**63), whole
+
+    if dtype in INTEGER and stand_in != dtype and not np.can_cast(x.dtype, stand_in):
+        check_values(find, _overflow(name, stand_in))
+    return convert(x, dtype)
+
+
+def _overflow(name: str, dtype: NumpyDtype) -> ErrorTemplate:
+    return ErrorTemplate(ArgumentOverflowError, name, f"values that fit {dtype}", X64_HINT)

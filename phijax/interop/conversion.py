@@ -12,6 +12,7 @@ from phijax.core.compat import eval_context
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, HostArray, NumpyDtype, canonical
 from phijax.core.errors import (
     X64_HINT,
+    ArgumentIndexError,
     ArgumentOverflowError,
     ArgumentTypeError,
     ArgumentValueError,
@@ -44,6 +45,18 @@ def to_array(name: str, value: Any) -> Array | HostArray:
             return jnp.copy(array).block_until_ready()
     admitted = _admit(name, array)
     return snapshot(array) if admitted is array and hasattr(value, "__dlpack__") else admitted
+
+
+def to_index(name: str, value: Any) -> Array | HostArray:
+    """`to_array` for positions. An empty list counts as integers."""
+    try:
+        array = to_array(name, value)
+    except ArgumentOverflowError as error:
+        if to_view(name, value).dtype not in INTEGER:
+            raise
+        # More bits would not help: without them, no axis is that long.
+        raise ArgumentIndexError(name, "indices within the axis", error.args[2]) from None
+    return array.astype("int32") if isinstance(value, list | tuple) and array.size == 0 else array
 
 
 def to_view(name: str, value: Any, dtype: NumpyDtype | None = None) -> Array | HostArray:

@@ -1,4 +1,4 @@
-"""Indices are never clamped: a concrete one out of range raises, and a traced one does nothing.
+"""Indices are never clamped: one out of range is a fault, and reads and writes nothing.
 
 The functions that read and write take the results of `checked_index`, one for each of the
 neighbouring axes from `axis` on.
@@ -23,12 +23,12 @@ from phijax.core.dtypes import (
     canonical,
     check_dtype,
 )
-from phijax.core.errors import ArgumentIndexError, ArgumentTypeError
+from phijax.core.errors import ArgumentIndexError, ArgumentTypeError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
-from phijax.core.value_checks import check_values
+from phijax.core.value_checks import check_values, outside
 from phijax.core.variants.dispatch import tuned
 from phijax.core.width import narrow
 
@@ -54,14 +54,15 @@ def checked_index(
 ) -> Array:
     """Counts the operand `name` from the front, and makes `size` of whatever is out of range.
 
-    Several sizes apply to the columns along the last axis of `index`. A concrete value of
-    `besides` is no error.
+    Several sizes apply to the columns along the last axis of `index`. The value `besides` is no
+    error.
     """
     check_dtype(INTEGER, **{name: index})
-    check_values(
-        lambda x: _check_range(name, size, from_end, x if besides is None else x[x != besides]),
-        name,
-    )
+    if isinstance(size, tuple):
+        for column, length in enumerate(size):
+            _check_range(name, length, from_end, besides, column)
+    else:
+        _check_range(name, size, from_end, besides, None)
     wide = index.astype(index.dtype if index.dtype.itemsize >= 4 else "int32")
     sizes = jnp.asarray(size, int)
     if wide.dtype.kind == "u":
@@ -70,15 +71,19 @@ def checked_index(
     return jnp.where((wide < 0) | (wide > sizes), sizes, wide)
 
 
-def _check_range(name: str, size: int | Shape, from_end: bool, index: HostArray) -> None:
-    if isinstance(size, tuple):
-        for column, length in enumerate(size):
-            _check_range(f"{name}[..., {column}]", length, from_end, index[..., column])
-    elif index.size and isinstance(size, int):
+def _check_range(
+    name: str, size: int, from_end: bool, besides: int | None, column: int | None
+) -> None:
+    def find(index: Any) -> tuple[Any, Any]:
+        index = index if column is None else index[..., column]
+        is_bad = outside(index, lowest, size - 1)
+        return is_bad if besides is None else is_bad & outside(index, besides, besides), index
+
+    if isinstance(size, int):  # jax.export may have made it symbolic.
         lowest = -size if from_end else 0
-        for extreme in (int(index.min()), int(index.max())):
-            if not lowest <= extreme < size:
-                raise ArgumentIndexError(name, f"indices in [{lowest}, {size})", extreme)
+        argument = name if column is None else f"{name}[..., {column}]"
+        error = ErrorTemplate(ArgumentIndexError, argument, f"indices in [{lowest}, {size})")
+        check_values(find, error, name)
 
 
 def selection_shape(x: Array, indices: Sequence[Array], axis: int = 0) -> Shape:

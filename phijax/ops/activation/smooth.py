@@ -8,8 +8,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import COMPLEX, NUMERIC, REAL, HostArray
-from phijax.core.errors import ArgumentValueError
+from phijax.core.dtypes import COMPLEX, NUMERIC, REAL
+from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.value_checks import check_values
@@ -168,13 +168,9 @@ def celu(x: Operand, alpha: Factor = 1.0) -> Array:
         >>> px.celu([-jnp.inf, 2.0], 0.5)
         Array([-0.5,  2. ], dtype=float32)
     """
-    check_values(_check_alpha, "alpha")
+    error = ErrorTemplate(ArgumentValueError, "alpha", "a number other than 0")
+    check_values(lambda alpha: (alpha == 0, 0), error)
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x) / alpha))
-
-
-def _check_alpha(alpha: HostArray) -> None:
-    if alpha == 0:
-        raise ArgumentValueError("alpha", "a number other than 0", 0)
 
 
 @elementwise(REAL, to_float=True)

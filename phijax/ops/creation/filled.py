@@ -20,8 +20,7 @@ from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tens
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.sharding import shard_like
-from phijax.core.value_checks import converted
-from phijax.core.width import narrow
+from phijax.core.width import converted, narrow
 from phijax.interop.conversion import unwrapped
 from phijax.interop.exchange import read_place
 from phijax.ops.manipulation.expand import expand

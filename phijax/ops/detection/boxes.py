@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.dtypes import FLOATING, INTEGER, HostArray, check_dtype
-from phijax.core.errors import ArgumentValueError
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Floats, Int, Operand, Shaped, Tensor
 from phijax.core.shapes import check_rank, check_shape
-from phijax.core.value_checks import check_values
+from phijax.core.value_checks import check_values, outside
 from phijax.kernels.numerics import divide_or_zero
 
 __all__ = ["box_clip", "box_coder", "prior_box"]
@@ -69,15 +69,14 @@ def image_of_each(name: str, counts: Array | None, total: int) -> Array:
     Boxes past the counts, such as spare slots, get the number of images.
     """
 
-    def check(values: HostArray) -> None:
-        if (values < 0).any() or values.sum() > total:
-            raise ArgumentValueError(name, f"counts of the {total} boxes", values.tolist())
-
     if counts is None:
         return jnp.zeros(total, int)
     check_dtype(INTEGER, **{name: counts})
     check_rank(1, **{name: counts})
-    check_values(check, name)
+    error = ErrorTemplate(ArgumentValueError, name, f"counts of the {total} boxes")
+    check_values(lambda counts: (outside(counts, 0, total), counts), error)
+    error = ErrorTemplate(ArgumentValueError, name, f"counts of the {total} boxes in total")
+    check_values(lambda counts: (counts.sum() > total, counts.sum()), error)
     return jnp.searchsorted(jnp.cumsum(counts), jnp.arange(total), side="right")
 
 

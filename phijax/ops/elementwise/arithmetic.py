@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
@@ -18,11 +17,10 @@ from phijax.core.dtypes import (
     REAL,
     REAL_NUMBER,
     SUMMABLE,
-    HostArray,
     promote,
     widen_half,
 )
-from phijax.core.errors import ArgumentValueError
+from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import elementwise, host_op, op
 from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
 from phijax.core.promotion import by_name
@@ -145,11 +143,8 @@ def remainder(x: Operand, y: Operand) -> Array:
 
 
 def _divisor(name: str, y: Array) -> Array:
-    def check(values: HostArray) -> None:
-        if not (np.trunc(values) if values.dtype in FLOATING else values).all():
-            raise ArgumentValueError(name, "integer divisors other than 0", 0)
-
-    check_values(check, name)
+    error = ErrorTemplate(ArgumentValueError, name, "integer divisors other than 0")
+    check_values(lambda y: (abs(y) < 1 if y.dtype in FLOATING else y == 0, 0), error)
     return y
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, HostArray, NumpyDtype
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_scalar, cast_scalar
-from phijax.core.value_checks import check_order, check_values
+from phijax.core.value_checks import check_order
 from phijax.interop.conversion import Number
 from phijax.ops.selected_rows import on_merged_values
 
@@ -96,7 +96,7 @@ def clip(x: Operand, min: Bound | None = None, max: Bound | None = None) -> Arra
         Array([0. , 0.5, 1. ], dtype=float32)
     """
     if min is not None and max is not None:
-        check_values(check_order, "min", "max")
+        check_order("min", "max")
     if min is not None:
         x = jnp.where(x >= min, x, jnp.maximum(x, min))
     return x if max is None else jnp.where(x <= max, x, jnp.minimum(x, max))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import INTEGER, NUMERIC, HostArray, check_dtype
-from phijax.core.errors import ArgumentIndexError
+from phijax.core.dtypes import INTEGER, NUMERIC, check_dtype
+from phijax.core.errors import ArgumentIndexError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
-from phijax.core.value_checks import check_values
+from phijax.core.value_checks import check_values, outside
 from phijax.kernels.numerics import product, straight_through
 from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from
 from phijax.ops.manipulation.diagonals import diagonal
@@ -120,14 +120,10 @@ def lu_unpack(
 def row_order(name: str, pivots: Array, packed: Array) -> Array:
     """The rows of the original matrix in the order in which `L @ U` has them."""
     rows = packed.shape[-2]
-
-    def check(values: HostArray) -> None:
-        if (outside := values[(values < 1) | (values > rows)]).size:
-            raise ArgumentIndexError(name, f"pivots in [1, {rows}]", outside[0])
-
     check_dtype(INTEGER, **{name: pivots})
     check_shape((*packed.shape[:-2], min(packed.shape[-2:])), **{name: pivots})
-    check_values(check, name)
+    error = ErrorTemplate(ArgumentIndexError, name, f"pivots in [1, {rows}]")
+    check_values(lambda values: (outside(values, 1, rows), values), error)
     return lax.linalg.lu_pivots_to_permutation(pivots.astype("int32") - 1, rows)
 
 

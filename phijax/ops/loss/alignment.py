@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import FLOATING, INTEGER, HostArray, check_dtype
-from phijax.core.errors import ArgumentIndexError, ArgumentValueError
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
-from phijax.core.value_checks import check_values
+from phijax.core.value_checks import check_values, outside
 from phijax.kernels.indexing import checked_index, without_unit_column
 from phijax.kernels.numerics import straight_through
 from phijax.kernels.windows import with_padding
@@ -40,15 +41,15 @@ def _labels(
 ) -> Array:
     """The labels, with blanks for their padding, which may hold anything."""
 
-    def check(values: HostArray, *counts: HostArray) -> None:
-        used = values[np.arange(values.shape[1]) < counts[0].reshape(-1, 1)] if counts else values
-        if (outside := used[(used < 0) | (used >= classes)]).size:
-            raise ArgumentIndexError("label", f"indices in [0, {classes})", outside[0])
+    def find(values: Any, *counts: Any) -> tuple[Any, Any]:
+        is_used = counts[0].reshape(-1, 1) > np.arange(values.shape[1]) if counts else True
+        return outside(values, 0, classes - 1) & is_used, values
 
     check_dtype(INTEGER, label=label)
     if not 0 <= blank < classes:
         raise ArgumentValueError("blank", f"an index in [0, {classes})", blank)
-    check_values(check, "label", *[lengths_name] if lengths_name else [])
+    error = ErrorTemplate(ArgumentIndexError, "label", f"indices in [0, {classes})")
+    check_values(find, error, "label", *[lengths_name] if lengths_name else [])
     label = jnp.where(label < 0, classes, label.astype(int))
     return jnp.where(jnp.arange(label.shape[1]) < lengths[:, None], label, blank)
 

@@ -7,7 +7,7 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Tensor
 from phijax.core.selected_rows import on_stored_values
-from phijax.core.value_checks import converted
+from phijax.core.width import converted
 
 __all__ = ["cast", "share_data"]
 

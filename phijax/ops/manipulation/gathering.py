@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import along, normal_axis
-from phijax.core.dtypes import NUMERIC, HostArray
-from phijax.core.errors import ArgumentValueError
+from phijax.core.dtypes import NUMERIC
+from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Operand, Operands, Scalar, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check_shape
-from phijax.core.value_checks import check_values, concrete, values_for
+from phijax.core.value_checks import check_values, concrete, report_fault, values_for
 from phijax.grad.gathering import gather_grad
 from phijax.kernels.indexing import checked_index, read_at, read_index, without_unit_column
 
@@ -193,15 +193,16 @@ def repeat_interleave_with_tensor_index(
     if size is None and (output_size < 0 or concrete(repeats) is not None):
         size = max(int(values_for("size", "repeats", repeats).sum()), 0)
         _check_output_size(size, output_size)
+    elif size is None:
+        error = ErrorTemplate(ArgumentValueError, "repeats", f"a sum of output_size, {output_size}")
+        report_fault(repeats.sum() != output_size, repeats.sum(), error)
     return _repeat(x, repeats, axis, output_size if size is None else size)
 
 
 @op(takes=NUMERIC)
 def _repeat(x: Operand, repeats: Index, axis: Int | None, size: Int) -> Array:
-    def check(counts: HostArray) -> None:
-        check_at_least(0, repeats=int(counts.min(initial=0)))
-
-    check_values(check, "repeats")
+    error = ErrorTemplate(ArgumentValueError, "repeats", "0 or more")
+    check_values(lambda counts: (counts < 0, counts), error)
     check_at_least(0, size=size)
     x, axis = along(x, axis)
     counts = index_vector(repeats)

@@ -10,7 +10,8 @@ from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
 from phijax.core.shapes import broadcast_shape, check_at_least
-from phijax.core.value_checks import converted, values_for
+from phijax.core.value_checks import values_for
+from phijax.core.width import converted
 from phijax.interop.conversion import to_array
 from phijax.kernels.indexing import flattened, from_host, take_found
 from phijax.ops.manipulation.expand import expand

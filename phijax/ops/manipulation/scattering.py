@@ -13,7 +13,7 @@ from jax import Array, lax
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
-from phijax.core.errors import ArgumentValueError, TracedValueError
+from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Flag, Index, Indices, Int, Operand, Tensor, Traced
 from phijax.core.promotion import by_name
@@ -25,7 +25,8 @@ from phijax.core.shapes import (
     check_rank,
     check_shape,
 )
-from phijax.core.value_checks import concrete, converted
+from phijax.core.value_checks import check_values, concrete
+from phijax.core.width import converted
 from phijax.interop.conversion import to_array
 from phijax.kernels.indexing import checked_index, read_at, selection_shape, write_at
 from phijax.ops.manipulation.gathering import index_columns, index_grid, index_vector
@@ -147,6 +148,9 @@ def _put_under_mask(x: Operand, mask: Tensor, value: Filler, accumulate: Flag) -
     check_shape(x.shape[: mask.ndim], **{"indices[0]": mask})
     rest, value = x.shape[mask.ndim :], widen_half(converted("value", value, x.dtype))
     count = value.shape[-len(rest) - 1] if value.ndim > len(rest) else 1
+    if count != 1:
+        error = ErrorTemplate(ArgumentValueError, "indices[0]", f"{count} true, as value has rows")
+        check_values(lambda mask: (mask.sum() != count, mask.sum()), error, "mask")
     rows = broadcast_into((count, *rest), "value", value)
     turn = jnp.cumsum(mask).reshape(mask.shape) - 1 if count != 1 else jnp.zeros(mask.shape, int)
     values = read_at(rows, [turn])

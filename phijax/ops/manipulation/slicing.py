@@ -14,7 +14,7 @@ from phijax.core.errors import ArgumentIndexError, ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Filler, Ints, Operand, Tensor
 from phijax.core.shapes import Shape, as_shape, broadcast_into, check_at_least, check_min_rank
-from phijax.core.value_checks import converted
+from phijax.core.width import converted
 
 __all__ = ["crop", "set_value", "set_value_with_tensor", "slice", "strided_slice"]
 

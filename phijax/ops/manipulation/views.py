@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.axes import along, normal_axis
+from phijax.core.axes import along
 from phijax.core.dtypes import COMPLEX, NUMERIC, NumpyDtype, canonical, widen_half
 from phijax.core.errors import X64_HINT, ArgumentIndexError, ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Index, Int, Ints, Operand, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_rank
-from phijax.kernels.indexing import checked_index, read_at
+from phijax.kernels.indexing import read_at
 from phijax.ops.elementwise.complex import as_real
 from phijax.ops.manipulation.gathering import gather
 from phijax.ops.manipulation.reshaping import inferred_shape
@@ -95,9 +95,7 @@ def index_select_strided(x: Operand, index: Index, axis: Int = 0) -> Array:
         Array([2, 4], dtype=int32)
     """
     check_rank(0, index=index)
-    return gather(
-        x, checked_index("index", index, x.shape[normal_axis(axis, x.ndim)] if x.ndim else 0), axis
-    )
+    return gather(x, index, axis)
 
 
 @op(takes=NUMERIC)

@@ -16,7 +16,7 @@ from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.randomness import Arguments, Draws, fixed_seed, unless_testing
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
-from phijax.core.value_checks import check_within
+from phijax.core.value_checks import already_checked, check_within
 from phijax.kernels.indexing import checked_index, read_at
 from phijax.kernels.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.ops.elementwise.arithmetic import add
@@ -107,7 +107,8 @@ def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, A
             "padding_idx", f"-1 or an index in [0, {len(weight)})", padding_idx
         )
     rows = checked_index("x", x, len(weight), from_end=False)
-    out = gather(weight, rows.ravel()).reshape(*x.shape, weight.shape[1])
+    with already_checked():
+        out = gather(weight, rows.ravel()).reshape(*x.shape, weight.shape[1])
     if padding_idx in (None, -1):
         return rows, out
     return rows, jnp.where(rows[..., None] == padding_idx, jnp.zeros_like(out), out)

@@ -27,7 +27,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Int, Ints, Operand, Place, Shaped, Tensor
 from phijax.core.randomness import Draws
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
-from phijax.core.value_checks import check_order, check_values, check_within
+from phijax.core.value_checks import check_order, check_within
 from phijax.kernels.numerics import straight_through
 from phijax.ops.activation.softmax import softmax
 from phijax.ops.creation.filled import float32_unless, full_batch_size_like
@@ -55,7 +55,7 @@ def _float(dtype: NumpyDtype | None, kind: Kind = FLOATING) -> NumpyDtype:
 
 def _uniform(key: Any, shape: Ints, dtype: NumpyDtype, low: Array, high: Array) -> Array:
     check_at_least(0, shape=shape)
-    check_values(check_order, "min", "max")
+    check_order("min", "max")
     share = jax.random.uniform(key, as_shape(shape), widened(dtype))
     out = (low * (1 - share) + high * share).astype(dtype)
     # Rounding must not reach the upper end.
@@ -208,7 +208,7 @@ def truncated_gaussian_random(
         (2, 3)
     """
     check_at_least(0, shape=shape)
-    check_values(check_order, "a", "b")
+    check_order("a", "b")
     dtype, low, high = _float(dtype), (a - mean) / std, (b - mean) / std
     # The distribution function has all its digits below 0, so the draw is made on that side.
     side = jnp.where(low + high > 0, -1, 1)

@@ -16,12 +16,11 @@ from phijax.core.dtypes import (
     INTEGER,
     REAL,
     REAL_NUMBER,
-    HostArray,
     NumpyDtype,
     canonical,
     check_dtype,
 )
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import elementwise, host_op, op
 from phijax.core.parameters import Dtype, Flag, Index, Int, Ints, Operand, Place, Tensor, read_int
 from phijax.core.randomness import Arguments, Draws, fixed_seed
@@ -186,14 +185,15 @@ def multinomial(
     """
     needed = 1 if replacement else num_samples
 
-    def check(weights: HostArray) -> None:
-        if (found := (weights > 0).sum(-1).min(initial=needed)) < needed:
-            raise ArgumentValueError("x", f"at least {needed} weights above 0 in each row", found)
+    def find(weights: Any) -> tuple[Any, Any]:
+        found = (weights > 0).sum(-1)
+        return found < needed, found
 
     check_min_rank(1, x=x)
     check_at_least(1, num_samples=num_samples)
     check_within("x", 0, np.finfo(x.dtype).max)
-    check_values(check, "x")
+    expected = f"at least {needed} weights above 0 in each row"
+    check_values(find, ErrorTemplate(ArgumentValueError, "x", expected))
     x = stop_gradient(x)
     if replacement:
         return _choose(

@@ -11,7 +11,7 @@ from phijax.core.op import host_op, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Tensor, read_int
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
-from phijax.core.value_checks import check_order, check_values, values_for
+from phijax.core.value_checks import check_order, values_for
 from phijax.kernels.indexing import checked_index, read_index
 from phijax.kernels.numerics import divide_exactly
 
@@ -68,7 +68,7 @@ def histogram(
     """
     check_dtype(REAL, input=input)
     check_at_least(1, bins=bins)
-    check_values(check_order, "min", "max")
+    check_order("min", "max")
     values = stop_gradient(input).astype(float).ravel()
     low, high = _range_of(values, min.astype(float), max.astype(float))
     position = jnp.minimum(divide_exactly((values - low) * bins, high - low).astype(int), bins - 1)
