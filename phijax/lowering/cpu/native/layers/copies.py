@@ -1,0 +1,178 @@
+"""Kernels that only move data: slices, transposes and concatenation."""
+
+import math
+from collections.abc import Sequence
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.fused_layers import Repeats, fused_concat, fused_copy, repeat_counts
+from phijax.lowering.cpu.native.language import (
+    Int,
+    IntLike,
+    Pointer,
+    Task,
+    Vector,
+    as_int,
+    branch,
+    count_tasks,
+    kernel,
+    loop,
+    minimum,
+    overlapping,
+    routine,
+    shuffle,
+    transpose,
+    width,
+)
+from phijax.lowering.cpu.native.layers.strided import (
+    Axis,
+    Nest,
+    as_nest,
+    broadcast_axes,
+    merged,
+    strides_of,
+    walk,
+)
+
+_CYCLES_PER_FLOAT = 0.25
+_FLOATS_PER_TASK = 2**15  # so that the parts of a concatenation meet in the cache
+_MOST_INTERLEAVED = 8
+_BLOCK = 32
+
+
+@routine
+def _copy_share(number: Int, total: Int, source: Pointer, target: Pointer, nest: Nest) -> None:
+    read, write = map(as_int, nest.strides[-1])
+    for (size,), (x, y) in walk(number, total, nest, [source, target]):
+        for has_vectors in branch(read.equals(1) & write.equals(1) & (size >= width())):
+            if has_vectors:
+                for i in overlapping(size, width()):
+                    y[i] = x[i]
+            else:
+                for i in loop(size):
+                    y.store_first(i * write, x.broadcast(i * read))
+
+
+@kernel
+def _copy(
+    task: Task,
+    parts: tuple[Pointer, ...],
+    y: Pointer,
+    *,
+    places: tuple[tuple[Int, Int, Nest], ...],
+) -> None:
+    for x, (source, target, nest) in zip(parts, places, strict=True):
+        _copy_share(task.number, task.total, x + source, y + target, nest)
+
+
+def _transposed(vectors: list[Vector], rows: int) -> list[Vector]:
+    """The transpose of a row-major matrix that fills these vectors."""
+    lanes = width()
+    if len(vectors) == lanes:
+        return transpose(vectors)
+    size, results = len(vectors) * lanes, []
+    sources = [i % rows * (size // rows) + i // rows for i in range(size)]
+    for first in range(0, size, lanes):
+        result = vectors[0]
+        for number, vector in enumerate(vectors):
+            wanted = enumerate(source - number * lanes for source in sources[first : first + lanes])
+            picks = [lanes + lane if 0 <= lane < lanes else kept for kept, lane in wanted]
+            result = shuffle(result, vector, picks)
+        results.append(result)
+    return results
+
+
+def transpose_tile(
+    x: Pointer, x_stride: IntLike, y: Pointer, y_stride: IntLike, rows: int, columns: int
+) -> None:
+    """One side is a vector long. If the other is shorter, its lines follow each other."""
+    count = min(rows, columns)
+    read, write = (
+        x_stride if columns == width() else width(),
+        y_stride if rows == width() else width(),
+    )
+    for i, vector in enumerate(_transposed([x[i * read] for i in range(count)], rows)):
+        y[i * write] = vector
+
+
+@kernel
+def _transpose(
+    task: Task, source: Pointer, target: Pointer, *, start: Int, nest: Nest, tile: tuple[int, int]
+) -> None:
+    """The last axis is contiguous in the target, and the one before it in the source."""
+    (_, write), (read, _) = nest.strides[-2:]
+    arrays = [source + start, target]
+    for (columns, rows), (x, y) in walk(task.number, task.total, nest, arrays, inner=2):
+        for block in loop(0, rows, _BLOCK):
+            for j in overlapping(columns, tile[1]):
+                for row in loop(block, minimum(block + _BLOCK, rows), tile[0]):
+                    i = minimum(row, rows - tile[0])
+                    transpose_tile(x + (i * read + j), read, y + (j * write + i), write, *tile)
+
+
+def _copy_nest(axes: list[Axis]) -> Nest:
+    if len(axes) > 1 and axes[-1].size < min(width(), axes[-2].size):
+        axes = [*axes[:-2], axes[-1], axes[-2]]  # Single floats move faster in a long loop.
+    return as_nest(axes, 2)
+
+
+def _tile(columns: Axis, rows: Axis) -> tuple[int, int] | None:
+    tile = min(rows.size, width()), min(columns.size, width())
+    is_square = rows.size >= width() and rows.strides[0] > 0
+    fits_rows = is_square or columns.strides[1] == rows.size <= _MOST_INTERLEAVED
+    fits_columns = columns.size >= width() or rows.strides[0] == columns.size <= _MOST_INTERLEAVED
+    return tile if fits_rows and fits_columns and width() in tile else None
+
+
+def copy_along(result: ShapeDtypeStruct, x: Array, axes: list[Axis], start: int = 0) -> Array:
+    """Fills the result from `x`, which is read from `start` on. The axes are in its order."""
+    tasks = count_tasks(result.size, result.size * _CYCLES_PER_FLOAT)
+    columns = next((axis for axis in axes[:-1] if axis.strides[0] == 1), None)
+    if columns and (tile := _tile(columns, axes[-1])):
+        outer = [axis for axis in axes[:-1] if axis is not columns]
+        nest = as_nest([*outer, columns, axes[-1]], 2, inner=2)
+        y: Array = _transpose(x, out=result, tasks=tasks, start=start, nest=nest, tile=tile)
+    else:
+        y = _copy((x,), out=result, tasks=tasks, places=((start, 0, _copy_nest(axes)),))
+    return y
+
+
+def transposed(x: Array, count: int, rows: int, columns: int) -> Array:
+    """Reads `x` as `[count, rows, columns]`, and gives `[count, columns, rows]`."""
+    size = rows * columns
+    axes = [Axis(count, (size, size)), Axis(columns, (1, rows)), Axis(rows, (columns, 1))]
+    return copy_along(ShapeDtypeStruct((count, columns, rows), x.dtype), x, merged(axes))
+
+
+@variant("native", fused_copy)
+def copy(
+    result: ShapeDtypeStruct,
+    x: Array,
+    starts: Sequence[int],
+    limits: Sequence[int],
+    perm: Sequence[int],
+) -> Array:
+    require(x.dtype.itemsize == 4, "it is for 32-bit types")
+    read, write = strides_of(x.shape), strides_of(result.shape)
+    axes = merged([Axis(result.shape[i], (read[a], write[i])) for i, a in enumerate(perm)])
+    require(len(axes) > 1 or result.size < x.size, "no data moves")
+    start = sum(first * stride for first, stride in zip(starts, read, strict=True))
+    return copy_along(result, x, axes, start)
+
+
+@variant("native", fused_concat)
+def concat(
+    result: ShapeDtypeStruct, parts: Sequence[Array], axis: int, repeats: Repeats = None
+) -> Array:
+    require(all(x.dtype == result.dtype for x in parts), "the dtypes differ")
+    require(result.dtype.itemsize == 4, "it is for 32-bit types")
+    strides, start, places = strides_of(result.shape), 0, []
+    for x, counts in zip(parts, repeat_counts(parts, repeats), strict=True):
+        shape = tuple(map(math.prod, zip(x.shape, counts, strict=True)))
+        places.append((0, start, _copy_nest(broadcast_axes(shape, strides, [x.shape], [counts]))))
+        start += shape[axis] * strides[axis]
+    tasks = count_tasks(result.size, result.size * _CYCLES_PER_FLOAT)
+    tasks *= max(result.size // (tasks * _FLOATS_PER_TASK), 1)
+    y: Array = _copy(tuple(parts), out=result, tasks=tasks, places=tuple(places))
+    return y

@@ -1,0 +1,140 @@
+"""Softmax, layer norm and RMS norm."""
+
+import math
+from typing import Any
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.axes import Axes
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.norms import layer_normalised, rms_normalised, softmax_axes
+from phijax.lowering.cpu.native.functions import exp, rsqrt
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    ceil_div,
+    count_tasks,
+    covering_vectors,
+    first_lanes,
+    kernel,
+    loop,
+    minimum,
+    select,
+    vectors,
+    width,
+)
+from phijax.lowering.cpu.native.layers.copies import transposed
+from phijax.lowering.cpu.native.layers.rows import FEW_ROWS, reduce_row, require_long_rows
+from phijax.lowering.cpu.native.layers.strided import around, require_float32
+
+_CYCLES_PER_ROW = 60
+
+
+def greater(peak: Vector, x: Vector) -> Vector:
+    """One instruction, since it passes over a NaN. That one still reaches softmax's sum."""
+    return select(x > peak, x, peak)
+
+
+def exponentiate_row(x: Pointer, y: Pointer, size: Int) -> Vector:
+    """Writes `exp(x - max(x))` in whole vectors, and gives the reciprocal of its sum."""
+    peak, total = reduce_row(x, size, combine=greater, identity=-math.inf), Var(0.0)
+    for i, count in vectors(size):
+        y[i] = weight = exp(x.load(i, count) - peak)
+        total.value += weight if count is None else select(first_lanes(count), weight, 0.0)
+    return 1.0 / total.value.sum()
+
+
+@kernel
+def _softmax_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int) -> None:
+    for row in loop(*task.share(rows)):
+        factor = exponentiate_row(x + row * size, task.scratch, size)
+        for i, count in covering_vectors(size):
+            y.store(row * size + i, task.scratch[i] * factor, count)
+
+
+@kernel
+def _softmax_columns(
+    task: Task, x: Pointer, y: Pointer, *, outer: Int, size: Int, inner: Int
+) -> None:
+    """Along the middle of three axes, the last of which is at least a vector long."""
+    blocks, weights = ceil_div(inner, width()), task.scratch
+    for block in loop(*task.share(outer * blocks)):
+        first = block // blocks * size * inner + minimum(block % blocks * width(), inner - width())
+        peak, total = Var(-math.inf), Var(0.0)
+        for i in loop(size):
+            weights[i * width()] = value = x[first + i * inner]
+            peak.value = greater(peak.value, value)
+        for i in loop(0, size * width(), width()):
+            weights[i] = weight = exp(weights[i] - peak.value)
+            total.value += weight
+        factor = 1.0 / total.value
+        for i in loop(size):
+            y[first + i * inner] = weights[i * width()] * factor
+
+
+@variant("native", softmax_axes)
+def softmax(result: ShapeDtypeStruct, x: Array, axes: Axes) -> Array:
+    require_float32(x)
+    outer, size, inner = around(x.shape, axes)
+    cycles = 2.0 * x.size
+    y: Array
+    if inner > 1:
+        require(inner >= width(), "the axes after it are shorter than a vector")
+        tasks, scratch = count_tasks(x.size // size // width(), cycles), size * width()
+        y = _softmax_columns(
+            x, out=result, tasks=tasks, scratch=scratch, outer=outer, size=size, inner=inner
+        )
+    elif size < width() and outer > FEW_ROWS:
+        columns = transposed(x, 1, outer, size)
+        weights = softmax(ShapeDtypeStruct(columns.shape, x.dtype), columns, (1,))
+        y = transposed(weights, 1, size, outer).reshape(x.shape)
+    else:
+        tasks = count_tasks(outer, cycles + outer * _CYCLES_PER_ROW)
+        y = _softmax_rows(x, out=result, tasks=tasks, scratch=size + width(), rows=outer, size=size)
+    return y
+
+
+@kernel
+def _normalise(
+    task: Task,
+    source: Pointer,
+    scale: Pointer | None,
+    bias: Pointer | None,
+    epsilon: Pointer,
+    target: Pointer,
+    factors: Pointer | None = None,
+    *,
+    rows: Int,
+    size: Int,
+) -> None:
+    """Layer norm, or RMS norm if there is a result for its factors."""
+    for row in loop(*task.share(rows)):
+        x, y, length = source + row * size, target + row * size, size.to_vector()
+        mean = reduce_row(x, size) / length if factors is None else 0.0
+        variance = reduce_row(x, size, lambda v: (v - mean) * (v - mean)) / length  # noqa: B023
+        factor = rsqrt(variance + epsilon.broadcast(0))
+        if factors is not None:
+            factors.store_first(row, factor)
+        for i, count in covering_vectors(size):
+            value = (x.load(i, count) - mean) * factor
+            value = value if scale is None else value * scale.load(i, count)
+            y.store(i, value if bias is None else value + bias.load(i, count), count)
+
+
+@variant("native", layer_normalised)
+def layer_norm(
+    result: Any, x: Array, axes: Axes, scale: Array | None, bias: Array | None, epsilon: Array
+) -> Any:
+    require_float32(x, scale, bias, epsilon)
+    rows, size, _ = around(x.shape, axes)
+    require_long_rows(rows, size)
+    tasks = count_tasks(rows, 0.5 * x.size + rows * _CYCLES_PER_ROW)
+    return _normalise(x, scale, bias, epsilon, out=result, tasks=tasks, rows=rows, size=size)
+
+
+@variant("native", rms_normalised)
+def rms_norm(result: Any, x: Array, axes: Axes, scale: Array | None, epsilon: Array) -> Any:
+    return layer_norm(result, x, axes, scale, None, epsilon)

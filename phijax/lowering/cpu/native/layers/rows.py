@@ -1,0 +1,45 @@
+"""Reductions along a contiguous row, as parts of kernels."""
+
+import operator
+from collections.abc import Callable
+
+from phijax.core.variants.registry import require
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Var,
+    Vector,
+    first_lanes,
+    loop,
+    select,
+    width,
+)
+
+_CHAINS = 4  # independent totals, which hide the latency of each step
+FEW_ROWS = 1024
+"""So many rows take no longer than a few calls, however short they are."""
+
+
+def require_long_rows(rows: int, size: int) -> None:
+    require(size >= width() or rows <= FEW_ROWS, "the rows are shorter than a vector")
+
+
+def reduce_row(
+    x: Pointer,
+    size: Int,
+    term: Callable[[Vector], Vector] = lambda x: x,
+    combine: Callable[[Vector, Vector], Vector] = operator.add,
+    identity: float = 0.0,
+) -> Vector:
+    """The terms of all elements combined, in every lane."""
+    totals, step = [Var(identity) for _ in range(_CHAINS)], _CHAINS * width()
+    whole = size - size % step
+    for i in loop(0, whole, step):
+        for j, total in enumerate(totals):
+            total.value = combine(total.value, term(x[i + j * width()]))
+    a, b, c, d = (total.value for total in totals)
+    total = Var(combine(combine(a, b), combine(c, d)))
+    for i in loop(whole, size, width()):
+        rest = select(first_lanes(size - i), term(x.load(i, size - i)), identity)
+        total.value = combine(total.value, rest)
+    return total.value.reduce(combine)
