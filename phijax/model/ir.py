@@ -124,6 +124,7 @@ class Graph:
         has_nominal_sizes: Whether the height and width of an input image are only a suggestion.
             Paddle 2 never checked them, and published models are run at other sizes.
         source: The graph file as it is to be saved.
+        weights_info: Likewise Paddle 2's `.pdiparams.info`, which says what is frozen, or None.
     """
 
     body: Block
@@ -135,6 +136,7 @@ class Graph:
     has_nominal_sizes: bool
     format: str
     source: bytes
+    weights_info: bytes | None = None
 
     @property
     def weight_values(self) -> tuple[Value, ...]:
