@@ -12,9 +12,12 @@ def run(function, *arrays):
 
 
 def compile_for_other_targets(function, *arrays):
+    """Gives the number of calls of kernels."""
     for target in (AVX512, AARCH64):
         with use_target(target):
-            assert "ffi_call" in str(jax.make_jaxpr(lambda *xs: function(*xs))(*arrays))
+            text = jax.jit(lambda *xs: function(*xs)).lower(*arrays).as_text()
+            assert "custom_call @phijax_" in text
+    return text.count("custom_call @phijax_")
 
 
 def assert_close(got, want, tolerance=2e-6):

@@ -2,5 +2,11 @@
 
 from phijax.lowering.cpu.native import layers  # noqa: F401
 from phijax.lowering.cpu.native.elementwise import can_emit
+from phijax.lowering.cpu.native.products import variants  # noqa: F401
+from phijax.lowering.cpu.native.products.packing import (
+    pack_filter,
+    pack_matrix,
+    pack_transposed_filter,
+)
 
-__all__ = ["can_emit"]
+__all__ = ["can_emit", "pack_filter", "pack_matrix", "pack_transposed_filter"]

@@ -1,0 +1,1 @@
+"""Matrix products and convolutions, with their epilogues, on one microkernel."""

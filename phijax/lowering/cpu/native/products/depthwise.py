@@ -1,0 +1,167 @@
+"""Depthwise convolutions: for each vector of channels, the window slides along a row.
+
+The weights stay in registers, and each input is loaded once for all the results of a row that read
+it. Rows and columns of padding are skipped.
+"""
+
+from typing import NamedTuple
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.lowering.cpu.native.language import (
+    Buffer,
+    Int,
+    IntLike,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    as_vector,
+    cases,
+    ceil_div,
+    clamp,
+    count_tasks,
+    fma,
+    kernel,
+    loop,
+    maximum,
+    minimum,
+    routine,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.products.epilogue import Epilogue
+from phijax.lowering.cpu.native.products.panels import vector_start
+from phijax.lowering.cpu.native.products.window import Window
+
+_MAX_UNROLLED_SIZE = 5
+
+
+class Stencil(NamedTuple):
+    """What the code depends on."""
+
+    rows: int
+    """Of the kernel, or 0 for a large one, whose rows are a loop."""
+    columns: int
+    stride: int
+    is_masked: bool
+
+
+def stencil_of(window: Window[int]) -> Stencil:
+    rows, across, channels = window
+    unrolled = rows.kernel if max(rows.kernel, across.kernel) <= _MAX_UNROLLED_SIZE else 0
+    return Stencil(unrolled, across.kernel, across.stride, channels < width())
+
+
+def depthwise_cycles(images: int, window: Window[int], epilogue: Epilogue) -> float:
+    rows, across, channels = window
+    each = rows.kernel * across.kernel / 2 + epilogue.function.cycles + 3
+    return images * rows.out * across.out * ceil_div(channels, width()) * each
+
+
+def convolve_depthwise(
+    result: ShapeDtypeStruct, x: Array, packed: Array, epilogue: Epilogue, window: Window[int]
+) -> Array:
+    """`packed` is `[height, width, channels]`."""
+    tasks = count_tasks(len(x) * window.rows.out, depthwise_cycles(len(x), window, epilogue))
+    y: Array = _depthwise(
+        x, packed, epilogue, out=result, tasks=tasks, window=window, stencil=stencil_of(window)
+    )
+    return y
+
+
+@kernel
+def _depthwise(
+    task: Task,
+    x: Buffer,
+    weights: Buffer,
+    epilogue: Epilogue,
+    y: Buffer,
+    *,
+    window: Window[Int],
+    stencil: Stencil,
+) -> None:
+    rows, across, channels = window
+    line = across.out * channels
+    for i in loop(*task.share(x.shape[0] * rows.out)):
+        image, row = i // rows.out, i % rows.out
+        own = epilogue.of_image(image, channels, rows.out * line).moved(row * line)
+        source = x + image * rows.size * across.size * channels
+        depthwise_row(source, weights, own, y + i * line, window, row, stencil=stencil)
+
+
+@routine
+def depthwise_row(
+    image: Pointer,
+    weights: Pointer,
+    epilogue: Epilogue,
+    y: Pointer,
+    window: Window[Int],
+    row: Int,
+    *,
+    stencil: Stencil,
+) -> None:
+    """One row of results, at which `y` and the epilogue start."""
+    rows, across, channels = window
+    top = row * rows.stride - rows.before
+    first, stop = _inside(top, rows.dilation, rows.size, rows.kernel)
+    line = across.size * channels
+    x = image + (top + first * rows.dilation) * line
+    weights += first * stencil.columns * channels
+    count: IntLike
+    for count in cases(stop - first, range(stencil.rows + 1)) if stencil.rows else [stop - first]:
+        # With a dilation, every so many results make a row of their own that has none.
+        for phase in loop(minimum(across.dilation, across.out)):
+            for column in loop(0, channels, width()):
+                channel = vector_start(column, channels)
+                _slide(x, weights, epilogue, y, window, stencil, count, phase, channel)
+
+
+def _inside(start: Int, step: Int, size: Int, count: Int) -> tuple[Int, Int]:
+    """The range of those `k < count` for which `start + k * step` is in `range(size)`."""
+    first = minimum(ceil_div(maximum(-start, 0), step), count)
+    return first, clamp(ceil_div(maximum(size - start, 0), step), first, count)
+
+
+def _slide(
+    x: Pointer,
+    weights: Pointer,
+    epilogue: Epilogue,
+    y: Pointer,
+    window: Window[Int],
+    stencil: Stencil,
+    row_count: IntLike,
+    phase: Int,
+    channel: Int,
+) -> None:
+    rows, across, channels = window
+    lanes = channels if stencil.is_masked else None
+    line, step = rows.dilation * across.size * channels, across.dilation * channels
+
+    def taps_of(row: IntLike) -> list[Vector]:
+        first = row * stencil.columns
+        return [
+            weights.load((first + k) * channels + channel, lanes) for k in range(stencil.columns)
+        ]
+
+    held = [taps_of(row) for row in range(row_count)] if isinstance(row_count, int) else []
+    finish = epilogue.of_channels(channel, lanes)
+    # `sums[i]` is the result that was begun `i` trips ago.
+    sums = [Var(0.0) for _ in range(ceil_div(stencil.columns, stencil.stride))]
+    column = Var(phase * stencil.stride - across.before)
+    source = Var(column.value * channels + channel)
+    start = phase * channels + channel
+    for offset in loop(start - (len(sums) - 1) * step, across.out * channels, step):
+        for i in range(min(stencil.stride, stencil.columns)):
+            with when((column.value + i * across.dilation).is_index_of(across.size)):
+                for row in range(row_count) if isinstance(row_count, int) else loop(row_count):
+                    value = x.load(source.value + i * step + row * line, lanes)
+                    taps = held[row] if isinstance(row, int) else taps_of(row)
+                    for total, tap in zip(sums, taps[i :: stencil.stride], strict=False):
+                        total.value = fma(value, tap, total.value)
+        with when(offset >= start):
+            y.store(offset, finish(sums[-1].value, offset), lanes)
+        for i in reversed(range(len(sums))):
+            sums[i].value = sums[i - 1].value if i else as_vector(0.0)
+        column.value += across.dilation * stencil.stride
+        source.value += step * stencil.stride

@@ -1,0 +1,237 @@
+"""The register-tiled product that is under every matrix product and dense convolution.
+
+`Tile` is the microkernel. `multiply_panel` runs it down the rows for one panel of packed weights,
+and `multiply` does so for several panels, in blocks that stay in the cache.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from phijax.lowering.cpu.native.language import (
+    Int,
+    IntLike,
+    Pointer,
+    Var,
+    Vector,
+    as_int,
+    branch,
+    ceil_div,
+    clamp,
+    fma,
+    local,
+    loop,
+    maximum,
+    minimum,
+    routine,
+    select,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.products.epilogue import Epilogue
+from phijax.lowering.cpu.native.products.panels import (
+    Columns,
+    Panels,
+    each_panel,
+    tile_height,
+    vector_start,
+)
+
+BLOCK_DEPTH = 512
+"""The most rows of a panel that are used at once, so that they stay in the cache."""
+_MAX_UNROLLED_CYCLES = 8  # of an epilogue that is written out for each vector of a tile
+
+
+class Tile:
+    """Sums for some rows by some vectors of columns, in registers. They start at 0."""
+
+    def __init__(self, rows: int, vectors: int) -> None:
+        self.sums = [[Var(0.0) for _ in range(vectors)] for _ in range(rows)]
+
+    def add_outer_product(self, rows: Sequence[Pointer], k: IntLike, right: list[Vector]) -> None:
+        """Adds `rows[i][k] * right[j]` to each sum."""
+        for row, sums in zip(rows, self.sums, strict=True):
+            left = row.broadcast(k)
+            for total, vector in zip(sums, right, strict=True):
+                total.value = fma(left, vector, total.value)
+
+    def load(self, source: Pointer) -> None:
+        for i, total in enumerate(total for row in self.sums for total in row):
+            total.value = source[i * width()]
+
+    def store(self, destination: Pointer) -> None:
+        for i, total in enumerate(total for row in self.sums for total in row):
+            destination[i * width()] = total.value
+
+
+class Rows(NamedTuple):
+    """A left operand whose rows are `stride` apart."""
+
+    start: Pointer
+    stride: IntLike
+    depth: IntLike
+
+    def row(self, index: Int) -> Pointer:
+        return self.start + index * self.stride
+
+    def each_run(self) -> Iterator[IntLike]:
+        yield 0
+
+    def blocks(self) -> Iterator[tuple[Int, "Rows"]]:
+        """Parts of the depth, each with where it starts."""
+        size = _even_part(self.depth, BLOCK_DEPTH)
+        for k in loop(0, self.depth, size):
+            yield k, Rows(self.start + k, self.stride, minimum(size, self.depth - k))
+
+
+class Windows(NamedTuple):
+    """A left operand whose rows are a convolution's windows, each made of consecutive runs."""
+
+    start: Pointer
+    offsets: Pointer
+    """A table of where each window starts."""
+    runs: Pointer
+    """A table of where each run starts in its window."""
+    run_count: Int
+    run_length: Int
+
+    @property
+    def depth(self) -> Int:
+        return self.run_count * self.run_length
+
+    def row(self, index: Int) -> Pointer:
+        return self.start + self.offsets.load_int(index)
+
+    def each_run(self) -> Iterator[IntLike]:
+        for run in loop(self.run_count):
+            yield self.runs.load_int(run)
+
+    def blocks(self) -> Iterator[tuple[Int, "Windows"]]:
+        count = _even_part(self.run_count, maximum(BLOCK_DEPTH // self.run_length, 1))
+        length = _even_part(self.run_length, BLOCK_DEPTH)
+        for run in loop(0, self.run_count, count):
+            for k in loop(0, self.run_length, length):
+                sizes = minimum(count, self.run_count - run), minimum(length, self.run_length - k)
+                block = Windows(self.start + k, self.offsets, self.runs + 2 * run, *sizes)
+                yield run * self.run_length + k, block
+
+
+def _even_part(size: IntLike, most: IntLike) -> Int:
+    return ceil_div(as_int(size), ceil_div(as_int(size), most))
+
+
+class Output(NamedTuple):
+    """Rows of `columns` results that are `stride` apart, as are those of the epilogue's extras."""
+
+    start: Pointer
+    stride: IntLike
+    columns: Int
+    epilogue: Epilogue
+
+
+class Partial(NamedTuple):
+    """Where sums wait between the blocks of a deep product, and which block this is."""
+
+    sums: Pointer
+    before: IntLike
+    """The depth that is done already, and after that the depth that remains."""
+    after: IntLike
+
+
+def partial_size(rows: int) -> int:
+    """The floats of scratch that `multiply` needs for so many rows."""
+    return (rows + 8) * 4 * width()
+
+
+def multiply(
+    left: Rows | Windows,
+    rows: IntLike,
+    weights: Pointer,
+    output: Output,
+    columns: Columns[Int],
+    panels: Panels,
+    chosen: tuple[IntLike, IntLike],
+    scratch: Pointer,
+) -> None:
+    """Some rows times the `chosen` range of panels of packed weights."""
+    depth = left.depth
+    for column, vectors in each_panel(columns, panels, *chosen):
+        for k, block in left.blocks():
+            panel = weights + (column * depth + k * (vectors * width()))
+            partial = Partial(scratch, k, depth - k - block.depth)
+            multiply_panel(
+                block,
+                rows,
+                panel,
+                output,
+                column,
+                partial,
+                vectors=vectors,
+                masked=panels.is_masked,
+            )
+
+
+@routine
+def multiply_panel(
+    left: Rows | Windows,
+    rows: IntLike,
+    panel: Pointer,
+    output: Output,
+    column: IntLike,
+    partial: Partial,
+    *,
+    vectors: int,
+    masked: bool = False,
+) -> None:
+    """Some rows times the panel that starts at `column`."""
+    rows, height, lanes = as_int(rows), tile_height(vectors), width()
+    # A last tile is moved back over rows that are done, unless single rows are quicker.
+    rest = rows % height
+    overlaps = (rows >= height) & (rest * 8 >= height * vectors)
+    tiled = select(overlaps, rows, rows - rest)
+    # Weights that come from memory are fetched during the panel before, a little in each step.
+    pace = clamp(vectors * lanes * height // maximum(tiled, 1) + 1, 0, 16)
+    ahead = Var(left.depth * as_int(vectors * lanes))
+    length = left.run_length if isinstance(left, Windows) else left.depth
+
+    for size, start, stop in ((height, as_int(0), tiled), (1, tiled, rows)):
+        for place in loop(start, stop, size):
+            first, tile, step = minimum(place, rows - size), Tile(size, vectors), Var(0)
+            waiting = partial.sums + place * (vectors * lanes)
+            with when(as_int(partial.before) > 0):
+                tile.load(waiting)
+            starts = [left.row(first + i) for i in range(size)]
+            for run in left.each_run():
+                for k in loop(run, run + length):
+                    right = [panel[step.value + j * lanes] for j in range(vectors)]
+                    tile.add_outer_product(starts, k, right)
+                    step.value += vectors * lanes
+                    if size > 1 and vectors > 1:
+                        panel.prefetch(ahead.value)
+                        ahead.value += pace
+            for continues in branch(as_int(partial.after) > 0):
+                if continues:
+                    tile.store(waiting)
+                else:
+                    _finish(tile, first, column, output, masked)
+
+
+def _finish(tile: Tile, first: Int, column: IntLike, output: Output, masked: bool) -> None:
+    rows, vectors, lanes = len(tile.sums), len(tile.sums[0]), width()
+    count = output.columns if masked else None
+    starts = [column + j * lanes for j in range(vectors)]
+    starts[-1] = vector_start(starts[-1], output.columns)
+    epilogues = [output.epilogue.of_channels(start, count) for start in starts]
+
+    def store(row: Int, values: list[Vector]) -> None:
+        for value, start, epilogue in zip(values, starts, epilogues, strict=True):
+            offset = row * output.stride + start
+            output.start.store(offset, epilogue(value, offset), count)
+
+    if rows == 1 or output.epilogue.function.cycles <= _MAX_UNROLLED_CYCLES:
+        for i, sums in enumerate(tile.sums):
+            store(first + i, [total.value for total in sums])
+    else:
+        spilled = local(rows * vectors * lanes)
+        tile.store(spilled)
+        for row in loop(rows):
+            store(first + row, [spilled[(row * vectors + j) * lanes] for j in range(vectors)])
