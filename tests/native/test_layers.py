@@ -9,7 +9,14 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.kernels.fused_layers import fused_concat, fused_copy, fused_elementwise
+from phijax.kernels.fused_layers import (
+    fused_attention,
+    fused_batched_matmul,
+    fused_concat,
+    fused_copy,
+    fused_elementwise,
+)
+from phijax.kernels.recurrent import GATES, Weights, recurrent_layers
 from phijax.lowering.cpu.native.target import AARCH64, AVX512, use_target
 from tests.native.support import assert_close
 
@@ -146,7 +153,61 @@ def norms(rng):
     yield case(lambda x: px.layer_norm(x, begin_norm_axis=0), sample(rng, 5, 7))
 
 
-FAMILIES = [chains, copies, concatenations, pools, resizes, means, softmaxes, norms]
+def attentions(rng):
+    def attention(batch, queries, keys, heads, depth, size, mask=None):
+        lengths = [(queries, depth), (keys, depth), (keys, size)]
+        arrays = [sample(rng, batch, length, heads, last) for length, last in lengths]
+        return case(fused_attention, *arrays, mask, scale=depth**-0.5)
+
+    hiding = np.where(np.tri(53, 19, -1), 0, -np.inf).astype(np.float32)
+    yield attention(2, 53, 19, 3, 15, 15, hiding)
+    yield attention(1, 101, 530, 1, 32, 5)
+    yield attention(3, 7, 1, 2, 1, 64, sample(rng, 3, 1, 7, 1))
+    yield attention(2, 1, 37, 4, 15, 33, sample(rng, 2, 1, 1, 37))
+    yield attention(1, 2, 3, 3, 64, 17)
+    for _ in range(4):
+        yield attention(2, *random_shape(rng, 5, 100_000))
+
+
+def batched_products(rng):
+    sizes = [(3, 1, 37, 70), (1, 2, 5, 19), (1, 99, 530, 300), (2, 50, 1, 1), (5, 7, 17, 33)]
+    for batch, rows, depth, size in sizes:
+        x, y = sample(rng, batch, rows, depth), sample(rng, batch, depth, size)
+        yield case(fused_batched_matmul, x, y, transpose_y=False)
+        yield case(fused_batched_matmul, x, y.swapaxes(1, 2), transpose_y=True)
+
+
+def recurrences(rng):
+    def layers(mode, count, directions, batch, size, lengths=None):
+        def normal(*shape):
+            return 0.3 * rng.standard_normal(shape, np.float32)
+
+        rows, depths = GATES[mode] * size, [7] * directions
+        depths += [directions * size] * (count - 1) * directions
+        cells = [Weights(normal(rows, n), normal(rows, size), *normal(2, rows)) for n in depths]
+        starts = [normal(len(cells), batch, size) for _ in range(1 + (mode == "LSTM"))]
+        arrays = sample(rng, 5, batch, 7), starts, cells, lengths
+        return case(recurrent_layers, *arrays, mode=mode, directions=directions)
+
+    yield layers("LSTM", 2, 2, 7, 19, np.array([5, 0, 1, 2, 3, 4, 5], np.int32))
+    yield layers("LSTM", 1, 1, 101, 3)
+    yield layers("GRU", 2, 1, 1, 17)
+    yield layers("RNN_RELU", 1, 2, 3, 5)
+
+
+FAMILIES = [
+    attentions,
+    batched_products,
+    recurrences,
+    chains,
+    copies,
+    concatenations,
+    pools,
+    resizes,
+    means,
+    softmaxes,
+    norms,
+]
 
 
 def as_program(cases):
@@ -157,7 +218,9 @@ def as_program(cases):
 @functools.cache
 def reference(family):
     cases = list(family(np.random.default_rng(0)))
-    wide = [[x.astype(float) if x.dtype == np.float32 else x for x in xs] for _, xs in cases]
+    wide = jax.tree.map(
+        lambda x: x.astype(float) if x.dtype == np.float32 else x, [xs for _, xs in cases]
+    )
     with jax.enable_x64(True), px.lowering.use("xla"):
         return cases, jax.tree.map(np.asarray, as_program(cases)(wide))
 

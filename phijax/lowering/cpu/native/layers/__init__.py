@@ -1,3 +1,11 @@
 """Kernels for the layers between a model's products. Importing registers them."""
 
-from phijax.lowering.cpu.native.layers import chains, copies, means, norms, windows  # noqa: F401
+from phijax.lowering.cpu.native.layers import (  # noqa: F401
+    attention,
+    chains,
+    copies,
+    means,
+    norms,
+    recurrent,
+    windows,
+)

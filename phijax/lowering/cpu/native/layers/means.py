@@ -21,7 +21,7 @@ from phijax.lowering.cpu.native.language import (
     vectors,
     width,
 )
-from phijax.lowering.cpu.native.layers.rows import reduce_row, require_long_rows
+from phijax.lowering.cpu.native.layers.rows import add_pairwise, reduce_row, require_long_rows
 from phijax.lowering.cpu.native.layers.strided import around, each_pair, require_float32
 from phijax.lowering.cpu.native.target import threads
 
@@ -41,9 +41,7 @@ def _sum_columns(x: Pointer, rows: Int, columns: Int, totals: Pointer, partial: 
         for row in loop(block, whole, _GROUP):
             for j, count in vectors(columns):
                 terms = [x.load((row + i) * columns + j, count) for i in range(_GROUP)]
-                while len(terms) > 1:
-                    terms = [a + b for a, b in zip(terms[::2], terms[1::2], strict=True)]
-                partial[j] += terms[0]
+                partial[j] += add_pairwise(terms)
         for row in loop(whole, end):
             for j in loop(0, columns, width()):
                 partial[j] += x.load(row * columns + j, columns - j)

@@ -24,6 +24,13 @@ def require_long_rows(rows: int, size: int) -> None:
     require(size >= width() or rows <= FEW_ROWS, "the rows are shorter than a vector")
 
 
+def add_pairwise(terms: list[Vector]) -> Vector:
+    """The sum of a power of 2 of terms."""
+    while len(terms) > 1:
+        terms = [a + b for a, b in zip(terms[::2], terms[1::2], strict=True)]
+    return terms[0]
+
+
 def reduce_row(
     x: Pointer,
     size: Int,
