@@ -1,7 +1,9 @@
 """Arrays of other libraries, on their way in and back."""
 
+import ctypes
 import gc
 import inspect
+import struct
 
 import array_api_strict as strict
 import jax
@@ -339,3 +341,30 @@ def test_the_way_back_without_a_framework():
         px.to_library(jnp.ones(2), Bare(np.ones(1)))
     with pytest.raises(ValueError, match="to_library: results: expected concrete arrays"):
         jax.jit(lambda x: px.to_library(x, like))(1.0)
+
+
+class Reusing:
+    """A producer of bfloat16 that hands out one struct again and again, as DLPack allows."""
+
+    def __init__(self, bits):
+        self.bits, self.shape = bits, (ctypes.c_int64 * 1)(len(bits))
+        # DLManagedTensor: data, device, rank, type code, bits, lanes, shape, and no deleter.
+        fields = bits.ctypes.data, 1, 0, 1, 4, 16, 1, ctypes.addressof(self.shape), 0, 0, 0, 0
+        self.struct = ctypes.create_string_buffer(struct.pack("PiiiBBHPPQPP", *fields))
+
+    def __dlpack__(self, **_):
+        signature = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+        new_capsule = ctypes.PYFUNCTYPE(*signature)(("PyCapsule_New", ctypes.pythonapi))
+        return new_capsule(ctypes.addressof(self.struct), b"dltensor", None)
+
+    def __dlpack_device__(self):
+        return 1, 0
+
+
+def test_a_producers_struct_is_left_as_it_was():
+    values = np.array([1.5, -2], jnp.bfloat16)
+    producer = Reusing(values.view("uint16"))
+    before = producer.struct.raw
+    for _ in range(2):
+        assert_same(px.assign(producer), values)
+        assert producer.struct.raw == before

@@ -13,7 +13,7 @@ from jax import Array
 from phijax.core.dtypes import HostArray, NumpyDtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.parameters import Static, Traced, choice
-from phijax.interop.conversion import NUMBER_TYPES, to_array, to_index, unwrapped
+from phijax.interop.conversion import NUMBER_TYPES, refuse_results, to_array, to_index, unwrapped
 from phijax.interop.dlpack import is_foreign
 
 
@@ -114,6 +114,7 @@ def read_array(name: str, kind: Traced, value: Any) -> Array | HostArray:
 def _read_list(slot: Slot, value: Any) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise ArgumentTypeError(slot.name, "a list of arrays", type(value).__name__)
+    refuse_results(slot.name, value)
     if not value:
         raise ArgumentValueError(slot.name, "at least one array", "an empty list")
     return [read_array(f"{slot.name}[{i}]", slot.kind, item) for i, item in enumerate(value)]

@@ -85,8 +85,6 @@ def _describe(value: Any) -> Hashable:
 
 def _entry_for(plan: Plan, values: tuple[Any, ...]) -> _Entry | None:
     """None, unless the fingerprint settles everything but the arrays on the device."""
-    if plan.is_wide:
-        return None
     given = dict(enumerate(values))
     for slot in plan.layout.attributes:
         value = given.get(slot.position)
@@ -113,7 +111,8 @@ def _entry_for(plan: Plan, values: tuple[Any, ...]) -> _Entry | None:
 
 def _needs_care(plan: Plan) -> bool:
     """Whether `run` may do more for such a call than to start its program."""
-    if plan.place is not None or could_be_shapes(plan.operands):
+    has_two = plan.eager_program is not plan.program
+    if has_two or plan.place is not None or could_be_shapes(plan.operands):
         return True
     return isinstance(plan.program.eval_shape(*plan.operands), Outcome)  # type: ignore[attr-defined]
 

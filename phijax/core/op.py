@@ -16,9 +16,11 @@ from phijax.core.errors import ArgumentError, error_context
 from phijax.core.promotion import Promotion, by_name, call_promoted
 from phijax.core.randomness import Draws, with_key
 from phijax.core.registry import LayoutRule, OpRecord, register
-from phijax.core.running import Plan, needs_64_bits
+from phijax.core.running import Plan
 from phijax.core.sharding import with_any_sharding
+from phijax.core.slips import with_position_checks
 from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
+from phijax.core.width import Overflow, Widening, compute_wide, widenings
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,11 +32,14 @@ class Traits(TypedDict, total=False):
     Attributes:
         draws: Makes it a random op, which is found a `key` where the caller has none.
         sparse: Wraps the op so that it takes a `SelectedRows`, as `on_stored_values` does.
+        mistaken_for: For an optional tensor, the later parameter that a caller who passes a number
+            in its place has in mind. Such a call is refused.
     """
 
     draws: Draws | None
     layout: LayoutRule | None
     sparse: Callable[[Any], Any] | None
+    mistaken_for: dict[str, str]
 
 
 class Options(Traits, total=False):
@@ -44,6 +49,7 @@ class Options(Traits, total=False):
         to_float: Whether bools and integers become float32.
         unrounded: The fields of its named tuple that stay float32 when the operands have half
             precision, as a master weight and statistics do.
+        overflow: Says that integer results can outgrow the operands' dtype: see `core.width`.
         grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name what
             it saves: arguments, `out` or the fields of a named tuple, and whatever the body gave
             to `save_for_gradient`. One more gets the cotangent. Of several results, each has its
@@ -53,6 +59,7 @@ class Options(Traits, total=False):
 
     to_float: bool
     unrounded: tuple[str, ...]
+    overflow: Overflow
     grad: Callable[..., Any] | None
     wrt: tuple[str, ...]
 
@@ -126,6 +133,8 @@ def _declare(function: Callable[..., Any], definition: Callable[..., Any], **tra
         function = with_key(function, traits["draws"])
     if traits.get("sparse"):
         function = traits["sparse"](function)
+    if mistaken_for := traits.pop("mistaken_for", None):
+        function = with_position_checks(function, mistaken_for)
     register(function, OpRecord(definition, **traits))
     return function
 
@@ -137,13 +146,15 @@ def _jitted(
     to_float: bool = False,
     broadcast: bool = False,
     unrounded: tuple[str, ...] = (),
+    overflow: Overflow | None = None,
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
     name, promotion = definition.__name__, Promotion(takes, to_float, broadcast, unrounded)
 
     @functools.lru_cache(maxsize=4096)
-    def program_for(**attributes: Any) -> Callable[..., Any]:
+    def program_for(widening: Widening | None, /, **attributes: Any) -> Callable[..., Any]:
+        attributes = widening.attributes(attributes) if widening else attributes
         kinds = {key: kind for key, (kind, _) in kinds_of(definition).items()}
         names = [key for key in kinds if key not in attributes]
 
@@ -159,11 +170,13 @@ def _jitted(
             outcome = call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
             return dataclasses.replace(outcome, saved={})
 
+        widen = functools.partial(compute_wide, promote_and_compute, widening)
+
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
             with error_context(name):
-                outcome = with_any_sharding(promote_and_compute, operands)
+                outcome = with_any_sharding(widen if widening else promote_and_compute, operands)
             return outcome if outcome.checks or outcome.faults else outcome.results
 
         program.__name__ = name  # for jaxprs and profiles
@@ -175,8 +188,13 @@ def _jitted(
         with error_context(name):
             attributes = read_attributes(layout.attributes, values)
             operands = read_operands(layout.operands, values, attributes.get("dtype"))
-        is_wide = needs_64_bits(layout.operands, operands)
-        program = program_for(**attributes)
-        return Plan(name, program, operands, layout, is_wide, attributes.get("place"))
+        program = eager_program = program_for(None, **attributes)
+        if not to_float:
+            kinds = {slot.name: slot.kind for slot in layout.operands}
+            named = dict(zip(kinds, operands, strict=True))
+            traced, eager = widenings(kinds, named, attributes, overflow)
+            if eager:
+                program, eager_program = (program_for(x, **attributes) for x in (traced, eager))
+        return Plan(name, program, eager_program, operands, layout, attributes.get("place"))
 
     return with_dispatch_cache(definition, plan_call)

@@ -23,6 +23,7 @@ from phijax.core.dtypes import (
     COMPLEX,
     INEXACT,
     INTEGER,
+    INTEGRAL,
     REAL,
     HostArray,
     NumpyDtype,
@@ -30,7 +31,12 @@ from phijax.core.dtypes import (
     read_dtype,
     widened,
 )
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError
+from phijax.core.errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    ErrorTemplate,
+    TracedValueError,
+)
 from phijax.core.sharding import is_sharded, sharding_of
 from phijax.interop.conversion import Number, exact_number, to_view, unwrapped
 from phijax.interop.exchange import read_place
@@ -47,14 +53,16 @@ class Traced:
             it, a number is an array in its own right.
         cast: Marks an operand that is one number, and gives it its dtype within the program.
         many: Whether the operand is a list of arrays.
-        width: For the 64-bit rule: an `"index"` does not widen the results, and 32-bit integers
-            that are `"summed"` do.
+        width: For the 64-bit rule: an `"index"` does not widen the results, and integers that
+            are `"summed"` may give a wider result than their own dtype.
+        is_exact: Whether a fraction is refused beside integers, rather than cut to one.
     """
 
     adopt: Callable[[str, Number, NumpyDtype], HostArray] | None = None
     cast: Callable[[str, Array, NumpyDtype], Array] | None = None
     many: bool = False
     width: Literal["own", "index", "summed"] = "own"
+    is_exact: bool = False
 
     @property
     def is_promoted(self) -> bool:
@@ -70,7 +78,7 @@ class Static:
 
 def promoted_number(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     """A Python number takes its peer's dtype, unless it is of a higher kind."""
-    with jax.enable_x64(True):  # An int64 stays one until `core.running` has seen it.
+    with jax.enable_x64(True):  # An int64 stays one until `core.width` has seen it.
         dtype = jnp.result_type(peer, value)
     return exact_number(name, value, dtype)
 
@@ -83,10 +91,27 @@ def adopt_scalar(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     return exact_number(name, value, widened(peer))
 
 
+def fraction_error(name: str, peer: NumpyDtype) -> ErrorTemplate:
+    hint = "Cast the array to a floating dtype first"
+    return ErrorTemplate(ArgumentValueError, name, f"a whole number for an array of {peer}", hint)
+
+
+def adopt_coefficient(name: str, value: Number, peer: NumpyDtype) -> HostArray:
+    if isinstance(value, float) and peer in INTEGRAL and value % 1 > 0:
+        raise fraction_error(name, peer)(value)
+    return adopt_scalar(name, value, peer)
+
+
 def cast_scalar(name: str, value: Array, peer: NumpyDtype) -> Array:
     if peer not in COMPLEX:
         check_dtype(REAL, **{name: value})
     return value.astype(peer)
+
+
+def _refuse_flag(name: str, value: Any, expected: str) -> None:
+    """A flag that is passed too early, as in `mean(x, True)`, would be read as 1."""
+    if isinstance(value, bool):
+        raise ArgumentValueError(name, expected, value, "Pass a flag by keyword")
 
 
 def _real_float(dtype: NumpyDtype) -> NumpyDtype:
@@ -94,6 +119,7 @@ def _real_float(dtype: NumpyDtype) -> NumpyDtype:
 
 
 def _adopt_factor(name: str, value: Number, peer: NumpyDtype) -> HostArray:
+    _refuse_flag(name, value, "a real number")
     return adopt_scalar(name, value, _real_float(peer))
 
 
@@ -110,6 +136,7 @@ def read_int(name: str, value: Any) -> Any:
     value = unwrapped(name, value)
     if isinstance(value, np.ndarray | Array) and value.size == 1:
         return read_int(name, value.item())
+    _refuse_flag(name, value, "integers")
     try:
         return operator.index(value)
     except TypeError:
@@ -144,6 +171,7 @@ def read_number(name: str, value: Any) -> int | float:
     value = unwrapped(name, value)
     if isinstance(value, np.generic | np.ndarray | Array) and value.size == 1:
         value = value.item()
+    _refuse_flag(name, value, "a real number")
     if not isinstance(value, int | float) or math.isnan(value):
         raise ArgumentValueError(name, "a real number", reprlib.repr(value))
     return value
@@ -193,7 +221,7 @@ Operands = Annotated[Sequence[Array | Any], Traced(promoted_number, many=True)]
 """A list of operands, which is not empty."""
 
 Terms = Annotated[Array | Any, Traced(promoted_number, width="summed")]
-"""An operand that is added up, so that 32-bit integers may give a result that needs 64 bits."""
+"""An operand that is added up, so that integers may give a result that needs 64 bits."""
 
 Index = Annotated[Array | Any, Traced(width="index")]
 """A tensor of positions. An empty list counts as integers."""
@@ -203,6 +231,9 @@ Indices = Annotated[Sequence[Array | Any], Traced(many=True, width="index")]
 
 Scalar = Annotated[Array | Any, Traced(adopt_scalar, cast_scalar)]
 """One number, cast to the op's `dtype` or else the data's. A new value does not recompile."""
+
+Coefficient = Annotated[Array | Any, Traced(adopt_coefficient, cast_scalar, is_exact=True)]
+"""A `Scalar` that is computed with, so that a fraction beside integers is an error."""
 
 Filler = Annotated[Array | Any, Traced(adopt_scalar)]
 """A tensor that is written into another, so that a Python number is cast to that one's dtype."""

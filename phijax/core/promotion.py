@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.dtypes import INEXACT, Kind, NumpyDtype, canonical, common_dtype, widened
+from phijax.core.dtypes import INEXACT, INTEGRAL, Kind, NumpyDtype, canonical, common_dtype, widened
 from phijax.core.errors import ArgumentValueError
+from phijax.core.parameters import fraction_error
 from phijax.core.shapes import broadcast_shape
-from phijax.core.value_checks import Outcome
+from phijax.core.value_checks import Check, Outcome
 
 
 class Promotion(NamedTuple):
@@ -46,14 +47,14 @@ def call_promoted(
     if promotion.broadcast:
         broadcast_shape(**by_name(data))
     if promotion.takes is None:
-        return compute(_with_numbers_cast(kinds, operands, data, requested))
+        return _with_numbers_cast(compute, kinds, operands, data, requested)
 
     common = common_dtype(promotion.takes, **by_name(data))
     if promotion.to_float and common not in INEXACT:
         common = jnp.dtype("float32")
     working = widened(common)
     data = jax.tree.map(lambda x: x.astype(working), data)
-    outcome = compute(_with_numbers_cast(kinds, operands | data, data, requested))
+    outcome = _with_numbers_cast(compute, kinds, operands | data, data, requested)
     results = jax.tree.map(lambda x: x.astype(common) if x.dtype == working else x, outcome.results)
     if promotion.unrounded:
         results = results._replace(**{f: getattr(outcome.results, f) for f in promotion.unrounded})
@@ -61,18 +62,27 @@ def call_promoted(
 
 
 def _with_numbers_cast(
+    compute: Callable[[dict[str, Any]], Outcome],
     kinds: Mapping[str, Any],
     operands: dict[str, Any],
     data: dict[str, Any],
     requested: NumpyDtype | None,
-) -> dict[str, Any]:
+) -> Outcome:
     numbers = {name: x for name, x in operands.items() if kinds[name].cast and x is not None}
     if not numbers:
-        return operands
+        return compute(operands)
     first: Array = jax.tree.leaves([*data.values(), *operands.values()])[0]
     peer = first.dtype if requested is None else canonical(requested)
+    checks = []
     for name, number in numbers.items():
         if number.size != 1:
             raise ArgumentValueError(name, "one number", f"shape {list(number.shape)}")
         numbers[name] = kinds[name].cast(name, jnp.squeeze(number), peer)
-    return operands | numbers
+        if kinds[name].is_exact and peer in INTEGRAL and number.dtype in INEXACT:
+            checks.append(Check(_find_fraction, fraction_error(name, peer), (name,), None))
+    outcome = compute(operands | numbers)
+    return dataclasses.replace(outcome, checks=(*checks, *outcome.checks))
+
+
+def _find_fraction(number: Any) -> tuple[Any, Any]:
+    return abs(number.__array_namespace__().trunc(number)) < abs(number), number

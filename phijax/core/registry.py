@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from phijax.core.parameters import Int, Ints
+from phijax.core.parameters import Int, Ints, Traced
 from phijax.core.randomness import Draws
 
 LayoutRule = Literal["pointwise", "data_format", "axis", "shape"]
@@ -93,6 +93,11 @@ class OpRecord:
         }
 
     @functools.cached_property
+    def coefficients(self) -> frozenset[str]:
+        """The parameters that refuse a fraction beside integers."""
+        return frozenset(name for name, hint in self._hints.items() if _is_exact(hint))
+
+    @functools.cached_property
     def results(self) -> tuple[Result, ...]:
         hint = self._hints.get("return")
         fields = typing.get_type_hints(hint) if hasattr(hint, "_fields") else {"out": hint}
@@ -117,3 +122,7 @@ def _is_list_of_arrays(hint: Any) -> bool:
     if origin in (list, tuple, Sequence):
         return not {int, float}.intersection(arguments)
     return hint != Ints and any(map(_is_list_of_arrays, arguments))
+
+
+def _is_exact(hint: Any) -> bool:
+    return hint.is_exact if isinstance(hint, Traced) else any(map(_is_exact, typing.get_args(hint)))

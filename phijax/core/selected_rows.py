@@ -15,7 +15,7 @@ from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_con
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
-from phijax.core.width import narrow
+from phijax.core.width import ARITHMETIC, narrow
 from phijax.interop.conversion import to_array, to_index
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -132,7 +132,7 @@ def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
         return jnp.asarray(rows).astype(int), jnp.asarray(value)
 
 
-@op
+@op(overflow=ARITHMETIC)
 def sum_rows(rows: Tensor, value: Tensor, height: Int) -> Array:
     """Adds each slice of `value` into its row of a zero array, dropping rows out of range."""
     terms = gather_axes(value.astype(int) if value.dtype == bool else widen_half(value), [0])

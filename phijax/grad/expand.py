@@ -7,10 +7,11 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Ints, Shaped, Tensor
 from phijax.core.shapes import check_shape, check_target_shape, expanded_shape
+from phijax.core.width import ARITHMETIC
 from phijax.kernels.reduce import unbroadcast
 
 
-@op
+@op(overflow=ARITHMETIC)
 def expand_grad(x: Shaped, out_grad: Tensor, shape: Ints) -> Array:
     """Sums `out_grad` over the axes that `expand` broadcast, in at least float32.
 
@@ -23,7 +24,7 @@ def expand_grad(x: Shaped, out_grad: Tensor, shape: Ints) -> Array:
     return unbroadcast(out_grad, x.shape)
 
 
-@op
+@op(overflow=ARITHMETIC)
 def expand_as_grad(x: Shaped, out_grad: Tensor, target_shape: Ints = ()) -> Array:
     """Sums `out_grad` over the axes that `expand_as` broadcast, in at least float32.
 

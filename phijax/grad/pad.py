@@ -10,6 +10,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Ints, Scalar, Shaped, Tensor
 from phijax.core.shapes import check_shape
 from phijax.core.sharding import gather_axes, shard_like
+from phijax.core.width import ARITHMETIC
 from phijax.kernels.pad import (
     PadMode,
     VolumeFormat,
@@ -22,7 +23,7 @@ from phijax.kernels.pad import (
 from phijax.kernels.unpad import unpad_axes
 
 
-@op
+@op(overflow=ARITHMETIC)
 def pad_grad(
     out_grad: Tensor, paddings: Ints, pad_value: Scalar = 0, *, mode: PadMode = "constant"
 ) -> Array:
@@ -43,7 +44,7 @@ def pad_grad(
     return _unpad(out_grad, widths, mode)
 
 
-@op
+@op(overflow=ARITHMETIC)
 def pad3d_grad(
     x: Shaped,
     out_grad: Tensor,

@@ -102,9 +102,18 @@ def unwrapped(name: str, value: Any) -> Any:
     Left to itself, NumPy would read Paddle's bfloat16 as uint16.
     """
     if isinstance(value, list | tuple):
+        refuse_results(name, value)
         is_flat = NUMBER_TYPES.issuperset(map(type, value))
         return value if is_flat else [unwrapped(name, item) for item in value]
     return np.asarray(view_of(name, value)) if is_foreign(value) else value
+
+
+def refuse_results(name: str, value: Any) -> None:
+    """An op's named tuple is no list: `mean(topk(x, 2))` would average values and indices."""
+    if hasattr(value, "_fields") and type(value).__module__.startswith("phijax."):
+        received = f"the named tuple {type(value).__name__}({', '.join(value._fields)})"
+        hint = f"Pass one of its fields, such as .{value._fields[0]}"
+        raise ArgumentTypeError(name, "an array or a list", received, hint)
 
 
 def snapshot(array: HostArray) -> HostArray:

@@ -71,7 +71,10 @@ def exportable(array: HostArray) -> Any:
 def _host_view(value: Any) -> HostArray:
     """NumPy, unlike JAX, takes any strides and needs no device id, of which Paddle has none."""
     source = _Recoded(value, dict.fromkeys(_CODES.values(), _UNSIGNED))
-    array = np.from_dlpack(source)
+    try:
+        array = np.from_dlpack(source)
+    finally:
+        source.restore()
     return next((array.view(name) for name, code in _CODES.items() if code == source.code), array)
 
 
@@ -88,14 +91,26 @@ class _Recoded:
     def __init__(self, array: Any, replacements: dict[int, int]) -> None:
         self.array, self.replacements = array, replacements
         self.code: int | None = None
+        self._exported: list[tuple[Any, ctypes.c_uint8, int]] = []
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self.array.__dlpack__(**options)
         name = _capsule_name(capsule)
         field = ctypes.c_uint8.from_address(_capsule_address(capsule, name) + _CODE_OFFSETS[name])
         self.code = field.value
-        field.value = self.replacements.get(self.code, self.code)
+        if self.code in self.replacements:
+            self._exported.append((capsule, field, self.code))
+            field.value = self.replacements[self.code]
         return capsule
+
+    def restore(self) -> None:
+        """Puts the code back, since the producer may hand out the same struct again.
+
+        The struct is still alive: the consumer's array owns it, or else the capsule kept here.
+        """
+        while self._exported:
+            _capsule, field, code = self._exported.pop()
+            field.value = code
 
     def __dlpack_device__(self) -> Any:
         return self.array.__dlpack_device__()

@@ -20,6 +20,7 @@ from phijax.core.parameters import Index, Int, Tensor, read_int
 from phijax.core.selected_rows import SelectedRows, in_definition, on_stored_values
 from phijax.core.sharding import gather_axes
 from phijax.core.transforms import to_device
+from phijax.core.width import ARITHMETIC
 from phijax.kernels.indexing import merge_rows
 
 __all__ = ["merge_selected_rows"]
@@ -86,6 +87,6 @@ def _distinct_rows(rows: Tensor, height: Int, size: Int) -> tuple[Array, Array]:
     return distinct, jnp.where(valid, slots, size)
 
 
-@op
+@op(overflow=ARITHMETIC)
 def _sum_into_slots(slots: Index, value: Tensor, size: Int) -> Array:
     return merge_rows(slots, value, size)

@@ -13,7 +13,7 @@ from phijax.core.axes import normal_axis
 from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import elementwise, op
-from phijax.core.parameters import Factor, Flag, Int, Operand, Scalar, Tensor
+from phijax.core.parameters import Coefficient, Factor, Flag, Int, Operand, Tensor
 from phijax.core.randomness import Draws, unless_testing
 from phijax.core.shapes import check_min_rank
 from phijax.grad.activation import relu_grad
@@ -58,7 +58,7 @@ def relu6(x: Operand) -> Array:
 
 
 @elementwise(REAL_NUMBER)
-def hardtanh(x: Operand, t_min: Scalar = -1, t_max: Scalar = 1) -> Array:
+def hardtanh(x: Operand, t_min: Coefficient = -1, t_max: Coefficient = 1) -> Array:
     """`min(max(x, t_min), t_max)`. Unlike `clip`, it has a derivative of 0 at a bound.
 
     Example:

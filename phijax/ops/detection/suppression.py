@@ -120,7 +120,7 @@ def _nms(x: Operand, threshold: Factor) -> Array:
     return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0)
 
 
-@host_op(data_dependent=True)
+@host_op(data_dependent=True, mistaken_for={"rois_num": "score_threshold"})
 def multiclass_nms3(
     bboxes: Tensor,
     scores: Tensor,

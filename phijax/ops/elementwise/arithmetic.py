@@ -22,11 +22,12 @@ from phijax.core.dtypes import (
 )
 from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import elementwise, host_op, op
-from phijax.core.parameters import Flag, Operand, Operands, Scalar, Tensor
+from phijax.core.parameters import Coefficient, Flag, Operand, Operands, Tensor
 from phijax.core.promotion import by_name
 from phijax.core.selected_rows import SelectedRows, in_definition, join_rows, on_stored_values
 from phijax.core.shapes import check_shape
 from phijax.core.value_checks import check_values
+from phijax.core.width import ARITHMETIC
 from phijax.grad.arithmetic import divide_grad, remainder_grad
 from phijax.kernels.numerics import (
     divide_exactly,
@@ -58,7 +59,7 @@ __all__ = [
 ]
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, overflow=ARITHMETIC)
 def add(x: Operand, y: Operand) -> Array:
     """`x + y`. For bools it is their disjunction.
 
@@ -70,7 +71,7 @@ def add(x: Operand, y: Operand) -> Array:
     return x + y
 
 
-@elementwise(SUMMABLE)
+@elementwise(SUMMABLE, overflow=ARITHMETIC)
 def subtract(x: Operand, y: Operand) -> Array:
     """`x - y`.
 
@@ -81,7 +82,7 @@ def subtract(x: Operand, y: Operand) -> Array:
     return x - y
 
 
-@elementwise(NUMERIC, sparse=on_stored_values)
+@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC)
 def multiply(x: Operand, y: Operand) -> Array:
     """`x * y`. For bools it is their conjunction. `x` may be a `SelectedRows`.
 
@@ -103,7 +104,7 @@ def divide(x: Operand, y: Operand) -> Array:
     return divide_exactly(x, y)
 
 
-@elementwise(REAL_NUMBER)
+@elementwise(REAL_NUMBER, overflow=ARITHMETIC)
 def floor_divide(x: Operand, y: Operand) -> Array:
     """Python's `x // y`: the quotient, rounded down. A concrete integer `y` of 0 is an error.
 
@@ -114,7 +115,7 @@ def floor_divide(x: Operand, y: Operand) -> Array:
     return x // _divisor("y", y) if x.dtype in INTEGER else floor_quotient(x, y)
 
 
-@elementwise(REAL_NUMBER)
+@elementwise(REAL_NUMBER, overflow=ARITHMETIC)
 def trunc_divide(x: Operand, y: Operand) -> Array:
     """The quotient, rounded toward 0. A concrete integer `y` of 0 is an error.
 
@@ -159,11 +160,13 @@ def reciprocal(x: Operand) -> Array:
     return divide(jnp.ones_like(x), x)
 
 
-@elementwise(NUMERIC, sparse=on_stored_values)
-def scale(x: Operand, scale: Scalar = 1, bias: Scalar = 0, bias_after_scale: Flag = True) -> Array:
+@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC)
+def scale(
+    x: Operand, scale: Coefficient = 1, bias: Coefficient = 0, bias_after_scale: Flag = True
+) -> Array:
     """`scale * x + bias`, or `scale * (x + bias)`. `x` may be a `SelectedRows`.
 
-    For integers, `scale` and `bias` are truncated first.
+    For integers, `scale` and `bias` must be whole numbers.
 
     Example:
         >>> px.scale([1.0, 2.0], 2, 0.5)
@@ -172,8 +175,8 @@ def scale(x: Operand, scale: Scalar = 1, bias: Scalar = 0, bias_after_scale: Fla
     return scale * x + bias if bias_after_scale else scale * (x + bias)
 
 
-@elementwise(SUMMABLE)
-def div_scale(x: Operand, scale: Scalar = 1) -> Array:
+@elementwise(SUMMABLE, overflow=ARITHMETIC)
+def div_scale(x: Operand, scale: Coefficient = 1) -> Array:
     """`x / scale` in the dtype of `x`, so that integers round toward 0.
 
     Example:
@@ -183,8 +186,8 @@ def div_scale(x: Operand, scale: Scalar = 1) -> Array:
     return lax.div(x, _divisor("scale", scale)) if x.dtype in INTEGER else divide_exactly(x, scale)
 
 
-@elementwise(SUMMABLE)
-def increment(x: Operand, value: Scalar = 1) -> Array:
+@elementwise(SUMMABLE, overflow=ARITHMETIC)
+def increment(x: Operand, value: Coefficient = 1) -> Array:
     """`x + value` in the dtype of `x`, as a new array.
 
     Example:
@@ -222,7 +225,7 @@ def add_n(inputs: Sequence[Tensor | SelectedRows]) -> Array | SelectedRows:
     return _add_dense([*dense, sparse.to_dense()]) if dense else merged(sparse)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=ARITHMETIC)
 def _add_dense(inputs: Operands) -> Array:
     terms = {name: x for name, x in by_name({"inputs": inputs}).items() if x.size}
     first = next(iter(terms.values()), inputs[0])
@@ -245,7 +248,7 @@ def sign(x: Operand) -> Array:
     return jnp.where(x == 0, 0, jnp.sign(x))
 
 
-@elementwise(REAL)
+@elementwise(REAL, overflow=ARITHMETIC)
 def copysign(x: Operand, y: Operand) -> Array:
     """The magnitude of `x` with the sign of `y`, where -0.0 is negative.
 

@@ -13,6 +13,7 @@ from phijax.core.dtypes import INTEGER, INTEGRAL, HostArray, NumpyDtype, check_d
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Operand, Tensor, Traced, promoted_number
 from phijax.core.shapes import broadcast_shape
+from phijax.core.width import Overflow
 from phijax.interop.conversion import Number
 from phijax.kernels import bitwise
 
@@ -41,6 +42,11 @@ def _shift_count(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     if isinstance(value, int) and not 0 <= value < _SHIFTS_ALL_OUT:
         value = _SHIFTS_ALL_OUT
     return promoted_number(name, value, peer)
+
+
+def _shifted_size(_: Any, operands: dict[str, Array]) -> Array:
+    x, count = operands["x"], operands["y"]
+    return jnp.where((count >= 0) & (count < _SHIFTS_ALL_OUT), x * 2.0**count, 0)
 
 
 Bits = Annotated[Array | Any, Traced(_bit_pattern)]
@@ -92,7 +98,7 @@ def bitwise_not(x: Tensor) -> Array:
     return bitwise.bitwise_not(x)
 
 
-@op(layout="pointwise")
+@op(layout="pointwise", overflow=Overflow(estimate=_shifted_size))
 def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x << y`. A negative count, or one of the dtype's width or more, gives 0.
 

@@ -16,6 +16,7 @@ from phijax.core.dtypes import (
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
 from phijax.core.shapes import broadcast_shape
+from phijax.core.width import ARITHMETIC
 from phijax.grad import abs_grad, angle_grad, as_real_grad, complex_grad, imag_grad, real_grad
 from phijax.kernels import complex as complex_kernels
 from phijax.kernels.complex import join_pairs
@@ -59,7 +60,7 @@ def conj(x: Tensor) -> Array:
     return jnp.conj(x)
 
 
-@op(grad=abs_grad, layout="pointwise")
+@op(grad=abs_grad, layout="pointwise", overflow=ARITHMETIC)
 def abs(x: Tensor) -> Array:
     """`|x|`, which is real for a complex array. The lowest signed integer stays as it is.
 

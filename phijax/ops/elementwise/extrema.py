@@ -10,7 +10,7 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, HostArray, NumpyDtype
 from phijax.core.op import elementwise
-from phijax.core.parameters import Operand, Traced, adopt_scalar, cast_scalar
+from phijax.core.parameters import Operand, Traced, adopt_coefficient, cast_scalar
 from phijax.core.value_checks import check_order
 from phijax.interop.conversion import Number
 from phijax.ops.selected_rows import on_merged_values
@@ -22,7 +22,7 @@ def _adopt_bound(name: str, value: Number, peer: NumpyDtype) -> HostArray:
     """A bound beyond the range of the dtype, such as infinity for integers, limits nothing."""
     if peer in INTEGER and not isinstance(value, complex):
         value = min(max(value, np.iinfo(peer).min), np.iinfo(peer).max)
-    return adopt_scalar(name, value, peer)
+    return adopt_coefficient(name, value, peer)
 
 
 def cast_bound(name: str, value: Array, peer: NumpyDtype) -> Array:
@@ -33,7 +33,7 @@ def cast_bound(name: str, value: Array, peer: NumpyDtype) -> Array:
     return cast_scalar(name, value, peer)
 
 
-Bound = Annotated[Array | Any, Traced(_adopt_bound, cast_bound)]
+Bound = Annotated[Array | Any, Traced(_adopt_bound, cast_bound, is_exact=True)]
 
 
 @elementwise(REAL)

@@ -11,9 +11,10 @@ from jax.lax import stop_gradient
 
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
 from phijax.core.op import elementwise
-from phijax.core.parameters import Factor, Operand, Scalar
+from phijax.core.parameters import Coefficient, Factor, Operand
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import broadcast_shape
+from phijax.core.width import ARITHMETIC, Overflow
 from phijax.grad.powers import elementwise_pow_grad, pow_grad
 from phijax.kernels import complex_math
 from phijax.kernels.elementary import power_of
@@ -35,9 +36,10 @@ __all__ = [
 ]
 
 _EXPONENT_BITS = 6
+_POWERS = Overflow(estimate=lambda _, a: a["x"] ** jnp.maximum(jnp.trunc(a["y"]), 0))
 
 
-@elementwise(SUMMABLE, grad=elementwise_pow_grad, wrt=("x", "y"))
+@elementwise(SUMMABLE, grad=elementwise_pow_grad, wrt=("x", "y"), overflow=_POWERS)
 def elementwise_pow(x: Operand, y: Operand) -> Array:
     """`x ** y`. Integers are exact, and a negative integer exponent rounds toward 0.
 
@@ -48,9 +50,9 @@ def elementwise_pow(x: Operand, y: Operand) -> Array:
     return _integer_power(x, y) if x.dtype in INTEGER else jnp.power(x, y)
 
 
-@elementwise(SUMMABLE, grad=pow_grad)
-def pow(x: Operand, y: Scalar = 1) -> Array:
-    """`x ** y` for one number `y`, in the dtype of `x`: for integers, `y` is truncated.
+@elementwise(SUMMABLE, grad=pow_grad, overflow=_POWERS)
+def pow(x: Operand, y: Coefficient = 1) -> Array:
+    """`x ** y` for one number `y`, in the dtype of `x`: for integers, `y` must be whole.
 
     Example:
         >>> px.pow([2.0, 3.0], 2)
@@ -68,7 +70,7 @@ def _integer_power(x: Array, y: Array) -> Array:
     return jnp.where(vanishes, 0, out)
 
 
-@elementwise(SUMMABLE, sparse=on_stored_values)
+@elementwise(SUMMABLE, sparse=on_stored_values, overflow=ARITHMETIC)
 def square(x: Operand) -> Array:
     """`x * x`. `x` may be a `SelectedRows`.
 

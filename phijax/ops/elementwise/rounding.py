@@ -12,6 +12,7 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import COMPLEX, FLOATING, INTEGER, REAL, SUMMABLE
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand
+from phijax.core.width import Overflow
 from phijax.kernels.numerics import divide_exactly
 
 __all__ = ["ceil", "floor", "rint", "round", "trunc"]
@@ -61,7 +62,7 @@ def rint(x: Operand) -> Array:
     return jnp.rint(x) if x.dtype in FLOATING else x
 
 
-@elementwise(SUMMABLE)
+@elementwise(SUMMABLE, overflow=Overflow(when=lambda a: a["decimals"] < 0))
 def round(x: Operand, decimals: Int = 0) -> Array:
     """The nearest multiple of `10 ** -decimals`. A half goes to the even one.
 

@@ -11,6 +11,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_at_least, check_min_rank, check_shape
+from phijax.core.width import ARITHMETIC
 from phijax.kernels.indexing import read_at, write_at
 from phijax.ops.fft.transforms import fft_r2c
 from phijax.ops.manipulation.views import window_indices
@@ -38,7 +39,7 @@ def frame(x: Operand, frame_length: Int, hop_length: Int, axis: Int = -1) -> Arr
     return read_at(x, [indices]) if axis == 0 else read_at(x, [indices.T], x.ndim - 1)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=ARITHMETIC)
 def overlap_add(x: Operand, hop_length: Int, axis: Int = -1) -> Array:
     """Adds up frames that start every `hop_length` samples: the transpose of `frame`.
 

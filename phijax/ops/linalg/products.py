@@ -13,9 +13,10 @@ from phijax.core.axes import normal_axis
 from phijax.core.dtypes import INEXACT, NUMERIC, SUMMABLE, check_dtype, promote, widen_half, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Flag, Int, Operand, Operands, Scalar, Text
+from phijax.core.parameters import Coefficient, Flag, Int, Operand, Operands, Text
 from phijax.core.promotion import by_name
 from phijax.core.shapes import broadcast_into, check_min_rank, check_rank, check_shape
+from phijax.core.width import ARITHMETIC, PRODUCTS
 from phijax.kernels.numerics import matmul_precision, product
 from phijax.ops.linalg.matrices import batch_shape, check_square
 from phijax.ops.linalg.solving import inverse
@@ -45,7 +46,7 @@ class Einsum(NamedTuple):
     xshape: tuple[()] = ()
 
 
-@op
+@op(overflow=PRODUCTS)
 def matmul(x: Operand, y: Operand, transpose_x: Flag = False, transpose_y: Flag = False) -> Array:
     """`x @ y`, after transposing the last two axes where asked. Batches broadcast.
 
@@ -67,7 +68,7 @@ def matmul(x: Operand, y: Operand, transpose_x: Flag = False, transpose_y: Flag 
     return product(*promote(NUMERIC, x=left, y=right))
 
 
-@op
+@op(overflow=PRODUCTS)
 def bmm(x: Operand, y: Operand) -> Array:
     """`x[i] @ y[i]` for two equally long stacks of matrices.
 
@@ -80,7 +81,7 @@ def bmm(x: Operand, y: Operand) -> Array:
     return matmul(x, y)
 
 
-@op
+@op(overflow=PRODUCTS)
 def mv(x: Operand, vec: Operand) -> Array:
     """`x @ vec` for a matrix and a vector.
 
@@ -93,7 +94,7 @@ def mv(x: Operand, vec: Operand) -> Array:
     return matmul(x, vec)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=PRODUCTS)
 def dot(x: Operand, y: Operand) -> Array:
     """`sum(x * y)` along the last axis, so row by row for matrices. Nothing is conjugated.
 
@@ -106,8 +107,10 @@ def dot(x: Operand, y: Operand) -> Array:
     return (x * y).sum(-1, x.dtype)
 
 
-@op(takes=SUMMABLE)
-def addmm(input: Operand, x: Operand, y: Operand, beta: Scalar = 1, alpha: Scalar = 1) -> Array:
+@op(takes=SUMMABLE, overflow=PRODUCTS)
+def addmm(
+    input: Operand, x: Operand, y: Operand, beta: Coefficient = 1, alpha: Coefficient = 1
+) -> Array:
     """`beta * input + alpha * (x @ y)` for matrices. A `beta` of 0 ignores `input`, NaN included.
 
     Example:
@@ -118,8 +121,10 @@ def addmm(input: Operand, x: Operand, y: Operand, beta: Scalar = 1, alpha: Scala
     return _accumulate(input, matmul(x, y), beta, alpha)
 
 
-@op(takes=SUMMABLE)
-def baddbmm(input: Operand, x: Operand, y: Operand, beta: Scalar = 1, alpha: Scalar = 1) -> Array:
+@op(takes=SUMMABLE, overflow=PRODUCTS)
+def baddbmm(
+    input: Operand, x: Operand, y: Operand, beta: Coefficient = 1, alpha: Coefficient = 1
+) -> Array:
     """`beta * input + alpha * bmm(x, y)`. A `beta` of 0 ignores `input`, NaN included.
 
     Example:
@@ -134,7 +139,7 @@ def _accumulate(input: Array, products: Array, beta: Array, alpha: Array) -> Arr
     return beta * jnp.where((beta == 0) & ~jnp.isfinite(input), 0, input) + alpha * products
 
 
-@op
+@op(overflow=PRODUCTS)
 def multi_dot(x: Operands) -> Array:
     """`x[0] @ x[1] @ ...`, in the cheapest order. The first and the last may be vectors.
 
@@ -156,7 +161,7 @@ def multi_dot(x: Operands) -> Array:
     return out.astype(matrices[0].dtype)
 
 
-@op
+@op(overflow=PRODUCTS)
 def einsum(x: Operands, equation: Text) -> Einsum:
     """The sum of products that `equation` describes in Einstein's notation, as `out`.
 
@@ -196,7 +201,7 @@ def _on_diagonals(out: Array, labels: list[str]) -> Array:
     return jnp.zeros([index.size for index in indices], out.dtype).at[indices].add(out)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=ARITHMETIC)
 def kron(x: Operand, y: Operand) -> Array:
     """The Kronecker product: a block `x[i, j] * y` for each element of `x`.
 
@@ -207,7 +212,7 @@ def kron(x: Operand, y: Operand) -> Array:
     return jnp.kron(x, y)
 
 
-@op(takes=SUMMABLE, broadcast=True)
+@op(takes=SUMMABLE, broadcast=True, overflow=ARITHMETIC)
 def cross(x: Operand, y: Operand, axis: Int = _FIRST_AXIS_OF_3) -> Array:
     """The cross product along an axis of size 3. Paddle's default of 9 picks the first such axis.
 
@@ -223,7 +228,7 @@ def cross(x: Operand, y: Operand, axis: Int = _FIRST_AXIS_OF_3) -> Array:
     return jnp.cross(x, y, axis=axis)
 
 
-@op(takes=SUMMABLE)
+@op(takes=SUMMABLE, overflow=ARITHMETIC)
 def trace(x: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Array:
     """The sum of `diagonal(x, offset, axis1, axis2)`, in the dtype of `x`.
 
@@ -234,7 +239,7 @@ def trace(x: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Array:
     return diagonal(x, offset, axis1, axis2).sum(-1, x.dtype)
 
 
-@op(takes=SUMMABLE)
+@op(takes=SUMMABLE, overflow=PRODUCTS)
 def matrix_power(x: Operand, n: Int) -> Array:
     """`x @ x @ ...`, `n` times. A negative `n` takes the inverse, which needs floats.
 

@@ -154,7 +154,7 @@ def matrix_rank_tol(
     return _rank(x, atol_tensor, default_rtol(x) if use_default_tol else jnp.zeros(()), hermitian)
 
 
-@op(takes=NUMERIC, to_float=True)
+@op(takes=NUMERIC, to_float=True, mistaken_for={"rtol": "hermitian"})
 def matrix_rank_atol_rtol(
     x: Operand, atol: Tensor = 0.0, rtol: Tensor | None = None, hermitian: Flag = False
 ) -> Array:

@@ -114,7 +114,7 @@ def _class_loss(x: Tensor, classes: Index, is_ignored: Tensor, axis: Int) -> Arr
     return jnp.where(is_ignored, 0, loss)
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, mistaken_for={"weight": "ignore_index"})
 def nll_loss(
     input: Operand,
     label: Index,
@@ -191,7 +191,10 @@ def check_one_rank(rank: int, nranks: int) -> None:
         raise ArgumentValueError("rank and nranks", "0 and 1", [rank, nranks], hint)
 
 
-@op(takes=FLOATING)
+@op(
+    takes=FLOATING,
+    mistaken_for={"bias": "num_classes", "path": "num_classes", "code": "num_classes"},
+)
 def hsigmoid_loss(
     x: Operand,
     label: Index,
@@ -214,6 +217,8 @@ def hsigmoid_loss(
     """
     check_rank(2, x=x, w=w)
     check_shape((len(w), x.shape[1]), w=w)
+    if (path is None) != (code is None):
+        raise ArgumentValueError("path and code", "both or neither", "only one")
     if path is None or code is None:
         label = without_unit_column(label)
         check_shape(x.shape[:1], label=label)

@@ -49,7 +49,7 @@ def bce_loss(input: Operand, label: Operand) -> Array:
     return (label - 1) * logs[1] - label * logs[0]
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, mistaken_for={"pos_weight": "normalize"})
 def sigmoid_cross_entropy_with_logits(
     x: Operand,
     label: Operand,
@@ -162,7 +162,7 @@ def identity_loss(x: Operand, reduction: Int = 1) -> Array:
     return x if reduction == 2 else divide_exactly(x.sum(), x.size if reduction else 1)
 
 
-@elementwise(REAL, to_float=True, layout=None)
+@elementwise(REAL, to_float=True, layout=None, mistaken_for={"prior_dist": "epsilon"})
 def label_smooth(label: Operand, prior_dist: Operand | None = None, epsilon: Factor = 0.1) -> Array:
     """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform over the last axis.
 

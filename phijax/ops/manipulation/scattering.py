@@ -12,7 +12,15 @@ from jax import Array, lax
 
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
-from phijax.core.dtypes import INEXACT, INTEGER, NUMERIC, REAL_NUMBER, check_dtype, widen_half
+from phijax.core.dtypes import (
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    REAL_NUMBER,
+    check_dtype,
+    summed,
+    widen_half,
+)
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Flag, Index, Indices, Int, Operand, Tensor, Traced
@@ -26,8 +34,8 @@ from phijax.core.shapes import (
     check_shape,
 )
 from phijax.core.value_checks import check_values, concrete
-from phijax.core.width import converted
-from phijax.interop.conversion import to_array
+from phijax.core.width import ARITHMETIC, PRODUCTS, Overflow, converted, full_width
+from phijax.interop.conversion import refuse_results, to_array
 from phijax.kernels.indexing import checked_index, read_at, selection_shape, write_at
 from phijax.ops.manipulation.gathering import index_columns, index_grid, index_vector
 
@@ -36,7 +44,7 @@ __all__ = ["index_add", "index_put", "put_along_axis", "scatter", "scatter_nd_ad
 Reduce = Literal["assign", "add", "mul", "multiply", "mean", "amax", "amin"]
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=Overflow(when=lambda a: not a["overwrite"]))
 def scatter(x: Operand, index: Index, updates: Operand, overwrite: Flag = True) -> Array:
     """Replaces row `index[i]` of `x` by `updates[i]`.
 
@@ -57,7 +65,7 @@ def scatter(x: Operand, index: Index, updates: Operand, overwrite: Flag = True) 
     return write_at(_cleared(x, [rows], 0), [rows], updates, "add")
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=ARITHMETIC)
 def scatter_nd_add(x: Operand, index: Index, updates: Operand) -> Array:
     """Adds `updates[i]` to `x[tuple(index[i])]`: the transpose of `gather_nd`.
 
@@ -73,7 +81,7 @@ def scatter_nd_add(x: Operand, index: Index, updates: Operand) -> Array:
     return write_at(x, columns, updates, "add")
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=ARITHMETIC)
 def index_add(x: Operand, index: Index, add_value: Operand, axis: Int = 0) -> Array:
     """Adds slice `i` of `add_value` to slice `index[i]` of `x`, along `axis`.
 
@@ -100,6 +108,7 @@ def index_put(x: Operand, indices: Indices, value: Filler, accumulate: Flag = Fa
                [0, 4]], dtype=int32)
     """
     if isinstance(indices, list | tuple):
+        refuse_results("indices", indices)
         x = to_array("x", x)
         indices = [
             read_array(f"indices[{i}]", Traced(width="index"), index)
@@ -126,7 +135,7 @@ def _with_masks_as_positions(shape: Shape, indices: Sequence[Any]) -> list[Any]:
     return positions
 
 
-@op
+@op(overflow=Overflow(when=lambda a: a["accumulate"]))
 def _put_at(x: Operand, indices: Indices, value: Filler, accumulate: Flag) -> Array:
     if len(indices) > x.ndim:
         raise ArgumentValueError("indices", f"at most {x.ndim}, the rank of x", len(indices))
@@ -142,7 +151,7 @@ def _put_at(x: Operand, indices: Indices, value: Filler, accumulate: Flag) -> Ar
     )
 
 
-@op
+@op(overflow=Overflow(when=lambda a: a["accumulate"]))
 def _put_under_mask(x: Operand, mask: Tensor, value: Filler, accumulate: Flag) -> Array:
     """The n-th place where `mask` holds gets row n of `value`. Places beyond its rows stay."""
     check_shape(x.shape[: mask.ndim], **{"indices[0]": mask})
@@ -158,7 +167,10 @@ def _put_under_mask(x: Operand, mask: Tensor, value: Filler, accumulate: Flag) -
     return jnp.where(is_written, x + values if accumulate else values, x).astype(x.dtype)
 
 
-@op(takes=NUMERIC)
+@op(
+    takes=NUMERIC,
+    overflow=PRODUCTS._replace(when=lambda a: a["reduce"] in ("add", "mul", "multiply")),
+)
 def put_along_axis(
     arr: Operand,
     indices: Index,
@@ -201,13 +213,17 @@ def _reduce_at(
         return write_at(start, grid, values, "max" if reduce == "amax" else "min")
     if reduce in ("mul", "multiply"):
         return _multiply_at(x if include_self else _cleared(x, grid, 1), grid, values)
-    total = write_at(x if include_self else _cleared(x, grid, 0), grid, values, "add")
+    start = x if include_self else _cleared(x, grid, 0)
     if reduce == "add":
-        return total
-    count = jnp.maximum(
-        write_at(jnp.full(x.shape, int(include_self)), grid, jnp.asarray(1), "add"), 1
-    )
-    return total / count.astype(x.dtype) if x.dtype in INEXACT else (total // count).astype(x.dtype)
+        return write_at(start, grid, values, "add")
+    count = write_at(jnp.full(x.shape, int(include_self)), grid, jnp.asarray(1), "add")
+    count = jnp.maximum(count, 1)
+    if x.dtype in INEXACT:
+        return write_at(start, grid, values, "add") / count.astype(x.dtype)
+    with full_width():
+        wide = summed(x.dtype)
+        total = write_at(start.astype(wide), grid, values.astype(wide), "add")
+        return (total // count.astype(wide if wide.itemsize == 8 else int)).astype(x.dtype)
 
 
 def _cleared(x: Array, indices: Sequence[Array], neutral: float) -> Array:

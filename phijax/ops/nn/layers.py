@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INEXACT, NUMERIC
+from phijax.core.dtypes import FLOATING, INEXACT, INTEGER, NUMERIC, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import elementwise, op
-from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
+from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Shaped, Tensor
 from phijax.core.randomness import Arguments, Draws, fixed_seed, unless_testing
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
 from phijax.core.value_checks import already_checked, check_within
+from phijax.core.width import PRODUCTS
+from phijax.interop.conversion import to_view
 from phijax.kernels.indexing import checked_index, read_at
 from phijax.kernels.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.ops.elementwise.arithmetic import add
@@ -35,7 +37,7 @@ __all__ = [
 DropoutMode = Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"]
 
 
-@op
+@op(mistaken_for={"bias": "transpose_weight"}, overflow=PRODUCTS)
 def linear_v2(
     input: Operand, weight: Operand, bias: Operand | None = None, transpose_weight: Flag = False
 ) -> Array:
@@ -115,6 +117,8 @@ def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, A
 
 
 def _drops(arguments: Arguments) -> bool:
+    if arguments["seed_tensor"] is not None:
+        check_dtype(INTEGER, seed_tensor=to_view("seed_tensor", arguments["seed_tensor"]))
     p = arguments["p"]
     return unless_testing(arguments) and not (isinstance(p, int | float) and p == 0)
 
@@ -123,10 +127,12 @@ def _dropout_seed(arguments: Arguments) -> Any:
     return fixed_seed(arguments) if arguments["seed_tensor"] is None else arguments["seed_tensor"]
 
 
-@elementwise(INEXACT, draws=Draws(when=_drops, seed_of=_dropout_seed))
+@elementwise(
+    INEXACT, draws=Draws(when=_drops, seed_of=_dropout_seed), mistaken_for={"seed_tensor": "p"}
+)
 def dropout(
     x: Operand,
-    seed_tensor: Index | None = None,
+    seed_tensor: Shaped | None = None,
     p: Factor = 0.5,
     is_test: Flag = False,
     mode: DropoutMode = "upscale_in_train",

@@ -65,7 +65,7 @@ def _per_channel(x: Array, axis: int) -> Shape:
     return tuple(size if a == axis else 1 for a, size in enumerate(x.shape))
 
 
-@op(layout="data_format")
+@op(layout="data_format", mistaken_for={"scale": "is_test"})
 def batch_norm(
     x: Operand,
     mean: Tensor,
@@ -96,7 +96,7 @@ def batch_norm(
     )
 
 
-@op(layout="data_format")
+@op(layout="data_format", mistaken_for={"scale": "is_test"})
 def sync_batch_norm(
     x: Operand,
     mean: Tensor,
@@ -162,7 +162,7 @@ def _batch_norm(
     return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, mistaken_for={"scale": "epsilon"})
 def layer_norm(
     x: Operand,
     scale: Tensor | None = None,
@@ -182,7 +182,7 @@ def layer_norm(
     return layer_normalised(x, tuple(range(first, x.ndim)), scale, bias, epsilon)
 
 
-@op(takes=FLOATING, layout="data_format")
+@op(takes=FLOATING, layout="data_format", mistaken_for={"scale": "groups"})
 def group_norm(
     x: Operand,
     scale: Tensor | None = None,
@@ -206,7 +206,7 @@ def group_norm(
     return _affine(y.reshape(x.shape), _per_channel(x, axis), scale, bias)
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, mistaken_for={"scale": "epsilon"})
 def instance_norm(
     x: Operand, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: Factor = 1e-5
 ) -> Array:
@@ -222,7 +222,7 @@ def instance_norm(
     )
 
 
-@op
+@op(mistaken_for={"scale": "epsilon"})
 def rms_norm(
     x: Operand, scale: Tensor | None = None, normalized_shape: Ints = (), epsilon: Factor = 1e-5
 ) -> RMSNorm:

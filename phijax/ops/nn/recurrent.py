@@ -48,7 +48,11 @@ def _drops_between_layers(arguments: Arguments) -> bool:
     return unless_testing(arguments) and has_dropout and arguments["num_layers"] > 1
 
 
-@op(takes=FLOATING, draws=Draws(when=_drops_between_layers))
+@op(
+    takes=FLOATING,
+    draws=Draws(when=_drops_between_layers),
+    mistaken_for={"sequence_length": "dropout_prob", "dropout_state_in": "dropout_prob"},
+)
 def rnn(
     x: Operand,
     pre_state: Operands,
@@ -137,7 +141,7 @@ def _check_parameters(
             check_shape(shape, **{f"{name}[{i}]": array})
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, mistaken_for={"bias": "activation"})
 def gru_unit(
     input: Operand,
     hidden_prev: Operand,

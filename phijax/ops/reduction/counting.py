@@ -18,7 +18,7 @@ from phijax.kernels.numerics import divide_exactly
 __all__ = ["bincount", "histogram"]
 
 
-@host_op(data_dependent=True)
+@host_op(data_dependent=True, mistaken_for={"weights": "minlength"})
 def bincount(
     x: Index, weights: Tensor | None = None, minlength: Int = 0, *, size: int | None = None
 ) -> Array:
@@ -48,7 +48,7 @@ def _count_bins(x: Index, weights: Tensor | None, size: Int) -> Array:
     return sum_rows(checked_index("x", x, size, from_end=False), terms, size)
 
 
-@op
+@op(mistaken_for={"weight": "bins"})
 def histogram(
     input: Tensor,
     weight: Tensor | None = None,

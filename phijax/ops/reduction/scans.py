@@ -10,9 +10,10 @@ from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.axes import along
-from phijax.core.dtypes import NUMERIC, REAL, REAL_NUMBER, SUMMABLE, NumpyDtype, summed
+from phijax.core.dtypes import INTEGRAL, NUMERIC, REAL, REAL_NUMBER, SUMMABLE, NumpyDtype, summed
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms
+from phijax.core.width import ARITHMETIC, PRODUCTS
 from phijax.grad.scans import cumsum_grad
 from phijax.kernels.indexing import index_dtype
 from phijax.kernels.scan import running_sum, scan
@@ -25,7 +26,7 @@ class Running(NamedTuple):
     indices: Array
 
 
-@op(takes=NUMERIC, grad=cumsum_grad)
+@op(takes=NUMERIC, grad=cumsum_grad, overflow=ARITHMETIC)
 def cumsum(
     x: Terms,
     axis: Int | None = None,
@@ -33,7 +34,7 @@ def cumsum(
     exclusive: Flag = False,
     reverse: Flag = False,
 ) -> Array:
-    """`out[i] = x[0] + ... + x[i]`. Bools and int32 give int64.
+    """`out[i] = x[0] + ... + x[i]`. Bools and integers give int64, and uint32 gives uint64.
 
     `exclusive` leaves `x[i]` out, and `reverse` runs from the end. No axis means `flatten`.
 
@@ -43,10 +44,12 @@ def cumsum(
         >>> px.cumsum([1, 2, 3], exclusive=True, reverse=True)
         Array([5, 3, 0], dtype=int32)
     """
-    return scan(running_sum, 0, x.astype(summed(x.dtype)), axis, flatten, exclusive, reverse)
+    is_narrow = x.dtype in INTEGRAL and x.dtype.itemsize < 4
+    terms = x.astype(int if is_narrow else summed(x.dtype))
+    return scan(running_sum, 0, terms, axis, flatten, exclusive, reverse)
 
 
-@op(takes=SUMMABLE)
+@op(takes=SUMMABLE, overflow=PRODUCTS)
 def cumprod(
     x: Operand, dim: Int | None = None, exclusive: Flag = False, reverse: Flag = False
 ) -> Array:

@@ -11,6 +11,7 @@ from phijax.core.dtypes import INEXACT, NUMERIC, REAL, NumpyDtype, convert, summ
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms
 from phijax.core.shapes import expanded_shape
+from phijax.core.width import ARITHMETIC, PRODUCTS, full_width
 from phijax.kernels.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
 from phijax.kernels.reduce import mean_axes, sum_axes, unbroadcast
 
@@ -28,7 +29,7 @@ __all__ = [
 ]
 
 
-@op
+@op(overflow=ARITHMETIC)
 def sum(
     x: Terms, axis: Ints | None = None, dtype: Dtype | None = None, keepdim: Flag = False
 ) -> Array:
@@ -41,7 +42,7 @@ def sum(
     return _total(x, reduced_axes(x, axis), dtype, keepdim)
 
 
-@op
+@op(overflow=ARITHMETIC)
 def nansum(
     x: Terms, axis: Ints | None = None, dtype: Dtype | None = None, keepdim: Flag = False
 ) -> Array:
@@ -56,7 +57,7 @@ def nansum(
     )
 
 
-@op
+@op(overflow=ARITHMETIC)
 def reduce_as(x: Terms, target: Shaped) -> Array:
     """Sums `x` down to the shape of `target`, which must broadcast to that of `x`.
 
@@ -74,7 +75,7 @@ def _total(x: Array, axes: Axes, dtype: NumpyDtype | None, keepdim: bool) -> Arr
     return jnp.expand_dims(total, axes) if keepdim else total
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, overflow=PRODUCTS)
 def prod(
     x: Operand, axis: Ints | None = None, keepdim: Flag = False, reduce_all: Flag = False
 ) -> Array:
@@ -88,26 +89,28 @@ def prod(
 
 
 @op(takes=NUMERIC)
-def mean(x: Terms, axis: Ints | None = None, keepdim: Flag = False) -> Array:
+def mean(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     """The sum over `axis`, divided by the count, in the dtype of `x`: integers round toward 0.
+
+    Bools give the share of them that is true, as float32.
 
     Example:
         >>> px.mean([[1.0, 2.0], [3.0, 4.0]], 1)
         Array([1.5, 3.5], dtype=float32)
     """
     axes = reduced_axes(x, axis)
+    x = x.astype("float32") if x.dtype == bool else x
     if x.dtype in INEXACT:
         means = mean_axes(x, axes)
         return means if keepdim else means.squeeze(axes)
     check_not_empty(x, axes)
-    if x.dtype == bool:
-        return x.any(axes, keepdims=keepdim)
-    total = x.sum(axes, keepdims=keepdim)
-    return lax.div(total, jnp.asarray(count_along(x, axes), total.dtype)).astype(x.dtype)
+    with full_width():
+        total = x.sum(axes, keepdims=keepdim)
+        return lax.div(total, jnp.asarray(count_along(x, axes), total.dtype)).astype(x.dtype)
 
 
 @op
-def mean_all(x: Terms) -> Array:
+def mean_all(x: Operand) -> Array:
     """The `mean` of all elements.
 
     Example:

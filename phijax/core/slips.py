@@ -1,0 +1,75 @@
+"""Calls that are valid in form, and would give a plausible answer to a question nobody asked."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.binding import kinds_of
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import FLOATING, INTEGER, INTEGRAL
+from phijax.core.errors import ArgumentTypeError, ErrorTemplate
+from phijax.core.registry import record_of
+from phijax.interop.conversion import NUMBER_TYPES, to_view
+
+
+def with_position_checks(
+    function: Callable[..., Any], mistaken_for: Mapping[str, str]
+) -> Callable[..., Any]:
+    """Refuses a number that lands in an optional tensor's place, but suits an omitted parameter.
+
+    Phi puts such tensors before the attributes, where Paddle's Python functions have them last.
+    """
+    parameters = inspect.signature(function).parameters
+    place = {name: i for i, name in enumerate(parameters)}
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for tensor, meant in mistaken_for.items():
+            is_omitted = place[tensor] < len(args) <= place[meant] and meant not in kwargs
+            if is_omitted and _suits(value := args[place[tensor]], parameters[meant].default):
+                shown = "..." if isinstance(value, Tracer) else value
+                hint = f"Pass {meant}={shown}, or name {tensor}= if that is what you mean"
+                error = ErrorTemplate(ArgumentTypeError, tensor, "a tensor", hint, call.__name__)
+                raise error("a number by position")
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _suits(value: Any, default: bool | int | float) -> bool:
+    """Whether `value` is one number of the kind of `default`."""
+    is_number = type(value) in NUMBER_TYPES or isinstance(value, np.generic | np.ndarray | Array)
+    if not is_number or np.ndim(value):
+        return False
+    dtype = value.dtype if hasattr(value, "dtype") else np.dtype(type(value))
+    if isinstance(default, float):
+        is_whole_share = dtype in INTEGER and not isinstance(value, Tracer) and value in (0, 1)
+        return dtype in FLOATING or is_whole_share
+    return dtype == np.bool_ if isinstance(default, bool) else dtype in INTEGER
+
+
+def truncate_coefficients(op: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """`arguments`, with each `Coefficient` beside integers cut to one, as Phi's kernel cuts it.
+
+    An op refuses such a fraction. A model calls this first, since its file means what Paddle does.
+    """
+    record = record_of(op)
+    names = [name for name, x in arguments.items() if x is not None and name in record.coefficients]
+    if not names:
+        return arguments
+    kinds: Any = kinds_of(record.definition)
+    data = [x for name, x in arguments.items() if getattr(kinds[name][0], "is_promoted", False)]
+    if not all(hasattr(x, "dtype") and x.dtype in INTEGRAL for x in jax.tree.leaves(data)):
+        return arguments
+    numbers = {name: to_view(name, arguments[name]) for name in names}
+    return arguments | {
+        name: jnp.trunc(x) if isinstance(x, Tracer) else np.trunc(np.asarray(x))
+        for name, x in numbers.items()
+        if x.dtype in FLOATING
+    }
