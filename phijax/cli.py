@@ -10,18 +10,24 @@ import sys
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
+import jax
 import numpy as np
 
 from phijax import __version__, ops
 from phijax.core.dtypes import HostArray, NumpyDtype, canonical
-from phijax.model import TensorSpec, load
-from phijax.model.errors import reading
+from phijax.model import ModelError, TensorSpec, load
+from phijax.model.errors import decoding, reading
+from phijax.model.io.atomic import replace_file
 from phijax.model.io.files import find_graph, read_graph
 from phijax.model.runtime import helpers
 
 _MODEL_HELP = "a model's folder, prefix, graph file or weights file"
+
+
+class _Failure(Exception):
+    """What the user asked for cannot be done. A bug of ours keeps its traceback instead."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.pop("command")(**arguments)
     except BrokenPipeError:  # as in `phijax ops | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (IndexError, MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except (_Failure, MemoryError, ModelError, OSError) as error:
         print("phijax:", _printable(" ".join(str(error).splitlines())), file=sys.stderr)
         return 1
     return 0
@@ -121,11 +127,15 @@ def _run(model: str, inputs: list[str], output: Path | None) -> None:
     for given in inputs:
         name, _, file = given.partition("=")
         if not file or name in arrays:
-            raise ValueError(f"--input {given}: expected NAME=FILE.npy, with each name once")
-        with reading(Path(file), "a .npy file"):  # Mapped, so that its size is checked first.
+            raise _Failure(f"--input {given}: expected NAME=FILE.npy, with each name once")
+        # Mapped, so that its size is checked first.
+        with reading(Path(file), "a .npy file"), decoding(OverflowError, TypeError, ValueError):
             arrays[name] = np.lib.format.open_memmap(file, mode="r")
     loaded = load(model)
-    results = loaded(**arrays)
+    try:
+        results = jax.block_until_ready(loaded(**arrays))
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise _Failure(error) from error
     outputs = {}
     for spec, result in zip(
         loaded.outputs, results if len(loaded.outputs) > 1 else [results], strict=True
@@ -133,7 +143,7 @@ def _run(model: str, inputs: list[str], output: Path | None) -> None:
         array = outputs[spec.name] = np.asarray(result, _stored_dtype(result.dtype, spec.dtype))
         print(_printable(str(TensorSpec(spec.name, array.shape, array.dtype))))
     if output:
-        _save_arrays(output, outputs)
+        replace_file(output, lambda file: _save_arrays(file, outputs))
 
 
 def _stored_dtype(computed: NumpyDtype, declared: NumpyDtype) -> NumpyDtype:
@@ -143,9 +153,9 @@ def _stored_dtype(computed: NumpyDtype, declared: NumpyDtype) -> NumpyDtype:
     return declared if canonical(declared) == computed else computed
 
 
-def _save_arrays(path: Path, arrays: dict[str, HostArray]) -> None:
+def _save_arrays(file: BinaryIO, arrays: dict[str, HostArray]) -> None:
     """`np.savez` takes names as keywords, among which are its own."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array)
@@ -156,6 +166,6 @@ def _list_ops(pattern: str) -> None:
     records = ops.public_ops()
     names = fnmatch.filter(records, wildcard.lower())
     if not names:
-        raise ValueError(f"no op matches {pattern!r}")
+        raise _Failure(f"no op matches {pattern!r}")
     for name in names:
         print(f"{name}({', '.join(records[name].parameters)})")

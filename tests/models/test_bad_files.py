@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import functools
 import json
+import pickle
 import struct
 import tracemalloc
 
@@ -11,6 +13,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.cli import main
 from tests.models.programs import Program
 from tests.models.support import IDS, PADDLE2, X, copied, edit_ops, recorded_calls
 
@@ -104,6 +107,51 @@ def test_all_that_is_unsupported_is_listed_at_once(paddle, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [(LFS, "Git LFS"), (pickle.dumps({"w": 1}, 2), "is damaged.* 1 for a weight")],
+    ids=["LFS", "no entry"],
+)
+def test_damage_in_the_notes_on_weights_is_named(tmp_path, data, message):
+    copied("Cell", tmp_path).with_suffix(".pdiparams.info").write_bytes(data)
+    with pytest.raises(px.ModelError, match=rf"model\.pdiparams\.info .*{message}"):
+        px.load(tmp_path)
+
+
+def test_an_attribute_of_the_wrong_type(folder):
+    def edit(ops):
+        matmul = next(op for op in ops if op["#"] == "1.matmul")
+        matmul["A"][0]["AT"] = {"#": "0.a_str", "D": "yes"}
+
+    edit_ops(folder, edit)
+    with pytest.raises(px.ModelError, match=r"is damaged.*'yes' for the transpose_. of matmul"):
+        px.load(folder)
+
+
+@pytest.mark.parametrize("kind", [AttributeError, IndexError, KeyError, TypeError, ValueError])
+@pytest.mark.parametrize(
+    "place",
+    ["io.pir.value_of", "io.legacy.translate", "passes.normal_form.prune", "io.weights.TensorSpec"],
+)
+def test_a_bug_of_ours_is_no_damage(folder, monkeypatch, place, kind):
+    def bug(*_):
+        raise kind("planted")
+
+    monkeypatch.setattr(f"phijax.model.{place}", bug)
+    path = PADDLE2 / "Cell" if "legacy" in place else folder
+    for call in (lambda: px.load(path), lambda: main(["run", str(path)])):
+        with pytest.raises(kind, match="planted") as caught:
+            call()
+        assert (caught.type, caught.traceback[-1].name) == (kind, "bug")
+
+
+def test_a_bug_in_reading_a_pickle_is_no_damage(tmp_path, monkeypatch):
+    (tmp_path / "model.pdparams").write_bytes(pickle.dumps({"w": X}, 4))
+    monkeypatch.setattr("phijax.model.io.pickles._from_bytes", None)
+    with pytest.raises(TypeError, match="not callable"):
+        px.load_params(tmp_path / "model.pdparams")
+
+
 @contextlib.contextmanager
 def at_most(megabytes):
     tracemalloc.start()
@@ -195,6 +243,25 @@ def damaged_json(data, rng):
     return json.dumps(document).encode()
 
 
+def damaged_program(messages, data, rng):
+    """Still a `ProgramDesc`, in which an op has another's name, attribute or slot, or lacks one."""
+    program = messages.ProgramDesc.FromString(data)
+    ops = [op for block in program.blocks for op in block.ops]
+    op, other = (ops[i] for i in rng.integers(len(ops), size=2))
+    part = rng.choice(["attrs", "attrs", "inputs", "outputs"])
+    own, foreign = getattr(op, part), getattr(other, part)
+    if not (own and foreign and rng.integers(5)):
+        op.type = other.type
+    elif rng.integers(3):
+        target, key = own[rng.integers(len(own))], "name" if part == "attrs" else "parameter"
+        name = getattr(target, key)
+        target.CopyFrom(foreign[rng.integers(len(foreign))])
+        setattr(target, key, name)
+    else:
+        del own[rng.integers(len(own))]
+    return program.SerializeToString()
+
+
 def assert_survives(path, damage, inputs, count):
     """Each damaged file loads and traces, or ends in an error that names it or its partner."""
     original, outcomes = path.read_bytes(), set()
@@ -225,6 +292,11 @@ class TestRandomDamage:
     def test_protobuf(self, tmp_path, count):
         graph = copied("GrowingLoop", tmp_path).with_suffix(".pdmodel")
         assert_survives(graph, damaged_bytes, recorded_calls("GrowingLoop")[1][0], 3 * count)
+
+    def test_protobuf_as_a_tree(self, paddle, tmp_path, count):
+        graph = copied("Branches", tmp_path).with_suffix(".pdmodel")
+        damage = functools.partial(damaged_program, paddle.base.proto.framework_pb2)
+        assert_survives(graph, damage, recorded_calls("Branches")[0][0], count)
 
     def test_pickles(self, paddle, small, tmp_path, count):
         path, outcomes = tmp_path / "model.pdparams", set()

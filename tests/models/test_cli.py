@@ -1,6 +1,9 @@
 """The `phijax` command."""
 
+import io
 import json
+import os
+import resource
 import subprocess
 import sys
 
@@ -9,7 +12,7 @@ import pytest
 
 from phijax.cli import main
 from tests.models.programs import Program
-from tests.models.support import IDS, X, assert_matches, edit_ops, infer
+from tests.models.support import IDS, PADDLE2, X, assert_matches, edit_ops, infer
 
 
 @pytest.fixture
@@ -61,6 +64,35 @@ def test_run_keeps_an_output_that_is_declared_wrongly(paddle, phijax, tmp_path):
     given = f"v2={tmp_path / 'ids.npy'}"
     phijax("run", program.save(tmp_path), "--input", given, "--output", tmp_path / "out.npz")
     assert_matches(np.load(tmp_path / "out.npz")[y], np.exp(IDS))
+
+
+@pytest.fixture
+def run_cell(phijax, tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((9, 9, 3), "float32"))
+    given = ("--input", f"x={tmp_path / 'x.npy'}")
+    return lambda output: phijax("run", PADDLE2 / "Cell", *given, "--output", output)
+
+
+def test_a_full_disk_costs_no_old_output(run_cell, tmp_path):
+    output, limits = tmp_path / "out.npz", resource.getrlimit(resource.RLIMIT_FSIZE)
+    assert run_cell(output)[0] == 0
+    before = output.read_bytes()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        status, _, error = run_cell(output)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, output.read_bytes()) == (1, before)
+    assert error.endswith(f"File too large: '{output}'\n")
+    assert sorted(os.listdir(tmp_path)) == ["out.npz", "x.npy"]
+
+
+def test_a_pipe_is_written_and_not_replaced(run_cell, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert run_cell(pipe)[0] == 0
+        (y,) = np.load(io.BytesIO(reader.read())).values()
+    assert (y.shape, pipe.is_fifo()) == ((9, 9, 4), True)
 
 
 def test_ops(phijax):

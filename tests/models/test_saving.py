@@ -1,13 +1,16 @@
 """Saving: Paddle opens the result, and no failure leaves a wrong pair."""
 
+import errno
 import itertools
 import os
+import tempfile
 
 import jax
 import numpy as np
 import pytest
 
 import phijax as px
+from phijax.model.io.atomic import replace_file
 from tests.models.support import IDS, PADDLE2, X, assert_matches, copied, infer, recorded_calls
 
 
@@ -112,3 +115,84 @@ def test_an_interruption_at_any_step(tmp_path, monkeypatch, old):
                 assert len(os.listdir(prefix.parent)) == 2
     assert fatal >= 4
     assert contents(prefix.parent) == whole[1]
+
+
+def test_what_is_frozen_is_saved_and_never_stale(tmp_path):
+    frozen = px.load(PADDLE2 / "quirks/Frozen")
+    frozen.save(tmp_path / "model")
+    assert px.load(tmp_path).params.keys() == frozen.params.keys()
+    info = (PADDLE2 / "quirks/Frozen.pdiparams.info").read_bytes()
+    assert contents(tmp_path)["model.pdiparams.info"] == info
+
+    px.load(copied("quirks/Frozen", tmp_path / "thawed")).save(tmp_path / "model")
+    assert contents(tmp_path).keys() == {"model.pdmodel", "model.pdiparams"}
+    assert len(px.load(tmp_path).params) == 5
+
+
+@pytest.mark.parametrize("old", ["CountedLoop", "GrowingLoop"])
+def test_permissions_and_links_stay(tmp_path, old):
+    model, store = px.load(PADDLE2 / "CountedLoop"), copied(old, tmp_path / "store").parent
+    for name, mode in (modes := {"model.pdmodel": 0o664, "model.pdiparams": 0o600}).items():
+        (store / name).chmod(mode)
+        (tmp_path / name).symlink_to(f"store/{name}")
+    model.save(tmp_path / "model", changed(model))
+    assert {path.name: path.stat().st_mode & 0o777 for path in store.iterdir()} == modes
+    assert all((tmp_path / name).is_symlink() for name in modes)
+    assert_matches(px.load(store).params, changed(model))
+
+
+def test_leftovers_go_unless_they_hold_something_to_recover(tmp_path):
+    leftovers = {
+        ".saving-empty": [],
+        ".saving-writing": ["new.pdiparams"],
+        ".saving-earlier": ["graph", "weights"],
+        ".saving-finished": ["old.json", "old.pdiparams"],
+        ".saving-midway": ["old.json", "old.pdiparams", "new.json"],
+        ".saving-private": ["notes.txt"],
+    }
+    for folder, names in leftovers.items():
+        (tmp_path / folder).mkdir()
+        for name in names:
+            (tmp_path / folder / name).touch()
+    px.load(PADDLE2 / "Cell").save(tmp_path / "model")
+    kept = {path.name: {*os.listdir(path)} for path in tmp_path.glob(".*")}
+    assert kept == {name: {*leftovers[name]} for name in (".saving-midway", ".saving-private")}
+
+
+def test_a_save_that_is_under_way_is_no_leftover(tmp_path):
+    def write(file):
+        px.load(PADDLE2 / "Cell").save(tmp_path / "model")
+        file.write(b"whole")
+
+    replace_file(tmp_path / "other", write)
+    assert contents(tmp_path)["other"] == b"whole"
+
+
+def test_the_old_files_survive_a_failure_to_put_them_back(tmp_path, monkeypatch):
+    before, calls, replace = (
+        contents(copied("Cell", tmp_path).parent),
+        itertools.count(),
+        os.replace,
+    )
+
+    def failing(*paths):
+        if next(calls) >= 2:
+            raise OSError(errno.EIO, "Input/output error")
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", failing)
+    with pytest.raises(OSError, match="Input/output error"):
+        px.load(PADDLE2 / "CountedLoop").save(tmp_path / "model")
+    assert {path.read_bytes() for path in tmp_path.glob(".saving-*/old*")} == {*before.values()}
+
+
+def test_an_error_names_the_user_s_path(tmp_path, monkeypatch):
+    """Permissions do not bind root, so the refusal is staged."""
+
+    def refuse(prefix, dir):
+        raise PermissionError(errno.EACCES, "Permission denied", f"{dir}/{prefix}x")
+
+    monkeypatch.setattr(tempfile, "mkdtemp", refuse)
+    with pytest.raises(PermissionError) as caught:
+        px.load(PADDLE2 / "Cell").save(tmp_path / "model")
+    assert caught.value.filename == str(tmp_path / "model.pdiparams")

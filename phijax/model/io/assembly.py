@@ -3,38 +3,18 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from phijax.core.dtypes import NumpyDtype
-from phijax.model.errors import Refusal
-from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy, values_in
+from phijax.model.errors import Refusal, expect, wrong_value
+from phijax.model.io.attributes import check_types, obstacle
+from phijax.model.io.gradient_stops import GradientStops
+from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy
 from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_named
 
 DEEPEST_NESTING = 32
-_COPIES = {"assign", "assign_array", "depend", "print", "shadow_feed"}
+_COPIES = {"assign", "assign_array", "copy", "depend", "print", "shadow_feed"}
 _COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d"}
 _BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
-
-# Attributes that no op here takes, with the only value at which they change nothing.
-_NEUTRAL: dict[str, dict[str, Any]] = {
-    "hardswish": {"threshold": 6, "scale": 6, "offset": 3},
-    "relu6": {"threshold": 6},
-    "swish": {"beta": 1},
-    "uniform": {"diag_num": 0},
-    "unique": {"is_sorted": True},
-    "one_hot": {"allow_out_of_range": False},
-    "legacy_matmul": {"head_number": 1},
-    "fc": {"padding_weights": False},
-    "max_pool2d_with_index": {"dilations": [1, 1]},
-    "max_pool3d_with_index": {"dilations": [1, 1, 1]},
-}
-_FUSIONS = (
-    "fuse_activation",
-    "fuse_relu",
-    "fuse_relu_before_depthwise_conv",
-    "fuse_residual_connection",
-    "fuse_with_relu",
-)
 
 
 class Assembly:
@@ -45,6 +25,7 @@ class Assembly:
         self.outputs: list[tuple[int, TensorSpec, Value]] = []
         self.weights: dict[str, tuple[TensorSpec, Value]] = {}
         self.trainable: set[str] = set()
+        self.gradients = GradientStops()
         self._depth = 0
 
     @contextlib.contextmanager
@@ -66,16 +47,22 @@ class Assembly:
 
     def call(self, op: str, given: dict[str, Argument], results: Sequence[Target]) -> list[Node]:
         """The statements for one op. `given` has Phi's names, and may have more than it takes."""
-        if op in _COPIES:
+        if op in _COPIES and results and "x" in given:
             return [copy(results[0], given["x"])]
+        if op in _COPIES or op in ("if", "while"):
+            raise Refusal(f"is damaged: its {op} is incomplete")
         if op not in FUNCTIONS:
             return [Node(op, given, tuple(results))]
-        arguments = {k: v for k, v in given.items() if k in parameters_of(op) and k != "place"}
-        if obstacle := _obstacle(op, given, arguments):
-            return [Node(f"{op} with {obstacle}", given, tuple(results))]
-        parameters = record_named(op).parameters
-        if missing := [k for k, p in parameters.items() if p.required and k not in arguments]:
-            raise Refusal(f"is damaged: its {op} has no {min(missing)}")
+        taken, record, arguments = parameters_of(op), record_named(op), {}
+        for name, value in given.items():
+            if name in taken and name != "place":
+                arguments[name] = value
+            elif found := obstacle(op, name, value):
+                return [Node(f"{op} with {found}", given, tuple(results))]
+        for name in taken:  # An older form may do without it, as with LoD in place of counts.
+            if name not in arguments and record.parameters[name].required:
+                return [Node(f"{op} without {name}", given, tuple(results))]
+        check_types(record, arguments)
         return [Node(op, arguments, tuple(results))]
 
     def finish(
@@ -88,7 +75,7 @@ class Assembly:
             raise Refusal("is damaged: two inputs have one name")
         weights = [self.weights[name] for name in sorted(self.weights)]
         parameters = (*(row[2] for row in inputs), *(value for _, value in weights), Value("key"))
-        body = Block(tuple(statements), parameters, tuple(row[-1] for row in outputs))
+        body = Block(self.gradients.finish(statements), parameters, tuple(x[-1] for x in outputs))
         return Graph(
             body,
             tuple(spec for _, spec, _ in inputs),
@@ -103,19 +90,9 @@ class Assembly:
 
 
 def tensor_spec(name: str, sizes: Iterable[int], dtype: NumpyDtype) -> TensorSpec:
-    if not isinstance(name, str):
-        raise Refusal("is damaged: the name of a tensor is no text")
-    return TensorSpec(name, tuple(None if size < 0 else int(size) for size in sizes), dtype)
-
-
-def _obstacle(op: str, given: dict[str, Argument], arguments: dict[str, Argument]) -> str:
-    """What the op is given and would ignore, although Paddle does not."""
-    neutral = _NEUTRAL.get(op, {})
-    for name, value in given.items():
-        if name in arguments:
-            continue
-        if any(values_in([value])):
-            return f"the input {name}"
-        if value != neutral.get(name, value) or (name in _FUSIONS and value):
-            return f"{name}={value!r:.40}"
-    return ""
+    shape = []
+    for size in sizes:
+        if not (isinstance(size, int) and size < 2**63):
+            raise wrong_value("a size", size)
+        shape.append(None if size < 0 else int(size))
+    return TensorSpec(expect(name, str, "the name of a tensor"), tuple(shape), dtype)

@@ -1,14 +1,13 @@
-"""Finds a model's two files, and replaces them safely."""
+"""Finds a model's files, reads its graph, and saves them as a set."""
 
-import contextlib
+import dataclasses
 import os
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
-from phijax.model.errors import ModelError, reading
+from phijax.model.errors import ModelError, expect, reading
+from phijax.model.io.atomic import Writer, replace_files
 from phijax.model.io.legacy import read_legacy
+from phijax.model.io.pickles import unpickle
 from phijax.model.io.pir import read_pir
 from phijax.model.ir import Graph
 from phijax.model.passes.normal_form import normalize
@@ -16,6 +15,7 @@ from phijax.model.passes.normal_form import normalize
 PathLike = str | os.PathLike[str]
 
 WEIGHTS = ".pdiparams"
+_INFO = ".pdiparams.info"
 _READERS = {".json": read_pir, ".pdmodel": read_legacy}  # in the order that Paddle 3 prefers
 
 
@@ -72,50 +72,48 @@ def _prefix_of(path: Path) -> Path:
 
 def read_graph(path: Path) -> Graph:
     with reading(path, "a Paddle graph"):
-        return normalize(_READERS[path.suffix](path.read_bytes()))
+        graph = _READERS[path.suffix](path.read_bytes())
+        # A graph of Paddle 3's own has flags, so a file beside it is from an earlier export.
+        if graph.has_nominal_sizes and path.with_suffix(_INFO).is_file():
+            graph = _with_info(graph, path.with_suffix(_INFO))
+        return normalize(graph)
 
 
-def save_pair(path: Path, graph: Graph, write_weights: Callable[[BinaryIO], None]) -> None:
-    """Writes the graph to `path`, and the weights beside it.
+def _with_info(graph: Graph, path: Path) -> Graph:
+    """As for `paddle.jit.load`, a weight whose entry does not say `trainable` is a buffer."""
+    with reading(path, "a description of weights"):
+        data = path.read_bytes()
+        frozen = {
+            name
+            for name, entry in expect(unpickle(data), dict, "its contents").items()
+            if not expect(entry, dict, "a weight").get("trainable") or entry.get("stop_gradient")
+        }
+    return dataclasses.replace(graph, trainable=graph.trainable - frozen, weights_info=data)
 
-    Both are complete on the disk before either gets its name. Two names cannot change at once, so
-    another model's graph steps aside first: a crash may leave half a pair, but not a wrong one.
+
+def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:
+    """Writes the graph to `path`, and beside it the weights, with their `.info` if there was one.
+
+    Over the same model only the weights change, so that is one step.
     """
-    is_same_model = _holds(path, graph)
+    found = _graph_or_none(path)
+    is_same_graph = found is not None and found.source == graph.source
     for other in (path.with_suffix(suffix) for suffix in _READERS):
-        if other != path and other.exists() and not is_same_model:
+        if other != path and other.exists() and not is_same_graph:
             raise FileExistsError(f"{other} would no longer match its weights: save elsewhere")
+    info = graph.weights_info
+    writers: dict[Path, Writer | None] = {
+        path.with_suffix(WEIGHTS): write_weights,
+        path.with_suffix(_INFO): None if info is None else lambda file: file.write(info),
+        path: lambda file: file.write(graph.source),
+    }
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".saving-", dir=path.parent) as folder:
-        new_graph, new_weights = Path(folder, "graph"), Path(folder, "weights")
-        _write(new_graph, lambda file: file.write(graph.source))
-        _write(new_weights, write_weights)
-        moves = [(new_weights, path.with_suffix(WEIGHTS)), (new_graph, path)]
-        if not is_same_model:
-            old = [file for _, file in reversed(moves) if file.is_file()]
-            moves[:0] = [(file, Path(folder, f"old{file.suffix}")) for file in old]
-        with contextlib.ExitStack() as undo:
-            for source, target in moves:
-                if not is_same_model:
-                    undo.callback(_move_back, source, target)
-                os.replace(source, target)
-            undo.pop_all()
+    is_same_model = is_same_graph and found is not None and found.weights_info == info
+    replace_files(writers, together=not is_same_model)
 
 
-def _move_back(source: Path, target: Path) -> None:
-    if not source.exists():
-        os.replace(target, source)
-
-
-def _holds(path: Path, graph: Graph) -> bool:
+def _graph_or_none(path: Path) -> Graph | None:
     try:
-        return read_graph(path).source == graph.source
+        return read_graph(path)
     except (ModelError, OSError):
-        return False
-
-
-def _write(path: Path, write: Callable[[BinaryIO], object]) -> None:
-    with path.open("wb") as file:
-        write(file)
-        file.flush()
-        os.fsync(file.fileno())
+        return None

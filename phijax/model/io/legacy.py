@@ -3,14 +3,14 @@
 from collections import ChainMap
 from typing import Any, NamedTuple
 
-from phijax.model.errors import Refusal
+from phijax.model.errors import Malformed, Refusal, expect, wrong_value
 from phijax.model.io import schema
 from phijax.model.io.assembly import Assembly, tensor_spec
 from phijax.model.io.legacy_ops import Slots, translate
-from phijax.model.ir import Block, Graph, Node, TensorSpec, Value, copy
+from phijax.model.io.old_arithmetic import as_computed_by
+from phijax.model.ir import Block, Graph, Node, TensorSpec, Value, copy, values_in
 
 _UNREAD = ("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var")
-_NO_0D_BEFORE = 2_005_000  # Until Paddle 2.5, one number had the shape [1].
 
 
 class _Variable(NamedTuple):
@@ -40,7 +40,7 @@ class _Reader:
     def __init__(self, program: Any) -> None:
         self.assembly = Assembly()
         self.unread_blocks = dict(enumerate(program.blocks))
-        self.lacks_0d = program.version.version < _NO_0D_BEFORE
+        self.release = divmod(program.version.version // 1000, 1000)  # 2.6.2 is 2_006_002.
         self.has_flags = False  # Exporting for inference usually clears them.
 
     def statements(self, index: int, outer: Scope) -> tuple[Node, ...]:
@@ -60,75 +60,122 @@ class _Reader:
         if not (declaration.persistable and declaration.type.kind == schema.DENSE_TENSOR):
             return variable
         self.has_flags |= declaration.is_parameter
+        weight = self.assembly.add_weight(variable.spec)
         if declaration.is_parameter and not declaration.stop_gradient:
             self.assembly.trainable.add(declaration.name)
-        return variable._replace(value=self.assembly.add_weight(variable.spec))
+            self.assembly.gradients.declare(weight, True)
+        return variable._replace(value=weight)
 
     def _op(self, op: Any, scope: Scope) -> list[Node]:
-        attributes = {x.name: _attribute(x, scope) for x in op.attributes if x.name not in _UNREAD}
-        if op.type in ("feed", "fetch", "fetch_v2"):
-            return self._port(op, attributes.get("col", 0), scope)
-        if op.type in ("while", "conditional_block", "conditional_block_infer"):
+        kind = expect(op.type, str, "the name of an op")
+        attributes = {
+            expect(name, str, "the name of an attribute"): _attribute(x, scope)
+            for x in op.attributes
+            if (name := x.name) not in _UNREAD
+        }
+        if kind in ("feed", "fetch", "fetch_v2"):
+            return self._port(op, expect(attributes.get("col", 0), int, "a column"), scope)
+        if kind in ("while", "conditional_block", "conditional_block_infer"):
             return self._control_flow(op, attributes, scope)
         inputs, outputs = _slots(op.inputs, scope), _slots(op.outputs, scope)
-        if op.type in ("batch_norm", "sync_batch_norm"):  # The statistics stay as they are.
+        if kind in ("batch_norm", "sync_batch_norm"):  # The statistics stay as they are.
             outputs.pop("MeanOut", None)
             outputs.pop("VarianceOut", None)
-        if op.type in ("range", "range_v2"):
-            attributes["dtype"] = scope[op.outputs[0].variables[0]].spec.dtype
-        nodes = translate(self.assembly, op.type, inputs, attributes, outputs)
-        return nodes + self._one_number_fixes(outputs, scope)
+        if kind in ("range", "range_v2"):
+            attributes["dtype"] = _only(op, op.outputs, "Out", scope).spec.dtype
+        nodes = as_computed_by(
+            self.release, translate(self.assembly, kind, inputs, attributes, outputs)
+        )
+        if self.has_flags:
+            nodes += self._stops(inputs, outputs, scope)
+        if self.release < (2, 5):  # One number had the shape [1].
+            nodes += _one_number_fixes(outputs, scope)
+        return nodes
+
+    def _stops(self, inputs: Slots, outputs: Slots, scope: Scope) -> list[Node]:
+        gradients, stops = self.assembly.gradients, []
+        is_reached = gradients.reaches(*values_in(inputs.values()))
+        for value in values_in(outputs.values()):
+            stops += gradients.result(
+                value, scope[value.name].declaration.stop_gradient, is_reached
+            )
+        return stops
 
     def _port(self, op: Any, column: int, scope: Scope) -> list[Node]:
         is_input = op.type == "feed"
-        variable = scope[(op.outputs if is_input else op.inputs)[0].variables[0]]
+        variable = (
+            _only(op, op.outputs, "Out", scope) if is_input else _only(op, op.inputs, "X", scope)
+        )
+        if is_input:
+            self.assembly.gradients.declare(variable.value, not variable.declaration.stop_gradient)
         port = variable.spec.as_value()
         ports = self.assembly.inputs if is_input else self.assembly.outputs
-        ports.append((int(column), variable.spec, port))
+        ports.append((column, variable.spec, port))
         return [copy(variable.value, port) if is_input else copy(port, variable.value)]
 
     def _control_flow(self, op: Any, attributes: dict[str, Any], scope: Scope) -> list[Node]:
-        inputs = _slots((slot for slot in op.inputs if slot.name.startswith("Cond")), scope)
+        condition = _only(op, op.inputs, "Condition" if op.type == "while" else "Cond", scope).value
         with self.assembly.nested():
-            block = Block(self.statements(attributes["sub_block"], scope))
+            index = expect(attributes.get("sub_block"), int, "the number of a block")
+            block = Block(self.statements(index, scope))
         if op.type == "while":
-            return [Node("while", {"condition": inputs["Condition"][0]}, (), (block,))]
+            return [Node("while", {"condition": condition}, (), (block,))]
         if not attributes.get("is_scalar_condition"):
             raise Refusal("has a conditional_block on a batch of conditions, which phijax lacks")
-        return [Node("if", {"condition": inputs["Cond"][0]}, (), (block, Block(())))]
+        return [Node("if", {"condition": condition}, (), (block, Block(())))]
 
-    def _one_number_fixes(self, outputs: Slots, scope: Scope) -> list[Node]:
-        return [
-            Node("at_least_1d", {"x": value}, (value,))
-            for name, values in outputs.items()
-            for value in values
-            if self.lacks_0d
-            and name in ("Out", "Loss")
-            and scope[value.name].declaration.type.dense.tensor.sizes == [1]
-        ]
+
+def _one_number_fixes(outputs: Slots, scope: Scope) -> list[Node]:
+    return [
+        Node("at_least_1d", {"x": value}, (value,))
+        for name, values in outputs.items()
+        for value in values
+        if name in ("Out", "Loss") and scope[value.name].declaration.type.dense.tensor.sizes == [1]
+    ]
 
 
 def _declared(declaration: Any) -> Value:
     """No sizes may mean a 0-d tensor, or one whose shape was never inferred."""
     tensor = declaration.type.dense.tensor
     if declaration.type.kind != schema.DENSE_TENSOR or tensor.dtype not in schema.DTYPES:
-        return Value(declaration.name)
+        return Value(expect(declaration.name, str, "the name of a variable"))
     spec = tensor_spec(declaration.name, tensor.sizes, schema.DTYPES[tensor.dtype])
     return Value(spec.name, spec.dtype, spec.shape or None)
 
 
+def _variable(name: str, scope: Scope) -> _Variable:
+    try:
+        return scope[name]
+    except KeyError:
+        raise Malformed(f"it does not declare the variable {name!r}") from None
+
+
+def _only(op: Any, slots: Any, name: str, scope: Scope) -> _Variable:
+    """The variable in a slot that an op cannot do without."""
+    for slot in slots:
+        if slot.name == name and slot.variables:
+            return _variable(slot.variables[0], scope)
+    raise Malformed(f"its {op.type} lacks {name}")
+
+
 def _slots(slots: Any, scope: Scope) -> Slots:
-    return {s.name: [scope[name].value for name in s.variables] for s in slots if s.variables}
+    return {
+        expect(slot.name, str, "the name of a slot"): [_variable(x, scope).value for x in names]
+        for slot in slots
+        if (names := slot.variables)
+    }
 
 
 def _attribute(attribute: Any, scope: Scope) -> Any:
+    if not 0 <= attribute.kind < len(schema.ATTRIBUTE_FIELDS):
+        raise wrong_value("the type of an attribute", attribute.kind)
     field = schema.ATTRIBUTE_FIELDS[attribute.kind]
     value = getattr(attribute, field)
+    if not field.startswith(("variable", "scalar")):
+        return list(value) if field.endswith("s") else value
 
     def convert(item: Any) -> Any:
-        if field.startswith("variable"):
-            return scope[item].value
-        return _scalar(item) if field.startswith("scalar") else item
+        return _scalar(item) if field.startswith("scalar") else _variable(item, scope).value
 
     return [convert(item) for item in value] if field.endswith("s") else convert(value)
 
@@ -140,4 +187,6 @@ def _scalar(scalar: Any) -> Any:
         scalar.double,
         complex(scalar.complex.real, scalar.complex.imag),
     )
+    if not 1 <= scalar.kind <= len(values):
+        raise wrong_value("the type of a number", scalar.kind)
     return values[scalar.kind - 1]

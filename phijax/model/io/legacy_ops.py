@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from phijax.model.errors import decoding, expect
 from phijax.model.io import legacy_names as names
 from phijax.model.io.assembly import Assembly
 from phijax.model.io.schema import dtype_of
@@ -32,18 +33,24 @@ def translate(
     statements = []
     if _is_binary(op) and given.get("axis", -1) != -1:
         aligned = {"x": Value(), "y": Value()}
-        statements = assembly.call("align", given, list(aligned.values()))
-        given = given | aligned
-    return statements + assembly.call(op, given, _targets(op, outputs))
+        operands: dict[str, Argument] = {
+            name: given.pop(name) for name in ("x", "y", "axis") if name in given
+        }
+        statements = assembly.call("align", operands, list(aligned.values()))
+        given |= aligned
+    statements += assembly.call(op, given, _targets(op, outputs))
+    if op == "multiclass_nms3" and "Index" not in outputs:
+        statements += [Node("minus_one_if_empty", {"x": x}, (x,)) for x in outputs.get("Out", ())]
+    return statements
 
 
 def _phi_name(old: str, inputs: Slots, attributes: dict[str, Any]) -> str:
     op = names.OPS.get(old, old)
     if op in names.WITH_TENSOR and names.WITH_TENSOR[op][0] in inputs:
         return names.WITH_TENSOR[op][1]
-    if op == "split" and attributes.get("num", 0) > 0:
+    if op == "split" and expect(attributes.get("num", 0), int, "the num of split") > 0:
         return "split_with_num"
-    return "triu" if op == "tril" and not attributes.get("lower", True) else op
+    return "triu" if op == "tril" and not attributes.pop("lower", True) else op
 
 
 def _plain(name: str) -> str:
@@ -105,6 +112,7 @@ def _is_binary(op: str) -> bool:
 
 
 def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
+    """Gives them Phi's form, and removes those that another has come to stand for."""
     for name in ("dtype", "out_dtype"):
         if isinstance(given.get(name), int):
             given[name] = None if given[name] == -1 else dtype_of(given[name])
@@ -113,14 +121,22 @@ def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
             given[name] = "NCHW"
     for name in ("rtol", "atol"):
         if isinstance(given.get(name), str):
-            given[name] = float(given[name])
+            given[name] = _number(given[name])
     if given.get("mode") == "downgrade_in_infer":
         given["mode"] = "downscale_in_infer"
-    if given.get("reduce_all"):
+    if given.pop("reduce_all", False):
         given["axis"] = None
-    if (text := given.get("str_value")) and not isinstance(given.get("value"), Value):
-        given["value"] = int(text) if re.fullmatch(r"-?\d+", text) else float(text)
-    if op in ("assign_value", "set_value") and not given.get("values"):  # a list for each dtype
-        given["values"] = [x for name in given if name.endswith("_values") for x in given[name]]
-    if op == "fill" and "value" not in given:
-        given["value"] = given["value_float"]
+    if (text := given.pop("str_value", "")) and not isinstance(given.get("value"), Value):
+        given["value"] = _number(expect(text, str, "the text of a number"))
+    if op in ("assign_value", "set_value", "set_value_with_tensor"):  # a list for each dtype
+        lists = [given.pop(name) for name in list(given) if name.endswith("_values")]
+        numbers = [x for items in lists for x in expect(items, list, "a list of numbers")]
+        given["values"] = given.get("values") or numbers
+    if op == "fill":
+        given.pop("value_int", None)
+        given.setdefault("value", given.pop("value_float", 0))
+
+
+def _number(text: str) -> int | float:
+    with decoding(ValueError):
+        return int(text) if re.fullmatch(r"-?\d+", text) else float(text)

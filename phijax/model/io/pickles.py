@@ -8,7 +8,7 @@ import mmap
 import os
 import pickletools
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,16 @@ import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.core.width import narrow
-from phijax.model.errors import Refusal, reading
+from phijax.model.errors import Malformed, Refusal, decoding, expect, reading, wrong_value
 
 DEEPEST_NESTING = 32
 _NAMES, _PARTS = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_GLOBALS = {
+    *("numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar", "numpy.ndarray"),
+    *("numpy.dtype", "collections.OrderedDict", "_codecs.encode"),
+    *("builtins.tuple", "builtins.bytes", "builtins.eval"),
+}
 
 
 def load_params(path: str | os.PathLike[str], *, graph_names: bool = False) -> Any:
@@ -36,17 +41,19 @@ def load_params(path: str | os.PathLike[str], *, graph_names: bool = False) -> A
     path = Path(path)
     with reading(path, "a pickle of arrays"), path.open("rb") as file:
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            saved = _unpickle(data)
+            saved = unpickle(data)
         names = None
         if isinstance(saved, dict):
             names = saved.pop(_NAMES, None)
-            for name, parts in saved.pop(_PARTS, {}).items():
-                pieces = [saved.pop(part).value for part in parts["slices"]]
-                saved[name] = _Built(np.concatenate(pieces).reshape(parts["OriginShape"]))
+            for name, parts in list(expect(saved.pop(_PARTS, {}), dict, _PARTS).items()):
+                saved[name] = _joined(saved, parts)
         if graph_names:
-            if names is None:
+            if not isinstance(names, dict):
                 raise Refusal("does not hold the graph's names: it was not made of a state_dict")
-            saved = {names.get(name, name): value for name, value in saved.items()}
+            saved = {
+                expect(names[name], str, "a name") if name in names else name: value
+                for name, value in saved.items()
+            }
         return _with_arrays(saved, "the array", {}, 0)
 
 
@@ -56,85 +63,147 @@ class _Built:
 
     value: Any = None
 
-    def fill(self, state: tuple[Any, ...]) -> None:
-        if isinstance(self.value, np.dtype):
-            self.value = self.value.newbyteorder(state[1])
-        else:
-            shape, dtype, is_fortran, data = state[-4:]
-            self.value = _from_bytes(dtype, data).reshape(shape, order="F" if is_fortran else "C")
+    def fill(self, state: Any) -> None:
+        match self.value, state:
+            case (np.dtype(), (_, "<" | ">" | "|" | "=" as order, *_)):
+                self.value = self.value.newbyteorder(order)
+            case (None, (*_, tuple(shape), dtype, int(is_fortran), data)):
+                flat = _from_bytes(dtype, data)
+                with decoding(TypeError, ValueError):
+                    self.value = flat.reshape(shape, order="F" if is_fortran else "C")
+            case _:
+                raise Malformed("it has a bad description of an array")
 
 
-def _from_bytes(dtype: _Built, data: bytes | str) -> HostArray:
-    raw = data.encode("latin1") if isinstance(data, str) else data  # Python 2 wrote text.
-    return np.frombuffer(raw, dtype.value)
+@dataclasses.dataclass
+class _Global:
+    """A function that a pickle names. `_call` stands in for it."""
+
+    name: str
 
 
-def _dtype(name: str, *_: Any) -> _Built:
+def _joined(saved: dict[Any, Any], parts: Any) -> _Built:
+    """A tensor of over 1 GiB, whose pieces leave `saved`."""
+    match parts:
+        case {"slices": [*names], "OriginShape": [*shape]}:
+            pieces = [_array(saved.pop(expect(name, str, "a name"), None)) for name in names]
+            with decoding(TypeError, ValueError):
+                return _Built(np.concatenate(pieces).reshape(shape))
+    raise wrong_value("the pieces of a tensor", parts)
+
+
+def _array(built: Any) -> Any:
+    if not (isinstance(built, _Built) and isinstance(built.value, np.ndarray | np.generic)):
+        raise Malformed("it lacks the contents of an array")
+    return built.value
+
+
+def _from_bytes(dtype: Any, data: Any) -> HostArray:
+    match dtype, data:
+        case (_Built(np.dtype()), str() | bytes() | bytearray()):
+            with decoding(ValueError):  # Python 2 wrote text.
+                raw = data.encode("latin1") if isinstance(data, str) else data
+                return np.frombuffer(raw, dtype.value)
+    raise Malformed("it has an array without a dtype or without data")
+
+
+def _dtype(name: str) -> _Built:
     if not re.fullmatch(r"[biufc]\d{1,2}", name):
         raise Refusal(f"holds an array of the type {name!r:.40}, which is not numeric")
-    return _Built(np.dtype(name))
+    with decoding(TypeError):
+        return _Built(np.dtype(name))
 
 
-def _evaluate(code: str, variables: dict[str, Any]) -> Any:
-    """Paddle pickles a raw tensor as `eval("data", {"data": array})`."""
-    if code != "data":
-        raise Refusal("asks to run code, which phijax never does")
-    return variables["data"]
-
-
-_STAND_INS: dict[str, Callable[..., Any]] = {
-    "numpy.core.multiarray._reconstruct": lambda *_: _Built(),
-    "numpy.core.multiarray.scalar": lambda dtype, data: _Built(_from_bytes(dtype, data)[0]),
-    "numpy.ndarray": lambda *_: _Built(),
-    "numpy.dtype": _dtype,
-    "collections.OrderedDict": lambda items=(): _filled({}, [x for pair in items for x in pair]),
-    "builtins.tuple": lambda named: named[1],  # A tensor is its name and its array.
-    "builtins.bytes": lambda: b"",
-    "builtins.eval": _evaluate,
-    "_codecs.encode": lambda text, _: text,
-}
-
-
-def _stand_in(module: str, name: str) -> Callable[..., Any]:
-    if not (isinstance(module, str) and isinstance(name, str)):
-        raise TypeError("a name in it is no text")
-    known = f"{module}.{name}".replace("numpy._core", "numpy.core").replace(
-        "__builtin__", "builtins"
-    )
-    if known not in _STAND_INS:
+def _global(module: Any, name: Any) -> _Global:
+    known = f"{expect(module, str, 'a module')}.{expect(name, str, 'a function')}"
+    known = known.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    if known not in _GLOBALS:
         raise Refusal(
             f"asks for {known:.80}, which is no part of an array, and phijax runs no code"
         )
-    return _STAND_INS[known]
+    return _Global(known)
 
 
-def _filled(target: dict[Any, Any], items: list[Any]) -> dict[Any, Any]:
+def _call(function: _Global, arguments: tuple[Any, ...]) -> Any:
+    match function.name, arguments:
+        case ("numpy.core.multiarray._reconstruct" | "numpy.ndarray", _):
+            return _Built()
+        case ("numpy.core.multiarray.scalar", (dtype, data)):
+            if len(numbers := _from_bytes(dtype, data)) == 1:
+                return _Built(numbers[0])
+        case ("numpy.dtype", (str(name), *_)):
+            return _dtype(name)
+        case ("collections.OrderedDict", ()):
+            return {}
+        case ("collections.OrderedDict", ([*pairs],)):
+            return _filled({}, [x for pair in pairs for x in _pair(pair)])
+        case ("builtins.tuple", (named,)):  # A tensor is its name and its array.
+            return _pair(named)[1]
+        case ("builtins.bytes", ()):
+            return b""
+        case ("builtins.eval", ("data", {"data": array})):  # how Paddle pickles a raw tensor
+            return array
+        case ("builtins.eval", _):
+            raise Refusal("asks to run code, which phijax never does")
+        case ("_codecs.encode", (str(text), _)):
+            return text
+    raise Malformed(f"it calls {function.name} with the wrong arguments")
+
+
+def _pair(items: Any) -> tuple[Any, Any]:
+    match items:
+        case (first, second):
+            return first, second
+    raise wrong_value("a pair", items)
+
+
+def _filled(target: Any, items: list[Any]) -> dict[Any, Any]:
     if not all(isinstance(key, str | int) for key in items[::2]):
         raise Refusal("has a key that is neither text nor an integer")
-    target.update(zip(items[::2], items[1::2], strict=True))
-    return target
+    if len(items) % 2:
+        raise Malformed("it has a key without a value")
+    filled = expect(target, dict, "a dict")
+    filled.update(zip(items[::2], items[1::2], strict=True))
+    return filled
 
 
-def _unpickle(data: Any) -> Any:
+def _instructions(data: Any) -> Iterator[tuple[str, Any]]:
+    with decoding(OverflowError, ValueError):
+        for opcode, argument, _ in pickletools.genops(data):
+            yield opcode.name, argument
+
+
+def unpickle(data: Any) -> Any:
+    """Containers, numbers and text as they are, and a placeholder for each array."""
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[Any, Any] = {}
     room = len(data)  # Many arrays could be made of the same bytes.
 
     def pop(count: int | None = None) -> list[Any]:
-        start = marks.pop() if count is None else len(stack) - count
+        """So many items, or those since the last mark."""
+        start = len(stack) - count if count is not None else marks.pop() if marks else -1
+        if start < 0:
+            raise Malformed("an instruction lacks its operands")
         items, stack[start:] = stack[start:], []
         return items
 
-    for opcode, argument, _ in pickletools.genops(data):
-        match name := opcode.name:
+    def top() -> Any:
+        if not stack:
+            raise Malformed("an instruction lacks its operand")
+        return stack[-1]
+
+    for name, argument in _instructions(data):
+        match name:
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case "MARK":
                 marks.append(len(stack))
             case "MEMOIZE" | "BINPUT" | "LONG_BINPUT":
-                memo[len(memo) if argument is None else argument] = stack[-1]
+                memo[len(memo) if argument is None else argument] = top()
             case "BINGET" | "LONG_BINGET":
+                if argument not in memo:
+                    raise Malformed(f"it lacks the object number {argument}")
                 stack.append(memo[argument])
             case "EMPTY_DICT" | "EMPTY_LIST":
                 stack.append({} if name == "EMPTY_DICT" else [])
@@ -142,27 +211,29 @@ def _unpickle(data: Any) -> Any:
                 stack.append(tuple(pop(int(name[5:]) if name[5:] else None)))
             case "APPEND" | "APPENDS":
                 items = pop(1 if name == "APPEND" else None)
-                stack[-1].extend(items)
+                expect(top(), list, "a list").extend(items)
             case "SETITEM" | "SETITEMS":
                 items = pop(2 if name == "SETITEM" else None)
-                _filled(stack[-1], items)
+                _filled(top(), items)
             case "GLOBAL" | "STACK_GLOBAL":
-                stack.append(_stand_in(*(argument.split(" ", 1) if argument else pop(2))))
+                stack.append(_global(*(argument.split(" ", 1) if argument else pop(2))))
             case "REDUCE":
                 function, arguments = pop(2)
-                stack.append(function(*arguments))
+                function = expect(function, _Global, "a function")
+                stack.append(_call(function, expect(arguments, tuple, "arguments")))
             case "BUILD":
-                state = stack.pop()
-                stack[-1].fill(state)
-                if (room := room - getattr(stack[-1].value, "nbytes", 0)) < 0:
+                built, state = pop(2)
+                expect(built, _Built, "an array").fill(state)
+                stack.append(built)
+                if (room := room - getattr(built.value, "nbytes", 0)) < 0:
                     raise Refusal("is damaged: its arrays are larger than the file")
             case _ if name in _CONSTANTS:
                 stack.append(_CONSTANTS[name])
             case _ if re.search("INT|LONG[14]|FLOAT|STRING|UNICODE|BYTES", name):
                 stack.append(argument)
             case _:
-                raise ValueError(f"it has the instruction {name}")
-    return stack[-1]
+                raise Malformed(f"it has the instruction {name}")
+    return top()
 
 
 def _with_arrays(saved: Any, name: str, done: dict[int, Any], depth: int) -> Any:
@@ -177,9 +248,9 @@ def _with_arrays(saved: Any, name: str, done: dict[int, Any], depth: int) -> Any
     elif isinstance(saved, list | tuple):
         result = type(saved)(_with_arrays(x, name, done, depth + 1) for x in saved)
     elif isinstance(saved, _Built):
-        result, saved.value = _on_device(name, saved.value), None
-    elif callable(saved):
-        raise TypeError(f"{name} is a function")
+        result, saved.value = _on_device(name, _array(saved)), None
+    elif isinstance(saved, _Global):
+        raise Malformed(f"{name} is a function")
     else:
         return saved
     done[id(saved)] = result
@@ -188,6 +259,8 @@ def _with_arrays(saved: Any, name: str, done: dict[int, Any], depth: int) -> Any
 
 def _on_device(name: str, value: Any) -> jax.Array:
     array = np.asarray(value, value.dtype.newbyteorder("="))
+    if array.dtype.itemsize > (16 if array.dtype.kind == "c" else 8):
+        raise Refusal(f"holds an array of {array.dtype}, which JAX does not have")
     if array.dtype == np.uint16:  # how Paddle stores bfloat16
         array = array.view(jnp.bfloat16)
     return jnp.array(narrow(name, array))

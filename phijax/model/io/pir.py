@@ -2,18 +2,24 @@
 
 import itertools
 import json
-import re
-from typing import Any, TypeGuard
+from typing import Any
 
-import numpy as np
-
-from phijax.core.dtypes import NUMERIC, NumpyDtype
-from phijax.model.errors import Refusal
-from phijax.model.io.assembly import Assembly, tensor_spec
-from phijax.model.ir import Argument, Block, Graph, Node, Target, TensorSpec, Value, copy
+from phijax.model.errors import Refusal, decoding, expect
+from phijax.model.io.assembly import Assembly
+from phijax.model.io.old_arithmetic import as_computed_by
+from phijax.model.io.pir_json import (
+    Json,
+    attribute,
+    field,
+    kind_of,
+    spec_of,
+    stop_gradient_flags,
+    value_of,
+)
+from phijax.model.ir import Argument, Block, Graph, Node, Value, copy
 from phijax.model.runtime.operations import FUNCTIONS, parameters_of
 
-NEWEST_VERSION = 4
+NEWEST_VERSION = 4  # Paddle 3.0 wrote version 1, and each minor release since has added 1.
 
 # An op's operands are its first parameters, but for these.
 OPERANDS = {
@@ -27,165 +33,178 @@ OPERANDS = {
     "uniform": ("shape", "min", "max"),
     "unpool": ("x", "indices", "output_size"),
 }
-_RENAMED = {"assign_out": "assign", "legacy_reshape": "reshape", "sync_batch_norm": "batch_norm"}
+_RENAMED = {
+    "assert": "assertion",
+    "assign_out": "assign",
+    "legacy_reshape": "reshape",
+    "sync_batch_norm": "batch_norm",
+}
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
 # An op whose name ends in "_" overwrites its first operand with its first result, but for these.
 _OVERWRITTEN = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
     ("batch_norm_", "rnn_", "share_data_", "sync_batch_norm_")
 )
-_TYPE_NAMES = {"bf": "bfloat", "f": "float", "i": "int", "ui": "uint", "c": "complex"}
-
-Json = dict[str, Any]
 
 
 def read_pir(data: bytes) -> Graph:
-    document = json.loads(data)
-    if document["base_code"]["magic"] != "pir":
+    with decoding(ValueError):
+        document = json.loads(data)
+    header = field(document, "base_code", dict)
+    if header.get("magic") != "pir":
         raise Refusal("is not a PIR graph")
-    version = int(document["base_code"]["version"])
+    version = field(header, "version", int)
     if version > NEWEST_VERSION:
         raise Refusal(f"has format version {version}; phijax reads up to {NEWEST_VERSION}")
-    reader = _Reader()
-    statements = reader.statements(document["program"]["regions"][0]["blocks"][0], ())
+    reader = _Reader(version)
+    statements = reader.statements(_block(field(document, "program", dict), 0), ())
     if reader.is_converted:
         reader.assembly.guess_trainable()
-    # Written anew, since Paddle does not read all that an editor may have made of it.
-    source = json.dumps(document, separators=(",", ":")).encode()
+    elif unstopped := reader.assembly.trainable - reader.stopped:  # To stop all is to say nothing.
+        reader.assembly.trainable = unstopped
+    with decoding():  # Written anew: Paddle does not read all that an editor may have made of it.
+        source = json.dumps(document, separators=(",", ":")).encode()
     return reader.assembly.finish(statements, f"PIR {version}", source, reader.is_converted)
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self.assembly = Assembly()
-        self.variables: dict[int, Value] = {}
-        self.is_converted = False  # from Paddle 2's format
+def _block(owner: Json, region: int) -> Json:
+    blocks = field(field(field(owner, "regions", list), region, dict), "blocks", list)
+    return field(blocks, 0, dict) if blocks else {"ops": []}
 
-    def variable(self, number: int, declared: Json | None = None) -> Value:
-        if number not in self.variables:
-            name = f"%{number}"
-            self.variables[number] = (
-                _spec(name, declared).as_value() if _is_typed(declared) else Value(name)
-            )
-        return self.variables[number]
+
+class _Reader:
+    def __init__(self, version: int) -> None:
+        self.version, self.assembly = version, Assembly()
+        self.gradients = self.assembly.gradients
+        self.variables: dict[int, Value] = {}
+        self.stopped: set[str] = set()  # the weights with `stop_gradient`
+        self.is_converted = False  # from Paddle 2's format
 
     def statements(self, block: Json, yielded: tuple[Value, ...]) -> tuple[Node, ...]:
         """`yielded` are the variables that get the block's results."""
-        return tuple(node for op in block["ops"] for node in self._op(op, yielded))
+        return tuple(node for op in field(block, "ops", list) for node in self._op(op, yielded))
+
+    def _operand(self, operand: Json) -> Value | None:
+        number = field(operand, "%", int)
+        if number and number not in self.variables:
+            raise Refusal(f"is damaged: it reads %{number}, which nothing writes")
+        return self.variables[number] if number else None
+
+    def _declare(self, value: Json, key: str = "%") -> Value:
+        number = field(value, key, int)
+        variable = self.variables[number] = value_of(f"%{number}", value)
+        return variable
 
     def _op(self, op: Json, yielded: tuple[Value, ...]) -> list[Node]:
-        if op["#"] == "p":
+        kind = field(op, "#", str)
+        if kind == "p":
             return self._parameter(op)
-        operands = [self.variable(x["%"]) if x["%"] else None for x in op["I"]]
-        results = tuple(self.variable(x["%"], x) for x in op["O"])
-        attributes = {_KEYWORDS.get(x["N"], x["N"]): _attribute(x["AT"]) for x in op["A"]}
-        match op["#"]:
-            case "1.data" | "1.feed":
-                self.is_converted |= op["#"] == "1.feed"
-                spec = _spec(attributes["name"], op["O"][0])
-                port = spec.as_value()
-                self.assembly.inputs.append((int(attributes.get("col", 0)), spec, port))
-                return [copy(results[0], port)]
-            case "1.fetch":
-                spec = _spec(attributes["name"], op["O"][0])
-                self.assembly.outputs.append((int(attributes["col"]), spec, results[0]))
-                return [copy(results[0], operands[0])]
-            case "0.combine":
-                return [copy(results[0], operands)]
-            case "0.split":
-                return [copy(results, operands[0])]
-            case "0.slice":
-                return self.assembly.call("list_item", {"x": operands[0], **attributes}, results)
-            case "1.select_input":
-                given = {"mask": operands[0], "x": operands[1:]}
-                return self.assembly.call("select_input", given, results)
-            case "2.yield":
+        operands = [self._operand(x) for x in field(op, "I", list)]
+        results = tuple(self._declare(x) for x in field(op, "O", list))
+        attributes: Json = {}
+        for item in field(op, "A", list):
+            name = field(item, "N", str)
+            attributes[_KEYWORDS.get(name, name)] = attribute(field(item, "AT", dict))
+        match kind, operands, results:
+            case ("1.data" | "1.feed", [], [result]):
+                self.is_converted |= kind == "1.feed"
+                spec = spec_of(field(attributes, "name", str), op["O"][0])
+                column, port = expect(attributes.get("col", 0), int, "'col'"), spec.as_value()
+                self.assembly.inputs.append((column, spec, port))
+                self.gradients.declare(result, stop_gradient_flags(op) == [False])
+                return [copy(result, port)]
+            case ("1.fetch", [Value() as operand], [result]):
+                spec = spec_of(field(attributes, "name", str), op["O"][0])
+                self.assembly.outputs.append((field(attributes, "col", int), spec, result))
+                return [copy(result, operand)]
+            case ("2.yield", _, []):
+                for source, variable in zip(operands, yielded, strict=False):
+                    self.gradients.declare(variable, self.gradients.reaches(source))
                 return [copy(yielded, operands)]
-            case "1.if":
-                blocks = tuple(self._region(op["regions"][i], results) for i in (0, 1))
-                return [Node("if", {"condition": operands[0]}, (), blocks)]
-            case "1.while":
-                arguments = op["regions"][0]["blocks"][0]["args"]
-                state = (Value("condition"), *(self.variable(x["#"], x) for x in arguments))
-                body = self._region(op["regions"][0], state)
-                loop = Node("while", {"condition": state[0]}, (), (body,))
-                return [copy(state, operands), loop, copy(results, list(state[1:]))]
-        return self._call(op, operands, attributes, list(results))
+            case ("1.if", [Value() as condition], _):
+                return self._branch(op, condition, results)
+            case ("1.while", [Value(), *_], _) if len(operands) == len(results) + 1:
+                return self._loop(op, operands, results)
+            case ("1.data" | "1.feed" | "1.fetch" | "2.yield" | "1.if" | "1.while", _, _):
+                raise Refusal(f"is damaged: its {kind[2:]} has the wrong operands or results")
+        is_reached = self.gradients.reaches(*operands) and not kind.startswith("1.share_data")
+        nodes = self._call(op, operands, attributes, list(results))
+        return nodes + self._stops(op, [is_reached] * len(results))
 
-    def _region(self, region: Json, yielded: tuple[Value, ...]) -> Block:
+    def _branch(self, op: Json, condition: Value, results: tuple[Value, ...]) -> list[Node]:
+        blocks, reached = [], [True] * len(results)
+        for i in (0, 1):  # Paddle may flag a result because one branch gives a constant.
+            blocks.append(self._nested(_block(op, i), results))
+            reached = [
+                a and self.gradients.reaches(x) for a, x in zip(reached, results, strict=True)
+            ]
+        return [Node("if", {"condition": condition}, (), tuple(blocks)), *self._stops(op, reached)]
+
+    def _loop(
+        self, op: Json, operands: list[Value | None], results: tuple[Value, ...]
+    ) -> list[Node]:
+        block = _block(op, 0)
+        state = (Value("condition"), *(self._declare(x, "#") for x in field(block, "args", list)))
+        # Paddle gives the state, and the results, the flags that the operands have on entry.
+        reached = [self.gradients.reaches(operand) for operand in operands]
+        for variable, is_reached in zip(state, reached, strict=False):
+            self.gradients.declare(variable, is_reached)
+        loop = Node("while", {"condition": state[0]}, (), (self._nested(block, state),))
+        stops = self._stops(op, reached[1:])
+        return [copy(state, operands), loop, copy(results, list(state[1:])), *stops]
+
+    def _nested(self, block: Json, yielded: tuple[Value, ...]) -> Block:
         with self.assembly.nested():
-            return Block(self.statements(region["blocks"][0], yielded) if region["blocks"] else ())
+            return Block(self.statements(block, yielded))
+
+    def _stops(self, op: Json, reached: list[bool]) -> list[Node]:
+        """`reached` says for each result whether what it is made of has a gradient."""
+        flags, stops = [] if self.is_converted else stop_gradient_flags(op), []
+        for i, (result, is_reached) in enumerate(zip(op["O"], reached, strict=True)):
+            variable = self.variables[result["%"]]
+            # The flags that count for a list are those of its items, once it is taken apart.
+            is_list = variable.dtype is None and kind_of(result) == "vec"
+            flag = None if is_list or i >= len(flags) else flags[i]
+            stops += self.gradients.result(variable, flag, is_reached)
+        return stops
 
     def _parameter(self, op: Json) -> list[Node]:
-        name, result = op["A"][3], self.variable(op["O"]["%"])
-        is_persistable, _, is_trainable = map(int, op.get("OA", (1, 0, 1)))
+        name, result = field(field(op, "A", list), 3, str), field(op, "O", dict)
+        flags = op.get("OA", [1, 0, 1])
+        is_persistable, is_stopped, is_trainable = (field(flags, i, int) for i in range(3))
         if not is_persistable:
-            return [copy(result, None)]
+            return [copy(self._declare(result), None)]
+        # The variable is the weight itself, so that an in-place op is seen to overwrite it.
+        weight = self.assembly.add_weight(spec_of(name, result))
+        self.variables[field(result, "%", int)] = weight
+        self.gradients.declare(weight, bool(is_trainable and not is_stopped))
         if is_trainable:
             self.assembly.trainable.add(name)
-        return [copy(result, self.assembly.add_weight(_spec(name, op["O"])))]
+        if is_stopped:
+            self.stopped.add(name)
+        return []
 
     def _call(
-        self, op: Json, operands: list[Value | None], attributes: Json, results: list[Target]
+        self, op: Json, operands: list[Value | None], attributes: Json, results: list[Any]
     ) -> list[Node]:
+        match op["#"], operands, results:
+            case ("0.combine", _, [result]):
+                return [copy(result, operands)]
+            case ("0.split", [operand], _):
+                return [copy(tuple(results), operand)]
+            case ("0.slice", [operand], _):
+                return self.assembly.call("list_item", {"x": operand, **attributes}, results)
+            case ("1.select_input", [mask, *items], _):
+                return self.assembly.call("select_input", {"mask": mask, "x": items}, results)
         name = op["#"].removeprefix("1.")
         position = _OVERWRITTEN.get(name, 0 if name.endswith("_") else None)
-        if position is not None and results and (overwritten := operands[position]):
-            results[0] = self.variables[op["O"][0]["%"]] = overwritten
+        if position is not None and position < len(operands) and results:
+            results[0] = self.variables[op["O"][0]["%"]] = operands[position] or results[0]
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
         known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))
         names = itertools.chain(known, map(str, itertools.count(len(known))))
         given: dict[str, Argument] = attributes | dict(zip(names, operands, strict=False))
-        return self.assembly.call(name, given | {"from_paddle_2": self.is_converted}, results)
-
-
-def _attribute(attribute: Json) -> Any:
-    """JSON tools write 1.0 as 1 and round large integers, so the declared type decides."""
-    data: Any = attribute.get("D")
-    match attribute["#"].partition(".a_")[2]:
-        case "array":
-            return [_attribute(item) for item in data]
-        case "f32" | "f64":
-            return float(attribute.get("VD", data))
-        case "i32" | "i64" | "index":
-            attribute["D"] = _integer(data)
-        case "intarray":
-            attribute["D"] = [_integer(item) for item in data]
-        case "c64" | "c128":
-            return complex(*data)
-        case "scalar":
-            return complex(*data[1:]) if len(data) > 2 else data[1]
-        case "dtype":
-            return None if data.startswith("Undefined") else _dtype(data)
-    return attribute.get("D")
-
-
-def _integer(number: float) -> int:
-    return max(-(2**63), min(int(number), 2**63 - 1))
-
-
-def _dtype(name: str) -> NumpyDtype:
-    dtype = np.dtype(name) if re.fullmatch(r"[a-z]+\d*(_\w+)?", name) else None
-    if dtype is None or dtype not in NUMERIC:
-        raise Refusal(f"has tensors of the type {name:.40}, which phijax does not read")
-    return dtype
-
-
-def _is_typed(value: Json | None) -> TypeGuard[Json]:
-    """Whether it is a dense tensor of a known rank and dtype, as some intermediates are not."""
-    if value is None or not value["TT"]["#"].endswith(".t_dtensor"):
-        return False
-    element, sizes = value["TT"]["D"][:2]
-    return bool(re.search(r"\.t_(bool|(bf|f|i|ui|c)\d+)$", element["#"])) and isinstance(
-        sizes, list
-    )
-
-
-def _spec(name: str, value: Json) -> TensorSpec:
-    if not value["TT"]["#"].endswith(".t_dtensor"):
-        raise Refusal(f"has {name} as {value['TT']['#']}, where phijax takes only dense tensors")
-    element, sizes = value["TT"]["D"][:2]
-    short = element["#"].partition(".t_")[2]
-    long = re.sub(r"^(bf|f|i|ui|c)(?=\d+$)", lambda match: _TYPE_NAMES[match[0]], short)
-    return tensor_spec(name, sizes, _dtype(long))
+        given["from_paddle_2"] = self.is_converted
+        release = (2, 6) if self.is_converted else (3, self.version - 1)
+        return as_computed_by(release, self.assembly.call(name, given, results))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
 from phijax.core.dtypes import NumpyDtype
-from phijax.model.errors import Refusal
+from phijax.model.errors import Malformed, Refusal
 
 # Each field is its name, number and type. An enum reads as an int32, and `*` marks a list.
 _MESSAGES = {
@@ -72,8 +72,8 @@ def message_class(name: str) -> Any:
 def parse(name: str, data: bytes) -> Any:
     try:
         return message_class(name).FromString(data)
-    except message.DecodeError:
-        raise ValueError("its protobuf data is cut short or corrupt") from None
+    except (message.DecodeError, UnicodeDecodeError):
+        raise Malformed("its protobuf data is cut short or corrupt") from None
 
 
 def dtype_of(code: int) -> NumpyDtype:

@@ -10,7 +10,7 @@ import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.interop.conversion import aligned_bytes
-from phijax.model.errors import Refusal
+from phijax.model.errors import Refusal, decoding
 from phijax.model.io import schema
 from phijax.model.ir import TensorSpec
 
@@ -46,7 +46,9 @@ def read_weights(file: BinaryIO, specs: Sequence[TensorSpec], graph: str) -> Ite
             raise Refusal(f"does not match {graph}, which expects {spec}, but it has {found}")
         memory = aligned_bytes(expect(math.prod(tensor.sizes) * spec.dtype.itemsize, spec))
         file.readinto(memory)  # type: ignore[attr-defined]
-        yield memory.view(spec.dtype).reshape([size or 0 for size in spec.shape])
+        with decoding(ValueError):  # NumPy limits the rank, and the sizes even of an empty array.
+            array = memory.view(spec.dtype).reshape([size or 0 for size in spec.shape])
+        yield array
     if rest := end - file.tell():
         raise Refusal(f"does not match {graph}: {rest} bytes follow its {len(specs)} tensors")
 

@@ -1,11 +1,12 @@
 """Makes literals of constants, since most are the attributes of other ops."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from phijax.core.dtypes import INTEGER, HostArray
-from phijax.core.parameters import read_ints
+from phijax.core.dtypes import COMPLEX, INTEGER, HostArray
+from phijax.model.errors import decoding, wrong_value
 from phijax.model.ir import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 from phijax.model.runtime.operations import FUNCTIONS, record_named
@@ -40,15 +41,25 @@ def _literal(node: Node) -> HostArray | None:
     shape = given.get("shape", [-1])
     if dtype is None or values is None or any(values_in([values, shape])):
         return None
-    shape = read_ints("shape", shape)
-    if node.op == "full" and not 0 <= math.prod(shape) <= _LARGEST_LITERAL:
+    numbers, sizes = _flattened(values), _flattened(shape)
+    if not all(isinstance(size, int) for size in sizes):
+        raise wrong_value(f"the shape of {node.op}", shape)
+    if node.op == "full" and not 0 <= math.prod(sizes) <= _LARGEST_LITERAL:
         return None
-    numbers = np.ravel(np.array(values, object)).tolist()
-    if dtype in INTEGER:  # PIR stores them as doubles, which round the largest int64 up.
-        numbers = [min(int(number), np.iinfo(dtype).max) for number in numbers]
-    with np.errstate(over="ignore"):
+    kinds = int | float | complex if dtype in COMPLEX else int | float
+    if not all(isinstance(number, kinds) for number in numbers):
+        raise wrong_value(f"the {dtype} values of {node.op}", values)
+    with decoding(OverflowError, ValueError), np.errstate(over="ignore"):
+        if dtype in INTEGER:  # PIR stores them as doubles, which round the largest int64 up.
+            numbers = [int(min(number, np.iinfo(dtype).max)) for number in numbers]
         array = np.array(numbers).astype(dtype)
-    return np.full(shape, array.reshape(())) if node.op == "full" else array.reshape(shape)
+        return np.full(sizes, array.reshape(())) if node.op == "full" else array.reshape(sizes)
+
+
+def _flattened(literal: Argument) -> list[Any]:
+    if isinstance(literal, list):
+        return [number for item in literal for number in _flattened(item)]
+    return literal.ravel().tolist() if isinstance(literal, np.ndarray) else [literal]
 
 
 def _as_integers(rewriter: Rewriter, argument: Argument) -> Argument:
@@ -58,5 +69,6 @@ def _as_integers(rewriter: Rewriter, argument: Argument) -> Argument:
         # One item may be the largest int64, and another be traced.
         return items if len(items) > 1 else items[0]
     if isinstance(argument, np.ndarray) and argument.dtype.kind == "f" and argument.size == 1:
-        return int(argument.item())  # PIR gives some sizes as floats.
+        with decoding(OverflowError, ValueError):
+            return int(argument.item())  # PIR gives some sizes as floats.
     return argument

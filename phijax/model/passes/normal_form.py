@@ -9,15 +9,23 @@ from phijax.model.ir import Block, Graph, values_in
 from phijax.model.passes.constants import fold_constants
 from phijax.model.passes.keys import thread_keys
 from phijax.model.passes.pruning import prune
-from phijax.model.passes.single_assignment import single_assignment
+from phijax.model.passes.single_assignment import single_assignment, written
 from phijax.model.runtime.operations import FUNCTIONS, record_named
 
 _STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
 
 
 def normalize(graph: Graph) -> Graph:
+    overwritten = set(graph.weight_values).intersection(written([graph.body]))
     graph = fold_constants(prune(single_assignment(thread_keys(graph))))
-    unsupported = dict(sorted(collections.Counter(_unsupported(graph.body)).items()))
+    obstacles = collections.Counter(_unsupported(graph.body))
+    # In Paddle, the next call would start from the new value. A call here leaves no state behind.
+    obstacles.update(
+        f"an in-place update of the weight {weight.name}"
+        for weight in overwritten
+        if weight in graph.body.last_reads
+    )
+    unsupported = dict(sorted(obstacles.items()))
     return dataclasses.replace(graph, trainable=_trainable(graph), unsupported=unsupported)
 
 

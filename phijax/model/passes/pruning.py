@@ -5,6 +5,9 @@ from typing import Any
 
 from phijax.model.ir import Argument, Block, Graph, Node, Value, values_in
 
+EFFECTS = frozenset({"assertion"})
+"""The ops that must run although nothing reads a result of theirs."""
+
 
 def needed_for(
     wanted: Iterable[Argument], sources: Callable[[Value], Iterable[Argument]]
@@ -25,8 +28,24 @@ def prune(graph: Graph) -> Graph:
 
 def pruned(body: Block) -> Block:
     sources = dict(pair for node in body.walk() for pair in _sources(node))
-    needed = needed_for(body.results, lambda value: sources.get(value, ()))
+    wanted = [*body.results, *_read_by_effects(body)]
+    needed = needed_for(wanted, lambda value: sources.get(value, ()))
     return Block(_kept(body, needed), body.parameters, body.results)
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it is one of `EFFECTS`, or a branch or loop with one inside."""
+    if not node.blocks:
+        return node.op in EFFECTS
+    return any(inner.op in EFFECTS for block in node.blocks for inner in block.walk())
+
+
+def _read_by_effects(block: Block) -> Iterator[Argument]:
+    """Their operands, and the conditions under which they run."""
+    for node in filter(has_effect, block.nodes):
+        yield from node.blocks[0].parameters[:1] if node.op == "while" else node.arguments.values()
+        for inner in node.blocks:
+            yield from _read_by_effects(inner)
 
 
 def _sources(node: Node) -> Iterator[tuple[Any, Iterable[Argument]]]:
@@ -48,7 +67,7 @@ def _kept(block: Block, needed: set[Value]) -> tuple[Node, ...]:
     return tuple(
         _narrowed(node, needed) if node.blocks else node
         for node in block.nodes
-        if not needed.isdisjoint(node.writes)
+        if not needed.isdisjoint(node.writes) or has_effect(node)
     )
 
 

@@ -54,6 +54,8 @@ def _call(statement: Node, scope: Scope) -> Node | None:
             scope[target] = _flat(source)
             return None
         if isinstance(target, tuple) and isinstance(source, list):
+            if len(target) != len(source):
+                raise Refusal(f"is damaged: it has {len(source)} tensors in place of {len(target)}")
             scope.update(zip(target, source, strict=True))
             return None
     return Node(statement.op, arguments, tuple(_fresh(t, scope) for t in statement.results))
@@ -66,7 +68,8 @@ def _flat(source: Argument) -> Argument:
     return source
 
 
-def _written(blocks: Sequence[Block]) -> list[Value]:
+def written(blocks: Sequence[Block]) -> list[Value]:
+    """The variables to which these statements assign."""
     nodes = (node for block in blocks for node in block.walk())
     return list(dict.fromkeys(variable for node in nodes for variable in node.writes))
 
@@ -74,7 +77,7 @@ def _written(blocks: Sequence[Block]) -> list[Value]:
 def _branch(statement: Node, scope: Scope) -> Node:
     condition, variables = (
         _read(statement.arguments["condition"], scope),
-        _written(statement.blocks),
+        written(statement.blocks),
     )
     blocks = []
     for block in statement.blocks:
@@ -86,7 +89,7 @@ def _branch(statement: Node, scope: Scope) -> Node:
 
 def _loop(statement: Node, scope: Scope) -> Node:
     condition = statement.arguments["condition"]
-    variables = list(dict.fromkeys([condition, *_written(statement.blocks)]))
+    variables = list(dict.fromkeys([condition, *written(statement.blocks)]))
     state = [_read(condition, scope), *map(scope.get, variables[1:])]
     parameters = tuple(dataclasses.replace(variable) for variable in variables)
     inner = scope.new_child(dict(zip(variables, parameters, strict=True)))

@@ -5,19 +5,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from jax import Array
-from jax.lax import stop_gradient
+from jax import Array, lax
 
 from phijax import ops
 from phijax.core.compat import Tracer
-from phijax.core.dtypes import INTEGER
-from phijax.core.errors import ArgumentValueError, TracedValueError
+from phijax.core.dtypes import FLOATING, INTEGER
+from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op
-from phijax.core.parameters import Ints, read_ints, read_number
-from phijax.core.value_checks import concrete
+from phijax.core.parameters import Int, Ints, read_ints, read_number
+from phijax.core.value_checks import concrete, report_fault
 from phijax.kernels.windows import spatial_shape
 
 __all__ = [
+    "assertion",
+    "cumsum",
     "divide",
     "fc",
     "legacy_bicubic_interp",
@@ -27,6 +28,7 @@ __all__ = [
     "legacy_matmul",
     "legacy_nearest_interp",
     "legacy_one_hot",
+    "legacy_round",
     "legacy_trilinear_interp",
     "lookup_table",
     "matmul_with_flatten",
@@ -38,8 +40,16 @@ __all__ = [
 
 @host_op(layout="pointwise")
 def share_data(x: Array) -> Array:
-    """What `detach()` is exported as. A concrete array stays concrete."""
-    return stop_gradient(x) if isinstance(x, Tracer) else x
+    """What `detach()` is exported as, and any other cut. A concrete array stays concrete."""
+    return lax.stop_gradient(x) if isinstance(x, Tracer) else x
+
+
+@host_op
+def assertion(cond: Array, data: Sequence[Array] = (), summarize: int = -1) -> None:
+    """Paddle's `assert`. It does not print `data`."""
+    holds = ops.all(cond)
+    error = ErrorTemplate(ArgumentValueError, "cond", "True, as the model asserts", op="assertion")
+    report_fault(ops.logical_not(holds), holds, error)
 
 
 @host_op
@@ -57,6 +67,27 @@ def divide(x: Array, y: Array) -> Array:
     """Phi's kernel keeps integers. Paddle's Python casts them first, which a graph shows."""
     is_integral = x.dtype in INTEGER and y.dtype in INTEGER
     return ops.trunc_divide(x, y) if is_integral else ops.divide(x, y)
+
+
+@host_op
+def cumsum(
+    x: Array,
+    axis: Int | None = None,
+    flatten: bool = False,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Array:
+    """Likewise: the kernel keeps narrow integers, which Paddle's Python widens first."""
+    out = ops.cumsum(x, axis, flatten, exclusive, reverse)
+    return (
+        out.astype(x.dtype) if x.dtype in INTEGER and x.dtype.itemsize < out.dtype.itemsize else out
+    )
+
+
+@host_op(layout="pointwise")
+def legacy_round(x: Array) -> Array:
+    """Until 3.1, Paddle rounded halves away from zero."""
+    return lax.round(x, lax.RoundingMethod.AWAY_FROM_ZERO) if x.dtype in FLOATING else x
 
 
 @host_op

@@ -9,9 +9,19 @@ from jax import Array
 
 from phijax import ops
 from phijax.core.op import host_op
+from phijax.core.parameters import read_ints, read_number
 from phijax.core.randomness import key_for_seed
 
-__all__ = ["align", "at_least_1d", "copy", "list_item", "next_key", "seeded_key"]
+__all__ = [
+    "align",
+    "at_least_1d",
+    "copy",
+    "list_item",
+    "minus_one_if_empty",
+    "next_key",
+    "scaled_sizes",
+    "seeded_key",
+]
 
 
 class Pair(NamedTuple):
@@ -35,6 +45,12 @@ def at_least_1d(x: Array) -> Array:
 
 
 @host_op
+def minus_one_if_empty(x: Array) -> Array:
+    """How NMS says that it found nothing, where it gives no indices."""
+    return x if len(x) else ops.full([1, 1], -1, x.dtype)
+
+
+@host_op
 def next_key(key: Array) -> Pair:
     """The key that goes on, and the key of one random op."""
     return Pair(*jax.random.split(key))
@@ -43,6 +59,15 @@ def next_key(key: Array) -> Pair:
 @host_op
 def seeded_key(seed: Any) -> Array:
     return key_for_seed(seed)
+
+
+@host_op
+def scaled_sizes(shape: Any, scale: Any, data_format: str = "NCHW") -> Any:
+    """The spatial sizes of `shape` times `scale`, in float32: 10 by 0.7 is 7, and in doubles 6."""
+    sizes = read_ints("shape", shape[2:] if data_format.startswith("NC") else shape[1:-1])
+    items = scale if isinstance(scale, list) else [*ops.flatten(scale)]
+    factors = np.array([read_number("scale", item) for item in items], "float32")
+    return (np.array(sizes, "float32") * factors).astype("int64")
 
 
 @host_op

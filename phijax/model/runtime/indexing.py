@@ -1,5 +1,6 @@
 """Slices as graphs have them. `x[i]` is `x[i:i + 1]` without that axis, and `i` may be traced."""
 
+import builtins
 import sys
 from typing import Any
 
@@ -41,15 +42,27 @@ def slice(
 
 @host_op
 def strided_slice(
-    x: Array,
+    x: Any,
     axes: Ints,
     starts: Ints,
     ends: Ints,
     strides: Ints,
     decrease_axis: Ints = (),
     from_paddle_2: bool = False,
-) -> Array:
+) -> Any:
     ends = _as_python_ends(ends, strides) if from_paddle_2 else ends
+    if isinstance(x, TensorArray):  # in Paddle 2
+        if len(decrease_axis):
+            return slice_array_dense(x, starts)
+        bounds = (
+            read_ints("starts", starts),
+            read_ints("ends", ends),
+            read_ints("strides", strides),
+        )
+        return TensorArray(x.listed()[builtins.slice(*(bound[0] for bound in bounds))])
+    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axis)
+    for axis, index in indices.items():
+        x = ops.index_select(x, index, axis)
     out = ops.strided_slice(x, axes, starts, ends, strides)
     return ops.squeeze(out, decrease_axis) if len(decrease_axis) else out
 
@@ -118,6 +131,8 @@ def _take_indices(
     for i, axis in enumerate(read_ints("axes", axes)):
         if axis in dropped and isinstance(starts[i], Array):
             indices[axis], starts[i], ends[i] = ops.reshape(starts[i], [1]), 0, 1
+        elif axis in dropped and read_ints("starts", starts[i]) == (-1,):
+            ends[i] = sys.maxsize  # Computed as the start plus 1, it would be 0.
     return indices, starts, ends
 
 

@@ -1,6 +1,7 @@
 """Tensor arrays: the lists in which Paddle's loops collect results."""
 
 import dataclasses
+import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -33,7 +34,8 @@ class TensorArray:
     """A list of arrays.
 
     Attributes:
-        items: A tuple, or after a scan one array with the items along its first axis.
+        items: A tuple, or after a scan one array with the items along its first axis. A write
+            beyond the end leaves None for the items that it skips.
         filled: Within a scan, where `items` has room for those to come, how many there are.
     """
 
@@ -43,7 +45,8 @@ class TensorArray:
     def stacked(self) -> Array:
         if not isinstance(self.items, tuple):
             return jnp.asarray(self.items)
-        if len({(item.shape, item.dtype) for item in self.items}) != 1:
+        kinds = {None if item is None else (item.shape, item.dtype) for item in self.items}
+        if len(kinds) != 1 or None in kinds:
             raise TracedValueError("array", "items of one shape, to be indexed freely", "others")
         return ops.stack(list(self.items))
 
@@ -84,7 +87,7 @@ def array_read(array: TensorArray, i: Any) -> Any:
     if array.filled is not None:
         i = jnp.where(i < 0, i + array.filled, i)
     elif isinstance(array.items, tuple) and not isinstance(i, Tracer):
-        return array.items[_position(i, len(array.items), len(array.items))]
+        return _written(array.items, _position(i, len(array.items), len(array.items)))
     return ops.squeeze(ops.index_select(array.stacked(), ops.reshape(i, [1])), [0])
 
 
@@ -92,8 +95,9 @@ def array_read(array: TensorArray, i: Any) -> Any:
 def array_write(array: TensorArray, x: Any, i: Any) -> TensorArray:
     if array.filled is None:
         items = array.listed()
-        position = _position(i, len(items), len(items) + 1)
-        return TensorArray((*items[:position], x, *items[position + 1 :]))
+        position = _position(i, len(items), sys.maxsize)
+        skipped = (None,) * (position - len(items))
+        return TensorArray((*items[:position], *skipped, x, *items[position + 1 :]))
     if (x.shape, canonical(x.dtype)) != (array.items.shape[1:], array.items.dtype):
         raise TracedValueError("x", "the shape of the other items", list(x.shape))
     index = jnp.reshape(i, ()).astype("int32")
@@ -112,7 +116,8 @@ def array_pop(input: TensorArray, index: int = -1) -> Popped:
 def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> Joined:
     """The items stacked or concatenated, and the size of each along `axis`."""
     if isinstance(x.items, tuple) or x.filled is not None:
-        items = list(x.listed())
+        listed = x.listed()
+        items = [_written(listed, i) for i in range(len(listed))]
         out = (ops.stack if use_stack else ops.concat)(items, axis)
         shapes = [item.shape for item in items]
     else:
@@ -132,6 +137,12 @@ def slice_array(input: TensorArray, starts: Ints, ends: Ints) -> TensorArray:
 @host_op
 def slice_array_dense(input: TensorArray, starts: Any) -> Any:
     return array_read(input, starts[0] if isinstance(starts, list) else starts)
+
+
+def _written(items: tuple[Any, ...], position: int) -> Any:
+    if items[position] is None:
+        raise ArgumentIndexError("array", "an item that was written", f"none at {position}")
+    return items[position]
 
 
 def _position(index: Any, length: int, limit: int) -> int:
