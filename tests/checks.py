@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tests import oracle
-from tests.records.record import Fixed
-from tests.support import assert_close, is_inexact, random_array, widest
+from tests import finite_differences, oracle
+from tests.records.record import FINITE_DIFFERENCES, GRADIENT, VALUE, Fixed
+from tests.support import is_inexact, random_array, widest
 
 _OF_THEIR_OWN_DTYPE = (
     "accuracy",
@@ -41,25 +41,55 @@ def inexact(arrays):
 
 
 def check_values(paddle, record, cases):
-    """Values, dtypes and gradients under jit, against Paddle and the record's reference."""
+    """Values, dtypes and gradients under jit, against Paddle and the record's reference.
+
+    A gradient that Paddle does not supply is judged by the same in a wider dtype, and in the widest
+    by finite differences.
+    """
     stand_ins = [oracle.stand_in_dtype(paddle, record, dtype) for _, dtype in cases]
     inputs = [_arrays(record, *case, other) for case, other in zip(cases, stand_ins, strict=True)]
-    functions = [of_inexact(record, s, x) for (s, _), x in zip(cases, inputs, strict=True)]
+    program = _with_gradients(record, [sample for sample, _ in cases], inputs)
+    narrow = []
+    for i, (results, gradients) in enumerate(jax.device_get(program(inputs))):
+        (sample, dtype), arrays = cases[i], inputs[i]
+        judged = _compare(paddle, record, sample, dtype, stand_ins[i], arrays, results, gradients)
+        if all(is_judged or not g.size for g, is_judged in zip(gradients, judged, strict=True)):
+            continue
+        out = inexact(oracle.comparable(record, results))
+        weights = oracle.cotangents(out, record.differentiated)
+        if not any(w.any() for w in weights):
+            assert not any(g.any() for g in gradients), f"{dtype} {sample}: a gradient of nothing"
+        elif is_inexact(dtype) and _wider(record, dtype) != dtype and sample.varies:
+            narrow.append((sample, dtype, arrays, weights, gradients))
+        else:
 
-    def with_gradients(function, arrays):
+            def run(arrays, i=i):
+                return program([*inputs[:i], arrays, *inputs[i + 1 :]])[i][0]
+
+            _check_by_differences(record, sample, dtype, run, arrays, weights, gradients, judged)
+    if narrow:
+        _check_by_wider_dtype(record, *zip(*narrow, strict=True))
+
+
+def _with_gradients(record, samples, inputs, weights=None):
+    """One program that gives each sample's results, and its gradients in Paddle's convention."""
+    functions = [of_inexact(record, *case) for case in zip(samples, inputs, strict=True)]
+
+    def one(function, arrays, weights):
         out, pullback, results = jax.vjp(
             lambda x: function(x, arrays), inexact(arrays), has_aux=True
         )
-        weights = [g.conj() for g in oracle.cotangents(out, record.differentiated)]
-        return results, [g.conj() for g in pullback(weights)[0]]
+        weights = weights or oracle.cotangents(out, record.differentiated)
+        cotangents = [w.conj().astype(x.dtype) for w, x in zip(weights, out, strict=True)]
+        return results, [g.conj() for g in pullback(cotangents)[0]]
 
-    computed = quick_jit(lambda inputs: list(map(with_gradients, functions, inputs)))(inputs)
-    for case, stand_in, arrays, ours in zip(cases, stand_ins, inputs, computed, strict=True):
-        _compare(paddle, record, *case, stand_in, arrays, *ours)
+    weights = weights or [None] * len(samples)
+    return quick_jit(lambda inputs: list(map(one, functions, inputs, weights)))
 
 
 def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients):
-    context, loosely = f"{dtype} {sample}", record.tolerance[0]
+    """Gives, for each gradient, whether Paddle has judged it."""
+    context = f"{dtype} {sample}"
     flat = oracle.comparable(record, results)
     asks_paddle = stand_in and not sample.unlike_paddle
     assert asks_paddle or record.reference, f"{context}: nothing to compare with"
@@ -67,23 +97,61 @@ def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients
     if record.reference:
         with np.errstate(all="ignore"):
             expected = oracle.comparable(record, sample.bind(record.reference)(*arrays))
-        assert_close(flat, expected, f"NumPy: {context}", loosely)
+        record.assert_close(VALUE, flat, expected, f"NumPy: {context}")
     is_typical = sample is record.samples[0] and sample.varies
     if is_typical and is_inexact(dtype) and record.name not in _OF_THEIR_OWN_DTYPE:
         widths = [jnp.finfo(x.dtype).bits for x in flat[:1] if x.dtype.kind in "fV"]
         assert widths in ([], [jnp.finfo(dtype).bits]), f"{context}: {widths} bits"
+    judged = [False] * len(gradients)
     if not asks_paddle or (stand_in != dtype and record.reference):
-        return
+        return judged
     given = _recast(sample, arrays, dtype, stand_in)
     is_same_kind = is_inexact(dtype) and ("complex" in dtype) == ("complex" in stand_in)
     values, derivatives = oracle.ask(paddle, record, sample, given, results, is_same_kind)
     if record.is_random:
         flat, values = jax.tree.map(np.zeros_like, (flat, values))
-    assert_close(*_alike(flat, values, dtype, stand_in), f"Paddle: {context}", loosely)
-    for ours, theirs in zip(gradients, derivatives, strict=False):
+    record.assert_close(VALUE, *_alike(flat, values, dtype, stand_in), f"Paddle: {context}")
+    for i, theirs in enumerate(derivatives):
         if theirs is not None:
-            pair = _alike([ours], [theirs], dtype, stand_in)
-            assert_close(*pair, f"Paddle's gradient: {context}", loosely)
+            pair = _alike([gradients[i]], [theirs], dtype, stand_in)
+            record.assert_close(GRADIENT, *pair, f"Paddle: {context}")
+            judged[i] = True
+    return judged
+
+
+def _check_by_differences(record, sample, dtype, run, arrays, weights, gradients, judged):
+    if sample.surrogate:
+        run = sample.surrogate(arrays, jax.device_get(run(arrays)))
+
+    def function(moving):
+        queue = iter(moving)
+        results = run([next(queue) if is_inexact(x.dtype) else x for x in arrays])
+        return inexact(oracle.comparable(record, jax.device_get(results)))
+
+    moving = inexact(arrays)
+    along = finite_differences.directions(moving, judged, sample.is_smooth)
+    along = [list(map(record.constrain, direction)) for direction in along]
+    loosely = record.loosely(FINITE_DIFFERENCES, "float64")
+    with np.errstate(all="ignore"):
+        finite_differences.assert_is_gradient(
+            function, moving, weights, gradients, along, f"{dtype} {sample}", loosely
+        )
+
+
+def _wider(record, dtype):
+    """Random numbers differ in double precision, so theirs stops at single."""
+    return jnp.promote_types(dtype, "float32" if record.is_random else "float64")
+
+
+def _check_by_wider_dtype(record, samples, dtypes, inputs, weights, gradients):
+    wide = [
+        _recast(sample, arrays, dtype, _wider(record, dtype).name)
+        for sample, arrays, dtype in zip(samples, inputs, dtypes, strict=True)
+    ]
+    computed = _with_gradients(record, samples, wide, weights)(wide)
+    for sample, dtype, ours, (_, exact) in zip(samples, dtypes, gradients, computed, strict=True):
+        rounded = [np.asarray(y).astype(x.dtype) for x, y in zip(ours, exact, strict=True)]
+        record.assert_close(GRADIENT, ours, rounded, f"a wider dtype: {dtype} {sample}")
 
 
 def _arrays(record, sample, dtype, stand_in):
@@ -138,7 +206,7 @@ def check_batching(record, samples):
 
     batches = [[np.stack(x) for x in zip(*pair, strict=True)] for pair in pairs]
     for sample, (batched, looped) in zip(samples, both_ways(batches), strict=True):
-        assert_close(batched, looped, repr(sample), record.tolerance[0])
+        record.assert_close(VALUE, batched, looped, repr(sample))
 
 
 def check_derivatives(record, cases):
@@ -157,7 +225,7 @@ def check_derivatives(record, cases):
         weights = [oracle.cotangents(results) for results in out]
         return out, forward, weights, jax.vjp(run_all, points)[1](weights)[0]
 
-    step = 1e-6
+    step, loosely = 1e-6, record.loosely(FINITE_DIFFERENCES, "float64")
     _, forward, weights, reverse = both_modes(points)
     above, below = (
         both_modes(jax.tree.map(lambda x, d, h=h: np.asarray(x + h * d), points, directions))[0]
@@ -173,8 +241,8 @@ def check_derivatives(record, cases):
                 np.testing.assert_allclose(
                     np.asarray(derivative)[is_finite],
                     numerical,
-                    1e-6,
-                    1e-7 * scale,
+                    1e-6 * loosely,
+                    1e-7 * loosely * scale,
                     err_msg=repr(sample),
                 )
         np.testing.assert_allclose(

@@ -23,6 +23,12 @@ needs_interpreter = pytest.mark.skipif(
 _TOLERANCE_IN_EPSILONS = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 8}
 
 
+def allowed_error(dtype, loosely=1):
+    """The error that `assert_close` allows, as a share of the largest value."""
+    info = jnp.finfo(dtype)
+    return _TOLERANCE_IN_EPSILONS[info.dtype.name] * float(info.eps) * loosely
+
+
 def is_inexact(dtype):
     return jnp.issubdtype(dtype, jnp.inexact)
 
@@ -66,7 +72,6 @@ def assert_close(actual, expected, context="", loosely=1):
         if not is_inexact(ours.dtype):
             np.testing.assert_array_equal(ours, theirs, err_msg=context)
             continue
-        info, ours, theirs = jnp.finfo(ours.dtype), widest(ours), widest(theirs)
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        tolerance = _TOLERANCE_IN_EPSILONS[info.dtype.name] * float(info.eps) * scale * loosely
+        share, ours, theirs = allowed_error(ours.dtype, loosely), widest(ours), widest(theirs)
+        tolerance = share * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=context)

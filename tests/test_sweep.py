@@ -1,5 +1,7 @@
 """The wide tests of every record: all dtypes, all transformations, and second derivatives."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import pytest
 import phijax as px
 from tests import checks, oracle
 from tests.records import RECORDS
+from tests.records.record import GRADIENT, VALUE
 from tests.support import INEXACT, assert_close
 
 pytestmark = [pytest.mark.sweep, pytest.mark.usefixtures("x64")]
@@ -56,14 +59,14 @@ def test_transformations(record):
     def op(*arrays):
         return oracle.comparable(record, traceable(*arrays))
 
-    expected, loosely = op(*arrays), record.tolerance[0]
+    expected, is_close = op(*arrays), functools.partial(record.assert_close, VALUE)
     assert_close(op(*(x.tolist() for x in arrays)), op(*(np.array(x.tolist()) for x in arrays)))
-    assert_close(jax.checkpoint(op)(*arrays), expected, "checkpoint", loosely)
-    assert_close(jax.export.export(jax.jit(op))(*arrays).call(*arrays), expected, "export", loosely)
+    is_close(jax.checkpoint(op)(*arrays), expected, "checkpoint")
+    is_close(jax.export.export(jax.jit(op))(*arrays).call(*arrays), expected, "export")
     with px.lowering.use("xla"):
-        assert_close(op(*arrays), expected, "plain", loosely)
+        is_close(op(*arrays), expected, "plain")
     with jax.disable_jit():
-        assert_close(op(*arrays), expected, "no jit", loosely)
+        is_close(op(*arrays), expected, "no jit")
 
 
 @each(_SMOOTH)
@@ -135,4 +138,5 @@ def test_explicitly_sharded_operands(record, request):
     expected = jax.jit(with_gradients)(arrays)
     with jax.set_mesh(mesh):
         results = jax.jit(with_gradients)(list(map(split, arrays)))
-    assert_close(results, expected, loosely=4 * record.tolerance[0])
+    for quantity, *pair in zip((VALUE, GRADIENT), results, expected, strict=True):
+        record.assert_close(quantity, *pair, loosely=4)

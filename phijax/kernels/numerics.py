@@ -1,8 +1,12 @@
 """Arithmetic that XLA or its derivatives would get slightly wrong."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
@@ -11,7 +15,9 @@ from phijax.core.dtypes import widened
 
 def divide_exactly(x: Array, y: ArrayLike) -> Array:
     """`x / y`. XLA would multiply by the reciprocal of a shared `y`, so that 41 / 41 is below 1."""
-    return x / jnp.where(jnp.isnan(x), x, jnp.asarray(y, x.dtype))
+    y = jnp.asarray(y, x.dtype)
+    # A divisor that depends on `x` is not shared. It stays near `y`, since the gradient uses it.
+    return x / jnp.where(jnp.isnan(x), y * (1 + float(jnp.finfo(x.dtype).eps)), y)
 
 
 def divide_or_zero(x: Array, y: Array) -> Array:
@@ -61,6 +67,28 @@ def straight_through(value: Array, surrogate: Array) -> Array:
 
 
 straight_through.defjvp(lambda primals, tangents: (straight_through(*primals), tangents[1]))
+
+
+@jax.custom_jvp
+def weighted(x: Array, weights: list[Array]) -> Array:
+    """`x` times all `weights`. Where one is 0, no infinity or NaN passes, forward or backward."""
+    if not weights:
+        return x
+    weight = functools.reduce(jnp.multiply, weights)
+    return jnp.where(weight == 0, 0, x) * weight
+
+
+def _weighted_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The derivative by a weight of 0 is still `x`, which a plain `where` would hide."""
+    (x, weights), (x_tangent, weight_tangents) = primals, tangents
+    terms = [] if isinstance(x_tangent, SymbolicZero) else [weighted(x_tangent, weights)]
+    for i, tangent in enumerate(weight_tangents):
+        if not isinstance(tangent, SymbolicZero):
+            terms.append(tangent * weighted(x, weights[:i] + weights[i + 1 :]))
+    return weighted(x, weights), functools.reduce(jnp.add, terms)
+
+
+weighted.defjvp(_weighted_jvp, symbolic_zeros=True)
 
 
 def matmul_precision() -> lax.Precision | None:

@@ -1,64 +1,138 @@
-"""Averages of bilinear samples within boxes."""
+"""Averages within the bins of boxes. They read only what a box covers, and so do their gradients.
 
+A box takes one turn for each sample, or pixel, of a bin. The turns of all boxes are laid end to
+end and done in batches, so that the cost is the sum of the boxes' own.
+"""
+
+import math
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
-from phijax.kernels.numerics import matmul_precision
+from phijax.kernels.indexing import read_at
+from phijax.kernels.loops import loop_sum
+from phijax.kernels.numerics import weighted
 
-_BOXES_PER_BATCH = 32
+_ELEMENTS_PER_STEP = 1 << 23  # enough to fill a GPU
+_MOST_TURNS_PER_BOX = 4  # of one step, so that a few small boxes do not pay for a full one
 
 
 @tuned
 def mean_of_samples(
     x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape
 ) -> Array:
-    """The samples form a grid, so a weight is the product of a row's and a column's."""
+    """`[boxes, channels, *shape]` means of bilinear samples, of which a bin has a grid.
 
-    def for_box(image: Array, start: Array, side: Array, count: Array) -> Array:
-        rows, columns = (
-            _weights(start[i], side[i], count[i], shape[i], x.shape[2 + i]) for i in (0, 1)
+    `starts`, the sides of `bins` and the counts of `samples` are `[boxes, 2]`, with rows first.
+    """
+    return sample_means(x, images, starts, bins, samples, shape, _ELEMENTS_PER_STEP)
+
+
+def sample_means(
+    x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape, step: int
+) -> Array:
+    sizes, counts = x.shape[2:], jnp.maximum(samples, 1)
+    # Samples lie over half a pixel apart, so those of a huge box mostly miss the image.
+    gaps = stop_gradient(jnp.abs(bins / counts))
+    reach = jnp.minimum(jnp.maximum(samples, 0), jnp.floor((np.array(sizes) + 1) / gaps) + 3)
+    reach = jnp.where(jnp.isfinite(gaps), reach, 1).astype(int)
+
+    def read(box: Array, turn: list[Array], pixels: Array, *of_boxes: Array) -> Array:
+        image, start, side, count, turns = (array[box] for array in of_boxes)
+        (rows, up), (columns, left) = (
+            _neighbours(
+                _positions(turn[i], start[:, i], side[:, i], count[:, i], turns[:, i], n, size),
+                size,
+            )
+            for i, (n, size) in enumerate(zip(shape, sizes, strict=True))
         )
-        own = jnp.where(jnp.arange(x.shape[0])[:, None] == image, rows[:, None], 0)
-        return jnp.einsum("inh,nchw,jw->cij", own, x, columns, precision=matmul_precision())
+        rows, up = rows[:, None, :, :, None], up[:, None, :, :, None, None]
+        columns, left = columns[:, :, None], left[:, :, None, :, None]
+        corners = read_at(pixels, [image[:, None, None], rows, columns], fill=0)
+        (a, b), (c, d) = weighted(corners, [up, left])
+        return (a + b) + (c + d)
 
-    return each_box(for_box, images, starts, bins, samples)
-
-
-def _weights(start: Array, side: Array, count: Array, bins: int, size: int) -> Array:
-    """The mean weight of each pixel in each bin. It sums evenly spaced samples in closed form."""
-    count = jnp.maximum(count, 0)
-    step = side / jnp.maximum(count, 1)
-    first = (start + jnp.arange(bins) * side + step / 2)[:, None]
-    first, step = jnp.where(step < 0, first + (count - 1) * step, first), jnp.abs(step)
-
-    def below(edge: Any, inclusive: bool = False) -> tuple[Array, Array]:
-        """How many samples lie below `edge`, and the sum of their offsets from each pixel."""
-        room = stop_gradient((edge - first) / jnp.maximum(step, 1e-20))
-        n = jnp.clip(jnp.floor(room) + 1 if inclusive else jnp.ceil(room), 0, count)
-        return n, n * (first + step * (n - 1) / 2 - jnp.arange(size))
-
-    pixels = jnp.arange(size, dtype=start.dtype)
-    (before, sum_before), (at, sum_at) = below(pixels - 1), below(pixels)
-    after, sum_after = below(pixels + 1)
-    # Within a pixel of the edge, a sample is moved onto it.
-    rising = at - before + jnp.where(pixels == 0, 0, sum_at - sum_before)
-    falling = jnp.where(
-        pixels == size - 1, below(size, True)[0] - at, after - at - (sum_after - sum_at)
-    )
-    return (rising + falling) / jnp.maximum(count, 1)
+    arrays = jnp.moveaxis(x, 1, -1), images, starts, bins, counts, reach
+    turns = jnp.where((images < len(x))[:, None], reach, 0)
+    totals = _sum_turns(read, turns, (*shape, x.shape[1]), step // 4, *arrays)
+    return jnp.moveaxis(totals / counts.prod(1)[:, None, None, None], -1, 1)
 
 
-def each_box(function: Callable[..., Array], *arrays: Array) -> Array:
-    if len(arrays[0]) <= _BOXES_PER_BATCH:
-        return jax.vmap(function)(*arrays)
-    out: Array = lax.map(
-        jax.checkpoint(lambda row: function(*row)), arrays, batch_size=_BOXES_PER_BATCH
-    )
-    return out
+def _positions(
+    turn: Array, start: Array, side: Array, count: Array, turns: Array, bins: int, size: int
+) -> Array:
+    """Where this turn's sample lies in each bin along one axis. -2 stands for none."""
+    turn, start, side, count, turns = (x[:, None] for x in (turn, start, side, count, turns))
+    gap = side / count
+    first = start + side * np.arange(bins, dtype=side.dtype)[None] + gap / 2
+    outside = stop_gradient(jnp.floor((jnp.where(gap > 0, -1, size) - first) / gap))
+    number = turn.astype(side.dtype) + jnp.where(turns < count, jnp.maximum(outside, 0), 0)
+    return jnp.where(number >= count, -2, first + number * gap)
+
+
+def _neighbours(at: Array, size: int) -> tuple[Array, Array]:
+    """The pixels on both sides and their weights, along a new first axis.
+
+    A sample within a pixel of the edge is moved onto it, and one further out reads nothing.
+    """
+    is_far, at = (at < -1) | (at > size), jnp.clip(at, 0, size - 1)
+    low = jnp.floor(at)
+    pixels = jnp.stack([low, jnp.minimum(low + 1, size - 1)]).astype(int)
+    return jnp.where(is_far[None], size, pixels), jnp.stack([low + 1 - at, at - low])
+
+
+@tuned
+def mean_of_bins(maps: Array, images: Array, low: Array, high: Array) -> Array:
+    """`[boxes, channels, rows, columns]` means, where each bin reads a map of its own.
+
+    `maps` is `[images, channels, rows, columns, height, width]`. Bins cover the pixels from `low`
+    to below `high`, both `[boxes, 2, rows, columns]`. An empty one gives 0.
+    """
+    return bin_means(maps, images, low, high, _ELEMENTS_PER_STEP)
+
+
+def bin_means(maps: Array, images: Array, low: Array, high: Array, step: int) -> Array:
+    bins, sides = np.indices(maps.shape[2:4], "int32"), jnp.maximum(high - low, 0)
+
+    def read(box: Array, turn: list[Array], pixels: Array, *of_boxes: Array) -> Array:
+        image, first, end = (array[box] for array in of_boxes)
+        at = [first[:, i] + turn[i][:, None, None] for i in (0, 1)]
+        at = [jnp.where(at[i] < end[:, i], at[i], pixels.shape[3 + i]) for i in (0, 1)]
+        return read_at(pixels, [image[:, None, None], *bins, *at], fill=0)
+
+    turns = jnp.where((images < len(maps))[:, None], sides.max((2, 3)), 0)
+    shape = (*maps.shape[2:4], maps.shape[1])
+    totals = _sum_turns(read, turns, shape, step, jnp.moveaxis(maps, 1, -1), images, low, high)
+    areas = jnp.maximum(sides.prod(1), 1).astype(maps.dtype)
+    return jnp.moveaxis(totals / areas[..., None], -1, 1)
+
+
+def _sum_turns(
+    read: Callable[..., Array], turns: Array, shape: Shape, step: int, *arrays: Array
+) -> Array:
+    """For each box, the sum of `read(boxes, [rows, columns], *arrays)` over its grid of `turns`.
+
+    `read` gives an array of `shape` for each turn, and a step reads about `step` elements.
+    """
+    boxes = len(turns)
+    if not boxes or not math.prod(shape):
+        return jnp.zeros((boxes, *shape), arrays[0].dtype)
+    batch = max(min(step // math.prod(shape), _MOST_TURNS_PER_BOX * boxes), 1)
+
+    def term(i: Array, ends: Array, turns: Array, *arrays: Array) -> Array:
+        numbers = i * batch + jnp.arange(batch, dtype=i.dtype)
+        box = jnp.searchsorted(ends, numbers, "right", method="scan_unrolled")
+        own = jnp.minimum(box, boxes - 1)
+        turn = jnp.divmod(numbers - (ends[own] - turns[own].prod(1)), turns[own, 1])
+        # Spare turns are out of range both ways, so that their gradient cannot reach a pixel.
+        pixels, images, *others = arrays
+        values = read(box, list(turn), pixels, jnp.append(images, len(pixels)), *others)
+        return jnp.zeros((boxes, *shape), values.dtype).at[box].add(values, mode="drop")
+
+    ends = jnp.cumsum(turns.prod(1))
+    return loop_sum(term, -(-ends[-1] // batch), ends, turns, *arrays)

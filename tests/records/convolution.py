@@ -4,7 +4,6 @@ import phijax as px
 from tests.records.record import Record, S, Sample, bad
 from tests.support import FLOATS, widest
 
-_SUMS = (4, "long sums are added in another order")
 _IMAGE = {"NCHW": (2, 4, 5, 6), "NHWC": (2, 5, 6, 4)}
 # The filter, strides, paddings, algorithm, groups, dilations and layout
 _PLANAR = [
@@ -83,9 +82,8 @@ RECORDS = [
             bad("filter: expected a window within", S(1, 1, 2, 2), S(1, 1, 3, 3)),
             bad("groups: expected a divisor of 3", S(1, 2, 2, 2), S(3, 1, 1, 1), groups=2),
         ],
-        tolerance=_SUMS,
     ),
-    Record(px.depthwise_conv2d, FLOATS, _forward(_DEPTHWISE), tolerance=_SUMS),
+    Record(px.depthwise_conv2d, FLOATS, _forward(_DEPTHWISE)),
     Record(
         px.conv3d,
         FLOATS,
@@ -111,7 +109,6 @@ RECORDS = [
                 "NDHWC",
             ),
         ],
-        tolerance=_SUMS,
     ),
     Record(
         px.conv2d_transpose,
@@ -135,9 +132,8 @@ RECORDS = [
             *_BAD,
             bad("output_size: expected result sizes", S(1, 1, 2, 2), S(1, 1, 1, 1), output_size=3),
         ],
-        tolerance=_SUMS,
     ),
-    Record(px.depthwise_conv2d_transpose, FLOATS, _transposed(_DEPTHWISE), tolerance=_SUMS),
+    Record(px.depthwise_conv2d_transpose, FLOATS, _transposed(_DEPTHWISE)),
     Record(
         px.conv3d_transpose,
         FLOATS,
@@ -167,7 +163,6 @@ RECORDS = [
                 "NHWC",
             ),
         ],
-        tolerance=_SUMS,
     ),
     Record(
         px.grad.conv2d_grad,
@@ -175,6 +170,5 @@ RECORDS = [
         [Sample(S(2, 2, 4, 5), S(3, 2, 3, 2), S(2, 3, 2, 3), 2, 1)],
         _conv2d_grad,
         [bad("out_grad: expected shape [1, 1, 2, 2]", S(1, 1, 2, 2), S(1, 1, 1, 1), S(2))],
-        tolerance=_SUMS,
     ),
 ]

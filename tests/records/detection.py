@@ -17,8 +17,6 @@ from tests.records.record import (
 )
 from tests.support import FLOATS
 
-_SUMS = (4, "long sums are added in another order")
-
 
 def _boxes(*shape, reach=6.0):
     """Corners up to `reach`, and sides from a third to two thirds of that."""
@@ -86,7 +84,7 @@ def _regions(op, channels, *calls, **options):
         bad("boxes_num: expected counts of the 1 boxes", S(1, 1, 2, 2), _boxes(1), [2]),
         bad("a count for each of 2 images", S(2, 1, 2, 2), _boxes(1)),
     ]
-    return Record(op, FLOATS, samples, errors=errors, tolerance=_SUMS, **options)
+    return Record(op, FLOATS, samples, errors=errors, **options)
 
 
 _ANCHORS = [6, 9, 14, 11, 20, 24]
@@ -278,7 +276,6 @@ RECORDS = [
         errors=[
             bad("offset: expected shape [1, 2, 2, 2]", S(1, 1, 2, 2), S(1, 1, 2, 2), S(1, 1, 1, 1))
         ],
-        tolerance=_SUMS,
     ),
     Record(
         px.correlation,
@@ -352,6 +349,5 @@ RECORDS = [
                 1,
             )
         ],
-        tolerance=_SUMS,
     ),
 ]

@@ -25,7 +25,6 @@ _HALVES = Sample(V([-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 3.75]))
 _UNIT, _POSITIVE = (-0.4, 0.4), (1.5, 4)
 _SPECIALS = V([0, 1, np.inf, -np.inf, np.nan])
 _ZERO = [bad("y: expected integer divisors other than 0", [1, 2], [1, 0])]
-_POLYNOMIAL = (64, "the two libraries use different approximations")
 
 
 def _function(op, within=None, dtypes=ALL, **options):
@@ -150,29 +149,22 @@ RECORDS = [
     Record(px.round, NUMBERS, [*unary(1), Sample(*_HALVES.args, 0), Sample(V([0.125, 0.375]), 2)]),
     _function(px.erf, dtypes=REALS),
     _function(px.erfinv, _UNIT, REALS),
-    *(
-        _function(op, (2.5, 6), REALS, tolerance=_POLYNOMIAL)
-        for op in (px.lgamma, px.gammaln, px.digamma)
-    ),
+    *(_function(op, (2.5, 6), REALS) for op in (px.lgamma, px.gammaln, px.digamma)),
     Record(
         px.polygamma,
         REALS,
         [*unary(1, within=_POSITIVE), Sample(S(3, within=(-1.8, -1.2)), 2)],
         errors=[bad("n: expected 0 or more", S(2), -1)],
-        tolerance=_POLYNOMIAL,
     ),
     Record(
         px.gammaincc,
         REALS,
         [Sample(*[S(*shape, within=_POSITIVE)] * 2) for shape in [(2, 3), (), (0,)]],
         errors=NO_BROADCAST,
-        tolerance=_POLYNOMIAL,
         order=1,
     ),
     *(Record(op, REALS, [*unary(within=(-5, 5)), Sample(V([0, 9]))]) for op in (px.i0, px.i1)),
-    Record(
-        px.i0e, REALS, unary(within=(-5, 5)), tolerance=(4, "two terms of the derivative cancel")
-    ),
+    Record(px.i0e, REALS, unary(within=(-5, 5))),
     Record(
         px.i1e,
         REALS,
@@ -183,7 +175,6 @@ RECORDS = [
             ),
             Sample(S(0, 3, within=(-5, 5))),
         ],
-        tolerance=(4, "two terms of the derivative cancel"),
     ),
     *(
         _pair(op, more=[_TIES, Sample(_SPECIALS, _SPECIALS)])

@@ -8,7 +8,6 @@ from tests.support import ALL, FLOATS, INEXACT, widest
 
 _SPREAD = S(3, within=(1, 2))
 _SMALL = functools.partial(S, within=(-0.7, 0.7))  # so that no gate saturates
-_CANCELS = (16, "the terms of the gradient cancel")
 _IDS = Fixed([[2, 0], [2, 1]])
 _EPSILON = 2.0**-10
 
@@ -99,6 +98,23 @@ def _rearranging(op, *calls, errors=(), dtypes=ALL):
 
 _LENGTHS = Fixed([4, 1, 3], "int32")
 
+
+def _after_two_iterations(arrays, _):
+    """`spectral_norm` along axis 1, with the vectors held where the iterations leave them."""
+    weight, u, _ = arrays
+    matrix = weight.swapaxes(0, 1).reshape(len(u), -1)
+    for _ in range(2):
+        v = u @ matrix / (np.linalg.norm(u @ matrix) + 0.125)
+        u = matrix @ v / (np.linalg.norm(matrix @ v) + 0.125)
+    return lambda moved: moved[0] / (u @ moved[0].swapaxes(0, 1).reshape(len(u), -1) @ v)
+
+
+def _shared_among_repeats(arrays, _):
+    ids = arrays[0]
+    shares = (ids != 1) / np.bincount(ids.ravel())[ids]
+    return lambda moved: moved[1][ids] * shares[..., None]
+
+
 RECORDS = [
     Record(
         px.batch_norm,
@@ -124,14 +140,12 @@ RECORDS = [
         ],
         errors=[bad("mean: expected 3 values", S(2, 3), S(2), S(3))],
         differentiated=(0,),
-        tolerance=_CANCELS,
     ),
     Record(
         px.sync_batch_norm,
         FLOATS,
         [_statistics((2, 3, 2, 2), "NCHW", False), _statistics((2, 2, 3), "NLC", True)],
         _batch_norm,
-        tolerance=_CANCELS,
     ),
     Record(
         px.layer_norm,
@@ -143,7 +157,6 @@ RECORDS = [
             Sample(S(0, 2), None, None, 0.0, 1),
         ],
         errors=[bad("scale: expected 3 values", S(2, 3), S(2))],
-        tolerance=_CANCELS,
     ),
     Record(
         px.group_norm,
@@ -155,13 +168,11 @@ RECORDS = [
             Sample(S(2, 2, 5), S(2), S(2), _EPSILON, 1, "NCHW"),
         ],
         errors=[bad("groups: expected a divisor of the 3 channels", S(2, 3), groups=2)],
-        tolerance=_CANCELS,
     ),
     Record(
         px.instance_norm,
         FLOATS,
         [Sample(S(2, 3, 2, 3), S(3), S(3), _EPSILON), Sample(S(2, 2, 4), None, None, 0.5)],
-        tolerance=_CANCELS,
     ),
     Record(
         px.rms_norm,
@@ -180,7 +191,7 @@ RECORDS = [
         FLOATS,
         [
             Sample(S(3, 4, within=(1, 2)), _SPREAD, S(4, within=(1, 2)), 0, 0, 0.0),
-            Sample(S(2, 3, 2), S(3), S(4), 1, 2, 0.125, has_kinks=True),
+            Sample(S(2, 3, 2), S(3), S(4), 1, 2, 0.125, surrogate=_after_two_iterations),
         ],
         errors=[bad("v: expected shape [4]", S(3, 4), S(3), S(3))],
         own_gradient=WRONG,
@@ -213,7 +224,7 @@ RECORDS = [
     Record(
         px.embedding_with_scaled_gradient,
         INEXACT,
-        [Sample(_IDS, S(3, 2), 1, has_kinks=True)],
+        [Sample(_IDS, S(3, 2), 1, surrogate=_shared_among_repeats)],
         lambda x, w, pad: w[x] * (x != pad)[..., None].astype(w.dtype),
     ),
     Record(
@@ -260,7 +271,6 @@ RECORDS = [
             bad("pre_state: expected 2 arrays", S(2, 1, 1), [S(1, 1, 1)], [S(1, 1)], mode="LSTM"),
         ],
         in_paddle=_rnn_in_paddle,
-        tolerance=(8, "rounding builds up from step to step"),
     ),
     Record(
         px.gru_unit,

@@ -21,8 +21,6 @@ from tests.records.record import (
 )
 from tests.support import ALL, COMPLEXES, is_inexact, widest
 
-_FACTORED = (32, "a factorisation rounds at each of its steps")
-_DAMPED = (1024, "Paddle adds 1e-12 to the norm in its gradient")
 _NOT_SQUARE = [bad("x: expected square matrices, received shape [2, 3]", S(2, 3))]
 _NO_MATRIX = [bad("x: expected rank 2 or more", S(3))]
 
@@ -55,12 +53,12 @@ def _of_squares(op, *attributes, make=_regular, more=(), batch="", **options):
         Sample(make(*shape), *attributes, own_gradient=batch if shape[0] == 2 else "")
         for shape in [(3, 3), (2, 3, 3), (1, 1), (0, 2, 2)]
     ]
-    return Record(op, ALL, [*samples, *more], errors=_NOT_SQUARE, tolerance=_FACTORED, **options)
+    return Record(op, ALL, [*samples, *more], errors=_NOT_SQUARE, **options)
 
 
 def _factored(op, *calls, errors=_NO_MATRIX, **options):
     samples = [call if isinstance(call, Sample) else Sample(*call) for call in calls]
-    return Record(op, ALL, samples, errors=errors, tolerance=_FACTORED, **options)
+    return Record(op, ALL, samples, errors=errors, **options)
 
 
 def _products(op, *calls, dtypes=ALL, errors=(), **options):
@@ -217,7 +215,6 @@ RECORDS = [
         (S(2, 3, 2), [0, -1], False, False),
         (S(2, 3), [0, 1], True, True),
         (S(0, 2, 2), [1, 2], False, False),
-        tolerance=_DAMPED,
         reference=in_numpy(
             lambda x, axis, keep, _: np.sqrt((abs(x) ** 2).sum(tuple(axis), keepdims=keep))
         ),
@@ -239,7 +236,6 @@ RECORDS = [
         *((S(2, 3), S(3), p) for p in (2.0, 0.0, 4.0, np.inf)),
         Sample(S(), S(), 2.0, own_gradient="its 1e-12 shows in so small a norm"),
         errors=NO_BROADCAST,
-        tolerance=_DAMPED,
     ),
     _products(
         px.norm,

@@ -13,7 +13,6 @@ _WRONG_LABEL = "label: expected indices in [0, 3), received 3"
 _SHAPE = [bad("expected shape [2]", S(2, within=(0.1, 0.9)), S(1))]
 _TIMES, _COUNTS = Fixed([5, 3, 4]), Fixed([3, 1, 0])
 _WORDS = Fixed([[1, 1, 2], [2, 9, 9], [9, 9, 9]], "int32")
-_CHAINED = (16, "rounding builds up from step to step")
 
 
 def _margin(logits, label, _, ring, rank, nranks, m1, m2, m3, scale):
@@ -45,7 +44,6 @@ RECORDS = [
         FLOATS,
         [Sample(_SHARES(3), _SHARES(3), S(3))],
         in_numpy(lambda x, y, g: g * ((1 - y) / (1 - x) - y / x)),
-        tolerance=(2, "the reference cancels"),
     ),
     Record(
         px.sigmoid_cross_entropy_with_logits,
@@ -184,7 +182,6 @@ RECORDS = [
                 error=IndexError,
             ),
         ],
-        tolerance=_CHAINED,
     ),
     Record(
         px.warprnnt,
@@ -209,7 +206,6 @@ RECORDS = [
             ),
         ],
         errors=[bad("blank: expected an index in [0, 3)", S(1, 1, 2, 3), [[1]], [1], [1], 3)],
-        tolerance=_CHAINED,
     ),
     Record(
         px.viterbi_decode,

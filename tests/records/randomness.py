@@ -1,6 +1,7 @@
 """Shapes and dtypes against Paddle. `tests/test_random.py` tests the distributions."""
 
 import numpy as np
+from scipy import special
 
 import phijax as px
 from tests.records.record import KEY, REAL_NUMBERS, REALS, Fixed, Record, S, Sample, V, bad
@@ -11,10 +12,24 @@ _POSITIVE = S(2, 3, within=(1, 3))
 
 
 def _draws(op, dtypes, *calls, errors=(), **options):
-    samples = [Sample(*call, key=KEY) for call in calls]
+    samples = [call if isinstance(call, Sample) else Sample(*call, key=KEY) for call in calls]
     for sample, *_ in errors:
         sample.kwargs["key"] = KEY
     return Record(op, dtypes, samples, errors=list(errors), is_random=True, **options)
+
+
+def _at_the_same_quantiles(arrays, draws):
+    quantiles = special.gammainc(widest(arrays[0]), widest(draws))
+    return lambda moved: special.gammaincinv(widest(moved[0]), quantiles).astype(draws.dtype)
+
+
+def _shares_of_gammas(arrays, _):
+    gammas = _at_the_same_quantiles(arrays, np.asarray(px.standard_gamma(*arrays, key=KEY)))
+    return lambda moved: gammas(moved) / gammas(moved).sum(-1, keepdims=True)
+
+
+def _soft(*_):
+    return lambda moved: px.gumbel_softmax(*moved, 2.0, False, key=KEY)
 
 
 def _in_place(name):
@@ -64,11 +79,16 @@ RECORDS = [
     _draws(
         px.standard_gamma,
         REALS,
-        (V([[1, 2], [3, 1]]),),
+        Sample(V([[1, 2], [3, 1]]), key=KEY, surrogate=_at_the_same_quantiles),
         errors=[bad("x: expected values in [0, inf]", [-1.0])],
     ),
-    _draws(px.dirichlet, REALS, (V([[1, 2], [3, 1]]),)),
-    _draws(px.gumbel_softmax, REALS, (S(2, 3), 0.5, False, 0), (V([1, 2]), 2.0, True, -1)),
+    _draws(px.dirichlet, REALS, Sample(V([[1, 2], [3, 1]]), key=KEY, surrogate=_shares_of_gammas)),
+    _draws(
+        px.gumbel_softmax,
+        REALS,
+        (S(2, 3), 0.5, False, 0),
+        Sample(V([1, 2]), 2.0, True, -1, key=KEY, surrogate=_soft),
+    ),
     _draws(px.bernoulli, FLOATS, (_SHARES,), errors=[bad("x: expected values in [0, 1]", [1.5])]),
     _draws(
         px.binomial,

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from tests.support import (
@@ -14,6 +15,7 @@ from tests.support import (
     FLOATS,
     INTEGERS,
     INTEGRAL,
+    assert_close,
     is_inexact,
     random_array,
     widest,
@@ -102,12 +104,16 @@ class Sample:
         unlike_paddle: Why Paddle cannot be asked about it. The record's reference is.
         own_gradient: Why Paddle's gradient cannot be trusted. Finite differences are.
         has_kinks: Whether, by design, the gradient is not the derivative of the value.
+        surrogate: For such a gradient where Paddle supplies none. From the sample's arrays and
+            results, it makes a function of the arrays whose finite differences give the gradient.
     """
 
-    def __init__(self, *args, unlike_paddle="", own_gradient="", has_kinks=False, **kwargs):
+    def __init__(
+        self, *args, unlike_paddle="", own_gradient="", has_kinks=False, surrogate=None, **kwargs
+    ):
         self.args, self.kwargs = args, kwargs
         self.unlike_paddle, self.own_gradient = unlike_paddle, own_gradient
-        self.has_kinks = has_kinks
+        self.has_kinks, self.surrogate = has_kinks or bool(surrogate), surrogate
         self.slots = [leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, T)]
 
     def __repr__(self):
@@ -137,6 +143,23 @@ class Sample:
         return of_arrays
 
 
+VALUE, GRADIENT, FINITE_DIFFERENCES = QUANTITIES = ("value", "gradient", "finite differences")
+SINGLE, DOUBLE = ("float32",), ("float64",)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """An exception: a factor on the usual tolerance, for one quantity and the dtypes named.
+
+    The dtype is that of the arrays compared, and for complex numbers that of their parts.
+    """
+
+    factor: float
+    quantity: str
+    dtypes: tuple[str, ...]
+    reason: str
+
+
 @dataclasses.dataclass
 class Record:
     """What is known about an op.
@@ -147,7 +170,7 @@ class Record:
         reference: The op in NumPy, needed where Paddle has no kernel or is wrong.
         errors: Bad calls, each with its exception and a part of its message.
         in_paddle: Makes the call on `paddle._C_ops`, given first, where that takes other forms.
-        tolerance: A factor on the usual one, and its reason.
+        tolerances: Exceptions to the usual one.
         own_gradient: As for a sample, but for all of them.
         own_complex_gradient: Likewise, for complex numbers alone.
         differentiated: The inexact results that Paddle differentiates.
@@ -166,7 +189,7 @@ class Record:
     reference: Callable | None = None
     errors: list[tuple[Sample, type[Exception], str]] = dataclasses.field(default_factory=list)
     in_paddle: Callable | None = None
-    tolerance: tuple[float, str] = (1, "")
+    tolerances: tuple[Tolerance, ...] = ()
     own_gradient: str = ""
     own_complex_gradient: str = ""
     differentiated: tuple[int, ...] | None = None
@@ -184,6 +207,18 @@ class Record:
     @property
     def main_dtype(self):
         return next(d for d in ("float64", "complex128", "int32", "bool") if d in self.dtypes)
+
+    def loosely(self, quantity, dtype):
+        """The factor on the usual tolerance."""
+        name = jnp.finfo(dtype).dtype.name if is_inexact(dtype) else None
+        factors = [t.factor for t in self.tolerances if t.quantity == quantity and name in t.dtypes]
+        return max(factors, default=1)
+
+    def assert_close(self, quantity, actual, expected, context="", loosely=1):
+        """`support.assert_close`, with this op's exceptions."""
+        for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+            factor = loosely * self.loosely(quantity, np.asarray(ours).dtype)
+            assert_close(ours, theirs, f"{quantity}: {context}", factor)
 
     def traceable(self, sample, arrays):
         """The sample as a function of arrays like these, which may be traced."""

@@ -118,6 +118,11 @@ def _topk(x, k, axis, largest, _):
     return np.take_along_axis(lines, indices, axis).reshape(shape), indices.reshape(shape)
 
 
+def _chosen(_, results):
+    """Of equal elements, the one at the index given gets the gradient."""
+    return lambda moved: np.take_along_axis(moved[0], results.indices, 1)
+
+
 def _median(op, *more):
     samples = [
         Sample(*args, mode)
@@ -213,7 +218,6 @@ RECORDS = [
             Sample(S(), -1, False, False, False),
         ],
         in_numpy(lambda x, *options: np.log(_cumsum(np.exp(x), *options))),
-        tolerance=(4, "the reference subtracts for exclusive sums"),
     ),
     Record(
         px.cumprod,
@@ -262,7 +266,7 @@ RECORDS = [
             Sample(S(0, 3), 2, 1, True, True),
             Sample(S(3), 0, 0, True, True, unlike_paddle="it refuses a k of 0"),
             *(
-                Sample(_TIES, 3, 1, largest, False, unlike_paddle=_ANY_TIE)
+                Sample(_TIES, 3, 1, largest, False, unlike_paddle=_ANY_TIE, surrogate=_chosen)
                 for largest in (True, False)
             ),
         ],

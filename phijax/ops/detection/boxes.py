@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentValueError, ErrorTemplate
@@ -47,6 +48,20 @@ def overlap(a: Array, b: Array, pixel: float) -> Array:
     corners = [jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:])]
     shared = area(jnp.concatenate(corners, -1), pixel)
     return divide_or_zero(shared, area(a, pixel) + area(b, pixel) - shared)
+
+
+def jaccard_overlap(a: Array, b: Array, pixel: float) -> Array:
+    """`overlap` as Phi's suppression has it, which differs for boxes that are inverted or empty.
+
+    Unless the boxes lie apart, the sides of the intersection are multiplied whatever their signs.
+    Two empty boxes that touch give NaN.
+    """
+    is_apart = ((b[..., :2] > a[..., 2:]) | (b[..., 2:] < a[..., :2])).any(-1)
+    corners = [jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:])]
+    shared = extent(jnp.concatenate(corners, -1), pixel).prod(-1)
+    union = area(a, pixel) + area(b, pixel) - shared
+    ratio = jnp.where(union == 0, stop_gradient(shared / union), divide_or_zero(shared, union))
+    return jnp.where(is_apart, 0, ratio)
 
 
 def from_centres(centres: Array, sizes: Array, pixel: float = 0) -> Array:

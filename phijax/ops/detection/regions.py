@@ -15,8 +15,8 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
-from phijax.kernels.numerics import divide_exactly, matmul_precision
-from phijax.kernels.regions import each_box, mean_of_samples
+from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.regions import mean_of_bins, mean_of_samples
 from phijax.ops.detection.boxes import check_boxes, extent, image_of_each
 
 __all__ = ["psroi_pool", "roi_align", "roi_pool"]
@@ -145,16 +145,11 @@ def psroi_pool(
     check_shape((x.shape[0], channels * pooled_height * pooled_width, *x.shape[2:]), x=x)
     maps = x.reshape(x.shape[0], channels, pooled_height, pooled_width, *x.shape[2:])
     corners = stop_gradient((lax.round(boxes) + jnp.array([0, 0, 1, 1], x.dtype)) * spatial_scale)
-
-    def shares(start: Array, side: Array, bins: int, size: int) -> Array:
-        low, high = (edge[:, None] for edge in _edges(start, jnp.maximum(side, 0.1), bins, size))
-        is_inside = (jnp.arange(size) >= low) & (jnp.arange(size) < high)
-        return is_inside.astype(x.dtype) / jnp.maximum(high - low, 1)
-
-    def for_box(image: Array, box: Array) -> Array:
-        rows = shares(box[1], box[3] - box[1], pooled_height, x.shape[2])
-        own = jnp.where(jnp.arange(x.shape[0])[:, None] == image, rows[:, None], 0)
-        columns = shares(box[0], box[2] - box[0], pooled_width, x.shape[3])
-        return jnp.einsum("inh,ncijhw,jw->cij", own, maps, columns, precision=matmul_precision())
-
-    return each_box(for_box, images, corners)
+    sides = jnp.maximum(extent(corners, 0), 0.1)
+    rows = _edges(corners[:, 1], sides[:, 1], pooled_height, x.shape[2])
+    columns = _edges(corners[:, 0], sides[:, 0], pooled_width, x.shape[3])
+    low, high = (
+        jnp.stack(jnp.broadcast_arrays(row[:, :, None], column[:, None]), 1)
+        for row, column in zip(rows, columns, strict=True)
+    )
+    return mean_of_bins(maps, images, low, high)

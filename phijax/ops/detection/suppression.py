@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -20,7 +20,7 @@ from phijax.core.sharding import vary_together
 from phijax.core.value_checks import values_for
 from phijax.kernels.indexing import from_host, take_found
 from phijax.kernels.numerics import divide_or_zero
-from phijax.ops.detection.boxes import check_boxes, image_of_each, overlap
+from phijax.ops.detection.boxes import check_boxes, image_of_each, jaccard_overlap, overlap
 from phijax.ops.manipulation.masking import true_positions
 from phijax.ops.manipulation.reshaping import flatten
 from phijax.ops.reduction.sorting import topk
@@ -57,7 +57,13 @@ def _counts(is_kept: Tensor, size: Int | None) -> Array:
 
 
 def survivors(
-    boxes: Array, is_candidate: Array, threshold: Any, eta: Any, pixel: float, limit: int = -1
+    boxes: Array,
+    is_candidate: Array,
+    threshold: Any,
+    eta: Any,
+    pixel: float,
+    limit: int = -1,
+    measure: Callable[[Array, Array, float], Array] = jaccard_overlap,
 ) -> Array:
     """Which of the boxes, best first, overlap no earlier survivor by more than the threshold.
 
@@ -69,7 +75,7 @@ def survivors(
     def keep_next(state: State) -> State:
         is_kept, is_open, worst, threshold = state
         best = is_open.argmax()
-        worst = jnp.maximum(worst, overlap(boxes[best], boxes, pixel))
+        worst = jnp.maximum(worst, measure(boxes[best], boxes, pixel))
         threshold = jnp.where((eta < 1) & (threshold > 0.5), threshold * eta, threshold)
         return (
             is_kept | (places == best),
@@ -117,7 +123,7 @@ def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array
 @op(takes=REAL, to_float=True)
 def _nms(x: Operand, threshold: Factor) -> Array:
     check_boxes(2, x=x)
-    return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0)
+    return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0, measure=overlap)
 
 
 @host_op(data_dependent=True, mistaken_for={"rois_num": "score_threshold"})
@@ -294,11 +300,15 @@ def _matrix(
     normalized: Flag,
 ) -> list[Array]:
     def decay(boxes: Array) -> Array:
-        overlaps = jnp.triu(overlap(boxes[:, None], boxes, float(not normalized)), 1)
+        overlaps = jaccard_overlap(boxes[:, None], boxes, float(not normalized))
+        is_counted = ~jnp.tri(len(boxes), dtype=bool) & ~jnp.isnan(overlaps)
+        overlaps = jnp.where(is_counted, overlaps, 0)
         worst = overlaps.max(0, initial=0)[:, None]
         if use_gaussian:
-            return jnp.exp((worst**2 - overlaps**2) * gaussian_sigma).min(0, initial=1)
-        return jnp.where(worst < 1, divide_or_zero(1 - overlaps, 1 - worst), 1).min(0, initial=1)
+            factors = jnp.exp((worst**2 - overlaps**2) * gaussian_sigma)
+        else:
+            factors = jnp.where(worst == 1, 1, divide_or_zero(1 - overlaps, 1 - worst))
+        return jnp.where(is_counted & ~jnp.isnan(factors), factors, 1).min(0, initial=1)
 
     rows, index, is_candidate = _candidates(
         *_shared_boxes(bboxes, scores), score_threshold, nms_top_k, background_label

@@ -57,7 +57,10 @@ def _spans(
     check_rank(rank + 2, x=x)
     check_not_empty(x, spatial_axes(x, layout))
     sizes = spatial_shape(x, layout)
-    kernel = (1,) * rank if global_pooling else per_axis("kernel_size", kernel_size, rank)
+    if global_pooling:  # Phi sets `kernel_size` to the image's, and then reads `adaptive`.
+        kernel = sizes if adaptive else (1,) * rank
+    else:
+        kernel = per_axis("kernel_size", kernel_size, rank)
     if adaptive or global_pooling:
         return [Spans.adaptive(size, count) for size, count in zip(sizes, kernel, strict=True)]
     steps = kernel if strides is None else per_axis("strides", strides, rank)
@@ -93,7 +96,8 @@ def pool2d(
         ceil_mode: Keeps a last window that reaches beyond the padding. One that has no element at
             all gives -inf or 0.
         exclusive: Leaves the padding out of the count of a mean.
-        global_pooling: Makes one window of the whole image.
+        global_pooling: Sets `kernel_size` to the image's size. That makes one window, or as in Phi
+            one for each pixel if `adaptive`.
 
     Example:
         >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])

@@ -18,6 +18,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Ints, Operand
 from phijax.core.shapes import as_shape, check_at_least, check_rank, check_shape
 from phijax.kernels.indexing import read_at
+from phijax.kernels.numerics import weighted
 from phijax.kernels.windows import along_axis
 
 __all__ = ["affine_grid", "grid_sample"]
@@ -43,7 +44,7 @@ def interpolate_pixels(images: Array, which: Array, position: Sequence[Array]) -
             for at, low, up in zip(position, floors, corner, strict=True)
         ]
         pixels = read_pixels(images, which, list(map(operator.add, floors, corner)))
-        terms.append(functools.reduce(jnp.multiply, shares)[..., None] * pixels)
+        terms.append(weighted(pixels, [share[..., None] for share in shares]))
     return functools.reduce(jnp.add, terms)
 
 
@@ -111,7 +112,5 @@ def affine_grid(input: Operand, output_shape: Ints, align_corners: Flag = True) 
     for axis, size in enumerate(sizes, 1):
         steps = (2 * np.arange(size) + 1 - size) / max(size - align_corners, 1)
         column = input[(slice(None), *[None] * len(sizes), slice(None), len(sizes) - axis)]
-        grid = grid + column * steps.astype(input.dtype).reshape(
-            size, *[1] * (len(sizes) + 1 - axis)
-        )
+        grid += weighted(column, [along_axis(jnp.asarray(steps, input.dtype), axis, grid.ndim)])
     return grid
