@@ -19,6 +19,7 @@ from phijax import __version__, ops
 from phijax.core.dtypes import HostArray, NumpyDtype, canonical
 from phijax.model import ModelError, TensorSpec, load
 from phijax.model.errors import decoding, reading
+from phijax.model.graph_breaks import graph_breaks
 from phijax.model.io.atomic import replace_file
 from phijax.model.io.files import find_graph, read_graph
 from phijax.model.runtime import helpers
@@ -97,6 +98,7 @@ def _inspect(model: str, as_json: bool) -> None:
         for kind, specs in tensors.items():
             report[kind] = [spec._asdict() | {"dtype": spec.dtype.name} for spec in specs]
         report |= {"ops": dict(counts.most_common()), "unsupported": graph.unsupported}
+        report["breaks"] = [found._asdict() for found in graph_breaks(graph)]
         print(json.dumps(report, indent=2))
         return
     sections = {
@@ -105,6 +107,7 @@ def _inspect(model: str, as_json: bool) -> None:
         "Parameters": [_totals(parameters)],
         "Buffers": [_totals(buffers)],
         "Ops": [f"{count:5} {op}" for op, count in counts.most_common()],
+        "Graph breaks": list(map(str, graph_breaks(graph))),
         "Unsupported": [f"{count:5} {op}" for op, count in graph.unsupported.items()],
     }
     print(f"{path} ({graph.format})")

@@ -2,7 +2,7 @@
 
 import jax
 from jax.core import ShapedArray, Tracer, eval_context
-from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state
+from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "concrete_or_error",
     "eval_context",
     "get_opaque_trace_state",
+    "jaxpr_as_fun",
     "mlir",
 ]
 
@@ -26,6 +27,8 @@ VECTORISES_SINE = _VERSION >= (0, 12)
 HAS_FAST_FILTER_GRAD = _VERSION >= (0, 12)
 HAS_FAST_COLUMN_SUMS = _VERSION >= (0, 11)
 FUSES_BFLOAT16_WIDENING = _VERSION >= (0, 11)
+NESTED_SHARD_MAP_INHERITS_AXES = _VERSION >= (0, 11)
+"""Before, the lowering of an inner `shard_map` forgets the manual axes of the outer one."""
 GPU_HAS_SHIFTS = _VERSION >= (0, 10, 2)
 GPU_LOAD_TAKES_INDEX = _VERSION < (0, 11)
 GPU_RESULTS_KEYWORD = "out_type" if _VERSION >= (0, 10, 2) else "out_shape"

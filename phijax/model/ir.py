@@ -21,11 +21,13 @@ class Value:
         name: For messages alone.
         dtype: As the file declares it, or None for what is no tensor or is not declared.
         shape: Likewise. A size of None may differ from call to call.
+        is_relied_on: Whether a pass has taken that rank for true, so that a run must check it.
     """
 
     name: str = ""
     dtype: NumpyDtype | None = None
     shape: tuple[int | None, ...] | None = None
+    is_relied_on: bool = False
 
     @property
     def ndim(self) -> int | None:

@@ -10,6 +10,17 @@ def default_settings(x32):
     """Models must work as JAX comes."""
 
 
+@pytest.fixture(autouse=True)
+def passes_must_hold(request, monkeypatch):
+    """A model whose passes fail runs without them, which would hide that from a test."""
+
+    def fail(_, cause):
+        raise AssertionError("the graph runs only as it is written") from cause
+
+    if not request.node.get_closest_marker("misdeclared"):
+        monkeypatch.setattr("phijax.model.program.Program._give_up_passes", fail)
+
+
 @pytest.fixture(scope="session")
 def zoo(paddle):
     return importlib.import_module("tests.models.zoo")

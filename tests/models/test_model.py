@@ -85,7 +85,7 @@ def test_64_bits(small, expected, x64):
         ((X[:, :3], IDS), {}, ValueError, r"x: expected the shape \[\?, 4\], received \[4, 3\]"),
         ((X.astype("uint8"), IDS), {}, TypeError, "x: expected the dtype float32, received uint8"),
         ((X, X[0]), {}, TypeError, "ids: expected the dtype int64, received float32"),
-        ((X, IDS + 2**40), {}, ValueError, "ids: expected values that fit int32.*JAX_ENABLE_X64"),
+        ((X, IDS + 2**40), {}, IndexError, r"embedding: x: expected indices in \[0, 4\)"),
         (("page.png", IDS), {}, TypeError, "x: expected an array"),
         (
             (X, IDS[:3]),

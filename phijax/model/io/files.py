@@ -3,14 +3,19 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
+
+import jax
 
 from phijax.model.errors import ModelError, expect, reading
 from phijax.model.io.atomic import Writer, replace_files
 from phijax.model.io.legacy import read_legacy
 from phijax.model.io.pickles import unpickle
 from phijax.model.io.pir import read_pir
+from phijax.model.io.weights import read_weights
 from phijax.model.ir import Graph
 from phijax.model.passes.normal_form import normalize
+from phijax.model.runtime.widths import is_wide
 
 PathLike = str | os.PathLike[str]
 
@@ -89,6 +94,22 @@ def _with_info(graph: Graph, path: Path) -> Graph:
             if not expect(entry, dict, "a weight").get("trainable") or entry.get("stop_gradient")
         }
     return dataclasses.replace(graph, trainable=graph.trainable - frozen, weights_info=data)
+
+
+def weights_beside(path: Path, graph: Graph) -> dict[str, Any]:
+    """The arrays of the graph file `path`. Those with 64 bits stay on the host, as they are."""
+    if not graph.weights:
+        return {}
+    weights = path.with_suffix(WEIGHTS)
+    if not weights.is_file():
+        raise FileNotFoundError(f"{path} lacks its weights, {weights.name}")
+    with reading(weights, "a file of weights"), weights.open("rb") as file:
+        return {
+            spec.name: x if is_wide(x.dtype) else jax.device_put(x)
+            for spec, x in zip(
+                graph.weights, read_weights(file, graph.weights, path.name), strict=True
+            )
+        }
 
 
 def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:

@@ -8,7 +8,7 @@ import collections
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
-from phijax.model.ir import Argument, Block, Graph, Node, Value, substitute, values_in
+from phijax.model.ir import Argument, Block, Graph, Node, Target, Value, substitute, values_in
 from phijax.model.passes.pruning import prune
 from phijax.model.runtime.operations import can_be_prepared
 
@@ -51,13 +51,16 @@ class Rewriter:
             node if node and self._uses[x] <= 1 and self._producers[x][1] is self._nodes else None
         )
 
+    def is_read(self, *targets: Target) -> bool:
+        return any(self._uses[value] for value in values_in(targets))
+
     def is_constant(self, *arguments: Argument) -> bool:
         """Whether these follow from weights and literals alone."""
         return self._constants.issuperset(values_in(arguments))
 
     def emit(self, op: str, like: Value, /, **arguments: Argument) -> Value:
         """Adds a node with one result, which has the name and the type of `like`."""
-        result = dataclasses.replace(like)
+        result = dataclasses.replace(like, is_relied_on=True)
         self.add(Node(op, arguments, (result,)))
         return result
 
@@ -66,6 +69,12 @@ class Rewriter:
         self._producers.update(dict.fromkeys(node.writes, (node, self._nodes)))
         if self._constants.issuperset(node.reads) and can_be_prepared(node):
             self._constants.update(node.writes)
+
+    def replace(self, old: Value, new: Argument) -> None:
+        """From here on, what read `old` reads `new`."""
+        self._replaced[old] = new
+        if isinstance(new, Value):
+            self._uses[new] += self._uses[old]
 
     def block(self, block: Block) -> Block:
         outer, self._nodes = self._nodes, []
@@ -87,10 +96,10 @@ class Rewriter:
             self.add(node)
             return
         for old, new in zip(node.results, replacement, strict=False):
-            if isinstance(old, Value) and new is not old:
-                self._replaced[old] = new
-                if isinstance(new, Value):  # One that was there loses this node as a reader.
-                    self._uses[new] += self._uses[old] - (new in node.reads)
+            if isinstance(old, Value):
+                self.replace(old, new)
+                if isinstance(new, Value) and new in node.reads:
+                    self._uses[new] -= 1
 
 
 def count_uses(body: Block) -> collections.Counter[Value]:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from phijax.model.ir import Node, Value, substitute
-from phijax.model.runtime.layout import call_in_layout
+from phijax.model.ir import Node, Value, shape_text, substitute
+from phijax.model.runtime.declarations import check_declaration
+from phijax.model.runtime.operations import function_for, record_for
 
 Values = dict[Value, Any]
 
@@ -13,9 +14,13 @@ def arguments_of(node: Node, values: Values) -> dict[str, Any]:
 
 
 def call(node: Node, values: Values) -> None:
-    """Adds the results of an op to `values`."""
-    results = call_in_layout(node.op, arguments_of(node, values))
-    bind(node, results if hasattr(results, "_fields") else [results], values)
+    """Adds the results of an op to `values`. An error gets a note on the node."""
+    try:
+        results = function_for(node)(**arguments_of(node, values))
+    except Exception as error:
+        error.add_note(describe(node, values))
+        raise
+    bind(node, results if len(record_for(node).results) > 1 else [results], values)
 
 
 def bind(node: Node, results: Any, values: Values) -> None:
@@ -25,4 +30,16 @@ def bind(node: Node, results: Any, values: Values) -> None:
                 raise ValueError(f"{node.op} gives {len(result)} tensors, not {len(target)}")
             values.update(zip(target, result or [None] * len(target), strict=True))
         elif target:
+            check_declaration(target, result)
             values[target] = result
+
+
+def describe(node: Node, values: Values) -> str:
+    """Names a node by what it makes, with the types of the tensors that it was given."""
+    made = next((value.name for value in node.writes if value.name), "its result")
+    given = [
+        f"{value.name}: {x.dtype}{shape_text(x.shape)}"
+        for value in node.reads
+        if hasattr(x := values[value], "shape")
+    ]
+    return f"In the node {made} = {node.op}({', '.join(given)})"

@@ -7,7 +7,15 @@ from typing import Any
 from phijax import ops
 from phijax.core.registry import OpRecord, record_of
 from phijax.model.ir import Node
-from phijax.model.runtime import composites, helpers, indexing, tensor_arrays
+from phijax.model.runtime import (
+    composites,
+    fused,
+    helpers,
+    indexing,
+    preparations,
+    tensor_arrays,
+    widths,
+)
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
@@ -15,6 +23,21 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     for name in module.__all__
 }
 """What a reader may ask for. Where a graph's op differs from the library's, it takes its name."""
+
+_FROM_PASSES: dict[str, Callable[..., Any]] = {
+    name: getattr(module, name)
+    for module in (fused, preparations, widths)
+    for name in module.__all__
+}
+_CONTROL_FLOW = OpRecord(lambda: None)
+
+
+def function_for(node: Node) -> Callable[..., Any]:
+    return _FROM_PASSES.get(node.op) or FUNCTIONS[node.op]
+
+
+def record_for(node: Node) -> OpRecord:
+    return _CONTROL_FLOW if node.blocks else record_of(function_for(node))
 
 
 def record_named(op: str) -> OpRecord:
@@ -29,4 +52,5 @@ def parameters_of(op: str) -> tuple[str, ...]:
 
 def can_be_prepared(node: Node) -> bool:
     """Whether the node may run once for all calls, if it reads only weights."""
-    return node.op in FUNCTIONS and bool(node.reads)
+    is_known = node.op in FUNCTIONS or node.op in _FROM_PASSES
+    return is_known and bool(node.reads) and record_for(node).layout != "shape"

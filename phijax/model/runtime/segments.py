@@ -6,17 +6,36 @@ there: the node runs by itself, and the next segment starts.
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import jax
+from jax import Array
 
 from phijax.core.errors import TracedValueError
 from phijax.core.value_checks import concrete
+from phijax.core.wide_call import call_wide
 from phijax.model.ir import Block, Node, Value, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
-from phijax.model.runtime.layout import channels_first
+from phijax.model.runtime.faults import Faults, FaultTable
+from phijax.model.runtime.raising import unless_faulty
 from phijax.model.runtime.tensor_arrays import TensorArray
-from phijax.model.runtime.tracing import as_arrays, needs_values, trace_node
+from phijax.model.runtime.tracing import needs_values, trace_node
+
+MOST_PROGRAMS = 128
+"""How many compiled segments a model keeps. A process can map only so many."""
+
+
+class Caller(NamedTuple):
+    """What a run must know of the call.
+
+    Attributes:
+        explain: Turns the error of a fault into the one to raise.
+        is_narrow_trace: Whether it is under a transformation that has 64-bit types off.
+    """
+
+    explain: Callable[[Exception], Exception]
+    is_narrow_trace: bool
 
 
 @jax.tree_util.register_dataclass
@@ -25,66 +44,102 @@ class _Segment:
     """What a segment made that is still needed at the node `end`."""
 
     arrays: list[Any]
+    status: Array | None
     names: tuple[Value, ...] = dataclasses.field(metadata={"static": True})
     end: int = dataclasses.field(metadata={"static": True})
+    table: FaultTable = dataclasses.field(metadata={"static": True})
 
 
 class Runner:
-    """Owns the compiled segments of one model, so that they go when it does."""
+    """Owns the compiled segments of one graph, and drops those that were not used for longest.
 
-    def __init__(self) -> None:
-        # JAX keeps a cache for each function object, and the partial is a new one.
-        self._segment = jax.jit(functools.partial(model_segment), static_argnums=(0, 1, 2))
+    Args:
+        constants: The values whose shapes never change.
+    """
 
-    def __call__(self, block: Block, state: list[Any], outer: Values | None = None) -> list[Any]:
+    def __init__(self, constants: Iterable[Value]) -> None:
+        self._constants = frozenset(constants)
+        self._live: dict[tuple[Block, int], tuple[list[Value], list[Value]]] = {}
+        self._compiled = functools.lru_cache(MOST_PROGRAMS)(_compiled)
+
+    def __call__(
+        self, block: Block, state: list[Any], caller: Caller, outer: Values | None = None
+    ) -> list[Any]:
         values = {value: outer[value] for value in block.captured} if outer else {}
         values.update(zip(block.parameters, state, strict=True))
         start = 0
         while start < len(block.nodes):
-            values = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= start}
-            # Tensor arrays stay outside, or each new length would compile the segment again.
-            given = {v: x for v, x in values.items() if not isinstance(x, TensorArray)}
-            segment = self._segment(block, start, tuple(given), list(given.values()))
-            values.update(zip(segment.names, segment.arrays, strict=True))
-            if segment.end < len(block.nodes):
-                self._run_alone(block.nodes[segment.end], values)
-            start = segment.end + 1
-        results = substitute(list(block.results), values.__getitem__)
-        return list(jax.tree.map(_on_device, results))
+            if block.nodes[start].op != "narrow":  # That alone is not worth a program.
+                values, start = self._run_segment(block, start, values, caller)
+            if start < len(block.nodes):
+                self._run_alone(block.nodes[start], values, caller)
+            start += 1
+        results: list[Any] = substitute(list(block.results), values.__getitem__)
+        return results
 
-    def _run_alone(self, node: Node, values: Values) -> None:
+    def _run_segment(
+        self, block: Block, start: int, values: Values, caller: Caller
+    ) -> tuple[Values, int]:
+        if (block, start) not in self._live:
+            live = [value for value in values if block.last_reads.get(value, -1) >= start]
+            is_constant = self._constants.__contains__
+            self._live[block, start] = (
+                [*filter(is_constant, live)],
+                [v for v in live if not is_constant(v)],
+            )
+        constants, variables = self._live[block, start]
+        # Tensor arrays stay outside, or each new length would compile the segment again.
+        given = [value for value in variables if not isinstance(values[value], TensorArray)]
+        shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves([values[v] for v in given]))
+        names = (*given, *constants)
+        program, arrays = self._compiled(block, start, names, shapes), [*map(values.get, names)]
+        segment = call_wide(program, *arrays) if caller.is_narrow_trace else program(*arrays)
+        arrays = _checked(segment.status, segment.table, caller, segment.arrays)
+        kept = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= segment.end}
+        return kept | dict(zip(segment.names, arrays, strict=True)), segment.end
+
+    def _run_alone(self, node: Node, values: Values, caller: Caller) -> None:
         arguments = arguments_of(node, values)
         if node.op == "if":
             taken = node.blocks[0 if _holds(arguments["condition"], "if") else 1]
-            bind(node, self(taken, [], values), values)
+            bind(node, self(taken, [], caller, values), values)
         elif node.op == "while":
             state = arguments["state"]
             while _holds(state[0], "while"):
-                state = self(node.blocks[0], state, values)
+                state = self(node.blocks[0], state, caller, values)
             bind(node, state, values)
         else:
-            call(node, values)
-            values.update({value: channels_first(values.get(value)) for value in node.writes})
+            faults = Faults(FaultTable())
+            with faults.of(node, values):
+                call(node, values)
+            made = [value for value in node.writes if value in values]
+            arrays = _checked(faults.status, faults.table, caller, [values[v] for v in made])
+            values.update(zip(made, arrays, strict=True))
 
 
-def model_segment(
-    block: Block, start: int, names: tuple[Value, ...], arrays: list[Any]
-) -> _Segment:
-    values, end = dict(zip(names, arrays, strict=True)), start
-    for node in block.nodes[start:]:
-        if not all(value in values for value in node.reads):
-            break
-        try:
-            trace_node(node, values)
-        except TracedValueError:
-            break
-        end += 1
-    made = tuple(v for v in list(values)[len(names) :] if block.last_reads.get(v, -1) >= end)
-    return _Segment(as_arrays(channels_first([values[value] for value in made])), made, end)
+def _compiled(
+    block: Block, start: int, names: tuple[Value, ...], _: Hashable
+) -> Callable[..., Any]:
+    """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
+
+    def model(*arrays: Any) -> _Segment:
+        values, end, faults = dict(zip(names, arrays, strict=True)), start, Faults(FaultTable())
+        for node in block.nodes[start:]:
+            if not all(value in values for value in node.reads):
+                break
+            try:
+                trace_node(node, values, faults)
+            except TracedValueError:
+                break
+            end += 1
+        made = tuple(v for v in list(values)[len(names) :] if block.last_reads.get(v, -1) >= end)
+        return _Segment([values[value] for value in made], faults.status, made, end, faults.table)
+
+    return jax.jit(model)
 
 
-def _on_device(x: Any) -> Any:
-    return x if isinstance(x, jax.Array) else jax.numpy.asarray(as_arrays(x))
+def _checked(status: Array | None, table: FaultTable, caller: Caller, arrays: list[Any]) -> Any:
+    return unless_faulty(status, lambda status: caller.explain(table.error_for(status)), arrays)
 
 
 def _holds(condition: Any, op: str) -> bool:

@@ -9,15 +9,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from phijax.core.errors import ArgumentError, TracedValueError
+from phijax.core.sharding import vary_together
 from phijax.core.value_checks import concrete
-from phijax.core.width import narrow
 from phijax.model.ir import Block, Node, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
-from phijax.model.runtime.layout import channels_first
+from phijax.model.runtime.faults import NO_FAULT, Faults, FaultTable, earlier, earliest
 from phijax.model.runtime.tensor_arrays import TensorArray
 from phijax.model.runtime.trip_count import UNKNOWN, TripCount, count_trips
 
@@ -25,67 +24,74 @@ MOST_UNROLLED = 10_000
 _FEWEST_SCANNED = 3
 
 
-def trace_node(node: Node, values: Values) -> None:
-    if node.blocks:
-        flow = _branch if node.op == "if" else _loop
-        arguments = channels_first(arguments_of(node, values))
-        bind(node, flow(node.blocks, values, **arguments), values)
-    else:
-        call(node, values)
+def trace_node(node: Node, values: Values, faults: Faults) -> None:
+    if not node.blocks:
+        with faults.of(node, values):
+            call(node, values)
+        return
+    within = Faults(faults.table)  # A node at which the graph breaks leaves no trace.
+    flow = _branch if node.op == "if" else _loop
+    bind(node, flow(node.blocks, values, within, **arguments_of(node, values)), values)
+    faults.add(within.status)
 
 
-def _trace_block(block: Block, outer: Values, state: list[Any]) -> list[Any]:
+def _trace_block(block: Block, outer: Values, state: list[Any], faults: Faults) -> list[Any]:
     values = {value: outer[value] for value in block.captured}
     values.update(zip(block.parameters, state, strict=True))
     for node in block.nodes:
-        trace_node(node, values)
-    results: list[Any] = channels_first(substitute(list(block.results), values.__getitem__))
+        trace_node(node, values, faults)
+    results: list[Any] = substitute(list(block.results), values.__getitem__)
     return results
 
 
-def as_arrays(tree: Any) -> Any:
-    """Literals as JAX holds them, so that none is narrowed unseen."""
-    return jax.tree.map(lambda x: narrow("constant", x) if isinstance(x, np.ndarray) else x, tree)
+def _with_status(block: Block, outer: Values, state: list[Any], table: FaultTable) -> list[Any]:
+    """The results of a block that has a trace of its own, and after them its status."""
+    faults = Faults(table)
+    return [*_trace_block(block, outer, state, faults), faults.status]
 
 
-def _branch(blocks: tuple[Block, ...], outer: Values, condition: Any) -> list[Any]:
+def _branch(blocks: tuple[Block, ...], outer: Values, faults: Faults, condition: Any) -> list[Any]:
     if (known := concrete(condition)) is not None:
-        return _trace_block(blocks[0 if known.item() else 1], outer, [])
+        return _trace_block(blocks[0 if known.item() else 1], outer, [], faults)
     # Jitted, so that each is traced once, however deep it lies.
-    branches = [jax.jit(lambda b=block: as_arrays(_trace_block(b, outer, []))) for block in blocks]
+    branches = [jax.jit(lambda b=b: _with_status(b, outer, [], faults.table)) for b in blocks]
     try:
         first, second = (branch.eval_shape() for branch in branches)
     except ArgumentError as error:  # It may lie in the branch that is not taken.
         raise needs_values("if") from error
     shapes = [a if a is not None else b for a, b in zip(first, second, strict=True)]
     filled = [lambda branch=branch: _like(shapes, branch(), "if") for branch in branches]
-    results: list[Any] = lax.cond(condition.reshape(()), *filled)
-    return results
+    *results, status = lax.cond(condition.reshape(()), *filled)
+    faults.add(status)
+    return list(results)
 
 
-def _loop(blocks: tuple[Block, ...], outer: Values, state: list[Any]) -> list[Any]:
+def _loop(blocks: tuple[Block, ...], outer: Values, faults: Faults, state: list[Any]) -> list[Any]:
     """The first trip is unrolled, since it gives shapes to what the loop collects."""
     body = blocks[0]
     for trip in range(MOST_UNROLLED):
         if (known := concrete(state[0])) is None:
-            return _while_loop(body, outer, state)
+            return _while_loop(body, outer, state, faults)
         if not known.item():
             return state
         ahead = count_trips(body, outer, state) if trip == 1 else None
         if ahead and ahead.trips >= _FEWEST_SCANNED:
             with contextlib.suppress(TracedValueError):
-                return _scan(body, outer, state, ahead)
-        state = _trace_block(body, outer, state)
+                return _scan(body, outer, state, ahead, faults)
+        state = _trace_block(body, outer, state, faults)
     raise needs_values("while")
 
 
-def _scan(body: Block, outer: Values, state: list[Any], ahead: TripCount) -> list[Any]:
+def _scan(
+    body: Block, outer: Values, state: list[Any], ahead: TripCount, faults: Faults
+) -> list[Any]:
     roomy = [
         x.with_room(end.count) if isinstance(x, TensorArray) and _changes(body, i) else x
         for i, (x, end) in enumerate(zip(state, ahead.state, strict=True))
     ]
-    start, step = _carried(body, outer, roomy)
-    ends = lax.scan(lambda carry, _: (step(carry), None), start, length=ahead.trips)[0]
+    start, step = _carried(body, outer, roomy, faults.table)
+    ends, statuses = lax.scan(lambda carry, _: step(carry), start, length=ahead.trips)
+    faults.add(None if statuses is None else earliest(statuses))
     for i, (end, counted) in enumerate(zip(ends, ahead.state, strict=True)):
         if not _changes(body, i):
             ends[i] = state[i]
@@ -96,11 +102,25 @@ def _scan(body: Block, outer: Values, state: list[Any], ahead: TripCount) -> lis
     return list(ends)
 
 
-def _while_loop(body: Block, outer: Values, state: list[Any]) -> list[Any]:
+def _while_loop(body: Block, outer: Values, state: list[Any], faults: Faults) -> list[Any]:
     if any(x is None for x in state):
-        state = _like(jax.eval_shape(lambda: _trace_block(body, outer, state)), state, "while")
-    start, step = _carried(body, outer, state)
-    ends = lax.while_loop(lambda carry: carry[0].reshape(()), step, start)
+        *types, _ = jax.eval_shape(lambda: _with_status(body, outer, state, FaultTable()))
+        state = _like(types, state, "while")
+    start, step = _carried(body, outer, state, faults.table)
+    may_fail = False
+
+    def trip(carry: tuple[list[Any], Any]) -> tuple[list[Any], Any]:
+        nonlocal may_fail
+        items, status = step(carry[0])
+        may_fail = status is not None
+        return items, earlier(carry[1], status) if may_fail else carry[1]
+
+    # A fault ends the loop, whose condition might otherwise never fail.
+    fine = vary_together([jnp.asarray(NO_FAULT), *jax.tree.leaves(start)])[0]
+    ends, status = lax.while_loop(
+        lambda c: c[0][0].reshape(()) & (c[1][0] == 0), trip, (start, fine)
+    )
+    faults.add(status if may_fail else None)
     return [end if _changes(body, i) else state[i] for i, end in enumerate(ends)]
 
 
@@ -109,16 +129,17 @@ def _changes(body: Block, position: int) -> bool:
 
 
 def _carried(
-    body: Block, outer: Values, state: list[Any]
-) -> tuple[list[Any], Callable[[list[Any]], list[Any]]]:
-    """The part of the state that changes, with None for the rest, and its step."""
+    body: Block, outer: Values, state: list[Any], table: FaultTable
+) -> tuple[list[Any], Callable[[list[Any]], tuple[list[Any], Any]]]:
+    """The part of the state that changes, with None for the rest, and its step with its status."""
 
     def changing(items: list[Any]) -> list[Any]:
-        return [as_arrays(x) if _changes(body, i) else None for i, x in enumerate(items)]
+        return [x if _changes(body, i) else None for i, x in enumerate(items)]
 
-    def step(carry: list[Any]) -> list[Any]:
+    def step(carry: list[Any]) -> tuple[list[Any], Any]:
         items = [x if _changes(body, i) else state[i] for i, x in enumerate(carry)]
-        return _like(carry, changing(_trace_block(body, outer, items)), "while")
+        *results, status = _with_status(body, outer, items, table)
+        return _like(carry, changing(results), "while"), status
 
     return changing(state), step
 

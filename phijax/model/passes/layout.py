@@ -1,0 +1,111 @@
+"""Keeps images with their channels last from one convolution to the next.
+
+Graphs are NCHW, while kernels convolve in NHWC. So a convolution gets a transposition on either
+side. An op whose record says how it treats layout moves the second one past itself, until it meets
+the first one of the next convolution, and the two cancel.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from phijax.model.ir import Argument, Graph, Node, Target, Value, values_in
+from phijax.model.passes.patterns import (
+    CONVOLUTIONS,
+    TO_FIRST,
+    TO_LAST,
+    TRANSPOSED_CONVOLUTIONS,
+    argument_of,
+    first_parameter,
+    integers_in,
+    merge_transposes,
+    permutation_in,
+    permuted,
+    transpose,
+)
+from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
+from phijax.model.runtime.operations import record_for
+from phijax.model.runtime.preparations import as_channels_last
+
+Changes = dict[str, Argument] | None
+
+
+def to_channels_last(graph: Graph) -> Graph:
+    return rewrite(graph, _move)
+
+
+def _move(rewriter: Rewriter, node: Node) -> Replacement:
+    if node.op == "transpose":
+        return merge_transposes(rewriter, node)
+    rule = None if node.blocks or not node.results else _RULES.get(record_for(node).layout)
+    if not (rule and node.results[0] and (changes := rule(rewriter, node))):
+        return None
+    images = _transposed(node.results[0])
+    rewriter.add(Node(node.op, node.arguments | changes, (images, *node.results[1:])))
+    for old, new in zip(values_in(node.results[:1]), values_in([images]), strict=True):
+        rewriter.replace(old, transpose(rewriter, new, TO_FIRST))
+    return ()
+
+
+def _transposed(target: Target) -> Target:
+    images = tuple(permuted(value, TO_LAST) for value in values_in([target]))
+    return images if isinstance(target, tuple) else images[0]
+
+
+def _is_image(rewriter: Rewriter, x: Argument) -> bool:
+    """Whether it is stored as NHWC."""
+    producer = rewriter.producer(x, "transpose")
+    return producer is not None and permutation_in(producer) == TO_FIRST
+
+
+def _last(rewriter: Rewriter, x: Argument) -> Argument:
+    """An operand that broadcasts against NCHW, as one that does against NHWC."""
+    if not isinstance(x, Value):
+        return as_channels_last(x) if isinstance(x, np.ndarray) else x
+    if _is_image(rewriter, x) or (x.ndim == 4 and not rewriter.is_constant(x)):
+        return transpose(rewriter, x, TO_LAST)
+    if x.shape is None:
+        return rewriter.emit("as_channels_last", x, x=x)
+    padded = dataclasses.replace(x, shape=(1,) * (4 - len(x.shape)) + x.shape)
+    is_number = all(size == 1 for size in x.shape)
+    return rewriter.emit("as_channels_last", x if is_number else permuted(padded, TO_LAST), x=x)
+
+
+def _with_format(rewriter: Rewriter, node: Node) -> Changes:
+    name = first_parameter(node)
+    image, is_convolution = node.arguments[name], node.op in CONVOLUTIONS + TRANSPOSED_CONVOLUTIONS
+    if not (_is_image(rewriter, image) or (is_convolution and isinstance(image, Value))):
+        return None
+    is_by_element = node.arguments.get("mode") == "element"  # prelu's, with a slope for each
+    if argument_of(node, "data_format") != "NCHW" or is_by_element:
+        return None
+    return {name: transpose(rewriter, image, TO_LAST), "data_format": "NHWC"}
+
+
+def _pointwise(rewriter: Rewriter, node: Node) -> Changes:
+    given = node.arguments
+    if "key" in given or not any(_is_image(rewriter, x) for x in given.values()):
+        return None
+    if any(isinstance(x, list) or (getattr(x, "ndim", 0) or 0) > 4 for x in given.values()):
+        return None
+    return {name: _last(rewriter, x) for name, x in given.items()}
+
+
+def _along_axis(rewriter: Rewriter, node: Node) -> Changes:
+    given, axis = node.arguments["x"], integers_in(node.arguments.get("axis"))
+    parts = given if isinstance(given, list) else [given]
+    if not (axis and -4 <= axis[0] < 4 and any(_is_image(rewriter, x) for x in parts)):
+        return None
+    gives_list = record_for(node).results[0].is_list
+    if gives_list != isinstance(node.results[0], tuple) or len([*values_in(parts)]) < len(parts):
+        return None
+    images = [transpose(rewriter, x, TO_LAST) for x in parts]
+    return {"x": images if isinstance(given, list) else images[0], "axis": TO_FIRST[axis[0]]}
+
+
+_RULES: dict[str | None, Callable[[Rewriter, Node], Changes]] = {
+    "data_format": _with_format,
+    "pointwise": _pointwise,
+    "axis": _along_axis,
+}

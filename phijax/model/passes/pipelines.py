@@ -1,0 +1,32 @@
+"""The passes that a graph goes through before it runs."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from phijax.model.ir import Graph
+from phijax.model.passes.affine import fold_affine
+from phijax.model.passes.attention import fuse_attention
+from phijax.model.passes.copies import fuse_copies
+from phijax.model.passes.elementwise import fuse_elementwise
+from phijax.model.passes.layout import to_channels_last
+from phijax.model.passes.products import fuse_products
+from phijax.model.passes.simplification import drop_gradient_stops, simplify
+
+Level = Literal["as written", "unfused", "fused"]
+
+PIPELINES: dict[Level, tuple[Callable[[Graph], Graph], ...]] = {
+    # For errors in the file's own terms, and for files that declare their values wrongly.
+    "as written": (),
+    # The library's ops alone, with their gradient kernels and their rules for explicit sharding.
+    "unfused": (simplify, to_channels_last),
+    "fused": (
+        drop_gradient_stops,
+        simplify,
+        to_channels_last,
+        fuse_attention,
+        fold_affine,
+        fuse_elementwise,
+        fuse_products,
+        fuse_copies,
+    ),
+}

@@ -1,0 +1,72 @@
+"""A graph after its passes: the work on its weights, and the rest, each ready to run."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import HostArray
+from phijax.model.ir import Graph
+from phijax.model.passes.pipelines import PIPELINES, Level
+from phijax.model.passes.preparation import split_preparation
+from phijax.model.passes.widths import narrow_outputs, widen_parameters
+from phijax.model.runtime.calling import call
+from phijax.model.runtime.segments import Caller, Runner
+
+
+class Plan:
+    """It computes with 64-bit types on. If it `narrows`, its outputs have JAX's default types."""
+
+    def __init__(
+        self, graph: Graph, unrounded: Mapping[str, HostArray], level: Level, narrows: bool
+    ) -> None:
+        graph = widen_parameters(graph, unrounded)
+        graph = functools.reduce(lambda graph, run_pass: run_pass(graph), PIPELINES[level], graph)
+        self.preparation, self.body = split_preparation(graph)
+        if narrows:
+            self.body = narrow_outputs(graph.with_body(self.body)).body
+        self._runner = Runner([*graph.weight_values, *self.preparation.results])
+
+    def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:
+        """The constants that `run` takes."""
+        if all(map(_is_on_host, weights)):
+            return self._prepare_on_host(weights)
+        return self._runner(self.preparation, list(weights), caller)
+
+    def run(self, inputs: list[Any], constants: list[Any], key: Any, caller: Caller) -> list[Any]:
+        results = self._runner(self.body, [*inputs, *constants, key], caller)
+        return list(
+            jax.tree.map(lambda x: x if isinstance(x, Array) else jax.numpy.asarray(x), results)
+        )
+
+    def _prepare_on_host(self, weights: Sequence[Any]) -> list[Any]:
+        """With NumPy, since XLA would compile a program for each shape of weights."""
+        block = self.preparation
+        given = dict(zip(block.parameters, weights, strict=True))
+        values = {value: np.asarray(x) for value, x in given.items()}
+        for i, node in enumerate(block.nodes):
+            with np.errstate(all="ignore"):
+                call(node, values)
+            values.update(
+                {value: jax.device_get(values[value]) for value in node.writes if value in values}
+            )
+            for value in node.reads:
+                if block.last_reads[value] == i:
+                    del values[value]
+        device = next((x.device for x in weights if getattr(x, "committed", False)), None)
+        return [
+            given[value] if value in given else jax.device_put(values.pop(value), device)
+            for value in block.results
+        ]
+
+
+def _is_on_host(x: Any) -> bool:
+    if isinstance(x, Tracer):
+        return False
+    if isinstance(x, np.ndarray):
+        return jax.default_backend() == "cpu"
+    return isinstance(x.device, jax.Device) and x.device.platform == "cpu"

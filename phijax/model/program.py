@@ -1,0 +1,206 @@
+"""A model without its weights: the graph, its plans, and the choice of a plan for a call."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import INEXACT, HostArray, canonical
+from phijax.core.errors import TracedValueError
+from phijax.core.sharding import is_sharded
+from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
+from phijax.core.variants.mode import mode_context
+from phijax.core.width import x64
+from phijax.model.ir import Graph, TensorSpec
+from phijax.model.passes.pipelines import Level
+from phijax.model.plan import Plan
+from phijax.model.runtime.declarations import Misdeclared
+from phijax.model.runtime.segments import Caller
+
+_ERRORS = (IndexError, TypeError, ValueError)
+
+
+@dataclasses.dataclass(eq=False)
+class Weights:
+    """Arrays in the order of the graph's weights, and what each plan has prepared of them."""
+
+    arrays: list[Any]
+    _prepared: dict[Plan, list[Any]] = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def are_traced(self) -> bool:
+        return has_tracer(self.arrays)
+
+    @functools.cached_property
+    def are_sharded(self) -> bool:
+        return _any_is_sharded(self.arrays)
+
+    def prepared_by(self, plan: Plan, caller: Caller) -> list[Any]:
+        if self.are_traced:
+            return plan.prepare(self.arrays, caller)
+        if plan not in self._prepared:
+            with eager_context():
+                self._prepared[plan] = plan.prepare(
+                    self.arrays, caller._replace(is_narrow_trace=False)
+                )
+        return self._prepared[plan]
+
+
+class Program:
+    """The static part of a `Model`. Two are equal if they compute the same of the same weights.
+
+    Attributes:
+        unrounded: The file's float64 weights, which JAX holds as float32.
+        origin: The graph's file, for messages and for the name that saving keeps.
+    """
+
+    def __init__(self, graph: Graph, unrounded: Mapping[str, HostArray], origin: Path) -> None:
+        self.graph, self.unrounded, self.origin = graph, unrounded, origin
+        self.is_random = graph.key in graph.body.last_reads
+        self._plans: dict[tuple[Level, bool], Plan] = {}
+        self._runs_as_written = False
+
+    def __call__(self, inputs: list[Any], weights: Weights, key: Array | None) -> list[Any]:
+        narrows = not x64.value
+        level: Level = "unfused" if weights.are_sharded or _any_is_sharded(inputs) else "fused"
+        if not (weights.are_traced or has_tracer([inputs, key])):
+            return self._run(level, narrows, inputs, weights, key)
+        mode = mode_context.value  # A derivative rule is traced outside the caller's `with` block.
+
+        def run(level: Level, inputs: list[Any], arrays: list[Any], key: Any) -> list[Any]:
+            with mode_context(mode):
+                given = Weights(arrays) if weights.are_traced else weights
+                return self._run(level, narrows, inputs, given, key)
+
+        return _with_derivatives_of(
+            functools.partial(run, level),
+            functools.partial(run, "unfused"),
+            inputs,
+            weights.arrays,
+            key,
+        )
+
+    def plan(self, level: Level, narrows: bool) -> Plan:
+        if (level, narrows) not in self._plans:
+            with eager_context(), x64(True):
+                self._plans[level, narrows] = Plan(self.graph, self.unrounded, level, narrows)
+        return self._plans[level, narrows]
+
+    def _run(
+        self, level: Level, narrows: bool, inputs: list[Any], weights: Weights, key: Any
+    ) -> list[Any]:
+        types = [(x.shape, canonical(x.dtype)) for x in inputs]
+
+        is_narrow_trace = narrows and (weights.are_traced or is_transformed([inputs, key]))
+        caller = Caller(lambda error: ModelFault(self._explained(error, types)), is_narrow_trace)
+
+        def attempt(level: Level) -> list[Any]:
+            plan = self.plan(level, narrows)
+            with x64(True):
+                return plan.run(inputs, weights.prepared_by(plan, caller), key, caller)
+
+        try:
+            return self._first_that_runs(attempt, level)
+        except ModelFault as fault:
+            raise fault.args[0] from None
+        except _ERRORS as error:
+            raise self._explained(error, types) from error
+
+    def _first_that_runs(self, attempt: Callable[[Level], list[Any]], level: Level) -> list[Any]:
+        """Where the rewritten graph fails, the one as written has the last word."""
+        if self._runs_as_written:
+            return attempt("as written")
+        try:
+            return attempt(level)
+        except TracedValueError:
+            raise
+        except (Misdeclared, *_ERRORS) as error:
+            failure = error
+        results = attempt("as written")
+        self._give_up_passes(failure)
+        return results
+
+    def _give_up_passes(self, cause: Exception) -> None:
+        """The graph as written ran where the rewritten one did not, so its types are not true."""
+        self._runs_as_written = True
+
+    def _explained(self, error: Exception, types: list[tuple[Any, Any]]) -> Exception:
+        if isinstance(error, TracedValueError):
+            return ValueError(
+                f"{self.origin}: its {error.op} depends on values, which jax.jit and jax.vmap "
+                "hide. Call the model outside them: it compiles itself between its graph breaks."
+            )
+        given = (
+            TensorSpec(x.name, *type) for x, type in zip(self.graph.inputs, types, strict=True)
+        )
+        node = next(
+            (note for note in getattr(error, "__notes__", ()) if note.startswith("In the node")), ""
+        )
+        cause = f"{str(error).removesuffix('.')}. {node}" if node else error
+        kind = IndexError if isinstance(error, IndexError) else ValueError
+        return kind(f"{self.origin} cannot run on ({', '.join(map(str, given))}): {cause}")
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        parts = [str(self.graph).encode(), self.graph.source, *map(bytes, self.unrounded.values())]
+        return b"".join(hashlib.sha256(part).digest() for part in parts)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Program) and self._digest == other._digest)
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return str(self.origin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.graph, self.unrounded, self.origin)
+
+
+class ModelFault(Exception):
+    """Carries the error for a bad value that a running program has found."""
+
+
+def _any_is_sharded(arrays: list[Any]) -> bool:
+    return any(isinstance(x, Array) and is_sharded(x) for x in arrays)
+
+
+def _with_derivatives_of(
+    function: Callable[..., list[Any]], twin: Callable[..., list[Any]], *args: Any
+) -> list[Any]:
+    """Calls `function`, or where it is differentiated its `twin`.
+
+    Fused kernels keep none of the intermediates that gradients need. What is concrete stays so,
+    and with 64 bits.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    traced = [i for i, x in enumerate(leaves) if isinstance(x, Tracer)]
+    fixed = [None if isinstance(x, Tracer) else x for x in leaves]
+
+    def with_leaves(run: Callable[..., list[Any]], given: dict[int, Any]) -> list[Any]:
+        return run(*jax.tree.unflatten(structure, [given.get(i, x) for i, x in enumerate(fixed)]))
+
+    @jax.custom_jvp
+    def call(arrays: dict[int, Any]) -> list[Any]:
+        return with_leaves(function, arrays)
+
+    def push_forward(primals: Any, tangents: Any) -> Any:
+        moving = {
+            i: t
+            for i, t in tangents[0].items()
+            if not isinstance(t, SymbolicZero) and t.dtype in INEXACT
+        }
+        start = {i: primals[0][i] for i in moving}
+        return jax.jvp(lambda some: with_leaves(twin, primals[0] | some), (start,), (moving,))
+
+    call.defjvp(push_forward, symbolic_zeros=True)
+    # A tracer of `jax.vmap` may hold a NumPy array that has yet to be narrowed to its type.
+    return call(to_device({i: leaves[i] for i in traced}))

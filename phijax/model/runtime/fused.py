@@ -1,0 +1,210 @@
+"""The ops that passes make. Each takes any shapes that the ops which it replaces would take.
+
+They call the kernels with no program of their own, so that a new shape has little to trace.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import Array, lax
+
+from phijax import ops
+from phijax.core.axes import normal_axis
+from phijax.core.op import host_op
+from phijax.core.parameters import read_int, read_ints
+from phijax.core.shapes import Shape
+from phijax.core.transforms import has_tracer
+from phijax.kernels import fused, fused_layers
+from phijax.kernels.conv import Geometry, check_channels, geometry_of, transposed
+from phijax.kernels.windows import PaddingAlgorithm
+from phijax.model.runtime.declarations import Misdeclared
+from phijax.model.runtime.formula import Formula
+
+__all__ = [
+    "fused_attention",
+    "fused_concat",
+    "fused_conv",
+    "fused_conv_transpose",
+    "fused_copy",
+    "fused_elementwise",
+    "fused_matmul",
+    "fused_shuffle",
+    "fused_split",
+]
+
+
+def _expect(condition: bool) -> None:
+    """Otherwise the file's own ops run, and raise the error if there is one."""
+    if not condition:
+        raise Misdeclared
+
+
+def _expect_float32(*arrays: Any) -> None:
+    _expect(all(x is None or x.dtype == "float32" for x in arrays))
+
+
+@host_op
+def fused_elementwise(formula: Formula, operands: Sequence[Array], repeats: Any = None) -> Array:
+    _expect_float32(*operands)
+    if repeats is None and not has_tracer(operands):  # It may be shape arithmetic.
+        return formula(*operands)
+    return fused_layers.fused_elementwise(formula, tuple(operands), repeats)
+
+
+def _with_epilogue(
+    product: Callable[[Sequence[Array], Formula | None], Array],
+    shapes: Sequence[Shape],
+    extras: Sequence[Array],
+    epilogue: Formula | None,
+) -> Array:
+    """`shapes` are those that the product's kernel takes for an extra, the last its result's."""
+    _expect_float32(*extras)
+    rank = len(shapes[-1])
+    if epilogue is None or all((1,) * (rank - x.ndim) + x.shape in shapes for x in extras):
+        return product(tuple(extras), epilogue)
+    return fused_elementwise(epilogue, [product((), None), *extras])
+
+
+def _image_shapes(batch: int, sizes: Shape, channels: int) -> list[Shape]:
+    return [(1, 1, 1, 1), (1, 1, 1, channels), (batch, 1, 1, channels), (batch, *sizes, channels)]
+
+
+@host_op
+def fused_conv(
+    x: Array,
+    filter: Array,
+    packed: Any,
+    strides: Shape,
+    paddings: Any,
+    algorithm: PaddingAlgorithm,
+    dilations: Shape,
+    groups: int,
+    epilogue: Formula | None = None,
+    extras: Sequence[Array] = (),
+    input_scale: Array | None = None,
+    from_nchw: bool = False,
+) -> Array:
+    _expect_float32(x, input_scale)
+    if input_scale is not None and input_scale.shape != (x.shape[0], 1, 1, x.shape[-1]):
+        x, input_scale = ops.multiply(x, input_scale), None
+    layout: Any = "NCHW" if from_nchw else "NHWC"
+    paddings = read_ints("paddings", paddings)
+    geometry = geometry_of(
+        "x", x, filter, 2, strides, paddings, algorithm, dilations, groups, layout
+    )
+    check_channels("x", x, layout, filter.shape[1] * groups)
+    geometry = geometry._replace(layout="NHWC")
+
+    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
+        arguments = (x, filter, packed, extras, geometry, epilogue, input_scale)
+        return fused.fused_conv(*arguments, from_nchw=from_nchw)
+
+    shapes = _image_shapes(x.shape[0], geometry.out_shape, len(filter))
+    return _with_epilogue(product, shapes, extras, epilogue)
+
+
+@host_op
+def fused_conv_transpose(
+    x: Array,
+    filter: Array,
+    packed: Any,
+    strides: Shape,
+    paddings: Any,
+    algorithm: PaddingAlgorithm,
+    dilations: Shape,
+    groups: int,
+    output_padding: Any,
+    output_size: Any,
+    epilogue: Formula | None = None,
+    extras: Sequence[Array] = (),
+) -> Array:
+    _expect_float32(x)
+    paddings = read_ints("paddings", paddings)
+    given = geometry_of("x", x, filter, 2, strides, paddings, algorithm, dilations, groups, "NHWC")
+    check_channels("x", x, "NHWC", len(filter))
+    geometry: Geometry = transposed(
+        given, read_ints("output_padding", output_padding), read_ints("output_size", output_size)
+    )
+
+    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
+        return fused.fused_conv_transpose(x, filter, packed, extras, geometry, epilogue)
+
+    shapes = _image_shapes(x.shape[0], geometry.sizes, filter.shape[1] * groups)
+    return _with_epilogue(product, shapes, extras, epilogue)
+
+
+@host_op
+def fused_matmul(
+    x: Array, w: Array, packed: Any, epilogue: Formula | None = None, extras: Sequence[Array] = ()
+) -> Array:
+    _expect_float32(x)
+    _expect(x.shape[-1:] == w.shape[:1])
+
+    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
+        return fused.fused_matmul(x, w, packed, extras, epilogue)
+
+    ones = (1,) * (x.ndim - 1)
+    shapes = [(*ones, 1), (*ones, w.shape[1]), (*x.shape[:-1], w.shape[1])]
+    return _with_epilogue(product, shapes, extras, epilogue)
+
+
+@host_op
+def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
+    """Each is `[batch, length, heads, size]`. As in a product, batches and heads broadcast."""
+    _expect_float32(q, k, v, mask)
+    _expect(q.shape[3] == k.shape[3] and k.shape[1] == v.shape[1])
+    scores = [(x.shape[0], x.shape[2], q.shape[1], k.shape[1]) for x in (q, k, v)]
+    whole = lax.broadcast_shapes(*scores, *([] if mask is None else [mask.shape]))
+    _expect(whole[2:] == scores[0][2:])
+    q, k, v = (
+        x if own == whole else ops.expand(x, [whole[0], -1, whole[1], -1])
+        for x, own in zip((q, k, v), scores, strict=True)
+    )
+    return fused_layers.fused_attention(q, k, v, mask, scale)
+
+
+@host_op
+def fused_concat(parts: Sequence[Array], axis: int, repeats: Any) -> Array:
+    _expect_float32(*parts)
+    axis = normal_axis(axis, parts[0].ndim)
+    shapes = [
+        tuple(size * count for size, count in zip(x.shape, counts or (1,) * x.ndim, strict=True))
+        for x, counts in zip(parts, repeats or [None] * len(parts), strict=True)
+    ]
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+        _expect(repeats is None)
+        return ops.concat(parts, axis)  # It passes over empty parts, or refuses.
+    return fused_layers.fused_concat(tuple(parts), axis, repeats)
+
+
+@host_op
+def fused_copy(x: Array, bounds: dict[int, tuple[int, int]], axes: list[int], rank: int) -> Array:
+    """A slice of `x` with these of its axes in this order. The others must have one element."""
+    _expect(x.ndim == rank and all(isinstance(x.shape[axis], int) for axis in bounds))
+    starts, limits = [0] * rank, list(x.shape)
+    for axis, pair in bounds.items():
+        start, limit, _ = slice(*pair).indices(x.shape[axis])
+        starts[axis], limits[axis] = start, max(start, limit)
+    dropped = [axis for axis in range(rank) if axis not in axes]
+    _expect(all(limits[axis] - starts[axis] == 1 for axis in dropped))
+    out = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))
+    return lax.reshape(out, out.shape[len(dropped) :]) if dropped else out
+
+
+@host_op
+def fused_split(x: Array, axis: int, sections: Shape, count: int, index: int) -> Array:
+    axis = normal_axis(axis, x.ndim)
+    sections = sections or (x.shape[axis] // count,) * count
+    _expect(sum(sections) == x.shape[axis])
+    edges = [0, *itertools.accumulate(sections)]
+    return fused_copy(x, {axis: (edges[index], edges[index + 1])}, [*range(x.ndim)], x.ndim)
+
+
+@host_op
+def fused_shuffle(x: Array, groups: Any) -> Array:
+    """`channel_shuffle` in NHWC."""
+    groups = read_int("groups", groups)
+    _expect(groups > 0 and x.shape[-1] % groups == 0)
+    parts = lax.reshape(x, (*x.shape[:-1], groups, x.shape[-1] // groups))
+    return lax.reshape(fused_copy(parts, {}, [0, 1, 2, 4, 3], 5), x.shape)
