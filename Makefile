@@ -37,7 +37,9 @@ docs: $(VENV)/.with-test
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
 
-benchmark-models: $(VENV)/.with-test
+# OpenVINO needs only NumPy, and would bring a package for telemetry.
+benchmark-models: $(VENV)/.with-model-benchmarks
+	$(BIN)/python -m pip install --quiet --no-deps openvino
 	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 
 # It needs Python 3.12, and a JAX that the package excludes for its faults on the CPU. So it has an

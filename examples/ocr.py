@@ -1,15 +1,17 @@
-"""Reads the text in a picture with three of PaddleOCR's models, and draws its boxes.
+"""Reads the text in pictures with three of PaddleOCR's models, and draws its boxes.
 
 A detector finds the lines, a classifier tells which are upside down, and a recogniser reads them.
 """
 
 import argparse
 import itertools
+import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 from scipy import ndimage
+from tqdm import tqdm
 
 import phijax as px
 
@@ -86,32 +88,62 @@ def read_characters(path: Path, count: int) -> list[str]:
     return ["", *(line.strip(" \t") or " " for line in listed), " "]
 
 
+def places_for(pictures: list[Path], out: Path | None) -> list[Path]:
+    """Where the boxes of each picture are drawn: in a file for one, and in a folder for several."""
+    if len(pictures) == 1:
+        places = [out or Path("ocr.png")]
+    else:  # Numbered, since pictures from different folders may have one name.
+        places = [(out or Path("ocr")) / f"{i} {x.stem}.png" for i, x in enumerate(pictures, 1)]
+    if lost := {x.resolve() for x in places} & {x.resolve() for x in pictures}:
+        raise ValueError(f"{min(lost)} would be overwritten: give another --out")
+    return places
+
+
+def read_text(
+    models: list[px.Model], characters: list[str], picture: Image.Image
+) -> list[tuple[Box, str]]:
+    detector, classifier, recogniser = models
+    lines = ((box, upright(classifier, picture.crop(box))) for box in find_lines(detector, picture))
+    return [(box, text) for box, line in lines if (text := read_line(recogniser, characters, line))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("image", type=Path)
+    parser.add_argument("images", type=Path, nargs="+", metavar="image")
     parser.add_argument("--models", type=Path, required=True, help="has ocr_det, ocr_cls, ocr_rec")
-    parser.add_argument("--out", type=Path, default=Path("ocr.png"), help="for the boxes")
+    parser.add_argument(
+        "--out", type=Path, help="for the boxes: ocr.png, or for several the folder ocr"
+    )
     options = parser.parse_args()
     try:
-        if options.out.resolve() == options.image.resolve():
-            raise ValueError(f"{options.out} would be overwritten: give another --out")
-        picture = read_picture(options.image)
-        detector, classifier, recogniser = (
-            px.load(options.models / name) for name in ("ocr_det", "ocr_cls", "ocr_rec")
-        )
+        places = places_for(options.images, options.out)
+        models = [px.load(options.models / name) for name in ("ocr_det", "ocr_cls", "ocr_rec")]
         characters = read_characters(
-            options.models / "ocr_rec" / "characters.txt", recogniser.outputs[0].shape[-1]
+            options.models / "ocr_rec" / "characters.txt", models[-1].outputs[0].shape[-1]
         )
-        marked = picture.copy()
-        for box in find_lines(detector, picture):
-            if text := read_line(recogniser, characters, upright(classifier, picture.crop(box))):
-                print(text)
-                ImageDraw.Draw(marked).rectangle(box, outline="red", width=2)
-        marked.save(options.out)
     except UnicodeError:
         parser.exit(1, "ocr.py: characters.txt is not UTF-8\n")
     except (OSError, ValueError) as error:
         parser.exit(1, f"ocr.py: {error}\n")
+
+    has_several, has_failed = len(places) > 1, False
+    progress = tqdm(options.images, unit="picture", disable=None if has_several else True)
+    for path, place in zip(progress, places, strict=True):
+        try:
+            picture = read_picture(path)
+            lines = read_text(models, characters, picture)
+            if has_several:
+                place.parent.mkdir(parents=True, exist_ok=True)
+                tqdm.write(f"==> {path} <==")
+            for box, text in lines:
+                tqdm.write(text)
+                ImageDraw.Draw(picture).rectangle(box, outline="red", width=2)
+            picture.save(place, compress_level=1)
+        except (OSError, ValueError) as error:  # The other pictures are still read.
+            tqdm.write(f"ocr.py: {error}", sys.stderr)
+            has_failed = True
+    if has_failed:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,17 @@ def test_ocr_reads_the_page_either_way_up(tmp_path, monkeypatch, capsys):
         assert ndimage.label(is_red)[1] == len(lines)
 
 
+def test_ocr_reads_many_pictures_past_a_bad_one(tmp_path, monkeypatch, capsys):
+    page, bad = published("page.png"), tmp_path / "page.png"
+    bad.write_text("no picture")
+    with pytest.raises(SystemExit, match="1"):
+        run(ocr, monkeypatch, page, bad, page, "--models", published(""), "--out", tmp_path / "out")
+    printed = capsys.readouterr()
+    assert printed.out.splitlines() == [f"==> {page} <==", *LINES] * 2
+    assert str(bad) in printed.err
+    assert sorted(x.name for x in (tmp_path / "out").iterdir()) == ["1 page.png", "3 page.png"]
+
+
 def test_ocr_sees_a_picture_as_a_viewer_does(tmp_path):
     grey = np.arange(12, dtype="uint8").reshape(3, 4) * 20
     ink = np.stack([np.zeros_like(grey), 255 - grey], -1)
