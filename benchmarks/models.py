@@ -61,7 +61,7 @@ def steady(subject: Subject, shape: Shape, folder: Path, rounds: int) -> Row:
             job = functools.partial(prepare(subject.graph, shape, folder), x)
             theirs = job()
         except Exception as error:  # Each has errors of its own. Its cell stays empty.
-            print(f"{peer} cannot run {subject.name}: {str(error):.200}", file=sys.stderr)
+            print(f"{peer} cannot run {subject.name}: {error!s:.200}", file=sys.stderr)
             continue
         np.testing.assert_allclose(theirs, result, rtol=0, atol=2e-3 * np.abs(result).max())
         jobs[peer] = job

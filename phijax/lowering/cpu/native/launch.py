@@ -151,7 +151,8 @@ kernel = Kernel
 
 def _has(hint: Any, kind: type) -> bool:
     """Whether an annotation is `kind`, or a union, tuple or named tuple with it inside."""
-    fields = typing.get_type_hints(hint).values() if hasattr(hint, "_fields") else ()
+    is_named_tuple = isinstance(hint, type) and hasattr(hint, "_fields")
+    fields = typing.get_type_hints(hint).values() if is_named_tuple else ()
     return hint is kind or any(_has(x, kind) for x in (*typing.get_args(hint), *fields))
 
 

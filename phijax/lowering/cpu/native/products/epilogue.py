@@ -50,7 +50,7 @@ class Epilogue:
     def of_channels(
         self, channel: IntLike, count: IntLike | None
     ) -> Callable[[Vector, IntLike], Vector]:
-        """Loads what all pixels share. Gives a function of a vector and its offset in the result."""
+        """Loads what all pixels share. Gives a function of a vector and its offset."""
         shared = {
             i: x.broadcast(0) if kind == "scalar" else x.load(channel, count)
             for i, (x, kind) in enumerate(zip(self.extras, self.kinds, strict=True))

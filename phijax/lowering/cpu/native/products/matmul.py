@@ -30,7 +30,7 @@ _L1_FLOATS, _L2_FLOATS = 6144, 65536  # what a block may take of each cache
 
 
 def block_rows(depth: int, columns: int) -> int:
-    """With few weights, a block's inputs and results stay in L1. With many, each serves many rows."""
+    """With few weights, a block's inputs and results stay in L1. Many must serve many rows."""
     if depth * columns <= _L1_FLOATS:
         return max(24, _L1_FLOATS // (depth + columns))
     return min(max(_L2_FLOATS // depth, 144), 288)
