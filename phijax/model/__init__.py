@@ -3,6 +3,7 @@
 from phijax.model.errors import ModelError
 from phijax.model.io.pickles import load_params
 from phijax.model.ir import TensorSpec
-from phijax.model.model import Model, load
+from phijax.model.loading import load
+from phijax.model.model import Model
 
 __all__ = ["Model", "ModelError", "TensorSpec", "load", "load_params"]

@@ -25,11 +25,8 @@ from phijax.interop.conversion import to_array
 from phijax.model.errors import ModelError
 from phijax.model.io.files import (
     PathLike,
-    find_graph,
     graph_to_save,
-    read_graph,
     save_pair,
-    weights_beside,
 )
 from phijax.model.io.weights import write_weights
 from phijax.model.ir import Graph, TensorSpec, shape_text
@@ -39,18 +36,6 @@ from phijax.model.runtime.widths import is_wide
 Params = Mapping[str, Any]
 
 _MOST_REMEMBERED = 2  # sets of weights, such as the live ones and their moving average
-
-
-def load(path: PathLike) -> "Model":
-    """Opens a model that Paddle exported for inference.
-
-    Args:
-        path: Its folder, the prefix of its files, its `.json` or `.pdmodel`, or its `.pdiparams`.
-    """
-    path = find_graph(path)
-    graph = read_graph(path)
-    _check_support(graph, path)
-    return Model(graph, weights_beside(path, graph), path)
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -73,7 +58,7 @@ class Model:
         origin = Path(
             origin or ("model.json" if graph.format.startswith("PIR") else "model.pdmodel")
         )
-        _check_support(graph, origin)
+        check_support(graph, origin)
         self.params: dict[str, Array] = {}
         self.buffers: dict[str, Array] = {}
         unrounded = {}
@@ -202,7 +187,7 @@ class Model:
         return array.astype(spec.dtype, copy=False)
 
 
-def _check_support(graph: Graph, origin: Path) -> None:
+def check_support(graph: Graph, origin: Path) -> None:
     if graph.unsupported:
         listed = ", ".join(f"{op} ({count}x)" for op, count in graph.unsupported.items())
         raise ModelError(f"{origin} has ops that phijax does not support: {listed}")
