@@ -78,20 +78,20 @@ class _Decoder(nn.Layer):
             nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH) for _ in range(DECODER_LAYERS)
         )
 
-    def forward(self, x: Any, *cache: Any) -> Any:
+    def forward(self, x: Any, cache: list[Any]) -> Any:
         grown = []
-        for layer, k, v in zip(self.layers, cache[::2], cache[1::2], strict=True):
-            x, own = layer(x, cache=nn.MultiHeadAttention.Cache(k, v))
-            grown += own
+        for i, layer in enumerate(self.layers):
+            x, own = layer(x, cache=nn.MultiHeadAttention.Cache(*cache[2 * i : 2 * i + 2]))
+            grown += [own.k, own.v]
         return x, *grown
 
 
 def decoder(folder: Path) -> Path:
     cache = [InputSpec([1, HEADS, None, WIDTH // HEADS]) for _ in range(2 * DECODER_LAYERS)]
-    return _export(_Decoder(), folder / "decoder", InputSpec([1, 1, WIDTH]), *cache)
+    return _export(_Decoder(), folder / "decoder", InputSpec([1, 1, WIDTH]), cache)
 
 
-def _export(layer: Any, folder: Path, *specs: InputSpec) -> Path:
+def _export(layer: Any, folder: Path, *specs: Any) -> Path:
     layer.eval()
     paddle.jit.save(layer, str(folder / "inference"), list(specs))
     return folder / "inference.json"

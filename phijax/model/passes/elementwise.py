@@ -14,7 +14,7 @@ from phijax.model.ir import Argument, Block, Graph, Node, Value, values_in
 from phijax.model.passes.patterns import is_float32, number_in, result_of
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 from phijax.model.runtime.formula import Formula, Slot
-from phijax.model.runtime.operations import record_for
+from phijax.model.runtime.operations import function_for, record_for
 
 _MOST_STEPS = 12
 
@@ -96,7 +96,7 @@ def _formula(group: list[Node]) -> tuple[Formula, list[Argument]]:
             return Slot(slots[id(x)])
         return number_in(x) if isinstance(x, np.ndarray) else x
 
-    steps = [(n.op, {name: inline(x) for name, x in n.arguments.items()}) for n in group]
+    steps = [(function_for(n), {name: inline(x) for name, x in n.arguments.items()}) for n in group]
     return Formula(steps), list(operands.values())
 
 

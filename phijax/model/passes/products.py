@@ -1,5 +1,6 @@
 """Gives each convolution and linear layer packed weights, and the elementwise steps around it."""
 
+from phijax import ops
 from phijax.model.ir import Argument, Graph, Node, Value
 from phijax.model.passes.patterns import (
     CONVOLUTIONS,
@@ -16,7 +17,7 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, Rule, rewrite
 from phijax.model.runtime.formula import Formula, Slot
 
 _FUSED = ("fused_conv", "fused_conv_transpose", "fused_matmul")
-_PRODUCT = Formula([("multiply", {"x": Slot(0), "y": Slot(1)})])
+_PRODUCT = Formula([(ops.multiply, {"x": Slot(0), "y": Slot(1)})])
 _MOST_PLANES = 4  # of an NCHW input that a convolution reads as it is
 
 

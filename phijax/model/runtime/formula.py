@@ -1,12 +1,10 @@
 """A run of elementwise ops as one function, which kernels take as a static argument."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from jax import Array
-
-from phijax import ops
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,12 +18,13 @@ class Slot:
 
 
 class Formula:
-    """Calls of the library's ops by keyword. Two that read the same share a kernel."""
+    """Calls of ops by keyword. Two that read the same share a kernel."""
 
-    def __init__(self, steps: Sequence[tuple[str, dict[str, Any]]]) -> None:
+    def __init__(self, steps: Sequence[tuple[Callable[..., Array], dict[str, Any]]]) -> None:
         self.steps = steps
         calls = (
-            f"{op}({', '.join(f'{k}={given[k]!r}' for k in sorted(given))})" for op, given in steps
+            f"{op.__name__}({', '.join(f'{k}={given[k]!r}' for k in sorted(given))})"
+            for op, given in steps
         )
         self._text = f"<{'; '.join(calls)}>"
 
@@ -35,7 +34,7 @@ class Formula:
             arguments = {
                 k: values[x.number] if isinstance(x, Slot) else x for k, x in given.items()
             }
-            values.append(getattr(ops, op)(**arguments))
+            values.append(op(**arguments))
         return values[-1]
 
     def with_first(self, number: int) -> "Formula":

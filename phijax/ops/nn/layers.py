@@ -117,8 +117,8 @@ def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, A
 
 
 def _drops(arguments: Arguments) -> bool:
-    if arguments["seed_tensor"] is not None:
-        check_dtype(INTEGER, seed_tensor=to_view("seed_tensor", arguments["seed_tensor"]))
+    if np.isscalar(seed := arguments["seed_tensor"]) or isinstance(seed, Array | np.ndarray):
+        check_dtype(INTEGER, seed_tensor=to_view("seed_tensor", seed))
     p = arguments["p"]
     return unless_testing(arguments) and not (isinstance(p, int | float) and p == 0)
 
