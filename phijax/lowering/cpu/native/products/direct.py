@@ -110,7 +110,7 @@ def _convolve(
     chosen = own_panels(task, split, columns.panels)
     for image, pixel, count in own_blocks(task, split):
         source = x + image * rows.size * across.size * channels
-        _copy_band(source, band, window, pixel // across.out, count // across.out, planes=planes)
+        copy_band(source, band, window, pixel // across.out, count // across.out, planes=planes)
         own = epilogue.of_image(image, outputs, split.rows * outputs)
         for group in loop(groups):
             left = Windows(band + group * run_length, offsets, runs, run_count, run_length)
@@ -138,7 +138,7 @@ def _fill_tables(
 
 
 @routine
-def _copy_band(
+def copy_band(
     x: Pointer, band: Pointer, window: Window[Int], first: Int, count: Int, *, planes: int
 ) -> None:
     """What `count` rows of results read, as NHWC. With `planes`, the image has so many, as NCHW."""

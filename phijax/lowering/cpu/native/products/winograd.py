@@ -51,6 +51,7 @@ from phijax.lowering.cpu.native.products.window import Window
 
 # The points are 0, +-A, +-B and infinity. These round much less than the usual 1 and 2.
 _A, _B = 0.625, 1.5
+_POINTS = np.array([0, _A, -_A, _B, -_B])
 _MIN_CHANNELS, _MAX_WEIGHTS = 16, 512 * 512
 _BLOCK_FLOATS = 100_000  # of transformed inputs, which stay in L2
 _TRANSFORM_CYCLES = 90  # for a vector of a tile
@@ -65,18 +66,27 @@ def pays(images: int, window: Window[int]) -> bool:
     """With few tiles, reading four times the weights costs more than the multiplications."""
     rows, across, _ = window
     direct = max(images * rows.out * across.out / 2, _MEMORY_CYCLES)
-    return 4 * max(images * _tiles(window) / 2, _MEMORY_CYCLES) * 1.4 < direct
+    return 4 * max(images * count_tiles(window) / 2, _MEMORY_CYCLES) * 1.4 < direct
 
 
-def _tiles(window: Window[N]) -> N:
+def count_tiles(window: Window[N]) -> N:
     return ceil_div(window.rows.out, 4) * ceil_div(window.columns.out, 4)
+
+
+def powers_of_points(count: int) -> Any:
+    """`[6, count]`, which evaluates a polynomial at the points."""
+    return np.vstack([_POINTS[:, None] ** np.arange(count), np.eye(count)[-1]])
+
+
+def filter_matrix() -> Any:
+    """`[6, 3]`, which transforms each axis of a filter."""
+    scales = (_POINTS[:, None] - _POINTS + np.eye(5)).prod(1)
+    return powers_of_points(3) / np.append(scales, 1)[:, None]
 
 
 def transform_filter(filter: Any) -> Any:
     """Packed weights, in which each panel has its 36 matrices one after the other."""
-    xp, points = filter.__array_namespace__(), np.array([0, _A, -_A, _B, -_B])
-    scales = (points[:, None] - points + np.eye(5)).prod(1, keepdims=True)
-    matrix = np.vstack([points[:, None] ** np.arange(3) / scales, [0, 0, 1]])
+    xp, matrix = filter.__array_namespace__(), filter_matrix()
     options = {} if xp is np else {"precision": lax.Precision.HIGHEST}
 
     def transform(panels: Any) -> Any:
@@ -124,7 +134,7 @@ def convolve_winograd(
     window: Window[int],
 ) -> Array:
     """`packed` is for the tiles that are computed directly."""
-    size, channels, tiles = result.shape[-1], window.channels, len(x) * _tiles(window)
+    size, channels, tiles = result.shape[-1], window.channels, len(x) * count_tiles(window)
     columns, panels = split_columns(size)
     vectors_in, vectors_out = ceil_div(channels, width()), ceil_div(size, width())
     cycles = tiles * (18 * channels * vectors_out + _TRANSFORM_CYCLES * (vectors_in + vectors_out))
@@ -167,7 +177,7 @@ def _winograd(
     inputs, products, channels = task.scratch, task.scratch + 36 * strides.inputs, window.channels
     chosen = own_panels(task, split, columns.panels)
     for _, first, count in own_blocks(task, split):
-        _transform_inputs(x, inputs, strides.inputs, window, first, count)
+        transform_inputs(x, inputs, strides.inputs, window, first, count)
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = as_int(vectors * width())
             for i in loop(36):
@@ -188,21 +198,21 @@ class _Panel(NamedTuple):
     breadth: Int
 
 
-def _locate(window: Window[Int], tile: Int) -> tuple[Int, Int, Int]:
+def locate_tile(window: Window[Int], tile: Int) -> tuple[Int, Int, Int]:
     """The image of a tile, and the row and column of its first result."""
     down, across = ceil_div(window.rows.out, 4), ceil_div(window.columns.out, 4)
     return tile // across // down, tile // across % down * 4, tile % across * 4
 
 
 @routine
-def _transform_inputs(
+def transform_inputs(
     x: Pointer, inputs: Pointer, stride: Int, window: Window[Int], first: Int, count: Int
 ) -> None:
     (rows, across, channels), lanes = window, width()
     half, zeros = local(36 * lanes), local(lanes)
     zeros[0] = 0.0
     for tile in loop(count):
-        image, top, left = _locate(window, first + tile)
+        image, top, left = locate_tile(window, first + tile)
         top, left = top - rows.before, left - across.before
         is_whole = (left >= 0) & (left + 6 <= across.size)
         for column in loop(0, channels, lanes):
@@ -238,7 +248,7 @@ def _transform_products(
     (rows, across, channels), lanes, size = window, width(), output.columns
     half, results = local(24 * lanes), local(16 * lanes)
     for tile in loop(count):
-        image, top, left = _locate(window, first + tile)
+        image, top, left = locate_tile(window, first + tile)
         own = output.epilogue.of_image(image, size, rows.out * across.out * size)
         y = output.start + image * rows.out * across.out * size
         for column in loop(0, panel.breadth, lanes):
