@@ -33,6 +33,7 @@ pytestmark = pytest.mark.usefixtures("x32")
         lambda: px.complex(1e300, 0.0),
         lambda: px.multiply(np.array([2**20]), 2**20),
         lambda: px.pow(3, 39),
+        lambda: px.bitwise_left_shift(np.int32(1), 31),
         lambda: px.sum(jnp.int32([2**30] * 2)),
         lambda: px.cumsum(jnp.int32([2**30] * 2)),
         lambda: px.concat([jnp.int32([1]), [2**40]]),
@@ -56,7 +57,7 @@ def test_values_that_fit_become_32_bit():
     assert_same(px.abs(np.array([-5, 2**31 - 1])), np.int32([5, 2**31 - 1]))
     assert_same(px.abs(np.array([-np.inf, np.nan, 0.5])), np.float32([np.inf, np.nan, 0.5]))
     assert_same(px.bitwise_left_shift(1, 30), np.int32(2**30))
-    assert_same(px.bitwise_left_shift(np.int32(1), 31), np.int32(-(2**31)))
+    assert_same(px.bitwise_left_shift(np.int32(-1), 31), np.int32(-(2**31)))
 
 
 def test_64_bits_can_be_switched_between_calls():

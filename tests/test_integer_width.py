@@ -13,7 +13,7 @@ import pytest
 import phijax as px
 from tests.records import RECORDS
 from tests.records.record import S, T
-from tests.support import assert_same
+from tests.support import assert_same, random_array
 
 pytestmark = pytest.mark.usefixtures("x32")
 
@@ -190,7 +190,7 @@ def test_no_other_op_overflows_unseen(record):
     "make",
     [
         lambda: px.full([], 100000, "int64"),
-        lambda: px.cast(jnp.float32(100000), "int64"),
+        lambda: px.cast(np.float32(100000), "int64"),
         lambda: px.arange(100000, 100001),
         lambda: px.add(99999, 1),
         lambda: px.numel(np.ones(100000)),
@@ -223,6 +223,13 @@ def test_other_dtypes_wrap_as_in_paddle():
     assert_same(px.add(jnp.int8(127), jnp.asarray(1)), np.int8(-128))
     with jax.enable_x64(True):
         assert_same(px.add(jnp.int32(HIGHEST), 1), np.int32(LOWEST))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64"])
+def test_a_power_wraps_at_any_exponent(x64, dtype):
+    x, y = random_array([200], dtype), random_array([200], dtype, 1) & np.iinfo(dtype).max
+    exact = [pow(a, b, 2**64) for a, b in zip(x.tolist(), y.tolist(), strict=True)]
+    assert_same(px.elementwise_pow(x, y), np.uint64(exact).astype(dtype))
 
 
 TRANSFORMATIONS = {

@@ -10,6 +10,7 @@ import pytest
 
 import phijax as px
 from phijax.core.slips import truncate_coefficients
+from tests.models.graphs import Builder
 from tests.support import assert_same
 
 X = np.float32([[0.1, 0.7, 0.2], [0.5, 0.25, 0.25]])
@@ -151,3 +152,23 @@ def test_a_model_can_cut_fractions_as_phi_does():
     assert_same(jax.jit(scale)(N, np.float32([2.5])), 2 * N - 1)
     np.testing.assert_allclose(scale(X, 2.5), 2.5 * X - 1.5, rtol=1e-6)
     assert truncate_coefficients(px.shape, {"input": N}) == {"input": N}
+
+
+@pytest.mark.parametrize(
+    ("op", "fractions", "rest"),
+    [
+        ("scale", {"scale": 2.5, "bias": -1.5}, [True]),
+        ("scale", {"scale": 0.5, "bias": 1.0}, [True]),
+        ("increment", {"value": 2.5}, []),
+        ("pow", {"y": 2.5}, []),
+        ("clip", {"min": 1.5, "max": 2.5}, []),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_graph_cuts_fractions_as_phi_does(paddle, op, fractions, rest, dtype):
+    b, x = Builder(), np.array([3], dtype)
+    y = getattr(b, op)(x=b.input("x", x))
+    b.nodes[-1] = b.nodes[-1].with_arguments(**fractions)
+    expected = getattr(paddle._C_ops, op)(paddle.to_tensor(x), *fractions.values(), *rest).tolist()
+    model = b.model(y)
+    assert model(x).tolist() == jax.jit(model.apply)({}, x).tolist() == expected

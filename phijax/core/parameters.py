@@ -110,8 +110,8 @@ def cast_scalar(name: str, value: Array, peer: NumpyDtype) -> Array:
 
 def _refuse_flag(name: str, value: Any, expected: str) -> None:
     """A flag that is passed too early, as in `mean(x, True)`, would be read as 1."""
-    if isinstance(value, bool):
-        raise ArgumentValueError(name, expected, value, "Pass a flag by keyword")
+    if isinstance(value, bool | np.bool_):
+        raise ArgumentValueError(name, expected, bool(value), "Pass a flag by keyword")
 
 
 def _real_float(dtype: NumpyDtype) -> NumpyDtype:

@@ -30,7 +30,7 @@ def _logic(op, reference):
     return Record(op, INTEGRAL, BINARY, reference, errors=_ERRORS)
 
 
-def _shift(op, direction):
+def _shift(op, direction, **options):
     def reference(x, y, is_arithmetic):
         return references.shift(x, y, direction, is_arithmetic)
 
@@ -44,7 +44,7 @@ def _shift(op, direction):
         Sample(T(0), counts(0), True),
     ]
     flag = (Sample(T(2), T(2), "yes"), ValueError, "is_arithmetic: expected a concrete True")
-    return Record(op, INTEGRAL, samples, reference, errors=[*_ERRORS, flag])
+    return Record(op, INTEGRAL, samples, reference, errors=[*_ERRORS, flag], **options)
 
 
 RECORDS = [
@@ -52,6 +52,6 @@ RECORDS = [
     _logic(px.bitwise_or, np.bitwise_or),
     _logic(px.bitwise_xor, np.bitwise_xor),
     Record(px.bitwise_not, INTEGRAL, UNARY, np.invert),
-    _shift(px.bitwise_left_shift, "left"),
+    _shift(px.bitwise_left_shift, "left", eager_dtype="uint32"),
     _shift(px.bitwise_right_shift, "right"),
 ]

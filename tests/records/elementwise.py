@@ -2,15 +2,21 @@ import numpy as np
 
 import phijax as px
 from tests.records.record import (
+    DOUBLE,
+    GRADIENT,
     NO_BROADCAST,
     NUMBERS,
     REAL_NUMBERS,
     REALS,
+    SINGLE,
     SINGLE_PRECISION,
+    VALUE,
     WRONG,
+    Coefficient,
     Record,
     S,
     Sample,
+    Tolerance,
     V,
     bad,
     binary,
@@ -58,13 +64,19 @@ RECORDS = [
     Record(
         px.scale,
         ALL,
-        [*unary(2.5, 1.5, True), _with(3, 2, False)],
+        [*unary(Coefficient(2.5), Coefficient(1.5), True), _with(3, 2, False)],
         errors=[bad("scale: expected one number", S(2), [1, 2])],
     ),
     Record(
-        px.div_scale, NUMBERS, unary(3), errors=[bad("scale: expected integer divisors", [1], 0.5)]
+        px.div_scale,
+        NUMBERS,
+        unary(3),
+        errors=[
+            bad("scale: expected integer divisors", [1], 0),
+            bad("scale: expected a whole number", [1], 0.5),
+        ],
     ),
-    Record(px.increment, NUMBERS, [Sample(S(1), 2.5), Sample(S(), 1.0)]),
+    Record(px.increment, NUMBERS, [Sample(S(1), Coefficient(2.5)), Sample(S(), 1.0)]),
     Record(
         px.lerp,
         ALL,
@@ -97,7 +109,7 @@ RECORDS = [
     Record(
         px.clip,
         REAL_NUMBERS,
-        [*unary(1, 1.5), Sample(_KINKS, 0, 1), _with(1, 1)],
+        [*unary(1, Coefficient(1.5)), Sample(_KINKS, 0, 1), _with(1, 1)],
         errors=[bad("max: expected at least min, which is 3", S(2), 3, 2)],
     ),
     Record(
@@ -110,7 +122,12 @@ RECORDS = [
     Record(
         px.pow,
         NUMBERS,
-        [*unary(2.5, within=_POSITIVE), Sample(_KINKS, 2), _with(3), Sample(_KINKS, 0)],
+        [
+            *unary(Coefficient(2.5), within=_POSITIVE),
+            Sample(_KINKS, 2),
+            _with(3),
+            Sample(_KINKS, 0),
+        ],
     ),
     _function(px.square, dtypes=NUMBERS),
     *(
@@ -149,7 +166,13 @@ RECORDS = [
     Record(px.round, NUMBERS, [*unary(1), Sample(*_HALVES.args, 0), Sample(V([0.125, 0.375]), 2)]),
     _function(px.erf, dtypes=REALS),
     _function(px.erfinv, _UNIT, REALS),
-    *(_function(op, (2.5, 6), REALS) for op in (px.lgamma, px.gammaln, px.digamma)),
+    *(_function(op, (2.5, 6), REALS) for op in (px.lgamma, px.digamma)),
+    _function(
+        px.gammaln,
+        (2.5, 6),
+        REALS,
+        tolerances=(Tolerance(64, GRADIENT, DOUBLE, "Paddle's series for digamma has 13 digits"),),
+    ),
     Record(
         px.polygamma,
         REALS,
@@ -161,6 +184,10 @@ RECORDS = [
         REALS,
         [Sample(*[S(*shape, within=_POSITIVE)] * 2) for shape in [(2, 3), (), (0,)]],
         errors=NO_BROADCAST,
+        tolerances=tuple(
+            Tolerance(2, quantity, SINGLE + DOUBLE, "exp magnifies the rounding of lgamma")
+            for quantity in (VALUE, GRADIENT)
+        ),
         order=1,
     ),
     *(Record(op, REALS, [*unary(within=(-5, 5)), Sample(V([0, 9]))]) for op in (px.i0, px.i1)),
@@ -175,6 +202,7 @@ RECORDS = [
             ),
             Sample(S(0, 3, within=(-5, 5))),
         ],
+        tolerances=(Tolerance(4, GRADIENT, SINGLE, "two terms of the derivative cancel"),),
     ),
     *(
         _pair(op, more=[_TIES, Sample(_SPECIALS, _SPECIALS)])

@@ -3,7 +3,18 @@ import functools
 import numpy as np
 
 import phijax as px
-from tests.records.record import KEY, WRONG, Fixed, Record, S, Sample, bad
+from tests.records.record import (
+    DOUBLE,
+    GRADIENT,
+    KEY,
+    WRONG,
+    Fixed,
+    Record,
+    S,
+    Sample,
+    Tolerance,
+    bad,
+)
 from tests.support import ALL, FLOATS, INEXACT, widest
 
 _SPREAD = S(3, within=(1, 2))
@@ -271,6 +282,7 @@ RECORDS = [
             bad("pre_state: expected 2 arrays", S(2, 1, 1), [S(1, 1, 1)], [S(1, 1)], mode="LSTM"),
         ],
         in_paddle=_rnn_in_paddle,
+        tolerances=(Tolerance(2, GRADIENT, DOUBLE, "rounding builds up from step to step"),),
     ),
     Record(
         px.gru_unit,

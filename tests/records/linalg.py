@@ -3,6 +3,8 @@ import numpy as np
 
 import phijax as px
 from tests.records.record import (
+    DOUBLE,
+    GRADIENT,
     NO_BROADCAST,
     NUMBERS,
     REALS,
@@ -12,6 +14,7 @@ from tests.records.record import (
     S,
     Sample,
     T,
+    Tolerance,
     V,
     bad,
     in_numpy,
@@ -21,6 +24,7 @@ from tests.records.record import (
 )
 from tests.support import ALL, COMPLEXES, is_inexact, widest
 
+_DAMPED = Tolerance(512, GRADIENT, DOUBLE, "Paddle adds 1e-12 to the norm in its gradient")
 _NOT_SQUARE = [bad("x: expected square matrices, received shape [2, 3]", S(2, 3))]
 _NO_MATRIX = [bad("x: expected rank 2 or more", S(3))]
 
@@ -219,6 +223,7 @@ RECORDS = [
             lambda x, axis, keep, _: np.sqrt((abs(x) ** 2).sum(tuple(axis), keepdims=keep))
         ),
         own_dtypes=dict.fromkeys(COMPLEXES, "it squares without conjugating"),
+        tolerances=(_DAMPED,),
     ),
     Record(
         px.l1_norm,
@@ -235,6 +240,7 @@ RECORDS = [
         px.dist,
         *((S(2, 3), S(3), p) for p in (2.0, 0.0, 4.0, np.inf)),
         Sample(S(), S(), 2.0, own_gradient="its 1e-12 shows in so small a norm"),
+        tolerances=(_DAMPED,),
         errors=NO_BROADCAST,
     ),
     _products(

@@ -97,6 +97,14 @@ class Fixed(V):
         return self.values
 
 
+class Coefficient(float):
+    """A fraction that an op refuses beside integers, and so is cut there. Paddle gets all of it."""
+
+    def beside(self, array):
+        is_integral = getattr(getattr(array, "dtype", None), "kind", "f") in "biu"
+        return float(int(self) if is_integral else self)
+
+
 class Sample:
     """The arguments of one call.
 
@@ -138,6 +146,7 @@ class Sample:
         def of_arrays(*arrays):
             queue = iter(arrays)
             args = jax.tree.map(lambda a: next(queue) if isinstance(a, T) else a, self.args)
+            args = [a.beside(arrays[0]) if isinstance(a, Coefficient) else a for a in args]
             return function(*args, **self.kwargs)
 
         return of_arrays
@@ -181,6 +190,7 @@ class Record:
             exact results, if it is not the length of the first.
         order: How many times it can be differentiated, if not twice or more.
         is_random: Whether only shapes and dtypes are compared; `test_random.py` has the rest.
+        eager_dtype: For the test with 32 bits, if the first sample overflows in the main dtype.
     """
 
     op: Callable
@@ -199,6 +209,7 @@ class Record:
     sized: bool | Callable = False
     order: int = 2
     is_random: bool = False
+    eager_dtype: str = ""
 
     @property
     def name(self):

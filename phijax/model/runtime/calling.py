@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from phijax.core.slips import truncate_coefficients
 from phijax.model.ir import Node, Value, shape_text, substitute
 from phijax.model.runtime.declarations import check_declaration
 from phijax.model.runtime.operations import function_for, record_for
@@ -15,8 +16,9 @@ def arguments_of(node: Node, values: Values) -> dict[str, Any]:
 
 def call(node: Node, values: Values) -> None:
     """Adds the results of an op to `values`. An error gets a note on the node."""
+    function = function_for(node)
     try:
-        results = function_for(node)(**arguments_of(node, values))
+        results = function(**truncate_coefficients(function, arguments_of(node, values)))
     except Exception as error:
         error.add_note(describe(node, values))
         raise

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from jax import Array, lax
+from jax.lax import stop_gradient
 
 from phijax import ops
 from phijax.core.compat import Tracer
@@ -41,7 +42,7 @@ __all__ = [
 @host_op(layout="pointwise")
 def share_data(x: Array) -> Array:
     """What `detach()` is exported as, and any other cut. A concrete array stays concrete."""
-    return lax.stop_gradient(x) if isinstance(x, Tracer) else x
+    return stop_gradient(x) if isinstance(x, Tracer) else x
 
 
 @host_op

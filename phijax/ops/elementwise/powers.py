@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 
 import jax.numpy as jnp
@@ -66,8 +67,23 @@ def _integer_power(x: Array, y: Array) -> Array:
     out, square = jnp.ones(broadcast_shape(x=x, y=y), x.dtype), x
     for bit in range(_EXPONENT_BITS):
         out, square = jnp.where((y >> bit) & 1, out * square, out), square * square
+    out *= _power_near_one(square, y >> _EXPONENT_BITS)
     vanishes = jnp.where(y < 0, jnp.abs(x) != 1, (y >> _EXPONENT_BITS > 0) & (x & 1 == 0))
     return jnp.where(vanishes, 0, out)
+
+
+def _power_near_one(x: Array, n: Array) -> Array:
+    """The wrapped `x ** n` where the low byte of `x` is 1, as in the 64th power of an odd number.
+
+    Each term of the binomial series ends in one more byte of zeros, so few are needed.
+    """
+    total = term = jnp.ones_like(x)
+    for k in range(1, x.dtype.itemsize):
+        twos = (k & -k).bit_length() - 1
+        inverse = np.uint64(builtins.pow(k >> twos, -1, 2**64)).astype(x.dtype)
+        term = term * (n - (k - 1)) * ((x - 1) >> twos) * inverse
+        total += term
+    return total
 
 
 @elementwise(SUMMABLE, sparse=on_stored_values, overflow=ARITHMETIC)

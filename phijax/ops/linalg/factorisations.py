@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
@@ -139,12 +141,30 @@ def qr(x: Operand, mode: Literal["reduced", "complete", "r"] = "reduced") -> QR:
     """
     check_min_rank(2, x=x)
     count = min(x.shape[-2:])
-    q, r = lax.linalg.qr(x[..., :count], full_matrices=False)
+    q, r = _tall_qr(x[..., :count])
     r = jnp.concatenate([r, product(adjoint(q), x[..., count:])], -1)
     if mode == "complete":
         spare_rows = jnp.zeros((*x.shape[:-2], x.shape[-2] - count, x.shape[-1]), x.dtype)
         return QR(completed(q), jnp.concatenate([r, spare_rows], -2))
     return QR(None if mode == "r" else q, r)
+
+
+@jax.custom_jvp
+def _tall_qr(x: Array) -> tuple[Array, Array]:
+    q, r = lax.linalg.qr(x, full_matrices=False)
+    return q, r
+
+
+@_tall_qr.defjvp
+def _tall_qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+    """JAX's own rule multiplies at the default precision, which on a GPU has 10 bits."""
+    q, r = _tall_qr(*primals)
+    solved = lax.linalg.triangular_solve(r, tangents[0], left_side=False, lower=False)
+    projected = product(adjoint(q), solved)
+    # What is left of it without its skew-Hermitian part: upper triangular, with a real diagonal.
+    upper = jnp.triu(projected + adjoint(projected))
+    upper = jnp.where(np.eye(r.shape[-1], dtype=bool), upper / 2, upper)
+    return (q, r), (solved - product(q, upper), product(upper, r))
 
 
 def completed(basis: Array) -> Array:
