@@ -100,3 +100,8 @@ def _leading_spec(shape: tuple[int, ...], operands: Sequence[Array]) -> Partitio
         if any(spec):
             return PartitionSpec(*spec)
     return PartitionSpec()
+
+
+def committed_device(arrays: Sequence[Any]) -> Any:
+    """Where the first of these concrete arrays is that was put somewhere on purpose, or None."""
+    return next((x.device for x in arrays if getattr(x, "committed", False)), None)

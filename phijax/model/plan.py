@@ -10,6 +10,7 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray
+from phijax.core.sharding import committed_device
 from phijax.model.ir import Graph
 from phijax.model.passes.pipelines import PIPELINES, Level
 from phijax.model.passes.preparation import split_preparation
@@ -57,7 +58,7 @@ class Plan:
             for value in node.reads:
                 if block.last_reads[value] == i:
                     del values[value]
-        device = next((x.device for x in weights if getattr(x, "committed", False)), None)
+        device = committed_device(weights)
         return [
             given[value] if value in given else jax.device_put(values.pop(value), device)
             for value in block.results

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INEXACT, HostArray, canonical
 from phijax.core.errors import TracedValueError
-from phijax.core.sharding import is_sharded
+from phijax.core.sharding import committed_device, is_sharded
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.variants.mode import mode_context
 from phijax.core.width import x64
@@ -42,13 +42,17 @@ class Weights:
     def are_sharded(self) -> bool:
         return _any_is_sharded(self.arrays)
 
+    @functools.cached_property
+    def device(self) -> Any:
+        return committed_device(self.arrays)
+
     def prepared_by(self, plan: Plan, caller: Caller) -> list[Any]:
         if self.are_traced:
             return plan.prepare(self.arrays, caller)
         if plan not in self._prepared:
             with eager_context():
                 self._prepared[plan] = plan.prepare(
-                    self.arrays, caller._replace(is_narrow_trace=False)
+                    self.arrays, Caller(caller.explain, is_narrow_trace=False)
                 )
         return self._prepared[plan]
 
@@ -98,8 +102,14 @@ class Program:
     ) -> list[Any]:
         types = [(x.shape, canonical(x.dtype)) for x in inputs]
 
-        is_narrow_trace = narrows and (weights.are_traced or is_transformed([inputs, key]))
-        caller = Caller(lambda error: ModelFault(self._explained(error, types)), is_narrow_trace)
+        is_traced = weights.are_traced or is_transformed([inputs, key])
+        caller = Caller(
+            lambda error: ModelFault(self._explained(error, types)),
+            narrows and is_traced,
+            None
+            if is_traced
+            else _native_place(committed_device([*inputs, key]) or weights.device),
+        )
 
         def attempt(level: Level) -> list[Any]:
             plan = self.plan(level, narrows)
@@ -167,6 +177,19 @@ class Program:
 
 class ModelFault(Exception):
     """Carries the error for a bad value that a running program has found."""
+
+
+def _native_place(device: Any) -> Hashable:
+    """See `Caller.place`."""
+    if mode_context.value != "auto":
+        return None
+    if device is None:
+        return (
+            "default"
+            if jax.default_device.value is None and jax.default_backend() == "cpu"
+            else None
+        )
+    return device if isinstance(device, jax.Device) and device.platform == "cpu" else None
 
 
 def _any_is_sharded(arrays: list[Any]) -> bool:

@@ -15,6 +15,7 @@ from jax import Array
 from phijax.core.errors import TracedValueError
 from phijax.core.value_checks import concrete
 from phijax.core.wide_call import call_wide
+from phijax.lowering.cpu.native import Workspaces
 from phijax.model.ir import Block, Node, Value, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.faults import Faults, FaultTable
@@ -32,10 +33,13 @@ class Caller(NamedTuple):
     Attributes:
         explain: Turns the error of a fault into the one to raise.
         is_narrow_trace: Whether it is under a transformation that has 64-bit types off.
+        place: For a plain call on one CPU, which may keep its temporaries: the device that its
+            arrays are committed to, or "default".
     """
 
     explain: Callable[[Exception], Exception]
     is_narrow_trace: bool
+    place: Hashable = None
 
 
 @jax.tree_util.register_dataclass
@@ -60,7 +64,8 @@ class Runner:
     def __init__(self, constants: Iterable[Value]) -> None:
         self._constants = frozenset(constants)
         self._live: dict[tuple[Block, int], tuple[list[Value], list[Value]]] = {}
-        self._compiled = functools.lru_cache(MOST_PROGRAMS)(_compiled)
+        self._workspaces = Workspaces()
+        self._programs: Callable[..., list[Any]] = functools.lru_cache(MOST_PROGRAMS)(lambda *_: [])
 
     def __call__(
         self, block: Block, state: list[Any], caller: Caller, outer: Values | None = None
@@ -92,7 +97,14 @@ class Runner:
         given = [value for value in variables if not isinstance(values[value], TensorArray)]
         shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves([values[v] for v in given]))
         names = (*given, *constants)
-        program, arrays = self._compiled(block, start, names, shapes), [*map(values.get, names)]
+        slot, arrays = (
+            self._programs(block, start, names, shapes, caller.place),
+            [*map(values.get, names)],
+        )
+        if not slot:
+            program = _compiled(block, start, names)
+            slot.append(self._workspaces.lend_to(program, arrays) if caller.place else program)
+        program = slot[0]
         segment = call_wide(program, *arrays) if caller.is_narrow_trace else program(*arrays)
         arrays = _checked(segment.status, segment.table, caller, segment.arrays)
         kept = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= segment.end}
@@ -117,9 +129,7 @@ class Runner:
             values.update(zip(made, arrays, strict=True))
 
 
-def _compiled(
-    block: Block, start: int, names: tuple[Value, ...], _: Hashable
-) -> Callable[..., Any]:
+def _compiled(block: Block, start: int, names: tuple[Value, ...]) -> Callable[..., Any]:
     """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
 
     def model(*arrays: Any) -> _Segment:

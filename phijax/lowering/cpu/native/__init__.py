@@ -8,5 +8,6 @@ from phijax.lowering.cpu.native.products.packing import (
     pack_matrix,
     pack_transposed_filter,
 )
+from phijax.lowering.cpu.native.workspace import Workspaces
 
-__all__ = ["can_emit", "pack_filter", "pack_matrix", "pack_transposed_filter"]
+__all__ = ["Workspaces", "can_emit", "pack_filter", "pack_matrix", "pack_transposed_filter"]

@@ -10,7 +10,16 @@ from phijax.lowering.cpu.native.builder import Module, call, current, emit, stac
 from phijax.lowering.cpu.native.control import Var, branch, loop, loop_while, when
 from phijax.lowering.cpu.native.memory import CHECK, Buffer
 from phijax.lowering.cpu.native.target import MAX_THREADS
-from phijax.lowering.cpu.native.values import Bool, Int, IntLike, as_int, clamp, minimum, select
+from phijax.lowering.cpu.native.values import (
+    Bool,
+    Int,
+    IntLike,
+    as_int,
+    clamp,
+    minimum,
+    round_up,
+    select,
+)
 
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 8, 16, 24, 72, 112, 160  # of a frame
 _DATA, _DIMS = 24, 40  # of a buffer
@@ -26,6 +35,8 @@ _ABSENT, _PRESENT = 0, 1
 # Waking a thread takes longer than many a layer, so a helper stays for about 0.1 ms after a job.
 _LINGER_ROUNDS, _PAUSES_PER_ROUND = 24, 256
 
+_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
+
 _MESSAGE = "phijax: a native kernel read or wrote out of bounds"
 _INTERNAL_ERROR = 13
 
@@ -33,8 +44,11 @@ _INTERNAL_ERROR = 13
 class Frame:
     """The arguments of a call. Its one attribute is an array of integers, the parameters."""
 
-    TASKS, THREADS, HEADER = 0, 1, 2
-    """The places of the parameters that the runtime reads, and their number."""
+    TASKS, THREADS, BYTES, HEADER = 0, 1, 2, 3
+    """The places of the parameters that the runtime reads, and their number.
+
+    `BYTES` is the size of the first result.
+    """
 
     def __init__(self, address: Int) -> None:
         self._address = address
@@ -99,10 +113,22 @@ def _dispatch(frame: Int, body: Int) -> Int:
             _write(metadata + 8, 24, 0, 1 << 32)  # version 0.1
             statement(f"store i32 0, ptr {_pointer(metadata + 32)}")  # no traits
         else:
+            _ask_for_huge_pages(frame)
             with when(_run(frame, body)):
                 arguments = _address_of("@message"), _INTERNAL_ERROR
                 error.value = _call_api(frame, _CREATE_ERROR, *arguments)
     return error.value
+
+
+def _ask_for_huge_pages(frame: Int) -> None:
+    """As NumPy does for its arrays: a large result is fresh memory, and each page is a fault."""
+    if "linux" not in current().module.target.triple:
+        return
+    size = Frame(frame).parameter(Frame.BYTES)
+    with when(size >= 2 * _HUGE_PAGE):
+        address = _read(_read(_read(frame + _RESULTS)) + _DATA)
+        start, end = round_up(address, _HUGE_PAGE), (address + size) // _HUGE_PAGE * _HUGE_PAGE
+        _call("madvise", start, end - start, as_int(_MADV_HUGEPAGE))
 
 
 def _run(frame: Int, body: Int) -> Bool:

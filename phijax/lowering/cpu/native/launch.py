@@ -109,7 +109,8 @@ class Kernel:
         workers = max(1, min(tasks, threads()))
         spare = [ShapeDtypeStruct((workers, round_up(scratch, 32)), np.float32)] if scratch else []
         function = jax.ffi.ffi_call(self._register(target, signature), [*results, *spare])
-        values = function(*arrays, parameters=np.array([tasks, workers, *numbers], np.int64))
+        header = tasks, workers, results[0].size * results[0].dtype.itemsize
+        values = function(*arrays, parameters=np.array([*header, *numbers], np.int64))
         return jax.tree.unflatten(result_tree, values[: len(results)])
 
     def _encode(self, name: str, value: Any) -> Any:
