@@ -21,7 +21,7 @@ from phijax.model import ModelError, TensorSpec, load
 from phijax.model.errors import decoding, reading
 from phijax.model.graph_breaks import graph_breaks
 from phijax.model.io.atomic import replace_file
-from phijax.model.io.files import find_graph, read_graph
+from phijax.model.loading import load_graph
 from phijax.model.runtime import helpers
 
 _MODEL_HELP = "a model's folder, prefix, graph file or weights file"
@@ -80,8 +80,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _inspect(model: str, as_json: bool) -> None:
-    path = find_graph(model)
-    graph = read_graph(path)
+    graph, path = load_graph(model)
     parameters = [spec for spec in graph.weights if spec.name in graph.trainable]
     buffers = [spec for spec in graph.weights if spec.name not in graph.trainable]
     counts = collections.Counter(

@@ -1,7 +1,7 @@
 """Paddle's models as JAX functions: `io` reads a graph, `passes` rewrite it, `runtime` runs it."""
 
 from phijax.model.errors import ModelError
-from phijax.model.io.pickles import load_params
+from phijax.model.io.checkpoints import load_params
 from phijax.model.ir import TensorSpec
 from phijax.model.loading import load
 from phijax.model.model import Model

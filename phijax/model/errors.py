@@ -7,6 +7,7 @@ ours, and keeps its traceback.
 import contextlib
 import reprlib
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,10 +29,13 @@ class Malformed(Refusal):
 
 
 @contextlib.contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turns a `Refusal` into a `ModelError` that names the file, which should be of this `kind`."""
-    with path.open("rb") as file:
-        head = file.read(64)
+def reading(path: Path, kind: str, file: BufferedReader | None = None) -> Iterator[None]:
+    """Turns a `Refusal` into a `ModelError` that names the file, which should be of this `kind`.
+
+    If it is open already, or is not on the disk, it is given as `file`.
+    """
+    with contextlib.nullcontext(file) if file else path.open("rb") as source:
+        head = source.peek(64)
     try:
         if head.startswith(b"version https://git-lfs"):
             raise Refusal("is a Git LFS pointer and not the file itself: run `git lfs pull`")

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import struct
+import tarfile
 from pathlib import Path
 
 import jax
@@ -105,6 +107,27 @@ def copied(name, folder, stem="model"):
     for suffix in (".pdmodel", ".pdiparams"):
         shutil.copy(PADDLE2 / f"{name}{suffix}", folder / f"{stem}{suffix}")
     return folder / stem
+
+
+def in_old_layout(name, folder, graph, weights):
+    """A model in `paddle2/` under Paddle 1's names. Without `weights`, each gets its own file."""
+    folder.mkdir(parents=True)
+    shutil.copy(PADDLE2 / f"{name}.pdmodel", folder / graph)
+    data = (PADDLE2 / f"{name}.pdiparams").read_bytes()
+    if weights:
+        (folder / weights).write_bytes(data)
+        return folder
+    for spec in read_graph(folder / graph).weights:
+        size = 20 + struct.unpack_from("<i", data, 16)[0] + 4 * int(np.prod(spec.shape))
+        (folder / spec.name).write_bytes(data[:size])
+        data = data[size:]
+    return folder
+
+
+def archived(folder, path):
+    with tarfile.open(path, "w" if path.suffix == ".tar" else "w:gz") as archive:
+        archive.add(folder, f"./{folder.name}")
+    return path
 
 
 def write_weights(paddle, graph, draw):

@@ -15,7 +15,16 @@ import pytest
 import phijax as px
 from phijax.cli import main
 from tests.models.programs import Program
-from tests.models.support import IDS, PADDLE2, X, copied, edit_ops, recorded_calls
+from tests.models.support import (
+    IDS,
+    PADDLE2,
+    X,
+    archived,
+    copied,
+    edit_ops,
+    in_old_layout,
+    recorded_calls,
+)
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 2377917\n"
 
@@ -262,18 +271,20 @@ def damaged_program(messages, data, rng):
     return program.SerializeToString()
 
 
-def assert_survives(path, damage, inputs, count):
+def assert_survives(path, damage, inputs, count, folder=None):
     """Each damaged file loads and traces, or ends in an error that names it or its partner."""
     original, outcomes = path.read_bytes(), set()
     for seed in range(count):
         path.write_bytes(damage(original, np.random.default_rng(seed)))
         try:
-            model = px.load(path)
+            model = px.load(folder or path)
             jax.eval_shape(model.apply, model.params, *inputs)
             outcomes.add("result")
-        except (IndexError, TypeError, ValueError) as error:
+        except (FileNotFoundError, IndexError, TypeError, ValueError) as error:
             outcomes.add(
-                "error" if str(path.with_suffix("")) in str(error) else f"{seed}: {error!r}"
+                "error"
+                if str(folder or path.with_suffix("")) in str(error)
+                else f"{seed}: {error!r}"
             )
     assert outcomes == {"result", "error"}
 
@@ -298,9 +309,23 @@ class TestRandomDamage:
         damage = functools.partial(damaged_program, paddle.base.proto.framework_pb2)
         assert_survives(graph, damage, recorded_calls("Branches")[0][0], count)
 
-    def test_pickles(self, paddle, small, tmp_path, count):
+    @pytest.mark.parametrize("name", ["__model__", "linear_0.w_0"])
+    def test_a_file_for_each_weight(self, tmp_path, count, name):
+        path = in_old_layout("GrowingLoop", tmp_path / "old", "__model__", None) / name
+        inputs = recorded_calls("GrowingLoop")[1][0]
+        assert_survives(path, damaged_bytes, inputs, 2 * count, tmp_path / "old")
+
+    @pytest.mark.parametrize("suffix", [".tar", ".tgz"])
+    def test_archives(self, tmp_path, count, suffix):
+        folder = in_old_layout("GrowingLoop", tmp_path / "old", "model", "params")
+        path = archived(folder, tmp_path / f"model{suffix}")
+        assert_survives(path, damaged_bytes, recorded_calls("GrowingLoop")[1][0], 2 * count)
+
+    @pytest.mark.parametrize("option", [None, "safetensors", "use_binary_format"])
+    def test_saved_arrays(self, paddle, small, tmp_path, count, option):
         path, outcomes = tmp_path / "model.pdparams", set()
-        paddle.save(small[0].state_dict(), str(path))
+        saved = small[0].linear.weight if option == "use_binary_format" else small[0].state_dict()
+        paddle.save(saved, str(path), **({option: True} if option else {}))
         original = path.read_bytes()
         for seed in range(5 * count):
             path.write_bytes(damaged_bytes(original, np.random.default_rng(seed)))

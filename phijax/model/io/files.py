@@ -1,93 +1,53 @@
-"""Finds a model's files, reads its graph, and saves them as a set."""
+"""Reads a model's graph and weights, and saves them as a set."""
 
 import dataclasses
 import os
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from phijax.model.errors import ModelError, expect, reading
+from phijax.core.dtypes import HostArray
+from phijax.model.errors import ModelError, expect
 from phijax.model.io.atomic import Writer, replace_files
+from phijax.model.io.layouts import GRAPHS, WEIGHTS, find_graph, find_weights, graph_at, prefix_of
 from phijax.model.io.legacy import read_legacy
 from phijax.model.io.pickles import unpickle
 from phijax.model.io.pir import read_pir
+from phijax.model.io.stores import DISK, Store, opened
 from phijax.model.io.weights import read_weights
-from phijax.model.ir import Graph
+from phijax.model.ir import Graph, TensorSpec
 from phijax.model.passes.normal_form import normalize
 from phijax.model.runtime.widths import is_wide
 
+__all__ = ["PathLike", "find_graph", "graph_to_save", "read_arrays", "read_graph", "save_pair"]
+
 PathLike = str | os.PathLike[str]
 
-WEIGHTS = ".pdiparams"
 _INFO = ".pdiparams.info"
-_READERS = {".json": read_pir, ".pdmodel": read_legacy}  # in the order that Paddle 3 prefers
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*{\s*"')
 
 
-def find_graph(path: PathLike) -> Path:
-    """The graph file for a folder, a prefix, or either file of a model."""
-    path = Path(path)
-    if path.suffix in _READERS and path.is_file():
-        return path
-    if path.suffix == ".pdparams":
-        raise ModelError(f"{path} holds weights but no graph: open it with phijax.load_params")
-    prefix = _prefix_of(path)
-    if path.suffix not in _READERS and (graph := _graph_at(prefix)):
-        return graph
-    if path.is_dir():
-        return _graph_in(path)
-    if Path(f"{prefix}{WEIGHTS}").exists():
-        raise FileNotFoundError(f"{prefix}{WEIGHTS} lacks its graph, a .json or .pdmodel")
-    raise FileNotFoundError(f"{path}: no such model. Give a folder, a prefix, or a model's file")
-
-
-def _graph_in(folder: Path) -> Path:
-    # Hidden files are passed over: macOS adds a "._" twin to each file in an archive.
-    files = [file for file in sorted(folder.iterdir()) if not file.name.startswith(".")]
-    graphs = [file for file in files if file.suffix in _READERS and file.is_file()]
-    paired = [graph for graph in graphs if graph.with_suffix(WEIGHTS).exists()]
-    orphans = [file for file in files if file.suffix == WEIGHTS]
-    if orphans and not paired:
-        return find_graph(orphans[0])
-    found = paired or [graph for graph in graphs if graph.suffix == ".pdmodel"] or graphs
-    if not found:
-        raise FileNotFoundError(f"{folder} holds no .json or .pdmodel graph")
-    if len({graph.stem for graph in found}) > 1:
-        listed = ", ".join(graph.name for graph in found)
-        raise ModelError(f"{folder} holds several models, so name one: {listed}")
-    return found[0]
-
-
-def _graph_at(prefix: Path) -> Path | None:
-    graphs = (Path(f"{prefix}{suffix}") for suffix in _READERS)
-    return next((graph for graph in graphs if graph.is_file()), None)
-
-
-def graph_to_save(path: PathLike, like: Path) -> Path:
-    """Where a model from the graph file `like` goes, so that loading `path` finds it."""
-    is_named_folder, path = os.fspath(path).endswith(("/", os.sep)), Path(path)
-    if is_named_folder or (path.is_dir() and not _graph_at(path)):
-        return path / like.name
-    return Path(f"{_prefix_of(path)}{like.suffix}")
-
-
-def _prefix_of(path: Path) -> Path:
-    return path.with_suffix("") if path.suffix in (*_READERS, WEIGHTS) else path
-
-
-def read_graph(path: Path) -> Graph:
-    with reading(path, "a Paddle graph"):
-        graph = _READERS[path.suffix](path.read_bytes())
+def read_graph(path: Path, store: Store = DISK) -> Graph:
+    """Without a known suffix, its first bytes tell the format."""
+    with opened(store, path, "a Paddle graph") as file:
+        data = file.read()
+        is_pir = path.suffix == ".json" or (path.suffix not in GRAPHS and _JSON.match(data))
+        graph = read_pir(data) if is_pir else read_legacy(data)
         # A graph of Paddle 3's own has flags, so a file beside it is from an earlier export.
-        if graph.has_nominal_sizes and path.with_suffix(_INFO).is_file():
-            graph = _with_info(graph, path.with_suffix(_INFO))
+        if graph.has_nominal_sizes and path.suffix in GRAPHS:
+            graph = _with_info(graph, path.with_suffix(_INFO), store)
         return normalize(graph)
 
 
-def _with_info(graph: Graph, path: Path) -> Graph:
+def _with_info(graph: Graph, path: Path, store: Store) -> Graph:
     """As for `paddle.jit.load`, a weight whose entry does not say `trainable` is a buffer."""
-    with reading(path, "a description of weights"):
-        data = path.read_bytes()
+    if not store.is_file(path):
+        return graph
+    with opened(store, path, "a description of weights") as file:
+        data = file.read()
         frozen = {
             name
             for name, entry in expect(unpickle(data), dict, "its contents").items()
@@ -96,20 +56,36 @@ def _with_info(graph: Graph, path: Path) -> Graph:
     return dataclasses.replace(graph, trainable=graph.trainable - frozen, weights_info=data)
 
 
-def weights_beside(path: Path, graph: Graph) -> dict[str, Any]:
-    """The arrays of the graph file `path`. Those with 64 bits stay on the host, as they are."""
-    if not graph.weights:
-        return {}
-    weights = path.with_suffix(WEIGHTS)
-    if not weights.is_file():
-        raise FileNotFoundError(f"{path} lacks its weights, {weights.name}")
-    with reading(weights, "a file of weights"), weights.open("rb") as file:
-        return {
-            spec.name: x if is_wide(x.dtype) else jax.device_put(x)
-            for spec, x in zip(
-                graph.weights, read_weights(file, graph.weights, path.name), strict=True
-            )
-        }
+def read_arrays(
+    graph: Graph, path: Path, store: Store, weights: Path | None = None
+) -> dict[str, Any]:
+    """The weights for the graph file `path`. Those with 64 bits stay on the host, as they are.
+
+    Args:
+        weights: Their file, or the folder with a file for each. By default, they are beside it.
+    """
+    files = find_weights(graph.weights, path, store, weights)
+    return {
+        spec.name: x if is_wide(x.dtype) else jax.device_put(x)
+        for file in sorted(files, key=store.position)
+        for spec, x in _arrays_in(file, store, files[file], path.name)
+    }
+
+
+def _arrays_in(
+    path: Path, store: Store, specs: Sequence[TensorSpec], graph: str
+) -> Iterator[tuple[TensorSpec, HostArray]]:
+    with opened(store, path, "a file of weights") as file:
+        yield from zip(specs, read_weights(file, store.size(path), specs, graph), strict=True)
+
+
+def graph_to_save(path: PathLike, like: Path) -> Path:
+    """Where a model from the graph file `like` goes, so that loading `path` finds it."""
+    is_named_folder, path = os.fspath(path).endswith(("/", os.sep)), Path(path)
+    like = like if like.suffix in GRAPHS else Path("model.pdmodel")
+    if is_named_folder or (path.is_dir() and not graph_at(path, DISK)):
+        return path / like.name
+    return Path(f"{prefix_of(path)}{like.suffix}")
 
 
 def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:
@@ -117,9 +93,10 @@ def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:
 
     Over the same model only the weights change, so that is one step.
     """
+    path = path.with_suffix(".json" if graph.format.startswith("PIR") else ".pdmodel")
     found = _graph_or_none(path)
     is_same_graph = found is not None and found.source == graph.source
-    for other in (path.with_suffix(suffix) for suffix in _READERS):
+    for other in (path.with_suffix(suffix) for suffix in GRAPHS):
         if other != path and other.exists() and not is_same_graph:
             raise FileExistsError(f"{other} would no longer match its weights: save elsewhere")
     info = graph.weights_info

@@ -4,12 +4,9 @@ Even a restricted `Unpickler` allocates what a length claims, and hashes keys of
 """
 
 import dataclasses
-import mmap
-import os
 import pickletools
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,43 +15,28 @@ import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.core.width import narrow
-from phijax.model.errors import Malformed, Refusal, decoding, expect, reading, wrong_value
+from phijax.model.errors import Malformed, Refusal, decoding, expect, wrong_value
 
 DEEPEST_NESTING = 32
 _NAMES, _PARTS = "StructuredToParameterName@@", "UnpackBigParamInfor@@"
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_CONTAINERS = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": set}
 _GLOBALS = {
     *("numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar", "numpy.ndarray"),
     *("numpy.dtype", "collections.OrderedDict", "_codecs.encode"),
-    *("builtins.tuple", "builtins.bytes", "builtins.eval"),
+    *("builtins.tuple", "builtins.bytes", "builtins.eval", "builtins.complex"),
+    *("builtins.set", "builtins.frozenset"),
 }
 
 
-def load_params(path: str | os.PathLike[str], *, graph_names: bool = False) -> Any:
-    """The arrays in a `.pdparams` file, or in any other that `paddle.save` made of tensors.
-
-    Args:
-        path: The file.
-        graph_names: Whether the keys are those of `Model.params`, such as `linear_0.w_0`, in place
-            of the layers' own, such as `fc.weight`.
-    """
-    path = Path(path)
-    with reading(path, "a pickle of arrays"), path.open("rb") as file:
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            saved = unpickle(data)
-        names = None
-        if isinstance(saved, dict):
-            names = saved.pop(_NAMES, None)
-            for name, parts in list(expect(saved.pop(_PARTS, {}), dict, _PARTS).items()):
-                saved[name] = _joined(saved, parts)
-        if graph_names:
-            if not isinstance(names, dict):
-                raise Refusal("does not hold the graph's names: it was not made of a state_dict")
-            saved = {
-                expect(names[name], str, "a name") if name in names else name: value
-                for name, value in saved.items()
-            }
-        return _with_arrays(saved, "the array", {}, 0)
+def read_pickle(data: Any) -> tuple[Any, Any]:
+    """What was saved, with JAX arrays for tensors, and a state dict's table of graph names."""
+    saved, names = unpickle(data), None
+    if isinstance(saved, dict):
+        names = saved.pop(_NAMES, None)
+        for name, parts in list(expect(saved.pop(_PARTS, {}), dict, _PARTS).items()):
+            saved[name] = _joined(saved, parts)
+    return _with_arrays(saved, "the array", {}, 0), names
 
 
 @dataclasses.dataclass(eq=False)
@@ -141,12 +123,19 @@ def _call(function: _Global, arguments: tuple[Any, ...]) -> Any:
             return _pair(named)[1]
         case ("builtins.bytes", ()):
             return b""
+        case ("builtins.complex", (float(real), float(imag))):
+            return complex(real, imag)
+        case ("builtins.set", ([*items],)):
+            return set(_keys(items))
+        case ("builtins.frozenset", ([*items],)):
+            return frozenset(_keys(items))
         case ("builtins.eval", ("data", {"data": array})):  # how Paddle pickles a raw tensor
             return array
         case ("builtins.eval", _):
             raise Refusal("asks to run code, which phijax never does")
         case ("_codecs.encode", (str(text), _)):
-            return text
+            with decoding(ValueError):
+                return text.encode("latin1")
     raise Malformed(f"it calls {function.name} with the wrong arguments")
 
 
@@ -157,13 +146,20 @@ def _pair(items: Any) -> tuple[Any, Any]:
     raise wrong_value("a pair", items)
 
 
+def _keys(items: list[Any]) -> list[Any]:
+    """For a dict or a set, provided that each is quick to hash."""
+    for key in items:
+        parts = key if isinstance(key, tuple) and len(key) <= DEEPEST_NESTING else (key,)
+        if not all(isinstance(part, str | bytes | int | float | None) for part in parts):
+            raise Refusal("has a key that is neither text, a number nor a short tuple of those")
+    return items
+
+
 def _filled(target: Any, items: list[Any]) -> dict[Any, Any]:
-    if not all(isinstance(key, str | int) for key in items[::2]):
-        raise Refusal("has a key that is neither text nor an integer")
     if len(items) % 2:
         raise Malformed("it has a key without a value")
     filled = expect(target, dict, "a dict")
-    filled.update(zip(items[::2], items[1::2], strict=True))
+    filled.update(zip(_keys(items[::2]), items[1::2], strict=True))
     return filled
 
 
@@ -178,7 +174,7 @@ def unpickle(data: Any) -> Any:
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[Any, Any] = {}
-    room = len(data)  # Many arrays could be made of the same bytes.
+    room = spare = len(data)  # Many arrays, or other objects, could be made of the same bytes.
 
     def pop(count: int | None = None) -> list[Any]:
         """So many items, or those since the last mark."""
@@ -205,8 +201,13 @@ def unpickle(data: Any) -> Any:
                 if argument not in memo:
                     raise Malformed(f"it lacks the object number {argument}")
                 stack.append(memo[argument])
-            case "EMPTY_DICT" | "EMPTY_LIST":
-                stack.append({} if name == "EMPTY_DICT" else [])
+            case _ if name in _CONTAINERS:
+                stack.append(_CONTAINERS[name]())
+            case "FROZENSET":
+                stack.append(frozenset(_keys(pop())))
+            case "ADDITEMS":
+                items = _keys(pop())
+                expect(top(), set, "a set").update(items)
             case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
                 stack.append(tuple(pop(int(name[5:]) if name[5:] else None)))
             case "APPEND" | "APPENDS":
@@ -221,6 +222,8 @@ def unpickle(data: Any) -> Any:
                 function, arguments = pop(2)
                 function = expect(function, _Global, "a function")
                 stack.append(_call(function, expect(arguments, tuple, "arguments")))
+                if isinstance(top(), bytes | set | frozenset) and (spare := spare - len(top())) < 0:
+                    raise Refusal("is damaged: its contents are larger than the file")
             case "BUILD":
                 built, state = pop(2)
                 expect(built, _Built, "an array").fill(state)
