@@ -55,6 +55,37 @@ def fused_conv(
     return _finished(convolve(x, filter, geometry._replace(layout="NHWC")), extras, epilogue)
 
 
+def _sequence_result(
+    x: Array,
+    filters: Sequence[Array],
+    packed: Any,
+    extras: Any,
+    geometries: Any,
+    *_: Any,
+    **__: Any,
+) -> ShapeDtypeStruct:
+    return _conv_result(x, filters[-1], packed, extras, geometries[-1])
+
+
+@tuned(result=_sequence_result, batched=("x", "extras", "input_scale"))
+def fused_conv_sequence(
+    x: Array,
+    filters: Sequence[Array],
+    packed: Sequence[Any],
+    extras: Sequence[Sequence[Array]],
+    geometries: Sequence[Geometry],
+    epilogues: Sequence[Epilogue],
+    input_scale: Array | None = None,
+    *,
+    from_nchw: bool = False,
+) -> Array:
+    """One `fused_conv` after the other. The last two arguments are for the first."""
+    for layer in zip(filters, packed, extras, geometries, epilogues, strict=True):
+        x = fused_conv(x, *layer, input_scale, from_nchw=from_nchw)
+        input_scale, from_nchw = None, False
+    return x
+
+
 def _transpose_result(
     y: Array, filter: Array, packed: Any, extras: Any, geometry: Geometry, epilogue: Epilogue
 ) -> ShapeDtypeStruct:

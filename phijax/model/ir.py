@@ -35,7 +35,7 @@ class Value:
 
 
 Argument = Any
-"""A `Value`, a literal, or a list of arguments. None is an absent operand or an unset variable."""
+"""A `Value`, a literal, or a list or dict of them. None is an absent or unset operand."""
 
 Target = Value | tuple[Value, ...] | None
 """Where a result goes. A tuple takes a list apart."""
@@ -164,12 +164,16 @@ def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
             yield argument
         elif isinstance(argument, list | tuple):
             yield from values_in(argument)
+        elif isinstance(argument, dict):
+            yield from values_in(argument.values())
 
 
 def substitute(argument: Argument, lookup: Callable[[Value], Any]) -> Any:
     """`argument` with each value replaced."""
     if isinstance(argument, list):
         return [substitute(item, lookup) for item in argument]
+    if isinstance(argument, dict):
+        return {key: substitute(item, lookup) for key, item in argument.items()}
     return lookup(argument) if isinstance(argument, Value) else argument
 
 
@@ -209,6 +213,8 @@ class _Printer:
     def _text(self, argument: Argument) -> str:
         if isinstance(argument, list | tuple):
             return f"[{', '.join(map(self._text, argument))}]"
+        if isinstance(argument, dict):
+            return f"{{{', '.join(f'{k}: {self._text(x)}' for k, x in argument.items())}}}"
         if isinstance(argument, np.ndarray):
             return " ".join(np.array2string(argument, threshold=8, separator=", ").split())
         if isinstance(argument, float):

@@ -6,8 +6,9 @@ import pytest
 
 import phijax as px
 from phijax.kernels.conv import Geometry
-from phijax.kernels.fused import fused_conv, fused_conv_transpose, fused_matmul
+from phijax.kernels.fused import fused_conv, fused_conv_sequence, fused_conv_transpose, fused_matmul
 from phijax.lowering.cpu.native import pack_filter, pack_matrix, pack_transposed_filter
+from phijax.lowering.cpu.native.products import grouping, variants
 from phijax.lowering.cpu.native.target import use_target
 from tests.native.support import assert_close, compile_for_other_targets, run
 
@@ -149,6 +150,61 @@ def test_winograd(rng):
         g = random_geometry(rng, (3, 3), (1, 1), dilations=(1, 1))
         g = g._replace(sizes=tuple(size + 9 for size in g.sizes))
         check_conv(rng, g, inputs, outputs, tolerance=1e-5)
+
+
+def random_sequence(rng, sizes, channels, kinds):
+    layers = []
+    for kind, outputs in kinds:
+        kernel, strides = (1, 1), (1, 1)
+        if kind != "pointwise":
+            kernel, strides = (int(rng.integers(1, 5)), 3), (int(rng.choice([1, 1, 2, 3])), 1)
+        groups = channels if kind == "depthwise" else 1
+        dilations = (int(rng.integers(1, 3)) if groups > 1 else 1, 1)
+        padding = tuple(tuple(rng.integers(0, k + (k > 1), 2).tolist()) for k in kernel)
+        g = geometry(sizes, kernel, strides, padding, dilations, groups)
+        layers.append((normal(rng, outputs, channels // groups, *kernel) / 3, g))
+        sizes, channels = g.out_shape, outputs
+    return layers
+
+
+@pytest.mark.parametrize(
+    ("first", "kinds"),
+    [
+        ("nchw", [("dense", 18), ("depthwise", 18), ("pointwise", 3), ("dense", 18)]),
+        ("scaled", [("pointwise", 18), ("depthwise", 18), ("depthwise", 18), ("pointwise", 3)]),
+    ],
+)
+def test_sequences(rng, monkeypatch, first, kinds):
+    def one_group(layers, images):
+        yield grouping.Group(layers, band=int(rng.integers(1, 5)), tasks=int(rng.integers(1, 8)))
+
+    monkeypatch.setattr(variants, "group_layers", one_group)
+    for _ in range(3):
+        x = spoil(rng, normal(rng, 2, 150, 11, 3))
+        scale = normal(rng, 2, 1, 1, 3) if first == "scaled" else None
+        check_sequence(rng, x, scale, random_sequence(rng, x.shape[1:3], 3, kinds), first == "nchw")
+
+
+def check_sequence(rng, x, scale, layers, from_nchw):
+    filters, geometries = zip(*layers, strict=True)
+    packed = [pack_filter(f, g.strides, g.dilations, g.groups) for f, g in layers]
+    extras = [extras_for(rng, (len(x), *g.out_shape, len(f))) for f, g in layers]
+    rest = geometries, [mixed] * len(layers)
+    got = run_natively(
+        lambda s, *xs: fused_conv_sequence(*xs, *rest, s, from_nchw=from_nchw),
+        *(scale, np.moveaxis(x, -1, 1) if from_nchw else x, filters, packed, extras),
+    )
+    want = x if scale is None else x * scale
+    for (filter, g), own in zip(layers, extras, strict=True):
+        want = mixed_in_numpy(convolved(want, filter, g), *own)
+    assert_close(got, want)
+
+
+def test_a_long_sequence_is_grouped_by_its_sizes():
+    rng, kinds = np.random.default_rng(0), [("depthwise", 18), ("pointwise", 18)] * 4
+    x = normal(rng, 2, 400, 40, 18)
+    with use_target(width=16, checked=True):
+        check_sequence(rng, x, None, random_sequence(rng, x.shape[1:3], 18, kinds), False)
 
 
 def test_transposed(rng):

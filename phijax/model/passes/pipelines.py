@@ -10,6 +10,7 @@ from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.layout import to_channels_last
 from phijax.model.passes.products import fuse_products
+from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 
 Level = Literal["as written", "unfused", "fused"]
@@ -27,6 +28,7 @@ PIPELINES: dict[Level, tuple[Callable[[Graph], Graph], ...]] = {
         fold_affine,
         fuse_elementwise,
         fuse_products,
+        fuse_sequences,
         fuse_copies,
     ),
 }

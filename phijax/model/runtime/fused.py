@@ -3,11 +3,12 @@
 They call the kernels with no program of their own, so that a new shape has little to trace.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax import ops
 from phijax.core.axes import normal_axis
@@ -25,6 +26,7 @@ __all__ = [
     "fused_attention",
     "fused_concat",
     "fused_conv",
+    "fused_conv_sequence",
     "fused_conv_transpose",
     "fused_copy",
     "fused_elementwise",
@@ -60,10 +62,13 @@ def _with_epilogue(
 ) -> Array:
     """`shapes` are those that the product's kernel takes for an extra, the last its result's."""
     _expect_float32(*extras)
-    rank = len(shapes[-1])
-    if epilogue is None or all((1,) * (rank - x.ndim) + x.shape in shapes for x in extras):
+    if epilogue is None or _have_shapes(extras, shapes):
         return product(tuple(extras), epilogue)
     return fused_elementwise(epilogue, [product((), None), *extras])
+
+
+def _have_shapes(extras: Sequence[Array], shapes: Sequence[Shape]) -> bool:
+    return all((1,) * (len(shapes[-1]) - x.ndim) + x.shape in shapes for x in extras)
 
 
 def _image_shapes(batch: int, sizes: Shape, channels: int) -> list[Shape]:
@@ -88,13 +93,7 @@ def fused_conv(
     _expect_float32(x, input_scale)
     if input_scale is not None and input_scale.shape != (x.shape[0], 1, 1, x.shape[-1]):
         x, input_scale = ops.multiply(x, input_scale), None
-    layout: Any = "NCHW" if from_nchw else "NHWC"
-    paddings = read_ints("paddings", paddings)
-    geometry = geometry_of(
-        "x", x, filter, 2, strides, paddings, algorithm, dilations, groups, layout
-    )
-    check_channels("x", x, layout, filter.shape[1] * groups)
-    geometry = geometry._replace(layout="NHWC")
+    geometry = _geometry(x, filter, strides, paddings, algorithm, dilations, groups, from_nchw)
 
     def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
         arguments = (x, filter, packed, extras, geometry, epilogue, input_scale)
@@ -102,6 +101,50 @@ def fused_conv(
 
     shapes = _image_shapes(x.shape[0], geometry.out_shape, len(filter))
     return _with_epilogue(product, shapes, extras, epilogue)
+
+
+def _geometry(
+    x: Any,
+    filter: Array,
+    strides: Shape,
+    paddings: Any,
+    algorithm: PaddingAlgorithm,
+    dilations: Shape,
+    groups: int,
+    from_nchw: bool = False,
+    **_: Any,
+) -> Geometry:
+    layout: Any = "NCHW" if from_nchw else "NHWC"
+    paddings = read_ints("paddings", paddings)
+    geometry = geometry_of(
+        "x", x, filter, 2, strides, paddings, algorithm, dilations, groups, layout
+    )
+    check_channels("x", x, layout, filter.shape[1] * groups)
+    return geometry._replace(layout="NHWC")
+
+
+@host_op
+def fused_conv_sequence(x: Array, layers: Sequence[dict[str, Any]]) -> Array:
+    """Each layer has the arguments of a `fused_conv`, but for `x`."""
+    scale, extras = layers[0].get("input_scale"), [tuple(y.get("extras", ())) for y in layers]
+    _expect_float32(x, scale, *itertools.chain(*extras))
+    fits = scale is None or scale.shape == (x.shape[0], 1, 1, x.shape[-1])
+    image, geometries = ShapeDtypeStruct(x.shape, x.dtype), []
+    for layer, own in zip(layers, extras, strict=True):
+        if not fits:
+            break
+        geometries.append(_geometry(image, **layer))
+        shapes = _image_shapes(x.shape[0], geometries[-1].out_shape, len(layer["filter"]))
+        image, fits = ShapeDtypeStruct(shapes[-1], x.dtype), _have_shapes(own, shapes)
+    if not fits:
+        return functools.reduce(lambda x, layer: fused_conv(x, **layer), layers, x)
+    filters, packed, epilogues = (
+        [layer.get(name) for layer in layers] for name in ("filter", "packed", "epilogue")
+    )
+    from_nchw = layers[0].get("from_nchw", False)
+    return fused.fused_conv_sequence(
+        x, filters, packed, extras, geometries, epilogues, scale, from_nchw=from_nchw
+    )
 
 
 @host_op

@@ -52,9 +52,10 @@ class Frame:
 
     def __init__(self, address: Int) -> None:
         self._address = address
+        self._parameters = _read(_read(_read(address + _ATTRIBUTES)) + 16)
 
     def parameter(self, index: int) -> Int:
-        return _read(_read(_read(_read(self._address + _ATTRIBUTES)) + 16) + 8 * index)
+        return _read(self._parameters + 8 * index)
 
     def operand(self, index: int, rank: int, itemsize: int) -> Buffer:
         return self._buffer(_OPERANDS, index, rank, itemsize)

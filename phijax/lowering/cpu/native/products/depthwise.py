@@ -16,6 +16,7 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_int,
     as_vector,
     cases,
     ceil_div,
@@ -32,6 +33,7 @@ from phijax.lowering.cpu.native.language import (
 )
 from phijax.lowering.cpu.native.products.epilogue import Epilogue
 from phijax.lowering.cpu.native.products.panels import vector_start
+from phijax.lowering.cpu.native.products.splitting import Split, own_blocks
 from phijax.lowering.cpu.native.products.window import Window
 
 _MAX_UNROLLED_SIZE = 5
@@ -82,23 +84,43 @@ def _depthwise(
     stencil: Stencil,
 ) -> None:
     rows, across, channels = window
-    line = across.out * channels
-    for i in loop(*task.share(x.shape[0] * rows.out)):
-        image, row = i // rows.out, i % rows.out
-        own = epilogue.of_image(image, channels, rows.out * line).moved(row * line)
+    size, split = (
+        rows.out * across.out * channels,
+        Split(x.shape[0], rows.out, as_int(1), rows.out, as_int(1)),
+    )
+    for image, row, count in own_blocks(task, split):
+        own = epilogue.of_image(image, channels, size)
         source = x + image * rows.size * across.size * channels
-        depthwise_row(source, weights, own, y + i * line, window, row, stencil=stencil)
+        depthwise_rows(
+            source, weights, own, y + image * size, window, row, row + count, stencil=stencil
+        )
 
 
 @routine
-def depthwise_row(
+def depthwise_rows(
+    image: Pointer,
+    weights: Pointer,
+    epilogue: Epilogue,
+    y: Pointer,
+    window: Window[Int],
+    start: Int,
+    stop: Int,
+    *,
+    stencil: Stencil,
+) -> None:
+    """Some rows of one image's results."""
+    line = window.columns.out * window.channels
+    for row in loop(start, stop):
+        _row(image, weights, epilogue.moved(row * line), y + row * line, window, row, stencil)
+
+
+def _row(
     image: Pointer,
     weights: Pointer,
     epilogue: Epilogue,
     y: Pointer,
     window: Window[Int],
     row: Int,
-    *,
     stencil: Stencil,
 ) -> None:
     """One row of results, at which `y` and the epilogue start."""

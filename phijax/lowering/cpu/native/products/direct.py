@@ -105,7 +105,7 @@ def _convolve(
     offsets, runs, band = (task.scratch + place for place in places)
     # A row of a window is one run, unless a dilation or other groups leave gaps in it.
     taps = select(groups.equals(1) & across.dilation.equals(1), across.kernel, 1)
-    _fill_tables(offsets, runs, window, split.block // across.out, taps)
+    fill_tables(offsets, runs, window, split.block // across.out, taps)
     run_count, run_length = rows.kernel * across.kernel // taps, taps * channels // groups
     chosen = own_panels(task, split, columns.panels)
     for image, pixel, count in own_blocks(task, split):
@@ -122,7 +122,7 @@ def _convolve(
 
 
 @routine
-def _fill_tables(
+def fill_tables(
     offsets: Pointer, runs: Pointer, window: Window[Int], count: Int, taps: Int
 ) -> None:
     rows, across, channels = window

@@ -30,6 +30,7 @@ from phijax.lowering.cpu.native.language import (
 from phijax.lowering.cpu.native.products.epilogue import Epilogue
 from phijax.lowering.cpu.native.products.panels import (
     Columns,
+    N,
     Panels,
     each_panel,
     tile_height,
@@ -137,7 +138,7 @@ class Partial(NamedTuple):
     after: IntLike
 
 
-def partial_size(rows: int) -> int:
+def partial_size(rows: N) -> N:
     """The floats of scratch that `multiply` needs for so many rows."""
     return (rows + 8) * 4 * width()
 

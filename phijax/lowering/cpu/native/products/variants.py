@@ -10,16 +10,24 @@ from jax import Array, ShapeDtypeStruct
 from phijax.core.shapes import Shape
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.conv import Geometry
-from phijax.kernels.fused import Epilogue, fused_conv, fused_conv_transpose, fused_matmul
+from phijax.kernels.fused import (
+    Epilogue,
+    fused_conv,
+    fused_conv_sequence,
+    fused_conv_transpose,
+    fused_matmul,
+)
 from phijax.lowering.cpu.native.compiler import can_run
 from phijax.lowering.cpu.native.products import packing, winograd
 from phijax.lowering.cpu.native.products.depthwise import convolve_depthwise
 from phijax.lowering.cpu.native.products.direct import MAX_PLANES, convolve_directly
 from phijax.lowering.cpu.native.products.epilogue import epilogue_for, require_float32
+from phijax.lowering.cpu.native.products.grouping import Layer, group_layers
 from phijax.lowering.cpu.native.products.matmul import matmul
 from phijax.lowering.cpu.native.products.panels import packed_shape
+from phijax.lowering.cpu.native.products.pipeline import convolve_in_bands
 from phijax.lowering.cpu.native.products.transposed import convolve_transposed
-from phijax.lowering.cpu.native.products.window import window_of
+from phijax.lowering.cpu.native.products.window import Window, window_of
 
 
 def _packed(given: Any, shape: Shape, pack: Callable[[], Any]) -> Array:
@@ -64,21 +72,18 @@ def native_conv(
     from_nchw: bool = False,
 ) -> Array:
     _require_operands(result, x, filter, input_scale)
-    groups, (outputs, inputs, *kernel) = geometry.groups, filter.shape
+    groups, (outputs, inputs, *_) = geometry.groups, filter.shape
     window = window_of(geometry, groups * inputs)
     finish = epilogue_for(epilogue, extras, result.shape)
     is_depthwise = packing.is_depthwise(filter.shape, groups)
     if from_nchw and (is_depthwise or input_scale is not None or window.channels > MAX_PLANES):
         x, from_nchw = jnp.moveaxis(x, 1, -1), False
-    sizes = (window.channels, *geometry.sizes) if from_nchw else (*geometry.sizes, window.channels)
-    fits = x.shape[1:] == sizes and tuple(kernel) == geometry.kernel and outputs % groups == 0
-    require(fits, "the shapes do not fit")
+    _require_fit(x.shape, filter, geometry, from_nchw)
 
-    direct, transformed = packed or (None, None)
-    shape = packed_shape(groups, inputs * math.prod(kernel), outputs // groups)
-    shape = (*geometry.kernel, groups) if is_depthwise else shape
-    direct = _packed(direct, shape, lambda: packing.pack_directly(filter, groups))
-    is_pointwise = {*kernel, *geometry.strides, groups} == {1} and result.shape[1:3] == sizes[:2]
+    direct, is_pointwise = (
+        _packed_directly(packed, filter, groups),
+        _is_pointwise(geometry) and not from_nchw,
+    )
     scales_rows = is_pointwise and getattr(input_scale, "shape", None) == (len(x), 1, 1, inputs)
     if input_scale is not None and not scales_rows:
         require(
@@ -88,14 +93,100 @@ def native_conv(
 
     if is_depthwise:
         return convolve_depthwise(result, x, direct, finish, window)
-    if is_pointwise and not from_nchw:
+    if is_pointwise:
         return matmul(result, x, direct, finish, input_scale)
-    suits = packing.suits_winograd(filter.shape, geometry.strides, geometry.dilations, groups)
-    if suits and winograd.pays(len(x), window):
+    if _takes_winograd(len(x), filter, geometry, window):
         shape = packed_shape(1, 36 * inputs, outputs)
-        transformed = _packed(transformed, shape, lambda: winograd.transform_filter(filter))
+        transformed = _packed(
+            packed and packed.winograd, shape, lambda: winograd.transform_filter(filter)
+        )
         return winograd.convolve_winograd(result, x, transformed, direct, finish, window)
     return convolve_directly(result, x, direct, finish, window, from_nchw)
+
+
+def _require_fit(shape: Shape, filter: Array, geometry: Geometry, from_nchw: bool) -> None:
+    channels = geometry.groups * filter.shape[1]
+    sizes = (channels, *geometry.sizes) if from_nchw else (*geometry.sizes, channels)
+    fits = shape[1:] == sizes and filter.shape[2:] == geometry.kernel
+    require(fits and len(filter) % geometry.groups == 0, "the shapes do not fit")
+
+
+def _packed_directly(packed: Any, filter: Array, groups: int) -> Array:
+    shape: Shape = packed_shape(groups, math.prod(filter.shape[1:]), len(filter) // groups)
+    if packing.is_depthwise(filter.shape, groups):
+        shape = (*filter.shape[2:], groups)
+    return _packed(packed and packed.direct, shape, lambda: packing.pack_directly(filter, groups))
+
+
+def _is_pointwise(geometry: Geometry) -> bool:
+    is_padded = any(map(any, geometry.padding))
+    return {*geometry.kernel, *geometry.strides, geometry.groups} == {1} and not is_padded
+
+
+def _takes_winograd(images: int, filter: Array, geometry: Geometry, window: Window[int]) -> bool:
+    suits = packing.suits_winograd(
+        filter.shape, geometry.strides, geometry.dilations, geometry.groups
+    )
+    return suits and winograd.pays(images, window)
+
+
+@variant("native", fused_conv_sequence)
+def native_conv_sequence(
+    result: ShapeDtypeStruct,
+    x: Array,
+    filters: Sequence[Array],
+    packed: Sequence[Any],
+    extras: Sequence[Sequence[Array]],
+    geometries: Sequence[Geometry],
+    epilogues: Sequence[Epilogue],
+    input_scale: Array | None = None,
+    *,
+    from_nchw: bool = False,
+) -> Array:
+    _require_operands(result, x, *filters, input_scale)
+    pairs = list(zip(filters, geometries, strict=True))
+    shapes = [x.shape, *((len(x), *g.out_shape, len(filter)) for filter, g in pairs)]
+    for i, (filter, geometry) in enumerate(pairs):
+        _require_fit(shapes[i], filter, geometry, from_nchw and not i)
+    layers = [_as_layer(len(x), *pair) for pair in pairs]
+    if (first := layers[0]) and from_nchw:
+        fits = first.kind == "dense" and first.window.channels <= MAX_PLANES
+        layers[0] = first if fits and input_scale is None else None
+    elif first and input_scale is not None:
+        fits = first.kind == "pointwise" and input_scale.shape == (len(x), 1, 1, x.shape[-1])
+        layers[0] = first if fits else None
+
+    start = 0
+    for group in group_layers(layers, len(x)):
+        stop = start + (len(group.layers) if group else 1)
+        out = ShapeDtypeStruct(shapes[stop], x.dtype)
+        if group:
+            operands = [
+                (
+                    _packed_directly(packed[i], filters[i], geometries[i].groups),
+                    epilogue_for(epilogues[i], extras[i], shapes[i + 1]),
+                )
+                for i in range(start, stop)
+            ]
+            x = convolve_in_bands(out, x, input_scale, operands, group, from_nchw)
+        else:
+            own = (column[start] for column in (filters, packed, extras, geometries, epilogues))
+            x = native_conv(out, x, *own, input_scale, from_nchw=from_nchw)
+        start, input_scale, from_nchw = stop, None, False
+    return x
+
+
+def _as_layer(images: int, filter: Array, geometry: Geometry) -> Layer | None:
+    """None for a convolution that no pipeline takes."""
+    window = window_of(geometry, geometry.groups * filter.shape[1])
+    if packing.is_depthwise(filter.shape, geometry.groups):
+        return Layer("depthwise", window, len(filter))
+    if _is_pointwise(geometry):
+        return Layer("pointwise", window, len(filter))
+    is_plain = {geometry.groups, *geometry.dilations} == {1}
+    if is_plain and not _takes_winograd(images, filter, geometry, window):
+        return Layer("dense", window, len(filter))
+    return None
 
 
 @variant("native", fused_conv_transpose)
