@@ -227,6 +227,8 @@ def transform_inputs(
                     if not is_inside:
                         tests = [has_row & (left + j).is_index_of(across.size) for j in range(6)]
                         places = [p.where(t, zeros) for p, t in zip(places, tests, strict=True)]
+                    for j in range(6, 10):  # for the next tile
+                        source.prefetch(j * channels)
                     for j, value in enumerate(_forward([place[0] for place in places])):
                         half[(i * 6 + j) * lanes] = value
             for j in loop(6):
