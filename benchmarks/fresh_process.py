@@ -1,6 +1,7 @@
 """What `benchmarks.models` times in a process of its own. Each command prints JSON."""
 
 import functools
+import importlib
 import json
 import runpy
 import statistics
@@ -48,10 +49,12 @@ def _loader(library: str) -> Callable[[Path], Any]:
 
     def load(folder: Path) -> Any:
         graph = next(x for x in folder.glob("inference.*") if x.suffix in (".json", ".pdmodel"))
-        predictor = paddle_inference(graph, with_onednn=library == "oneDNN")
+        package = "phijax" if library == "phijax.inference" else "paddle"
+        predictor = paddle_inference(graph, library == "oneDNN", package)
         model: Any = functools.partial(predict, predictor)
-        shapes = predictor.get_output_tensor_shape().values()
-        model.outputs = [types.SimpleNamespace(shape=shape) for shape in shapes]
+        if (characters := folder / "characters.txt").exists():  # A predictor declares no shapes.
+            classes = len(characters.read_bytes().splitlines()) + 2
+            model.outputs = [types.SimpleNamespace(shape=[classes])]
         return model
 
     return load
@@ -72,7 +75,9 @@ def decode(library: str, folder: str, heads: str, size: str, caches: str) -> flo
 
 def ocr(library: str, *arguments: str) -> None:
     """`examples/ocr.py` as it stands, with another library's models behind `px.load`."""
-    if library != "phijax":
+    if library == "phijax.inference":
+        importlib.import_module("phijax").load = _loader(library)
+    elif library != "phijax":
         sys.modules["phijax"] = types.SimpleNamespace(load=_loader(library), Model=object)
     sys.argv = ["ocr.py", *arguments]
     runpy.run_path("examples/ocr.py", run_name="__main__")

@@ -1,6 +1,7 @@
 """Other runtimes for Paddle's models: in float32, on every core, and set up for one shape."""
 
 import functools
+import importlib
 import os
 import subprocess
 import sys
@@ -15,10 +16,9 @@ Run = Callable[..., Any]
 THREADS = os.cpu_count() or 1
 
 
-def paddle_inference(graph: Path, with_onednn: bool = True) -> Any:
+def paddle_inference(graph: Path, with_onednn: bool = True, package: str = "paddle") -> Any:
     """A predictor, with Paddle's graph optimisations on, as they are by default."""
-    from paddle import inference
-
+    inference = importlib.import_module(f"{package}.inference")
     config = inference.Config(str(graph), str(graph.with_suffix(".pdiparams")))
     config.disable_glog_info()
     config.set_cpu_math_library_num_threads(THREADS)

@@ -153,6 +153,7 @@ def reading(published: Path, folder: Path) -> list[list[str]]:
     return [
         [f"{title}, first run ever", seconds("phijax"), "", ""],
         [title, *map(seconds, ("phijax", *_PADDLES))],
+        [f"{title} through phijax.inference", seconds("phijax.inference"), "", ""],
     ]
 
 

@@ -18,6 +18,7 @@ _FROM_MODEL = ("Model", "ModelError", "TensorSpec", "load", "load_params")
 
 if TYPE_CHECKING:
     from phijax import array_api as array_api
+    from phijax import inference as inference
     from phijax.model import Model as Model
     from phijax.model import ModelError as ModelError
     from phijax.model import TensorSpec as TensorSpec
@@ -28,8 +29,8 @@ else:  # Type checkers follow the star import, but not a computed list.
     __all__ += [*_FROM_MODEL, *ops.__all__]
 
     def __getattr__(name: str) -> Any:
-        if name == "array_api":
-            return importlib.import_module("phijax.array_api")
+        if name in ("array_api", "inference"):
+            return importlib.import_module(f"phijax.{name}")
         if name in _FROM_MODEL:
             return getattr(importlib.import_module("phijax.model"), name)
         raise AttributeError(f"module 'phijax' has no attribute {name!r}")

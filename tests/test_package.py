@@ -16,6 +16,7 @@ import phijax as px
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["interop", "core", "kernels", "lowering", "grad", "ops", "array_api", "model"]
+LAYERS += ["inference", "cli"]
 # The op mechanism converts its arguments with `interop`, which in turn needs these of the core.
 BELOW_INTEROP = {"compat", "dtypes", "errors", "transforms", "value_checks", "width"}
 OWN_LIBRARIES = {"model": ("google.protobuf", "safetensors"), "lowering": ("llvmlite",)}
@@ -43,7 +44,8 @@ def test_imports_run_one_way(layer):
             top, *rest = module.split(".")
             is_known = top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}
             assert is_known or module.startswith(OWN_LIBRARIES.get(layer, ())), (path, module)
-            if top == "phijax" and not (rest[0] == "core" and rest[1] in BELOW_INTEROP):
+            is_base = rest == ["__version__"] or (rest[:1] == ["core"] and rest[1] in BELOW_INTEROP)
+            if top == "phijax" and not is_base:
                 assert rest[0] in LAYERS[: LAYERS.index(layer) + 1], (path, module)
                 assert layer != "core" or path.stem not in BELOW_INTEROP, (path, module)
             assert top != "jax" or not any(name.startswith("_") for name in rest), (path, module)

@@ -3,16 +3,18 @@
 import io
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
 from phijax.cli import main
 from tests.models.programs import Program
-from tests.models.support import IDS, PADDLE2, X, assert_matches, edit_ops, infer
+from tests.models.support import IDS, PADDLE2, X, archived, assert_matches, edit_ops, infer
 
 
 @pytest.fixture
@@ -95,6 +97,54 @@ def test_a_pipe_is_written_and_not_replaced(run_cell, tmp_path):
     assert (y.shape, pipe.is_fifo()) == ((9, 9, 4), True)
 
 
+def test_an_archive_is_inspected(phijax, folder, tmp_path):
+    assert "(PIR 4)" in phijax("inspect", archived(folder, tmp_path / "model.tgz"))[1]
+
+
+def test_bench(phijax, folder):
+    np.save(folder / "ids.npy", IDS)
+    inputs = ("--shape", "x=4,4", "--input", f"ids={folder / 'ids.npy'}")
+    status, text, _ = phijax("bench", folder, *inputs, "--seconds", 0, "--nodes", 99)
+    assert status == 0
+    assert re.search(r"First call: [\d.]+ ms\nSteady: +[\d.]+ ms \(the median of 3 calls", text)
+    times, nodes = zip(*re.findall(r"^ +([\d.]+) ms +\d+%  (.*)", text, re.MULTILINE), strict=True)
+    assert f"Costliest of {len(nodes)} nodes" in text
+    assert list(times) == sorted(times, key=float, reverse=True)
+    assert any("= embedding(" in node and "int64[4]" in node for node in nodes)
+
+
+def test_bench_takes_a_loop_as_one_node(phijax):
+    options = ("--shape", "x=1,4,3", "--seconds", 0, "--nodes", 99)
+    assert phijax("bench", PADDLE2 / "Cell", *options)[1].count(" = while(") == 1
+
+
+def test_export_leaves_free_sizes_symbolic(paddle, phijax, folder):
+    status, text, _ = phijax("export", folder, "--output", folder / "out")
+    assert status == 0
+    assert "Inputs:\n  x: float32[n0, 4]\n  ids: int64[n0]\nOutputs:\n" in text
+    program = jax.export.deserialize(bytearray((folder / "out").read_bytes()))
+    for count in (1, 4):
+        inputs = X[:count], IDS[:count]
+        with jax.enable_x64(True):
+            assert_matches(program.call(*inputs), infer(paddle, folder, *inputs))
+
+
+def test_export_takes_sizes_platforms_and_a_seed(paddle, phijax, tmp_path, monkeypatch):
+    program = Program(paddle)
+    x, y = program.feed(X), program.variable()
+    program.block.vars[-2].type.dense_tensor.tensor.dims[:] = [-1, -1]
+    program.op("dropout", {"X": x}, {"Out": y}, dropout_prob=0.5, is_test=False)
+    program.fetch(y)
+    monkeypatch.chdir(tmp_path)
+    options = ("--shape", f"{x}=2*k,50", "--platform", "cpu", "--platform", "cuda")
+    text = phijax("export", program.save(tmp_path), *options)[1]
+    assert f"(cpu, cuda)\nInputs:\n  {x}: float32[2*k, 50]\n  seed: uint32[]\n" in text
+    exported = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
+    first, second = (exported.call(np.ones((2, 50), "float32"), np.uint32(i)) for i in (0, 1))
+    assert set(np.ravel(first)) == {0, 1}
+    assert (first != second).any()
+
+
 def test_ops(phijax):
     assert phijax("ops", "log1")[1] == "log10(x)\nlog1p(x)\n"
     assert phijax("ops", "a?s")[1] == "abs(x)\n"
@@ -107,6 +157,13 @@ def test_ops(phijax):
         ([], "required: COMMAND"),
         (["inspect", "nowhere"], "nowhere: no such model"),
         (["ops", "nothing"], "no op matches 'nothing'"),
+        (["bench", "."], "x: float32[?, 4] has free sizes: give --shape x="),
+        (["bench", ".", "--shape", "y=1"], "--shape y: the inputs are x: "),
+        (["bench", ".", "--shape", "x=-1,4"], "--shape x: expected numbers"),
+        (["bench", ".", "--shape", "x=1,3", "--shape", "ids=1"], "x: expected the shape [?, 4]"),
+        (["export", ".", "--shape", "x=n,3"], "x: expected the shape [?, 4]"),
+        (["export", ".", "--shape", "x=n,(("], "syntax error"),
+        (["export", PADDLE2 / "DetectorHead"], "cannot be one program, because of the node"),
         (["run", "."], "expected the inputs (x: "),
         (["run", ".", "--input", "x.npy"], "expected NAME=FILE.npy"),
         (["run", ".", "--input", "x=gone.npy"], "gone.npy"),

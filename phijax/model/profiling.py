@@ -1,0 +1,55 @@
+"""Times each node of a model's optimised graph by itself."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from phijax.core.width import x64
+from phijax.model.ir import Block
+from phijax.model.model import Model
+from phijax.model.passes.pipelines import Level
+from phijax.model.plan import Plan
+from phijax.model.runtime.calling import describe
+from phijax.model.runtime.declarations import Misdeclared
+from phijax.model.runtime.segments import Caller, Runner
+
+_REPEATS = 5
+
+
+def seconds_of(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - start
+
+
+def node_times(model: Model, inputs: Sequence[Any]) -> list[tuple[float, str]]:
+    """The shortest time of each node, and its description. A branch or a loop is one node.
+
+    Each is compiled and called alone, so the sum is more than the time of the whole model.
+    """
+    with x64(True):
+        try:
+            return _times(model, inputs, "fused")
+        except Misdeclared:
+            return _times(model, inputs, "as written")
+
+
+def _times(model: Model, inputs: Sequence[Any], level: Level) -> list[tuple[float, str]]:
+    plan, caller = Plan(model.graph, {}, level, False), Caller(lambda error: error, False)
+    weights = model.params | model.buffers
+    constants = plan.prepare([weights[spec.name] for spec in model.graph.weights], caller)
+    state = [*jax.device_put(list(inputs)), *constants, jax.random.key(0)]
+    values, times = dict(zip(plan.body.parameters, state, strict=True)), []
+    for i, node in enumerate(plan.body.nodes):
+        made = tuple(value for value in node.writes if value in plan.body.last_reads)
+        run = functools.partial(Runner(()), Block((node,), (), made), [], caller, values)
+        values.update(zip(made, run(), strict=True))
+        cost = min(seconds_of(run) for _ in range(_REPEATS))
+        times.append((cost, describe(node, values).removeprefix("In the node ")))
+        for value in node.reads:
+            if plan.body.last_reads[value] == i:
+                del values[value]
+    return times
