@@ -62,12 +62,13 @@ class Predictor:
             self._fill(inputs)
         with x64(True):
             arrays = [handle.as_input() for handle in self._inputs.values()]
-            if not (self._model.graph.weights and self._device.platform == "cpu"):
+            if not self._model.graph.weights:  # Otherwise the program goes where those are.
                 arrays = jax.device_put(arrays, self._device)
             results = self._model(*arrays)
         results = results if len(self._output_names) > 1 else [results]
+        # It waits, since the inputs are only borrowed and since clients time `run` alone.
         for name, result in zip(self._output_names, results, strict=True):
-            self._outputs[name].data = result.block_until_ready()  # Clients time `run` alone.
+            self._outputs[name].data = result.block_until_ready()
         if inputs is None:
             return None
         return [self._outputs[name].copy_to_cpu().view(Result) for name in self._output_names]

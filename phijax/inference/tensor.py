@@ -5,11 +5,12 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from phijax.core.dtypes import INTEGER, HostArray
 from phijax.core.width import x64
 from phijax.inference.enums import DataType
-from phijax.interop.conversion import snapshot, to_view
+from phijax.interop.conversion import Borrowed, snapshot, to_view
 from phijax.model import TensorSpec
 
 
@@ -46,7 +47,8 @@ class Tensor:
 
     def copy_to_cpu(self) -> HostArray:
         """A writable copy. As in Paddle, bfloat16 comes as its bits in uint16."""
-        array = np.array(self._view_of(self._filled()))
+        data = self._filled()
+        array = np.asarray(data if isinstance(data, Array) else self._view_of(data)).copy()
         return array.view("uint16") if array.dtype == jnp.bfloat16 else array
 
     def reshape(self, shape: Sequence[int]) -> None:
@@ -77,7 +79,7 @@ class Tensor:
         """Its data for the model. Paddle's kernels take narrower integers than are declared."""
         array, declared = self._view_of(self._filled()), self._spec.dtype
         if array.dtype == declared:
-            return array
+            return array.view(Borrowed) if type(array) is np.ndarray else array
         if array.dtype == "uint16" and declared == jnp.bfloat16:
             return array.view(declared)
         is_narrower = declared in INTEGER and np.can_cast(array.dtype, declared)

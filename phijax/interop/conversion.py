@@ -29,6 +29,10 @@ _HOST_TYPES = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _ARRAY_LIKE = "an array, or a number or nested list of at most 64 bits"
 
 
+class Borrowed(np.ndarray[Any, Any]):
+    """A view that nothing writes to until the call's results are ready, and so needs no copy."""
+
+
 def to_array(name: str, value: Any) -> Array | HostArray:
     """Makes an array of `value`, and refuses values that JAX's narrowing to 32 bits would damage.
 
@@ -37,6 +41,8 @@ def to_array(name: str, value: Any) -> Array | HostArray:
     """
     if isinstance(value, Array):
         return value
+    if type(value) is Borrowed:
+        return _admit(name, np.asarray(value))
     array = to_view(name, value)
     if isinstance(array, Array):
         if not is_foreign(value):
