@@ -117,20 +117,35 @@ def test_the_first_extreme(name, axis):
         ((1, 2, 1, 1), (2, 1, 1, 2), {"groups": 2, "paddings": [0, 0, 3, 0], "strides": 9}),
         ((2, 5, 6, 3), (4, 3, 1, 1), {"strides": 2, "paddings": [1, 0], "data_format": "NHWC"}),
         ((2, 4, 6, 3), (5, 3, 2, 3), {"strides": [2, 3], "data_format": "NHWC"}),
+        ((1, 4, 9, 9), (4, 2, 7, 6), {"groups": 2, "paddings": 4, "dilations": [2, 1]}),
+        ((1, 3, 40, 2), (2, 1, 2, 33), {"groups": 2, "strides": [1, 2], "data_format": "NHWC"}),
         ((1, 2, 4, 6, 3), (2, 3, 1, 2, 3), {"strides": [1, 2, 3], "data_format": "NDHWC"}),
         ((1, 44, 4, 5, 6), (4, 22, 2, 3, 1), {"groups": 2, "strides": [1, 2, 2], "paddings": 1}),
     ],
 )
 def test_convolutions_and_their_gradients(x, filter, attributes):
-    """The records check the plain definition against Paddle."""
+    """No native kernel takes float64. The records check the plain definition against Paddle."""
 
     def with_gradients(x, filter):
         out, pullback = jax.vjp(
             functools.partial(px.conv2d if x.ndim == 4 else px.conv3d, **attributes), x, filter
         )
-        return out, pullback(random_array(out.shape, "float32", seed=2))
+        return out, pullback(random_array(out.shape, "float64", seed=2))
 
-    arrays = random_array(x, "float32"), random_array(filter, "float32", seed=1)
-    with px.lowering.use("xla"):
-        expected = jax.jit(with_gradients)(*arrays)
-    assert_close(run_variant(with_gradients, *arrays), expected, loosely=4)
+    arrays = random_array(x, "float64"), random_array(filter, "float64", seed=1)
+    with jax.enable_x64(True):
+        with px.lowering.use("xla"):
+            expected = jax.jit(with_gradients)(*arrays)
+        assert_close(run_variant(with_gradients, *arrays), expected, loosely=4)
+
+
+@pytest.mark.parametrize(("dtype", "copies"), [("float32", 2), ("float64", 8)])
+@pytest.mark.parametrize("size", [13, 31])
+def test_a_large_depthwise_kernel_needs_memory_for_a_few_images(size, dtype, copies):
+    def loss(x, filter):
+        return (px.depthwise_conv2d(x, filter, paddings=size // 2) ** 2).sum()
+
+    x, filter = (jax.ShapeDtypeStruct(s, dtype) for s in [(8, 128, 56, 56), (128, 1, size, size)])
+    with jax.enable_x64(dtype == "float64"):
+        sizes = jax.jit(jax.grad(loss, (0, 1))).lower(x, filter).compile().memory_analysis()
+    assert sizes.temp_size_in_bytes <= copies * x.size * x.dtype.itemsize

@@ -18,6 +18,7 @@ from phijax.kernels.activation import (
     gelu_distance,
     gelu_tail,
 )
+from phijax.kernels.norms import softmax_axes_grad
 
 
 @elementwise(FLOATING)
@@ -58,8 +59,7 @@ def softmax_grad(out: Operand, out_grad: Operand, axis: Int = -1) -> Array:
         Array([ 0.25, -0.25], dtype=float32)
     """
     check_shape(out.shape, out_grad=out_grad)
-    axes = normal_axes((axis,), out.ndim)
-    return out * (out_grad - jnp.sum(out * out_grad, axes, keepdims=True))
+    return softmax_axes_grad(out, out_grad, normal_axes((axis,), out.ndim))
 
 
 @op(takes=FLOATING)

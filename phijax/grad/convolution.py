@@ -9,14 +9,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_shape
 from phijax.core.sharding import vary_together
-from phijax.kernels.conv import (
-    Geometry,
-    check_channels,
-    conv_filter_grad,
-    convolve,
-    convolve_back,
-    geometry_of,
-)
+from phijax.kernels.conv import check_channels, conv_filter_grad, convolve_back, geometry_of
 from phijax.kernels.windows import DataFormat, PaddingAlgorithm
 
 
@@ -45,16 +38,4 @@ def conv2d_grad(
     check_channels("input", x, data_format, filter.shape[1] * groups)
     check_shape(geometry.shape(x.shape[0], len(filter), geometry.out_shape), out_grad=out_grad)
     x, filter, out_grad = vary_together([x, filter, out_grad])
-    return convolve_grad(x, filter, out_grad, geometry)
-
-
-def convolve_grad(
-    x: Array, filter: Array, out_grad: Array, geometry: Geometry
-) -> tuple[Array, Array]:
     return convolve_back(out_grad, filter, geometry), conv_filter_grad(x, out_grad, geometry)
-
-
-def convolve_back_grad(
-    x: Array, filter: Array, out_grad: Array, geometry: Geometry
-) -> tuple[Array, Array]:
-    return convolve(out_grad, filter, geometry), conv_filter_grad(out_grad, x, geometry)

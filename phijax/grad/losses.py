@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import FLOATING
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand
+from phijax.kernels.norms import softmax_axes
 
 
 @elementwise(FLOATING)
@@ -28,5 +28,5 @@ def class_loss_grad(
     """The softmax less the one-hot label. An ignored row may hold anything, such as only -inf."""
     is_label = lax.broadcasted_iota(classes.dtype, x.shape, axis) == classes
     return jnp.where(is_ignored, 0, out_grad) * jnp.where(
-        is_ignored, 0, jax.nn.softmax(x, axis) - is_label
+        is_ignored, 0, softmax_axes(x, (axis,)) - is_label
     )

@@ -1,4 +1,4 @@
-"""The gradient of a p-norm."""
+"""The gradients of a p-norm, and of the steps of normalisations."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.axes import reduced_axes, reduced_shape
+from phijax.core.axes import Axes, count_along, reduced_axes, reduced_shape
 from phijax.core.dtypes import COMPLEX, INEXACT
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Float, Int, Operand
 from phijax.core.shapes import check_shape
+from phijax.kernels.norms import row_norm_grad
 from phijax.kernels.numerics import divide_or_zero, magnitude
+from phijax.kernels.reduce import channel_sums
 
 
 @op(takes=INEXACT)
@@ -51,3 +53,40 @@ def p_norm_grad(
 
 def _share(x: Array, norm: Array, is_flat: Array) -> Array:
     return jnp.where((x == 0) | is_flat, 1, jnp.abs(x) / norm)
+
+
+def moments_grad(
+    x: Array, mean: Array, mean_grad: Array, variance_grad: Array, axes: Axes
+) -> Array:
+    share = 1 / jnp.asarray(count_along(x, axes), x.dtype)
+    return mean_grad * share + (x - mean) * (variance_grad * (2 * share))
+
+
+def _cotangent(out_grad: Array, x: Array, centre: Array) -> Array:
+    return out_grad
+
+
+def _cotangent_by_distance(out_grad: Array, x: Array, centre: Array) -> Array:
+    return out_grad * (x - centre)
+
+
+def rescale_grad(
+    x: Array, centre: Array, factor: Array, out_grad: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Of `(x - centre) * factor + shift`, where the last three have one shape."""
+    axes = tuple(axis for axis, size in enumerate(centre.shape) if size != x.shape[axis])
+    terms = [_cotangent, _cotangent_by_distance]
+    shift_grad, factor_grad = channel_sums(terms, [out_grad, x], [centre], axes)
+    return out_grad * factor, -factor * shift_grad, factor_grad, shift_grad
+
+
+def layer_norm_grad(
+    x: Array, scale: Array | None, epsilon: Array, out_grad: Array, axes: Axes
+) -> list[Array]:
+    return row_norm_grad(x, axes, scale, epsilon, out_grad, True)
+
+
+def rms_norm_grad(
+    x: Array, scale: Array | None, epsilon: Array, y_grad: Array, axes: Axes
+) -> list[Array]:
+    return row_norm_grad(x, axes, scale, epsilon, y_grad, False)[:2]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.errors import ArgumentValueError
 from phijax.core.parameters import Ints
@@ -155,12 +155,35 @@ def flip_filter(filter: Array, groups: int) -> Array:
     )
 
 
-@tuned
+def _result(x: Array, filter: Array, geometry: Geometry) -> ShapeDtypeStruct:
+    shape = geometry.shape(x.shape[0], filter.shape[0], geometry.out_shape)
+    return ShapeDtypeStruct(shape, x.dtype)
+
+
+def _back_result(y: Array, filter: Array, geometry: Geometry) -> ShapeDtypeStruct:
+    channels = filter.shape[1] * geometry.groups
+    return ShapeDtypeStruct(geometry.shape(y.shape[0], channels, geometry.sizes), y.dtype)
+
+
+def _filter_result(x: Array, y: Array, geometry: Geometry) -> ShapeDtypeStruct:
+    axis = channel_axis(x, geometry.layout)
+    shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
+    return ShapeDtypeStruct(shape, x.dtype)
+
+
+def _missing(x: Any, filter: Any, y: Any, geometry: Geometry) -> Array:
+    """The gradient of `sum(convolve(x, filter) * y)` in the one of the three that is None."""
+    if x is None:
+        return convolve_back(y, filter, geometry)
+    return convolve(x, filter, geometry) if y is None else conv_filter_grad(x, y, geometry)
+
+
+@tuned(result=_result, batched=("x",), transpose=lambda y, x, w, g: _missing(x, w, y, g))
 def convolve(x: Array, filter: Array, geometry: Geometry) -> Array:
     return plain_convolution(x, filter, geometry)
 
 
-@tuned
+@tuned(result=_back_result, batched=("y",), transpose=lambda x, y, w, g: _missing(x, w, y, g))
 def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its first array."""
     return plain_convolution(
@@ -173,13 +196,10 @@ def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
     )
 
 
-@tuned
+@tuned(result=_filter_result, transpose=lambda w, x, y, g: _missing(x, w, y, g))
 def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its filter."""
-    axis = channel_axis(x, geometry.layout)
-    shape = (y.shape[axis], x.shape[axis] // geometry.groups, *geometry.kernel)
-    filter, _ = vary_together([jnp.zeros(shape, x.dtype), x])
-    gradient: Array = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)[
-        0
-    ]
+    filter, _ = vary_together([jnp.zeros(_filter_result(x, y, geometry).shape, x.dtype), x])
+    gradient: Array
+    (gradient,) = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)
     return gradient

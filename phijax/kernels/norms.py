@@ -10,6 +10,7 @@ from jax.lax import stop_gradient
 from phijax.core.axes import Axes, count_along
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.reduce import channel_sums
 from phijax.kernels.windows import resized
 
 
@@ -27,11 +28,30 @@ def softmax_axes(x: Array, axes: Axes) -> Array:
     return weights / weights.sum(axes, keepdims=True)
 
 
+@tuned(
+    result=lambda out, *_: out,
+    batched=lambda out, out_grad, axes: () if 0 in axes else ("out", "out_grad"),
+)
+def softmax_axes_grad(out: Array, out_grad: Array, axes: Axes) -> Array:
+    return out * (out_grad - jnp.sum(out * out_grad, axes, keepdims=True))
+
+
 def moments(x: Array, axes: Axes, devices: tuple[Any, ...] = ()) -> tuple[Array, Array]:
     """The mean and the biased variance, also over the `shard_map` axes in `devices`."""
     count = count_along(x, axes) * math.prod(map(lax.axis_size, devices))
     mean = divide_exactly(lax.psum(x.sum(axes, keepdims=True), devices), count)
     return mean, lax.psum(jnp.square(x - mean).sum(axes, keepdims=True), devices) / count
+
+
+def _squared_distance(x: Array, centre: Array) -> Array:
+    return jnp.square(x - centre)
+
+
+def channel_moments(x: Array, axes: Axes) -> tuple[Array, Array]:
+    """`moments`, for axes around those of the channels."""
+    count = count_along(x, axes)
+    mean = divide_exactly(channel_sums([jnp.positive], [x], [], axes)[0], count)
+    return mean, channel_sums([_squared_distance], [x], [mean], axes)[0] / count
 
 
 def standardised(x: Array, axes: Axes, epsilon: Array) -> Array:
@@ -63,3 +83,20 @@ def rms_normalised(
     """As `layer_normalised`, with no centring. It also gives the factor of each row."""
     factor = lax.rsqrt(jnp.square(x).mean(axes, keepdims=True) + epsilon)
     return affine(x * factor, scale, None), factor
+
+
+def _row_norm_grad_result(x: Array, axes: Axes, *_: Any) -> list[Any]:
+    return [x, *[ShapeDtypeStruct(x.shape[axes[0] :], x.dtype)] * 2]
+
+
+@tuned(result=_row_norm_grad_result)
+def row_norm_grad(
+    x: Array, axes: Axes, scale: Array | None, epsilon: Array, out_grad: Array, centres: bool
+) -> list[Array]:
+    """The gradients of `x`, the scale and the bias: of layer norm if it `centres`, else of RMS."""
+    centred = x - moments(x, axes)[0] if centres else x
+    factor = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + epsilon)
+    unit, scaled, rows = centred * factor, affine(out_grad, scale, None), tuple(range(axes[0]))
+    along = (scaled * unit).mean(axes, keepdims=True)
+    scaled = scaled - scaled.mean(axes, keepdims=True) if centres else scaled
+    return [(scaled - unit * along) * factor, (out_grad * unit).sum(rows), out_grad.sum(rows)]

@@ -1,9 +1,10 @@
 """Sums and extremes over axes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, count_along
@@ -36,6 +37,26 @@ def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
 def mean_axes(x: Array, axes: Axes) -> Array:
     """The mean of inexact numbers. The axes stay, with a size of 1."""
     return divide_exactly(jnp.expand_dims(sum_axes(x, axes), axes), count_along(x, axes))
+
+
+def _sums_result(
+    terms: Sequence[Any], arrays: Sequence[Array], centres: Any, axes: Axes
+) -> list[ShapeDtypeStruct]:
+    return [resized(arrays[0], axes, [1] * len(axes)) for _ in terms]
+
+
+@tuned(result=_sums_result)
+def channel_sums(
+    terms: Sequence[Callable[..., Array]],
+    arrays: Sequence[Array],
+    centres: Sequence[Array],
+    axes: Axes,
+) -> list[Array]:
+    """The sum of each `term(*arrays, *centres)`, for hashable functions of elementwise ops.
+
+    The arrays have one shape. The centres and the results have it too, with 1 along the axes.
+    """
+    return [term(*arrays, *centres).sum(axes, keepdims=True) for term in terms]
 
 
 @tuned

@@ -21,13 +21,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 @overload
 def tuned(definition: F, /) -> F: ...
 @overload
-def tuned(*, result: Callable[..., Any], batched: Batched = ...) -> Callable[[F], F]: ...
+def tuned(
+    *, result: Callable[..., Any], batched: Batched = ..., transpose: Callable[..., Array] = ...
+) -> Callable[[F], F]: ...
 def tuned(
     definition: Callable[..., Any] | None = None,
     /,
     *,
     result: Callable[..., Any] | None = None,
     batched: Batched = (),
+    transpose: Callable[..., Array] | None = None,
 ) -> Any:
     """Lets the variants that are registered for a function stand in for it.
 
@@ -40,9 +43,11 @@ def tuned(
         batched: The parameters whose arrays have the result's first axis, along which examples
             are independent. `jax.vmap` over these gives a native variant a larger batch. If they
             depend on the arguments, as on an `axis`, this is a function of those.
+        transpose: For a product, which is linear in each of its arrays. It takes a cotangent and
+            then the arguments, of which one array is None, and gives that array's cotangent.
     """
     if definition is None:
-        return functools.partial(tuned, result=result, batched=batched)
+        return functools.partial(tuned, result=result, batched=batched, transpose=transpose)
     signature = inspect.signature(definition)
     VARIANTS[definition] = {}
 
@@ -53,7 +58,7 @@ def tuned(
         if result is None or not _has_sizes(call) or not _reason("native", call, "cpu"):
             return call.as_result(in_xla(*arrays))
         fold = functools.partial(fold_into_batch, dispatch, call, batched)
-        return call.as_result(call_native(call, in_xla, fold, arrays))
+        return call.as_result(call_native(call, in_xla, fold, transpose, arrays))
 
     return dispatch
 

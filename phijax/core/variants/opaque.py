@@ -1,11 +1,14 @@
 """Runs a kernel that JAX cannot look into, and takes every transformation from its plain twin.
 
 Reverse mode transposes a gradient kernel twice (see `core.autodiff`). So a transposed twin
-remembers where it came from, and the second transposition gives the kernel back.
+remembers where it came from, and the second transposition gives the kernel back. A product
+needs no twin for that: its transposes and tangents are products too.
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+import operator
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +16,7 @@ import jax
 from jax import Array
 
 from phijax.core.compat import Primitive, ShapedArray, ad, batching, mlir
+from phijax.core.sharding import vary_together
 from phijax.core.variants.call import Call, Kernel
 from phijax.core.variants.choices import report, report_fallback
 from phijax.core.variants.mode import mode_context
@@ -26,16 +30,25 @@ _opaque.multiple_results = True
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Twins:
-    """A kernel and its plain twin. Only a native kernel has `fold`, its own rule for vmap."""
+    """A kernel and its plain twin.
+
+    Attributes:
+        fold: A native kernel's own rule for vmap.
+        transpose: A product's rule, from a position, a cotangent and the operands.
+        origin: What this is the transpose of, in the operands at the positions `linear`.
+    """
 
     call: Call
+    results: Sequence[Any]
     plain: Kernel
     kernel: Kernel | None = None
     fold: _Fold | None = None
-    transpose_of: "tuple[int, _Twins] | None" = None
+    transpose: Callable[..., Array] | None = None
+    origin: "_Twins | None" = None
+    linear: tuple[int, ...] = ()
 
     def __repr__(self) -> str:
-        return f"transpose({self.call.name})" if self.transpose_of else self.call.name
+        return f"transpose({self.call.name})" if self.origin else self.call.name
 
     def fall_back(self, reason: str) -> Kernel:
         if self.kernel:
@@ -44,10 +57,16 @@ class _Twins:
 
 
 def call_opaque(call: Call, kernel: Kernel, *arrays: Array) -> list[Array]:
-    return _bind(_Twins(call, call.plain, _in_this_mode(kernel)), arrays)
+    return _bind(_Twins(call, call.results, call.plain, _in_this_mode(kernel)), arrays)
 
 
-def call_native(call: Call, otherwise: Kernel, fold: _Fold, arrays: Sequence[Array]) -> list[Array]:
+def call_native(
+    call: Call,
+    otherwise: Kernel,
+    fold: _Fold,
+    transpose: Callable[..., Array] | None,
+    arrays: Sequence[Array],
+) -> list[Array]:
     """Traces nothing yet: the variant gets its chance if the program is lowered for a CPU."""
 
     def kernel(*arrays: Array) -> list[Array]:
@@ -55,8 +74,14 @@ def call_native(call: Call, otherwise: Kernel, fold: _Fold, arrays: Sequence[Arr
         report(call, {"default": ("native", "measured faster on CPU")})
         return results
 
-    twins = _Twins(call, _in_this_mode(otherwise), _in_this_mode(kernel), _in_this_mode(fold))
-    return _bind(twins, arrays)
+    def cotangent_of(position: int, cotangent: Array, operands: Sequence[Any]) -> Array:
+        args, kwargs = call.arguments([*operands[:position], None, *operands[position + 1 :]])
+        assert transpose
+        return transpose(cotangent, *args, **kwargs)
+
+    rules: list[Any] = [otherwise, kernel, fold, *([cotangent_of] if transpose else [])]
+    twins = _Twins(call, call.results, *map(_in_this_mode, rules))
+    return _bind(twins, vary_together(arrays) if transpose else arrays)
 
 
 def on_one_device() -> AbstractContextManager[Any]:
@@ -87,8 +112,8 @@ def _run(*arrays: Array, twins: _Twins) -> list[Array]:
 
 
 def _result_types(*types: ShapedArray, twins: _Twins) -> Any:
-    if twins.fold and all(x.sharding.mesh.empty for x in types):
-        return [ShapedArray(x.shape, x.dtype) for x in twins.call.results]
+    if (twins.fold or twins.origin) and all(x.sharding.mesh.empty for x in types):
+        return [ShapedArray(x.shape, x.dtype) for x in twins.results]
     return jax.make_jaxpr(twins.plain)(*types).out_avals
 
 
@@ -124,6 +149,9 @@ def _is_partitioned(axes: Any) -> bool:
 
 def _push_forward(primals: Sequence[Array], tangents: Sequence[Any], *, twins: _Twins) -> Any:
     moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+    if twins.transpose:
+        terms = [_bind(twins, [*primals[:i], tangents[i], *primals[i + 1 :]])[0] for i in moving]
+        return _bind(twins, primals), [functools.reduce(operator.add, terms)]
     results, result_tangents = jax.jvp(
         _of_some(twins.plain, primals, moving),
         [primals[i] for i in moving],
@@ -141,28 +169,37 @@ def _batch(arrays: Sequence[Array], axes: Sequence[int | None], *, twins: _Twins
 
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, twins: _Twins) -> list[Array | None]:
-    linear = [i for i, x in enumerate(operands) if ad.is_undefined_primal(x)]
-    types = [operands[i].aval for i in linear]
+    linear = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
     cotangents = [ad.instantiate_zeros(cotangent) for cotangent in cotangents]
-    if len(linear) > 1 or len(cotangents) > 1:
-        results = jax.linear_transpose(_of_some(twins.plain, operands, linear), *types)(cotangents)
+    if twins.transpose:
+        results = {i: twins.transpose(i, *cotangents, operands) for i in linear}
+    elif twins.origin and min(linear) >= (start := len(operands) - len(twins.origin.results)):
+        arrays = _merged(operands[:start], cotangents, twins.linear)
+        results = dict(enumerate(_bind(twins.origin, arrays), start))
     else:
-        arrays = [cotangents[0] if i in linear else x for i, x in enumerate(operands)]
-        results = _bind(_transposed(twins, linear[0], types[0]), arrays)
-    by_position = dict(zip(linear, results, strict=True))
-    return [by_position.get(i) for i in range(len(operands))]
+        fixed = [x for i, x in enumerate(operands) if i not in linear]
+        transposed = _bind(_transposed(twins, linear), [*fixed, *cotangents])
+        results = dict(zip(linear, transposed, strict=True))
+    return [results[i] if i in linear else None for i in range(len(operands))]
 
 
-def _transposed(twins: _Twins, position: int, operand: ShapedArray) -> _Twins:
-    """The function that takes a cotangent at `position`, and the other operands as they were."""
-    if twins.transpose_of and twins.transpose_of[0] == position:
-        return twins.transpose_of[1]
+def _transposed(twins: _Twins, linear: dict[int, ShapedArray]) -> _Twins:
+    """The function of the operands that are not `linear`, and then of the cotangents."""
 
     def plain(*arrays: Array) -> list[Array]:
-        linear_map = _of_some(twins.plain, arrays, [position])
-        return list(jax.linear_transpose(linear_map, operand)([arrays[position]]))
+        fixed, cotangents = arrays[: -len(twins.results)], arrays[-len(twins.results) :]
+        transpose = jax.linear_transpose(
+            lambda *some: twins.plain(*_merged(fixed, some, linear)), *linear.values()
+        )
+        return list(transpose(list(cotangents)))
 
-    return _Twins(twins.call, plain, transpose_of=(position, twins))
+    return _Twins(twins.call, list(linear.values()), plain, origin=twins, linear=tuple(linear))
+
+
+def _merged(others: Sequence[Any], some: Sequence[Any], positions: Collection[int]) -> list[Any]:
+    """One list, with `some` at these positions."""
+    first, second = iter(some), iter(others)
+    return [next(first if i in positions else second) for i in range(len(some) + len(others))]
 
 
 def _of_some(function: Kernel, arguments: Sequence[Any], positions: Sequence[int]) -> Kernel:

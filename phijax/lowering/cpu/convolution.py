@@ -1,4 +1,4 @@
-"""CPU variants of convolutions.
+"""CPU variants of convolutions, for where no native kernel runs: float64, 3-D and exports.
 
 XLA's own is fast only for one group, and not for the gradient of the filter.
 """
@@ -6,6 +6,7 @@ XLA's own is fast only for one group, and not for the gradient of the filter.
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,7 @@ from phijax.kernels.conv import Geometry, conv_filter_grad, convolve, convolve_b
 from phijax.kernels.windows import (
     along_axis,
     channel_axis,
+    dilated,
     has_channels_last,
     shifted_slices,
     spatial_axes,
@@ -27,6 +29,7 @@ from phijax.kernels.windows import (
 )
 
 _MOST_TERMS = 128  # of a sum that is written out
+_MOST_TAPS = 32  # that are written out or copied at once
 _MIN_POSITIONS = 256  # for one matrix product to each image
 
 
@@ -120,8 +123,40 @@ def _written_out(x: Array, filter: Array, geometry: Geometry) -> Array:
     return lax.collapse(total, axis, axis + 2)
 
 
+def _pieces(x: Array, geometry: Geometry) -> tuple[Geometry, Array, Callable[[Array], Array]]:
+    """A large kernel as a loop over its rows, or over its taps if the rows are long too.
+
+    Gives the geometry of a piece, the index of each, and a function from that to what it reads.
+    """
+    *others, last = geometry.kernel
+    kernel = (*[1] * len(others), last if last <= _MOST_TAPS else 1)
+    axes, spans = spatial_axes(x, geometry.layout), dilated(kernel, geometry.dilations)
+    rows = zip(geometry.out_shape, geometry.strides, spans, strict=True)
+    sizes = tuple((count - 1) * stride + span for count, stride, span in rows)
+    padded = with_padding(x, axes, geometry.padding)
+
+    def read(index: Array) -> Array:
+        part = padded
+        for i, axis in enumerate(axes):
+            part = lax.dynamic_slice_in_dim(part, index[i] * geometry.dilations[i], sizes[i], axis)
+        return part
+
+    indices = jnp.array(list(np.ndindex(*map(operator.floordiv, geometry.kernel, kernel))))
+    piece = geometry._replace(sizes=sizes, kernel=kernel, padding=((0, 0),) * len(axes))
+    return piece, indices, read
+
+
 def _convolved(x: Array, filter: Array, geometry: Geometry) -> Array:
     axis, groups = channel_axis(x, geometry.layout), geometry.groups
+    if groups > 1 and math.prod(geometry.kernel) > _MOST_TAPS:
+        piece, indices, read = _pieces(x, geometry)
+        filters = jnp.moveaxis(filter.reshape(*filter.shape[:2], -1, *piece.kernel), 2, 0)
+        out: Array = lax.scan(
+            lambda total, own: (total + _convolved(read(own[0]), own[1], piece), None),
+            jnp.zeros_like(x, shape=geometry.shape(len(x), len(filter), geometry.out_shape)),
+            (indices, filters),
+        )[0]
+        return out
     if _has_few_terms(x, geometry):
         return _written_out(x, filter, geometry)
     is_pointwise = math.prod(geometry.kernel) == 1
@@ -214,14 +249,23 @@ def _interleaved(parts: list[Array], axis: int, size: int) -> Array:
     return lax.slice_in_dim(lax.collapse(out, axis, axis + 2), 0, size, axis=axis)
 
 
-# Opaque, because JAX cannot transpose a reduction of several arrays.
 @variant("cpu", conv_filter_grad, opaque=True)
 def _conv_filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
     """Small groups as one reduction of all their products, and others as matrix products."""
     is_dense = geometry.groups == 1 and geometry.kernel > geometry.strides
     require(not (is_dense and HAS_FAST_FILTER_GRAD), "XLA's is as fast on this JAX")
-    x, y, axis = widen_half(x), widen_half(y), channel_axis(x, geometry.layout)
-    if _has_few_terms(x, geometry):
+    gradient = _filter_grad(widen_half(x), widen_half(y), geometry)
+    return gradient.reshape(result.shape).astype(result.dtype)
+
+
+def _filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
+    """`[outputs, inputs, taps]`."""
+    axis = channel_axis(x, geometry.layout)
+    shape = y.shape[axis], x.shape[axis] // geometry.groups
+    if math.prod(geometry.kernel) > _MOST_TAPS:
+        piece, indices, read = _pieces(x, geometry)
+        gradient = jnp.moveaxis(lax.map(lambda i: _filter_grad(read(i), y, piece), indices), 0, 2)
+    elif _has_few_terms(x, geometry):
         products = [term * _in_groups(y, axis, geometry.groups) for term in _terms(x, geometry)]
         axes = [a for a in range(1, x.ndim + 1) if a not in (axis, axis + 1)]
         sums = lax.reduce(
@@ -238,7 +282,7 @@ def _conv_filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Ge
             len(y), geometry.groups, -1, math.prod(geometry.out_shape)
         )
         gradient = jnp.einsum("ngol,ngkl->ngok", rows, _columns(x, geometry)).sum(0)
-        gradient = _turned(gradient.reshape(*result.shape[:2], *geometry.kernel[::-1]))
+        gradient = _turned(gradient.reshape(*shape, *geometry.kernel[::-1]))
     else:
         last = geometry._replace(layout="NHWC")
         columns = jnp.concatenate(_windows(jnp.moveaxis(x, axis, -1), last), -1)
@@ -246,4 +290,4 @@ def _conv_filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Ge
         gradient = (
             (rows @ columns.reshape(rows.shape[1], -1)).reshape(len(rows), -1, x.shape[axis]).mT
         )
-    return gradient.reshape(result.shape).astype(result.dtype)
+    return gradient.reshape(*shape, -1)

@@ -17,6 +17,7 @@ from phijax.core.parameters import Coefficient, Flag, Int, Operand, Operands, Te
 from phijax.core.promotion import by_name
 from phijax.core.shapes import broadcast_into, check_min_rank, check_rank, check_shape
 from phijax.core.width import ARITHMETIC, PRODUCTS
+from phijax.kernels.matmul import matrix_product
 from phijax.kernels.numerics import matmul_precision, product
 from phijax.ops.linalg.matrices import batch_shape, check_square
 from phijax.ops.linalg.solving import inverse
@@ -65,7 +66,8 @@ def matmul(x: Operand, y: Operand, transpose_x: Flag = False, transpose_y: Flag 
             "x and y", "as many columns on the left as rows on the right", received
         )
     batch_shape(x=x, y=y)
-    return product(*promote(NUMERIC, x=left, y=right))
+    x, y = promote(NUMERIC, x=x, y=y)
+    return matrix_product(x, y, transpose_x, transpose_y)
 
 
 @op(overflow=PRODUCTS)

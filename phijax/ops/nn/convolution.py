@@ -6,9 +6,8 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, promote
 from phijax.core.op import op
-from phijax.core.parameters import Checked, Int, Ints, Operand, Tensor
+from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_rank
-from phijax.grad.convolution import convolve_back_grad, convolve_grad
 from phijax.kernels.conv import (
     Geometry,
     check_channels,
@@ -129,11 +128,6 @@ def _forward(x: Array, filter: Array, geometry: Geometry) -> Array:
     check_channels("input", x, geometry.layout, filter.shape[1] * geometry.groups)
     _ = geometry.out_shape  # It refuses a filter that does not fit.
     x, filter = promote(FLOATING, input=x, filter=filter)
-    return _convolve(x, filter, geometry)
-
-
-@op(grad=convolve_grad, wrt=("x", "filter"))
-def _convolve(x: Tensor, filter: Tensor, geometry: Checked[Geometry]) -> Array:
     return convolve(x, filter, geometry)
 
 
@@ -228,9 +222,4 @@ def conv3d_transpose(
 def _backward(x: Array, filter: Array, geometry: Geometry) -> Array:
     check_channels("x", x, geometry.layout, len(filter))
     x, filter = promote(FLOATING, x=x, filter=filter)
-    return _convolve_back(x, filter, geometry)
-
-
-@op(grad=convolve_back_grad, wrt=("x", "filter"))
-def _convolve_back(x: Tensor, filter: Tensor, geometry: Checked[Geometry]) -> Array:
     return convolve_back(x, filter, geometry)

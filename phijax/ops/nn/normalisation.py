@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.lax import stop_gradient
 
-from phijax.core.axes import merge_to_last, normal_axis
+from phijax.core.axes import Axes, merge_to_last, normal_axis
 from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Factor, Flag, Int, Ints, Operand, Tensor, Text
+from phijax.core.parameters import Checked, Factor, Flag, Int, Ints, Operand, Tensor, Text
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_shape
 from phijax.core.sharding import varying_axes
-from phijax.kernels.norms import affine, layer_normalised, moments, rms_normalised, standardised
+from phijax.grad.norms import layer_norm_grad, moments_grad, rescale_grad, rms_norm_grad
+from phijax.kernels.norms import affine, channel_moments, layer_normalised, moments, rms_normalised
 from phijax.kernels.numerics import product
 from phijax.kernels.windows import DataFormat, channel_axis
 
@@ -46,8 +47,41 @@ class RMSNorm(NamedTuple):
     invvar: Array
 
 
-def _affine(y: Array, shape: Shape, scale: Array | None, bias: Array | None) -> Array:
-    return affine(y, *_parameters(shape, y.dtype, scale=scale, bias=bias))
+class _Moments(NamedTuple):
+    mean: Array
+    variance: Array
+
+
+@op(grad=moments_grad)
+def _moments(x: Tensor, axes: Checked[Axes]) -> _Moments:
+    return _Moments(*channel_moments(x, axes))
+
+
+@op(grad=rescale_grad, wrt=("x", "centre", "factor", "shift"))
+def _rescale(x: Tensor, centre: Tensor, factor: Tensor, shift: Tensor) -> Array:
+    return (x - centre) * factor + shift
+
+
+@op(grad=layer_norm_grad, wrt=("x", "scale", "bias"))
+def _layer_norm(
+    x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: Tensor, axes: Checked[Axes]
+) -> Array:
+    return layer_normalised(x, axes, scale, bias, epsilon)
+
+
+@op(grad=rms_norm_grad, wrt=("x", "scale"))
+def _rms_norm(x: Tensor, scale: Tensor | None, epsilon: Tensor, axes: Checked[Axes]) -> RMSNorm:
+    y, factor = rms_normalised(x, axes, scale, epsilon)
+    return RMSNorm(y, factor.squeeze(axes))
+
+
+def _normalised(
+    x: Array, centre: Array, factor: Array, shape: Shape, scale: Array | None, bias: Array | None
+) -> Array:
+    """`(x - centre) * factor * scale + bias`, for a scale and a bias of this shape."""
+    scale, bias = _parameters(shape, x.dtype, scale=scale, bias=bias)
+    shift = jnp.full(shape, -0.0, x.dtype) if bias is None else bias
+    return _rescale(x, *jnp.broadcast_arrays(centre, affine(factor, scale, None), shift))
 
 
 def _parameters(shape: Shape, dtype: NumpyDtype, **given: Array | None) -> list[Array | None]:
@@ -148,11 +182,11 @@ def _batch_norm(
         _parameter("mean", mean, shape, wide.dtype),
         _parameter("variance", variance, shape, wide.dtype),
     )
-    centre, spread = moments(wide, axes, devices) if is_training and x.size else old
+    centre, spread = old
+    if is_training and x.size:
+        centre, spread = moments(wide, axes, devices) if devices else _moments(wide, axes)
     factor = lax.rsqrt(spread + epsilon)
-    out = _affine((wide - centre) * _affine(factor, shape, scale, None), shape, None, bias).astype(
-        x.dtype
-    )
+    out = _normalised(wide, centre, factor, shape, scale, bias).astype(x.dtype)
     if not is_training:
         return BatchNorm(out, mean, variance)
     mean_out, variance_out = (
@@ -179,7 +213,7 @@ def layer_norm(
     check_min_rank(1, x=x)
     first = normal_axis(begin_norm_axis, x.ndim, "begin_norm_axis")
     scale, bias = _parameters(x.shape[first:], x.dtype, scale=scale, bias=bias)
-    return layer_normalised(x, tuple(range(first, x.ndim)), scale, bias, epsilon)
+    return _layer_norm(x, scale, bias, epsilon, tuple(range(first, x.ndim)))
 
 
 @op(takes=FLOATING, layout="data_format", mistaken_for={"scale": "groups"})
@@ -202,8 +236,12 @@ def group_norm(
     if groups < 1 or x.shape[axis] % groups:
         raise ArgumentValueError("groups", f"a divisor of the {x.shape[axis]} channels", groups)
     grouped = x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
-    y = standardised(grouped, tuple(a for a in range(1, grouped.ndim) if a != axis), epsilon)
-    return _affine(y.reshape(x.shape), _per_channel(x, axis), scale, bias)
+    mean, variance = _moments(grouped, tuple(a for a in range(1, grouped.ndim) if a != axis))
+    centre, factor = (
+        jnp.repeat(own.squeeze(axis + 1), x.shape[axis] // groups, axis)
+        for own in (mean, lax.rsqrt(variance + epsilon))
+    )
+    return _normalised(x, centre, factor, _per_channel(x, axis), scale, bias)
 
 
 @op(takes=FLOATING, mistaken_for={"scale": "epsilon"})
@@ -217,9 +255,8 @@ def instance_norm(
         Array([[[-1.,  1.]]], dtype=float32)
     """
     check_min_rank(2, x=x)
-    return _affine(
-        standardised(x, tuple(range(2, x.ndim)), epsilon), _per_channel(x, 1), scale, bias
-    )
+    mean, variance = _moments(x, tuple(range(2, x.ndim)))
+    return _normalised(x, mean, lax.rsqrt(variance + epsilon), _per_channel(x, 1), scale, bias)
 
 
 @op(mistaken_for={"scale": "epsilon"})
@@ -243,8 +280,8 @@ def rms_norm(
         )
     axes = tuple(range(x.ndim - len(shape), x.ndim))
     (scale,) = _parameters(shape, wide.dtype, scale=scale)
-    y, factor = rms_normalised(wide, axes, scale, epsilon)
-    return RMSNorm(y.astype(x.dtype), factor.squeeze(axes))
+    y, invvar = _rms_norm(wide, scale, epsilon, axes)
+    return RMSNorm(y.astype(x.dtype), invvar)
 
 
 @op(takes=FLOATING)
@@ -258,7 +295,8 @@ def affine_channel(
         Array([[ 10.5, 200. ]], dtype=float32)
     """
     check_min_rank(2, x=x)
-    return _affine(x, _per_channel(x, channel_axis(x, data_layout)), scale, bias)
+    shape = _per_channel(x, channel_axis(x, data_layout))
+    return affine(x, *_parameters(shape, x.dtype, scale=scale, bias=bias))
 
 
 @op(takes=FLOATING)

@@ -8,13 +8,14 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.axes import check_not_empty
+from phijax.core.axes import Axes, check_not_empty
 from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Flag, Float, Index, Ints, Operand, Text
+from phijax.core.parameters import Checked, Flag, Float, Index, Ints, Operand, Tensor, Text
 from phijax.core.shapes import as_shape, check_rank, check_shape
 from phijax.kernels.indexing import checked_index, write_at
+from phijax.kernels.pool import pool_grad
 from phijax.kernels.spans import Spans, pool, window_maxima, window_sums
 from phijax.kernels.windows import (
     DataFormat,
@@ -74,6 +75,17 @@ def _spans(
     return list(map(Spans.sliding, sizes, kernel, steps, befores, out_shape))
 
 
+@op(grad=pool_grad)
+def _pool(
+    x: Tensor,
+    axes: Checked[Axes],
+    spans: Checked[tuple[Spans, ...]],
+    pooling_type: Text,
+    exclusive: Flag,
+) -> Array:
+    return pool(x, axes, spans, pooling_type, exclusive)
+
+
 @op(takes=REAL, to_float=True, layout="data_format")
 def pool2d(
     x: Operand,
@@ -115,7 +127,7 @@ def pool2d(
         global_pooling,
         adaptive,
     )
-    return pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+    return _pool(x, spatial_axes(x, data_format), tuple(spans), pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True)
@@ -150,7 +162,7 @@ def pool3d(
         global_pooling,
         adaptive,
     )
-    return pool(x, spatial_axes(x, data_format), spans, pooling_type, exclusive)
+    return _pool(x, spatial_axes(x, data_format), tuple(spans), pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True, layout="data_format")

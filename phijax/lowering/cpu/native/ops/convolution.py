@@ -1,0 +1,139 @@
+"""The native variants of the three products of a convolution, which choose a kernel."""
+
+import functools
+import math
+
+from jax import Array, ShapeDtypeStruct, lax
+
+from phijax.core.variants.registry import variant
+from phijax.kernels.conv import Geometry, conv_filter_grad, convolve, convolve_back
+from phijax.kernels.windows import channel_axis, has_channels_last
+from phijax.lowering.cpu.native.language import width
+from phijax.lowering.cpu.native.layers.copies import transposed
+from phijax.lowering.cpu.native.ops import winograd
+from phijax.lowering.cpu.native.ops.filter_grad import sum_outer_products
+from phijax.lowering.cpu.native.ops.packing import Layout, columns_first, depth_first, pack, unpack
+from phijax.lowering.cpu.native.ops.small_groups import convolve_groups, groups_filter_grad
+from phijax.lowering.cpu.native.ops.widening import in_float32
+from phijax.lowering.cpu.native.products.direct import MAX_PLANES, convolve_directly
+from phijax.lowering.cpu.native.products.epilogue import IDENTITY
+from phijax.lowering.cpu.native.products.matmul import matmul
+from phijax.lowering.cpu.native.products.packing import suits_winograd
+from phijax.lowering.cpu.native.products.transposed import convolve_transposed
+from phijax.lowering.cpu.native.products.window import window_of
+from phijax.lowering.cpu.native.products.winograd import convolve_winograd
+
+
+def _in_layout(x: Array, is_last: bool, becomes_last: bool) -> Array:
+    if is_last == becomes_last:
+        return x
+    shape = _moved(x.shape, becomes_last)
+    channels = shape[-1 if becomes_last else 1]
+    pixels = x.size // (len(x) * channels)
+    if 1 not in (channels, pixels):
+        x = transposed(x, len(x), *((channels, pixels) if becomes_last else (pixels, channels)))
+    return x.reshape(shape)
+
+
+def _moved(shape: tuple[int, ...], to_last: bool) -> tuple[int, ...]:
+    return (shape[0], *shape[2:], shape[1]) if to_last else (shape[0], shape[-1], *shape[1:-1])
+
+
+def _result_in(result: ShapeDtypeStruct, is_last: bool, becomes_last: bool) -> ShapeDtypeStruct:
+    shape = result.shape if is_last == becomes_last else _moved(result.shape, becomes_last)
+    return ShapeDtypeStruct(shape, result.dtype)
+
+
+def _has_small_groups(groups: int, columns: int) -> bool:
+    """Whether the groups fill more lanes than the columns of a group's product would."""
+    return columns < min(groups, width())
+
+
+def _is_pointwise(geometry: Geometry) -> bool:
+    is_single = {*geometry.kernel, *geometry.strides, geometry.groups} == {1}
+    return is_single and not any(map(any, geometry.padding))
+
+
+def _suits_winograd(images: int, inputs: int, outputs: int, geometry: Geometry) -> bool:
+    shape = (outputs, inputs, *geometry.kernel)
+    suits = suits_winograd(shape, geometry.strides, geometry.dilations, geometry.groups)
+    return suits and winograd.pays(images, window_of(geometry, inputs))
+
+
+def _in_groups(
+    result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry, is_back: bool
+) -> Array:
+    is_last, groups = has_channels_last(geometry.layout), geometry.groups
+    stays_last = is_last and filter.shape[:2] == (groups, 1)
+    x, window = _in_layout(x, is_last, stays_last), window_of(geometry, groups * filter.shape[1])
+    own = _result_in(result, is_last, stays_last)
+    y = convolve_groups(own, x, filter, window, not stays_last, is_back)
+    return _in_layout(y, stays_last, is_last)
+
+
+def _dense(
+    result: ShapeDtypeStruct, x: Array, filter: Array, layout: Layout[int], geometry: Geometry
+) -> Array:
+    is_last, packed = has_channels_last(geometry.layout), pack(filter, layout)
+    own, channels = _result_in(result, is_last, True), layout.groups * layout.depth
+    from_nchw = not is_last and channels <= MAX_PLANES and not _is_pointwise(geometry)
+    x = x if from_nchw else _in_layout(x, is_last, True)
+    if _is_pointwise(geometry):
+        y = matmul(own, x, packed, IDENTITY)
+    elif not from_nchw and _suits_winograd(len(x), layout.depth, layout.columns, geometry):
+        transformed = winograd.transform_filter(packed, layout.depth, layout.columns)
+        y = convolve_winograd(own, x, transformed, packed, IDENTITY, window_of(geometry, channels))
+    else:
+        y = convolve_directly(own, x, packed, IDENTITY, window_of(geometry, channels), from_nchw)
+    return _in_layout(y, True, is_last)
+
+
+@variant("native", convolve)
+@in_float32
+def forward(result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry) -> Array:
+    groups, inputs, outputs = geometry.groups, filter.shape[1], len(filter) // geometry.groups
+    if _has_small_groups(groups, outputs):
+        return _in_groups(result, x, filter, geometry, is_back=False)
+    layout = columns_first(inputs, outputs, math.prod(geometry.kernel), groups)
+    return _dense(result, x, filter, layout, geometry)
+
+
+@variant("native", convolve_back)
+@in_float32
+def back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) -> Array:
+    groups, inputs, outputs = geometry.groups, filter.shape[1], len(filter) // geometry.groups
+    is_last, taps = has_channels_last(geometry.layout), math.prod(geometry.kernel)
+    if _has_small_groups(groups, inputs):
+        return _in_groups(result, y, filter, geometry, is_back=True)
+    is_convolution = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
+    if is_convolution and (taps == 1 or 2 * inputs > width()):
+        own = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
+        return _dense(result, y, filter, depth_first(outputs, inputs, taps, groups), own)
+    window = window_of(geometry, groups * inputs)
+    patches = filter if 1 in (inputs, taps) else transposed(filter, len(filter), inputs, taps)
+    packed = pack(patches, depth_first(outputs, taps * inputs, 1, groups))
+    own_result, y = _result_in(result, is_last, True), _in_layout(y, is_last, True)
+    return _in_layout(convolve_transposed(own_result, y, packed, IDENTITY, window), True, is_last)
+
+
+@variant("native", conv_filter_grad)
+@in_float32
+def filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry) -> Array:
+    groups, inputs, outputs = geometry.groups, result.shape[1], result.shape[0] // geometry.groups
+    is_last, channels = (
+        has_channels_last(geometry.layout),
+        x.shape[channel_axis(x, geometry.layout)],
+    )
+    window = None if _is_pointwise(geometry) else window_of(geometry, channels)
+    if window and _has_small_groups(groups, outputs):
+        stays_last = is_last and inputs == outputs == 1
+        x, y = (_in_layout(array, is_last, stays_last) for array in (x, y))
+        return groups_filter_grad(result, x, y, window, not stays_last)
+    planes = channels if window and not is_last and channels <= MAX_PLANES else 0
+    x, y = x if planes else _in_layout(x, is_last, True), _in_layout(y, is_last, True)
+    layout = columns_first(inputs, outputs, math.prod(geometry.kernel), groups)
+    direct = functools.partial(sum_outer_products, x, y, layout, window, planes)
+    if window and not planes and _suits_winograd(len(x), inputs, outputs, geometry):
+        packed, is_finite = winograd.filter_grad(x, y, window)
+        return unpack(result, lax.cond(is_finite, lambda: packed, direct), layout)
+    return unpack(result, direct(), layout)

@@ -1,0 +1,251 @@
+"""The gradient of dense weights: a product whose depth is all the pixels of the batch.
+
+A task sums over its share of the pixels into panels of its own, which are then added and unpacked.
+"""
+
+from collections.abc import Iterator
+from typing import Generic, NamedTuple
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.lowering.cpu.native.language import (
+    Int,
+    IntLike,
+    Pointer,
+    Task,
+    Var,
+    as_int,
+    branch,
+    ceil_div,
+    count_tasks,
+    kernel,
+    loop,
+    loop_while,
+    maximum,
+    minimum,
+    round_up,
+    routine,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.ops.packing import Layout, move_rows, packed_type
+from phijax.lowering.cpu.native.ops.sums import add_parts
+from phijax.lowering.cpu.native.products.direct import copy_band
+from phijax.lowering.cpu.native.products.microkernel import Tile
+from phijax.lowering.cpu.native.products.panels import (
+    Columns,
+    N,
+    Panels,
+    each_panel,
+    split_columns,
+    tile_height,
+)
+from phijax.lowering.cpu.native.products.window import Window
+from phijax.lowering.cpu.native.target import threads
+
+_PIXELS = 192  # of a block
+
+
+class Table(NamedTuple):
+    """Offsets, as `store_int` writes them."""
+
+    start: Pointer
+    size: Int
+
+    def fill(self, step: IntLike) -> "Table":
+        for i in loop(self.size):
+            self.start.store_int(i, i * step)
+        return self
+
+
+@routine
+def accumulate(
+    left: Pointer,
+    rows: Table,
+    depth: Table,
+    panel: Pointer,
+    sums: Pointer,
+    before: IntLike,
+    *,
+    vectors: int,
+) -> None:
+    """Adds `left[rows[i] + depth[k]] * panel[k]` to `sums[i]`, which is unset if `before` is 0."""
+    height, lanes = tile_height(vectors), width()
+    for first in loop(0, rows.size, height):
+        tile, target = Tile(height, vectors), sums + first * (vectors * lanes)
+        numbers = [minimum(first + i, rows.size - 1) for i in range(height)]
+        starts = [left + rows.start.load_int(number) for number in numbers]
+        for offset in range(0, height * vectors * lanes, 16):
+            target.prefetch(offset)
+        for k in loop(depth.size):
+            right = [panel[(k * vectors + j) * lanes] for j in range(vectors)]
+            tile.add_outer_product(starts, depth.start.load_int(k), right)
+        for adds in branch(as_int(before) > 0):
+            for i, totals in enumerate(tile.sums):
+                with when(first + i < rows.size):
+                    for j, total in enumerate(totals):
+                        offset = (i * vectors + j) * lanes
+                        target[offset] = total.value + target[offset] if adds else total.value
+
+
+class Shares(NamedTuple, Generic[N]):
+    """There is a task for each part of the pixels and each part of the weights."""
+
+    pixels: N
+    weights: N
+
+
+def share_sums(items: int, units: int, is_small: bool, cycles: float) -> Shares[int]:
+    """Splits `items` of pixels, unless the sums are large and their `units` split evenly."""
+    wanted = min(count_tasks(items * units, cycles), threads())
+    is_even = units % wanted == 0 or units >= 6 * wanted
+    pixels = min(items, wanted if is_small or not is_even else 1)
+    return Shares(pixels, min(units, wanted // pixels))
+
+
+def own_shares(
+    task: Task, shares: Shares[Int], items: Int, units: Int
+) -> tuple[Int, tuple[Int, Int], tuple[Int, Int]]:
+    """The number of a task's sums, and its ranges of items and of units."""
+    part, rest = task.number % shares.pixels, task.number // shares.pixels
+    return (
+        part,
+        Task(part, shares.pixels, task.scratch).share(items),
+        Task(rest, shares.weights, task.scratch).share(units),
+    )
+
+
+def even_blocks(start: Int, stop: Int, most: Int) -> Iterator[tuple[Int, Int]]:
+    """The start and size of each block of a range that is not empty."""
+    size = ceil_div(stop - start, ceil_div(stop - start, most))
+    for first in loop(start, stop, size):
+        yield first, minimum(size, stop - first)
+
+
+class _Places(NamedTuple, Generic[N]):
+    """Where the parts of a thread's scratch start, after the panel."""
+
+    rows: N
+    depth: N
+    band: N
+
+
+def sum_outer_products(
+    x: Array, y: Array, layout: Layout[int], window: Window[int] | None = None, planes: int = 0
+) -> Array:
+    """The packed gradient, from `x` and `y` with channels last. Without a window, `x.T @ y`.
+
+    With `planes`, `x` has so many channels, as NCHW.
+    """
+    (columns, panels), packed = split_columns(layout.columns), packed_type(layout)
+    pixels, line = y.size // (layout.groups * layout.columns), window.columns.out if window else 1
+    block, size = min(ceil_div(_PIXELS, line), pixels // line), layout.taps * layout.depth
+    shares = share_sums(
+        pixels // line,
+        layout.groups * columns.panels,
+        4 * packed.size < x.size,
+        pixels * packed.size / width() / 2,
+    )
+    start = block * line * panels.vectors * width()
+    places = _Places(start, start + 2 * size, round_up(start + 2 * (size + block * line), 16))
+    band = 0
+    if window:
+        rows, across, channels = window
+        lines = block * rows.stride + (ceil_div(block, rows.out) + 1) * rows.reach(1)
+        band = lines * across.reach(across.out) * channels
+    sums = _sum_outer_products(
+        *(x, y),
+        out=ShapeDtypeStruct((shares.pixels, *packed.shape), x.dtype),
+        tasks=shares.pixels * shares.weights,
+        scratch=places.band + band,
+        window=window,
+        layout=layout,
+        items=pixels // line,
+        block=block,
+        shares=shares,
+        places=places,
+        columns=columns,
+        panels=panels._replace(is_masked=False),
+        planes=planes,
+    )
+    return add_parts(sums, packed)
+
+
+@kernel
+def _sum_outer_products(
+    task: Task,
+    x: Pointer,
+    y: Pointer,
+    sums: Pointer,
+    *,
+    window: Window[Int] | None,
+    layout: Layout[Int],
+    items: Int,
+    block: Int,
+    shares: Shares[Int],
+    places: _Places[Int],
+    columns: Columns[Int],
+    panels: Panels,
+    planes: int,
+) -> None:
+    """An item is a row of results, or without a window one pixel."""
+    groups, size, panel = layout.groups, columns.size, task.scratch
+    rows = Table(task.scratch + places.rows, layout.taps * layout.depth)
+    offsets, band = task.scratch + places.depth, task.scratch + places.band
+    part, (start, stop), (low, high) = own_shares(task, shares, items, groups * columns.panels)
+    if window:
+        _fill_taps(rows.start, window, layout.depth)
+    else:
+        rows.fill(1)
+        Table(offsets, block).fill(groups * layout.depth)
+    line = window.columns.out if window else 1
+    for first, count in even_blocks(start, stop, block):
+        left, depth = band if window else x + first * groups * layout.depth, count * line
+        if window:
+            _copy_bands(x, band, offsets, window, first, count, planes=planes)
+        for group in loop(low // columns.panels, ceil_div(high, columns.panels)):
+            base, right = group * columns.panels, y + (first * line * groups + group) * size
+            chosen = maximum(low - base, 0), minimum(high - base, columns.panels)
+            for column, vectors in each_panel(columns, panels, *chosen):
+                breadth = as_int(vectors * width())
+                move_rows(right, groups * size, panel, depth, column, breadth, size, packs=True)
+                own = ((part * groups + group) * round_up(size, width()) + column) * rows.size
+                operands = left + group * layout.depth, rows, Table(offsets, depth), panel
+                accumulate(*operands, sums + own, first - start, vectors=vectors)
+
+
+@routine
+def _fill_taps(table: Pointer, window: Window[Int], inputs: Int) -> None:
+    rows, across, channels = window
+    for i in loop(rows.kernel):
+        for j in loop(across.kernel):
+            pixel = i * rows.dilation * across.reach(across.out) + j * across.dilation
+            for c in loop(inputs):
+                table.store_int((i * across.kernel + j) * inputs + c, pixel * channels + c)
+
+
+@routine
+def _copy_bands(
+    x: Pointer,
+    band: Pointer,
+    offsets: Pointer,
+    window: Window[Int],
+    first: Int,
+    count: Int,
+    *,
+    planes: int,
+) -> None:
+    """What some rows of results read, which may span several images, and where each window is."""
+    rows, across, channels = window
+    line, done, used = across.reach(across.out) * channels, Var(0), Var(0)
+    for _ in loop_while(lambda: done.value < count):
+        image, row = (first + done.value) // rows.out, (first + done.value) % rows.out
+        size = minimum(count - done.value, rows.out - row)
+        source = x + image * rows.size * across.size * channels
+        copy_band(source, band + used.value, window, row, size, planes=planes)
+        for i in loop(size):
+            for j in loop(across.out):
+                offset = used.value + i * rows.stride * line + j * across.stride * channels
+                offsets.store_int((done.value + i) * across.out + j, offset)
+        done.value += size
+        used.value += rows.reach(size) * line

@@ -1,0 +1,146 @@
+"""The gradients of softmax, layer norm and RMS norm, which read each row once from memory."""
+
+from collections.abc import Callable, Sequence
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.axes import Axes
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.norms import row_norm_grad, softmax_axes_grad
+from phijax.lowering.cpu.native.functions import rsqrt
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    as_vector,
+    ceil_div,
+    count_tasks,
+    covering_vectors,
+    fma,
+    kernel,
+    loop,
+    minimum,
+    vectors,
+    width,
+)
+from phijax.lowering.cpu.native.layers.rows import reduce_row, require_long_rows
+from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.ops.sums import add_parts
+from phijax.lowering.cpu.native.products.direct import clear
+
+_CYCLES_PER_ROW = 80
+_MOST_ROWS = 1024  # of a task, whose sums are one chain
+
+
+def _row_sums(
+    size: Int, terms: Callable[[Int, Int | None], Sequence[Vector]], count: int
+) -> list[Vector]:
+    """The terms at each offset must be 0 in the lanes past the end."""
+    totals, block = [Var(0.0) for _ in range(count)], 64 * width()
+    for start in loop(0, size, block):
+        partial = [Var(0.0) for _ in totals]
+        for i, lanes in vectors(minimum(size - start, block)):
+            for total, term in zip(partial, terms(start + i, lanes), strict=True):
+                total.value += term
+        for total, own in zip(totals, partial, strict=True):
+            total.value += own.value
+    return [total.value.sum() for total in totals]
+
+
+@kernel
+def _softmax_grad(
+    task: Task, out: Pointer, out_grad: Pointer, x_grad: Pointer, *, rows: Int, size: Int
+) -> None:
+    def one_row(y: Pointer, g: Pointer, target: Pointer) -> None:
+        (total,) = _row_sums(size, lambda i, count: [y.load(i, count) * g.load(i, count)], 1)
+        for i, count in covering_vectors(size):
+            target.store(i, y.load(i, count) * (g.load(i, count) - total), count)
+
+    for row in loop(*task.share(rows)):
+        one_row(*(array + row * size for array in (out, out_grad, x_grad)))
+
+
+@variant("native", softmax_axes_grad)
+def softmax_grad(result: ShapeDtypeStruct, out: Array, out_grad: Array, axes: Axes) -> Array:
+    require_float32(out, out_grad)
+    rows, size, inner = around(out.shape, axes)
+    require(inner == 1, "it is for the last axes")
+    require_long_rows(rows, size)
+    tasks = count_tasks(rows, 0.3 * out.size + rows * _CYCLES_PER_ROW)
+    x_grad: Array = _softmax_grad(out, out_grad, out=result, tasks=tasks, rows=rows, size=size)
+    return x_grad
+
+
+@kernel
+def _norm_grad(
+    task: Task,
+    source: Pointer,
+    scale: Pointer | None,
+    epsilon: Pointer,
+    out_grad: Pointer,
+    x_grad: Pointer,
+    *sums: Pointer,
+    rows: Int,
+    size: Int,
+    centres: bool,
+) -> None:
+    scale_grad, bias_grad = (own + task.number * size for own in sums)
+    clear(scale_grad, size)
+    clear(bias_grad, size)
+    length = size.to_vector()
+
+    def one_row(x: Pointer, g: Pointer, target: Pointer) -> None:
+        mean = reduce_row(x, size) / length if centres else as_vector(0.0)
+
+        def terms(i: Int, count: Int | None) -> list[Vector]:
+            centred, cotangent = x.load(i, count, mean) - mean, g.load(i, count)
+            scaled = cotangent if scale is None else cotangent * scale.load(i, count)
+            return [centred, cotangent, scaled]
+
+        def products(i: Int, count: Int | None) -> list[Vector]:
+            centred, _, scaled = terms(i, count)
+            return [centred * centred, centred * scaled, scaled]
+
+        variance, along, shift = (total / length for total in _row_sums(size, products, 3))
+        factor = rsqrt(variance + epsilon.broadcast(0))
+        along *= factor
+        for i, count in vectors(size):
+            centred, cotangent, scaled = terms(i, count)
+            unit = centred * factor
+            target.store(
+                i, ((scaled - shift if centres else scaled) - unit * along) * factor, count
+            )
+            scale_grad.store(i, fma(cotangent, unit, scale_grad.load(i, count)), count)
+            bias_grad.store(i, cotangent + bias_grad.load(i, count), count)
+
+    for row in loop(*task.share(rows)):
+        one_row(*(array + row * size for array in (source, out_grad, x_grad)))
+
+
+@variant("native", row_norm_grad)
+def norm_grad(
+    result: Sequence[ShapeDtypeStruct],
+    x: Array,
+    axes: Axes,
+    scale: Array | None,
+    epsilon: Array,
+    out_grad: Array,
+    centres: bool,
+) -> list[Array]:
+    require_float32(x, scale, epsilon, out_grad)
+    rows, size, _ = around(x.shape, axes)
+    require_long_rows(rows, size)
+    tasks = count_tasks(ceil_div(rows, 16), 0.6 * x.size + rows * _CYCLES_PER_ROW)
+    tasks *= ceil_div(rows, tasks * _MOST_ROWS)
+    partial = ShapeDtypeStruct((tasks, size), x.dtype)
+    x_grad, *sums = _norm_grad(
+        *(x, scale, epsilon, out_grad),
+        out=(result[0], partial, partial),
+        tasks=tasks,
+        rows=rows,
+        size=size,
+        centres=centres,
+    )
+    return [x_grad, *map(add_parts, sums, result[1:])]

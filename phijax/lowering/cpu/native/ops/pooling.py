@@ -1,0 +1,163 @@
+"""The gradient of pooling. A block owns some rows of it, and visits the windows that meet those."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.axes import Axes
+from phijax.core.dtypes import HostArray
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.pool import pool_grad
+from phijax.kernels.spans import Spans
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    ceil_div,
+    count_tasks,
+    kernel,
+    loop,
+    maximum,
+    minimum,
+    select,
+    width,
+)
+from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, move_block
+from phijax.lowering.cpu.native.products.direct import clear
+
+_MOST_VISITS = 64  # of each element, beyond which the separable definition is faster
+
+
+class _Window(NamedTuple):
+    """An entry of a table from `_table`."""
+
+    start: Int
+    stop: Int
+    divisor: Vector
+
+    @classmethod
+    def read(cls, table: Pointer, index: Int) -> "_Window":
+        start, stop = (table.load_int(3 * index + i, 32) for i in range(2))
+        return cls(start, stop, table.broadcast(3 * index + 2))
+
+
+def _table(spans: Spans, exclusive: bool) -> HostArray:
+    ends = (np.clip(own, 0, spans.size) for own in (spans.starts, spans.ends))
+    divisors = spans.divisors(exclusive).astype(np.float32).view(np.int32)
+    return np.stack([*ends, divisors], 1).astype(np.int32)
+
+
+@variant("native", pool_grad)
+def gradient(
+    result: ShapeDtypeStruct,
+    x: Array,
+    out_grad: Array,
+    axes: Axes,
+    spans: Sequence[Spans],
+    pooling_type: str,
+    exclusive: bool,
+) -> Array:
+    require_float32(x, out_grad)
+    require(len(axes) == 2, "it is for two axes")
+    is_max, (down, across) = pooling_type == "max", spans
+    require(is_max or out_grad.shape[axes[0]] * out_grad.shape[axes[1]] > 1, "it is a broadcast")
+    visits = math.prod(own.lengths().sum() / own.size for own in spans)
+    require(visits <= _MOST_VISITS, "the windows overlap too much")
+    require(down.longest * across.longest < 2**24, "a window is too large")
+    images, _, channels = around(x.shape, axes)
+    is_planar = channels == 1
+    images, channels = (1, images) if is_planar else (images, channels)
+
+    band = band_height(down.size, 3 * across.size * width(), down.longest - 1)
+    tops = np.arange(0, down.size, band)
+    firsts = np.searchsorted(down.ends, tops, "right")
+    stops = np.searchsorted(down.starts, np.minimum(tops + band, down.size))
+    blocks = (
+        Block(min(band + 2 * (down.longest - 1), down.size) * is_max, across.size, 0),
+        Block(max(int((stops - firsts).max()), 1), len(across.starts), 0),
+        Block(band, across.size, 0),
+    )
+    parts = images * len(tops) * ceil_div(channels, width())
+    x_grad: Array = _pool_grad(
+        *(x if is_max else None, out_grad, _table(down, exclusive), _table(across, exclusive)),
+        np.stack([firsts, stops], 1).astype(np.int32),
+        out=result,
+        tasks=count_tasks(parts, x.size * (0.3 + 0.3 * visits)),
+        scratch=sum(block.plane for block in blocks),
+        parts=parts,
+        image=Image(down.size, across.size, channels, 1, int(is_planar)),
+        pooled=Image(len(down.starts), len(across.starts), channels, 1, int(is_planar)),
+        blocks=blocks,
+        reach=down.longest - 1,
+    )
+    return x_grad
+
+
+@kernel
+def _pool_grad(
+    task: Task,
+    x: Pointer | None,
+    out_grad: Pointer,
+    down: Pointer,
+    across: Pointer,
+    ranges: Pointer,
+    x_grad: Pointer,
+    *,
+    parts: Int,
+    image: Image[Int],
+    pooled: Image[Int],
+    blocks: tuple[Block[Int], Block[Int], Block[Int]],
+    reach: Int,
+) -> None:
+    """Of the mean if there is no `x`. `ranges` has the rows of windows that meet each band."""
+    (read, given, written), lanes, line = blocks, width(), image.width * width()
+    inputs, cotangents = task.scratch, task.scratch + read.plane
+    sums, vectors = cotangents + given.plane, ceil_div(image.groups, lanes)
+    bands = ceil_div(image.height, written.rows)
+    for part in loop(*task.share(parts)):
+        number, band, vector = part // (vectors * bands), part // vectors % bands, part % vectors
+        top, (first, stop) = (
+            band * written.rows,
+            [ranges.load_int(2 * band + i, 32) for i in (0, 1)],
+        )
+        highest = maximum(top - reach, 0)
+        if x is not None:
+            move_block(x, image, inputs, read, (number, highest, vector), loads=True)
+        move_block(out_grad, pooled, cotangents, given, (number, first, vector), loads=True)
+        clear(sums, written.plane)
+        for i in loop(first, stop):
+            rows = _Window.read(down, i)
+            for j in loop(pooled.width):
+                columns = _Window.read(across, j)
+                share = cotangents[((i - first) * pooled.width + j) * lanes]
+                if x is None:
+                    share /= rows.divisor * columns.divisor
+                else:
+                    winner = _first_maximum(inputs + -highest * line, line, rows, columns)
+                own = maximum(rows.start, top), minimum(rows.stop, top + written.rows)
+                turn = Var(((own[0] - rows.start) * (columns.stop - columns.start)).to_vector())
+                for row in loop(*own):
+                    for column in loop(columns.start, columns.stop):
+                        term = share if x is None else select(winner.equals(turn.value), share, 0.0)
+                        sums[(row - top) * line + column * lanes] += term
+                        turn.value += 1.0
+        move_block(x_grad, image, sums, written, (number, top, vector), loads=False)
+
+
+def _first_maximum(x: Pointer, line: Int, rows: _Window, columns: _Window) -> Vector:
+    """Its number within the window. The first NaN wins."""
+    best, winner, turn = Var(-math.inf), Var(0.0), Var(0.0)
+    for row in loop(rows.start, rows.stop):
+        for column in loop(columns.start, columns.stop):
+            value = x[row * line + column * width()]
+            wins = ~(value <= best.value) & ~best.value.is_nan()
+            best.value = select(wins, value, best.value)
+            winner.value = select(wins, turn.value, winner.value)
+            turn.value += 1.0
+    return winner.value

@@ -1,0 +1,234 @@
+"""Depthwise convolutions and others of small groups, with a lane for each group.
+
+The taps are a table, so one kernel serves every size, stride and dilation, in both directions.
+"""
+
+import itertools
+from typing import Generic, NamedTuple
+
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.dtypes import HostArray
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    ceil_div,
+    count_tasks,
+    fma,
+    kernel,
+    loop,
+    minimum,
+    round_up,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, each_block, move_block
+from phijax.lowering.cpu.native.ops.filter_grad import Shares, own_shares, share_sums
+from phijax.lowering.cpu.native.ops.packing import columns_first, pack, single_vectors, unpack
+from phijax.lowering.cpu.native.ops.sums import add_parts
+from phijax.lowering.cpu.native.products.direct import clear
+from phijax.lowering.cpu.native.products.panels import N
+from phijax.lowering.cpu.native.products.window import Axis, Window
+
+_PIXELS, _TAPS = 8, 9  # of a tile of results, and of a tile of a filter's gradient
+
+
+class _Steps(NamedTuple, Generic[N]):
+    """Along one axis, step `i` reads from `i * read - before` on, and writes from `i * write`."""
+
+    total: N
+    read: N
+    write: N
+    before: N
+
+
+class _Plan(NamedTuple, Generic[N]):
+    images: N
+    down: _Steps[N]
+    across: _Steps[N]
+    band: N
+    """The steps down that a block holds."""
+    source: Image[N]
+    target: Image[N]
+    inputs: Block[N]
+    outputs: Block[N]
+    weights: N
+    """Of a group."""
+
+
+_Phases = list[list[tuple[int, int]]]
+"""For each result of a step, the taps that it sums: each as its number and what it reads."""
+
+
+def _steps(axis: Axis[int], is_back: bool) -> tuple[_Steps[int], _Phases]:
+    size, out, kernel, stride, dilation, before = axis
+    if not is_back:
+        return _Steps(out, stride, 1, before), [[(k, k * dilation) for k in range(kernel)]]
+    lead = max(0, -((before - (kernel - 1) * dilation) // stride))
+    phases: _Phases = [[] for _ in range(stride)]
+    for k in range(kernel):
+        step, phase = divmod(k * dilation - before, stride)
+        phases[phase].append((k, lead - step))
+    return _Steps(ceil_div(size, stride), 1, stride, lead), phases
+
+
+def _plan(
+    images: int, window: Window[int], groups: int, outputs: int, is_planar: bool, is_back: bool
+) -> tuple[_Plan[int], HostArray]:
+    """The plan, and a table of each sum's place, start and stop, and then of all their taps."""
+    rows, columns, channels = window
+    (down, row_phases), (across, phases) = _steps(rows, is_back), _steps(columns, is_back)
+    inputs, taps = channels // groups, rows.kernel * columns.kernel
+    source = Image(rows.size, columns.size, groups, inputs, int(is_planar))
+    target = Image(rows.out, columns.out, groups, outputs, int(is_planar))
+    source, target = (target, source) if is_back else (source, target)
+    high, wide = (max(at for own in p for _, at in own) + 1 for p in (row_phases, phases))
+    steps = round_up(across.total, _PIXELS)
+    length = max((steps - 1) * across.read + wide, across.before + source.width)
+    per_step = (
+        source.members * down.read * length + target.members * down.write * steps * across.write
+    )
+    band = band_height(down.total, per_step * width(), (high - 1) // down.read)
+    read = Block((band - 1) * down.read + high, length, across.before)
+    written = Block(band * down.write, steps * across.write, 0)
+
+    heads, entries, members = [], [], np.arange(source.members)[:, None]
+    for member, (a, row_taps), (b, column_taps) in itertools.product(
+        range(target.members), enumerate(row_phases), enumerate(phases)
+    ):
+        (u, i), (v, j) = (np.array(own, int).reshape(-1, 2).T for own in (row_taps, column_taps))
+        pairs = members * inputs + member if is_back else member * inputs + members
+        weights = pairs * taps + (u[:, None] * columns.kernel + v).ravel()
+        offsets = members * read.plane + (i[:, None] * length + j).ravel() * width()
+        entries.append(np.stack([offsets, weights * width()], -1).ravel())
+        heads.append(member * written.plane + (a * written.length + b) * width())
+    stops = 3 * len(heads) + np.cumsum([len(own) for own in entries])
+    head = np.stack([heads, np.append(3 * len(heads), stops[:-1]), stops], -1)
+    plan = _Plan(images, down, across, band, source, target, read, written, outputs * inputs * taps)
+    return plan, np.concatenate([head.ravel(), *entries]).astype(np.int32)
+
+
+def _scratch(plan: _Plan[N]) -> tuple[N, N]:
+    """Where the block of results starts, and where it ends."""
+    start = plan.source.members * plan.inputs.plane
+    return start, start + plan.target.members * plan.outputs.plane
+
+
+def _cycles(plan: _Plan[int]) -> float:
+    steps = plan.images * plan.down.total * plan.across.total
+    return steps * ceil_div(plan.source.groups, width()) * (plan.weights / 2 + 6)
+
+
+def convolve_groups(
+    result: ShapeDtypeStruct,
+    x: Array,
+    filter: Array,
+    window: Window[int],
+    is_planar: bool,
+    is_back: bool,
+) -> Array:
+    groups = window.channels // filter.shape[1]
+    plan, table = _plan(len(x), window, groups, len(filter) // groups, is_planar, is_back)
+    columns = single_vectors(groups)
+    blocks = len(x) * ceil_div(plan.down.total, plan.band) * columns.panels
+    y: Array = _convolve(
+        *(x, pack(filter, columns_first(plan.weights, groups), columns), table),
+        out=result,
+        tasks=count_tasks(blocks, _cycles(plan)),
+        scratch=_scratch(plan)[1],
+        plan=plan,
+    )
+    return y
+
+
+@kernel
+def _convolve(
+    task: Task, x: Pointer, weights: Pointer, table: Pointer, y: Pointer, *, plan: _Plan[Int]
+) -> None:
+    down, across, lanes = plan.down, plan.across, width()
+    inputs, outputs = task.scratch, task.scratch + _scratch(plan)[0]
+    bands, vectors = ceil_div(down.total, plan.band), ceil_div(plan.source.groups, lanes)
+    clear(inputs, _scratch(plan)[0])
+    for number in loop(*task.share(plan.images * bands * vectors)):
+        image, vector = number // (vectors * bands), number % vectors
+        top, own = number // vectors % bands * plan.band, weights + vector * plan.weights * lanes
+        place = image, top * down.read - down.before, vector
+        move_block(x, plan.source, inputs, plan.inputs, place, loads=True)
+        for row in loop(minimum(plan.band, down.total - top)):
+            for step in loop(0, across.total, _PIXELS):
+                first = row * down.read * plan.inputs.length + step * across.read
+                sources = [inputs + (first + i * across.read) * lanes for i in range(_PIXELS)]
+                pixel = row * down.write * plan.outputs.length + step * across.write
+                for head in loop(0, table.load_int(1, 32), 3):
+                    totals = [Var(0.0) for _ in sources]
+                    for tap in loop(table.load_int(head + 1, 32), table.load_int(head + 2, 32), 2):
+                        offset, weight = table.load_int(tap, 32), own[table.load_int(tap + 1, 32)]
+                        for total, source in zip(totals, sources, strict=True):
+                            total.value = fma(source[offset], weight, total.value)
+                    target = outputs + (table.load_int(head, 32) + pixel * lanes)
+                    for i, total in enumerate(totals):
+                        target[i * across.write * lanes] = total.value
+        place = image, top * down.write, vector
+        move_block(y, plan.target, outputs, plan.outputs, place, loads=False)
+
+
+def groups_filter_grad(
+    result: ShapeDtypeStruct, x: Array, y: Array, window: Window[int], is_planar: bool
+) -> Array:
+    groups = window.channels // result.shape[1]
+    plan, table = _plan(len(x), window, groups, result.shape[0] // groups, is_planar, False)
+    columns, bands = single_vectors(groups), len(x) * ceil_div(plan.down.total, plan.band)
+    shares = share_sums(bands, columns.panels, 4 * result.size < x.size, _cycles(plan))
+    packed = ShapeDtypeStruct((columns.panels, plan.weights, width()), x.dtype)
+    sums = _sum_taps(
+        *(x, y, table),
+        out=ShapeDtypeStruct((shares.pixels, *packed.shape), x.dtype),
+        tasks=shares.pixels * shares.weights,
+        scratch=_scratch(plan)[1],
+        plan=plan,
+        shares=shares,
+    )
+    return unpack(result, add_parts(sums, packed), columns_first(plan.weights, groups), columns)
+
+
+@kernel
+def _sum_taps(
+    task: Task,
+    x: Pointer,
+    y: Pointer,
+    table: Pointer,
+    sums: Pointer,
+    *,
+    plan: _Plan[Int],
+    shares: Shares[Int],
+) -> None:
+    down, across, lanes = plan.down, plan.across, width()
+    inputs, outputs = task.scratch, task.scratch + _scratch(plan)[0]
+    bands, vectors = ceil_div(down.total, plan.band), ceil_div(plan.source.groups, lanes)
+    part, items, (low, high) = own_shares(task, shares, plan.images * bands, vectors)
+    size = plan.weights * lanes
+    clear(inputs, _scratch(plan)[0])
+    clear(sums + (part * vectors + low) * size, (high - low) * size)
+    for image, band, vector in each_block(*items, bands, (low, high)):
+        top, own = band * plan.band, sums + (part * vectors + vector) * size
+        place = image, top * down.read - down.before, vector
+        move_block(x, plan.source, inputs, plan.inputs, place, loads=True)
+        move_block(y, plan.target, outputs, plan.outputs, (image, top, vector), loads=True)
+        for head in loop(0, table.load_int(1, 32), 3):
+            cotangents, stop = outputs + table.load_int(head, 32), table.load_int(head + 2, 32)
+            for first in loop(table.load_int(head + 1, 32), stop, 2 * _TAPS):
+                taps = [minimum(first + 2 * i, stop - 2) for i in range(_TAPS)]
+                sources = [inputs + table.load_int(tap, 32) for tap in taps]
+                totals = [Var(0.0) for _ in taps]
+                for row in loop(minimum(plan.band, down.total - top)):
+                    for j in loop(across.total):
+                        cotangent = cotangents[(row * plan.outputs.length + j) * lanes]
+                        offset = (row * down.read * plan.inputs.length + j * across.read) * lanes
+                        for total, source in zip(totals, sources, strict=True):
+                            total.value = fma(source[offset], cotangent, total.value)
+                for i, (tap, total) in enumerate(zip(taps, totals, strict=True)):
+                    with when(first + 2 * i < stop):
+                        own[table.load_int(tap + 1, 32)] += total.value

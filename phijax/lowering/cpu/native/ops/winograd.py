@@ -1,0 +1,240 @@
+"""What training adds to Winograd's convolution: its filter at run time, and that one's gradient.
+
+The gradient is the transpose of each step. Tiles of the input and of the cotangent are transformed,
+their 36 products are summed over all tiles, and the sums are transformed back to 3 x 3.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct
+
+from phijax.lowering.cpu.native.language import (
+    Int,
+    IntLike,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    as_int,
+    as_vector,
+    ceil_div,
+    count_tasks,
+    fma,
+    kernel,
+    local,
+    loop,
+    minimum,
+    round_up,
+    routine,
+    width,
+)
+from phijax.lowering.cpu.native.ops.filter_grad import (
+    Shares,
+    Table,
+    accumulate,
+    even_blocks,
+    own_shares,
+    share_sums,
+)
+from phijax.lowering.cpu.native.ops.packing import panel_at
+from phijax.lowering.cpu.native.products import winograd
+from phijax.lowering.cpu.native.products.panels import (
+    Columns,
+    N,
+    Panels,
+    each_panel,
+    packed_shape,
+    split_columns,
+    vector_start,
+)
+from phijax.lowering.cpu.native.products.window import Window
+
+_BLOCK_FLOATS, _FEWEST_TILES = 100_000, 64
+_SPAN = 32  # inputs whose weights are transformed at once
+_WEIGHT_CYCLES = 16  # to write a vector of transformed weights, and to read it again
+
+
+def pays(images: int, window: Window[int]) -> bool:
+    """With few tiles, transforming the weights costs more than the multiplications."""
+    tiles, pixels = images * winograd.count_tiles(window), window.rows.out * window.columns.out
+    return 36 * (0.7 * tiles + _WEIGHT_CYCLES) < 9 * images * pixels / 2
+
+
+def _times(matrix: Any, values: Sequence[Vector]) -> Iterator[Vector]:
+    for row in matrix.tolist():
+        (weight, total), *others = [(w, x) for w, x in zip(row, values, strict=True) if w]
+        total = total if weight == 1 else total * weight
+        for weight, value in others:
+            total = fma(value, weight, total)
+        yield total
+
+
+def _transform(matrix: Any, read: Callable[[Int, int], Vector]) -> Iterator[tuple[IntLike, Vector]]:
+    """`matrix @ tile @ matrix.T`, with each element's position in row-major order."""
+    (size, count), lanes = matrix.shape, width()
+    half = local(size * count * lanes)
+    for i in loop(count):
+        for j, value in enumerate(_times(matrix, [read(i, j) for j in range(count)])):
+            half[(i * size + j) * lanes] = value
+    for j in loop(size):
+        column = [half[(i * size + j) * lanes] for i in range(count)]
+        for i, value in enumerate(_times(matrix, column)):
+            yield i * size + j, value
+
+
+def transform_filter(packed: Array, inputs: int, outputs: int) -> Array:
+    """From the panels of 9 taps to those of 36."""
+    return _transformed(packed, inputs, outputs, is_back=False)[0]
+
+
+def _transformed(parts: Array, inputs: int, outputs: int, is_back: bool) -> tuple[Array, Array]:
+    """The sum of the transformed parts, and a number for each task: NaN unless all are finite."""
+    columns, (before, after) = split_columns(outputs)[0], (36, 9) if is_back else (9, 36)
+    result = ShapeDtypeStruct(packed_shape(1, after * inputs, outputs), parts.dtype)
+    tasks = count_tasks(columns.panels * ceil_div(inputs, _SPAN), 12.0 * inputs * outputs)
+    results: tuple[Array, Array] = _transform_panels(
+        parts,
+        out=(result, ShapeDtypeStruct((tasks,), parts.dtype)),
+        tasks=tasks,
+        inputs=inputs,
+        parts=parts.size * after // (result.size * before),
+        columns=columns,
+        is_back=is_back,
+    )
+    return results
+
+
+@kernel
+def _transform_panels(
+    task: Task,
+    source: Pointer,
+    target: Pointer,
+    flags: Pointer,
+    *,
+    inputs: Int,
+    parts: Int,
+    columns: Columns[Int],
+    is_back: bool,
+) -> None:
+    matrix = winograd.filter_matrix().T if is_back else winograd.filter_matrix()
+    (after, before), spans, flag = matrix.shape, ceil_div(inputs, _SPAN), Var(0.0)
+    part_size = round_up(columns.size, width()) * before**2 * inputs
+
+    def read(x: Pointer, stride: Int) -> Callable[[Int, int], Vector]:
+        def total(i: Int, j: int) -> Vector:
+            offset = (i * before + j) * stride
+            value = Var(x[offset])
+            for part in loop(1, parts) if is_back else ():
+                value.value += x[offset + part * part_size]
+            return value.value
+
+        return total
+
+    for span in loop(*task.share(columns.panels * spans)):
+        (column, breadth), first = panel_at(columns, span // spans), span % spans * _SPAN
+        for k in loop(first * breadth, minimum(first + _SPAN, inputs) * breadth, width()):
+            x, y = source + (column * before**2 * inputs + k), column * after**2 * inputs + k
+            for position, value in _transform(matrix, read(x, inputs * breadth)):
+                target[y + position * inputs * breadth] = value
+                if is_back:
+                    flag.value += value * 0.0
+    flags.store_first(task.number, flag.value.sum())
+
+
+class _Places(NamedTuple, Generic[N]):
+    """The strides between the 36 matrices of inputs and of cotangents, which start the scratch."""
+
+    inputs: N
+    cotangents: N
+
+
+def filter_grad(x: Array, y: Array, window: Window[int]) -> tuple[Array, Array]:
+    """The packed gradient, and whether it holds: the transforms spread an infinity or a NaN."""
+    inputs, outputs, tiles = x.shape[-1], y.shape[-1], len(x) * winograd.count_tiles(window)
+    (columns, panels), shape = split_columns(outputs), packed_shape(1, 36 * inputs, outputs)
+    block = min(tiles, max(_BLOCK_FLOATS // (36 * (inputs + outputs)), _FEWEST_TILES))
+    cycles = 18.0 * tiles * inputs * outputs / width()
+    shares = share_sums(tiles, columns.panels, 36 * inputs * outputs < x.size, cycles)
+    # One more cache line keeps the 36 matrices out of each other's sets.
+    places = _Places(*(round_up(block * n, 32) + 16 for n in (inputs, panels.vectors * width())))
+    sums = _sum_tiles(
+        *(x, y),
+        out=ShapeDtypeStruct((shares.pixels, *shape), x.dtype),
+        tasks=shares.pixels * shares.weights,
+        scratch=36 * sum(places) + 2 * (inputs + block),
+        window=window,
+        tiles=tiles,
+        block=block,
+        shares=shares,
+        places=places,
+        columns=columns,
+        panels=panels,
+    )
+    packed, flags = _transformed(sums, inputs, outputs, is_back=True)
+    return packed, jnp.isfinite(flags).all()
+
+
+@kernel
+def _sum_tiles(
+    task: Task,
+    x: Pointer,
+    y: Pointer,
+    sums: Pointer,
+    *,
+    window: Window[Int],
+    tiles: Int,
+    block: Int,
+    shares: Shares[Int],
+    places: _Places[Int],
+    columns: Columns[Int],
+    panels: Panels,
+) -> None:
+    channels, inputs, cotangents = window.channels, task.scratch, task.scratch + 36 * places.inputs
+    rows = Table(cotangents + 36 * places.cotangents, channels).fill(1)
+    depth = Table(rows.start + 2 * channels, block).fill(channels)
+    part, (start, stop), chosen = own_shares(task, shares, tiles, columns.panels)
+    for first, count in even_blocks(start, stop, block):
+        winograd.transform_inputs(x, inputs, places.inputs, window, first, count)
+        for column, vectors in each_panel(columns, panels, *chosen):
+            breadth = as_int(vectors * width())
+            panel = column, breadth, columns.size
+            _transform_cotangents(y, cotangents, places.cotangents, window, panel, first, count)
+            own = sums + (part * round_up(columns.size, width()) + column) * 36 * channels
+            for i in loop(36):
+                accumulate(
+                    *(inputs + i * places.inputs, rows, depth._replace(size=count)),
+                    *(cotangents + i * places.cotangents, own + i * breadth * channels),
+                    first - start,
+                    vectors=vectors,
+                )
+
+
+@routine
+def _transform_cotangents(
+    y: Pointer,
+    target: Pointer,
+    stride: Int,
+    window: Window[Int],
+    panel: tuple[Int, Int, Int],
+    first: Int,
+    count: Int,
+) -> None:
+    (rows, across, _), (column, breadth, size), zeros = window, panel, local(width())
+    zeros[0] = as_vector(0.0)
+
+    def read(corner: Pointer, top: Int, left: Int) -> Callable[[Int, int], Vector]:
+        def element(i: Int, j: int) -> Vector:
+            is_inside = (top + i < rows.out) & (left + j < across.out)
+            return (corner + (i * across.out + j) * size).where(is_inside, zeros)[0]
+
+        return element
+
+    for tile in loop(count):
+        image, top, left = winograd.locate_tile(window, first + tile)
+        pixel = y + ((image * rows.out + top) * across.out + left) * size
+        for j in loop(0, breadth, width()):
+            element = read(pixel + vector_start(column + j, size), top, left)
+            for position, value in _transform(winograd.powers_of_points(4), element):
+                target[position * stride + tile * breadth + j] = value
