@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-models ptx
+.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
@@ -36,6 +36,9 @@ docs: $(VENV)/.with-test
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
+
+benchmark-training: $(VENV)/.with-benchmarks
+	$(BIN)/python -m benchmarks.training $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
 
 # OpenVINO needs only NumPy, and would bring a package for telemetry.
 benchmark-models: $(VENV)/.with-model-benchmarks
