@@ -26,7 +26,7 @@ def fold_into_batch(
         batched = batched(*args, **kwargs)
     first = call.results[0]
     follows = [
-        name in batched and x.ndim == first.ndim > 1
+        name in batched and x.ndim >= first.ndim > 1
         for name, x in zip(_parameter_of_each(call), call.operands, strict=True)
     ]
     mapped = [axis is not None for axis in axes]

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentValueError, ErrorTemplate
@@ -16,7 +15,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Floats, Int, Operand, Shaped, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.value_checks import check_values, outside
-from phijax.kernels.numerics import divide_or_zero
+from phijax.kernels.boxes import extent
 
 __all__ = ["box_clip", "box_coder", "prior_box"]
 
@@ -32,36 +31,6 @@ def check_boxes(ranks: int | tuple[int, ...], **arrays: Array) -> None:
     check_rank(ranks, **arrays)
     for name, boxes in arrays.items():
         check_shape((*boxes.shape[:-1], 4), **{name: boxes})
-
-
-def extent(boxes: Array, pixel: float) -> Array:
-    """Width and height. `pixel` is 1 where the far corner is a pixel of the box, or else 0."""
-    return boxes[..., 2:] - boxes[..., :2] + pixel
-
-
-def area(boxes: Array, pixel: float) -> Array:
-    return jnp.where((extent(boxes, 0) < 0).any(-1), 0, extent(boxes, pixel).prod(-1))
-
-
-def overlap(a: Array, b: Array, pixel: float) -> Array:
-    """The intersection over the union."""
-    corners = [jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:])]
-    shared = area(jnp.concatenate(corners, -1), pixel)
-    return divide_or_zero(shared, area(a, pixel) + area(b, pixel) - shared)
-
-
-def jaccard_overlap(a: Array, b: Array, pixel: float) -> Array:
-    """`overlap` as Phi's suppression has it, which differs for boxes that are inverted or empty.
-
-    Unless the boxes lie apart, the sides of the intersection are multiplied whatever their signs.
-    Two empty boxes that touch give NaN.
-    """
-    is_apart = ((b[..., :2] > a[..., 2:]) | (b[..., 2:] < a[..., :2])).any(-1)
-    corners = [jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:])]
-    shared = extent(jnp.concatenate(corners, -1), pixel).prod(-1)
-    union = area(a, pixel) + area(b, pixel) - shared
-    ratio = jnp.where(union == 0, stop_gradient(shared / union), divide_or_zero(shared, union))
-    return jnp.where(is_apart, 0, ratio)
 
 
 def from_centres(centres: Array, sizes: Array, pixel: float = 0) -> Array:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.lax import stop_gradient
 
@@ -29,16 +31,15 @@ from phijax.core.promotion import by_name
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
-from phijax.ops.detection.boxes import (
-    area,
-    check_boxes,
-    clip_to_image,
-    decode,
-    extent,
-    image_of_each,
-)
-from phijax.ops.detection.suppression import best_first, kept, survivors
-from phijax.ops.manipulation.reshaping import unsqueeze
+from phijax.core.value_checks import values_for
+from phijax.interop.conversion import to_array
+from phijax.kernels.boxes import area, extent
+from phijax.kernels.indexing import read_at, take_found
+from phijax.kernels.suppression import Ranking, rank_above, survivors
+from phijax.ops.detection.boxes import check_boxes, clip_to_image, decode, image_of_each
+from phijax.ops.detection.ragged import gather_rows, locate_rows
+from phijax.ops.manipulation.masking import true_positions
+from phijax.ops.reduction.sorting import topk
 
 __all__ = [
     "bipartite_match",
@@ -99,7 +100,7 @@ def generate_proposals(
         >>> px.generate_proposals([[[[0.5]]]], deltas, [[8.0, 8.0]], anchors, anchors).rpn_rois
         Array([[1., 1., 3., 8.]], dtype=float32)
     """
-    is_kept, *arrays = _propose(
+    kept, boxes, probabilities = _propose(
         scores,
         bbox_deltas,
         im_shape,
@@ -112,7 +113,8 @@ def generate_proposals(
         eta,
         pixel_offset,
     )
-    return Proposals(*kept(is_kept, arrays, size, "scores"))
+    gather = functools.partial(_proposal_rows, boxes, probabilities, *kept)
+    return Proposals(*gather_rows(gather, kept, size))
 
 
 @op(takes=FLOATING)
@@ -128,7 +130,8 @@ def _propose(
     min_size: Factor,
     eta: Factor,
     pixel_offset: Flag,
-) -> tuple[Array, Array, Array]:
+) -> tuple[Ranking, Array, Array]:
+    """Which of the best boxes stay, and those boxes and their scores."""
     check_rank(4, scores=scores)
     check_not_empty(scores, (1, 2, 3))
     images, kinds, height, width = scores.shape
@@ -139,9 +142,9 @@ def _propose(
         if array.size != 4 * count:
             raise ArgumentValueError(name, f"{count} rows of 4", f"shape {list(array.shape)}")
 
-    def for_image(scores: Array, deltas: Array, sides: Array) -> tuple[Array, Array, Array]:
+    def for_image(scores: Array, deltas: Array, sides: Array) -> tuple[Array, Array]:
         scores = jnp.moveaxis(scores, 0, -1).ravel()
-        best = best_first(scores, pre_nms_top_n or -1)
+        best = _best_first(scores, pre_nms_top_n or -1)
         offsets = (
             jnp.moveaxis(deltas, 0, -1).reshape(count, 4)[best] * variances.reshape(count, 4)[best]
         )
@@ -149,15 +152,30 @@ def _propose(
             offsets, jnp.array([jnp.inf] * 2 + [_LARGEST_GROWTH] * 2, offsets.dtype)
         )
         boxes = clip_to_image(decode(anchors.reshape(count, 4)[best], offsets, pixel), sides, pixel)
-        is_kept = (extent(boxes, pixel) >= jnp.maximum(min_size, 1)).all(1)
-        if nms_thresh > 0:
-            is_kept = survivors(boxes, is_kept, nms_thresh, eta, pixel, post_nms_top_n or -1)
-        boxes, probabilities = (
-            jnp.where(is_kept[:, None], x, 0) for x in (boxes, scores[best, None])
-        )
-        return is_kept.at[0].max(~is_kept.any()), boxes, probabilities
+        return boxes, scores[best, None]
 
-    return jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
+    boxes, best = jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
+    is_large = (extent(boxes, pixel) >= jnp.maximum(min_size, 1)).all(2)
+    kept = rank_above(is_large[:, None].astype("float32"), 0, -1)
+    if nms_thresh > 0:
+        kept = survivors(boxes[:, None], kept, nms_thresh, eta, post_nms_top_n or -1, pixel)
+    positions = jnp.where(kept.is_taken, kept.positions, boxes.shape[1])
+    return Ranking(positions, jnp.maximum(kept.counts, 1)), boxes, best
+
+
+@op(takes=FLOATING)
+def _proposal_rows(
+    boxes: Operand, scores: Operand, positions: Tensor, counts: Tensor, size: Int
+) -> list[Array]:
+    image, group, slot, by_image = locate_rows(counts, size)
+    at = read_at(positions, [image, group, slot], fill=0)
+    return [*(read_at(x, [image, at], fill=0) for x in (boxes, scores)), by_image]
+
+
+def _best_first(scores: Array, count: int) -> Array:
+    """The indices of the `count` best scores along the last axis, or of all for -1."""
+    count = scores.shape[-1] if count < 0 else min(count, scores.shape[-1])
+    return topk(jnp.where(jnp.isnan(scores), -jnp.inf, scores), count).indices
 
 
 @host_op(data_dependent=True)
@@ -183,12 +201,15 @@ def distribute_fpn_proposals(
         Array([[1],
                [0]], dtype=int32)
     """
-    masks, rows = _levels(
+    masks, counts, rows = _levels(
         fpn_rois, rois_num, min_level, max_level, refer_level, refer_scale, pixel_offset, size
     )
-    boxes = unsqueeze(fpn_rois, [0])
-    levels = [kept(mask.any(0)[None], [boxes], size, "fpn_rois")[0] for mask in masks]
-    return Distributed(levels, [kept(mask, [], size, "fpn_rois")[0] for mask in masks], rows)
+    boxes = to_array("fpn_rois", fpn_rois)
+    if size is None:
+        found: list[Any] = [np.flatnonzero(values_for("size", "fpn_rois", x)) for x in masks]
+    else:
+        found = [true_positions(mask, size) for mask in masks]
+    return Distributed([take_found(boxes, positions, 0) for positions in found], counts, rows)
 
 
 @op(takes=REAL_NUMBER, to_float=True)
@@ -201,8 +222,8 @@ def _levels(
     refer_scale: Int,
     pixel_offset: Flag,
     size: Int | None,
-) -> tuple[list[Array], Array]:
-    """For each level, which boxes of each image it has; and the row of each box."""
+) -> tuple[list[Array], list[Array], Array]:
+    """For each level, which boxes it has and how many of each image; and the row of each box."""
     check_boxes(2, fpn_rois=fpn_rois)
     check_at_least(min_level, max_level=max_level)
     check_at_least(1, refer_scale=refer_scale)
@@ -210,17 +231,17 @@ def _levels(
     level = jnp.clip(
         jnp.floor(jnp.log2(sides / refer_scale + 1e-6) + refer_level), min_level, max_level
     )
-    images = jnp.arange(1 if rois_num is None else rois_num.size)[:, None]
-    masks = (image_of_each("rois_num", rois_num, len(fpn_rois)) == images) & (
-        level == jnp.arange(min_level, max_level + 1)[:, None, None]
-    )
-    is_here = masks.any(1)
+    images = image_of_each("rois_num", rois_num, len(fpn_rois))
+    count, levels = 1 if rois_num is None else rois_num.size, np.arange(min_level, max_level + 1)
+    is_here = (images < count)[None] & (level[None] == levels[:, None].astype(level.dtype))
     if size is None:
         rows = jnp.cumsum(is_here).reshape(is_here.shape) - 1
     else:
         turns = jnp.cumsum(is_here, 1) - 1
-        rows = jnp.where(turns < size, turns + size * jnp.arange(len(masks))[:, None], -1)
-    return list(masks), jnp.where(is_here, rows, -1).max(0)[:, None].astype("int32")
+        rows = jnp.where(turns < size, turns + size * jnp.arange(len(levels))[:, None], -1)
+    rows = jnp.where(is_here, rows, -1).astype("int32")
+    counts = sum_rows(images, (rows.T >= 0).astype("int32"), count)
+    return list(is_here), list(counts.T), rows.max(0)[:, None]
 
 
 @op(takes=FLOATING)
@@ -251,7 +272,7 @@ def collect_fpn_proposals(
         [image_of_each(f"multi_level_rois_num[{i}]", counts[i], n) for i, n in enumerate(lengths)]
     )
     count = 1 if counts[0] is None else len(counts[0])
-    best = best_first(
+    best = _best_first(
         jnp.where(
             images < count, jnp.concatenate([x.ravel() for x in multi_level_scores]), -jnp.inf
         ),

@@ -15,9 +15,10 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.kernels.boxes import extent
 from phijax.kernels.numerics import divide_exactly
 from phijax.kernels.regions import mean_of_bins, mean_of_samples
-from phijax.ops.detection.boxes import check_boxes, extent, image_of_each
+from phijax.ops.detection.boxes import check_boxes, image_of_each
 
 __all__ = ["psroi_pool", "roi_align", "roi_pool"]
 

@@ -1,29 +1,26 @@
-"""Non-maximum suppression. A program marks the boxes to keep, and `kept` gathers them."""
+"""Non-maximum suppression. One program chooses among the boxes, and another gathers the rows."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.dtypes import FLOATING, REAL
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
-from phijax.core.shapes import check_rank, check_shape
-from phijax.core.sharding import vary_together
-from phijax.core.value_checks import values_for
-from phijax.kernels.indexing import from_host, take_found
-from phijax.kernels.numerics import divide_or_zero
-from phijax.ops.detection.boxes import check_boxes, image_of_each, jaccard_overlap, overlap
-from phijax.ops.manipulation.masking import true_positions
-from phijax.ops.manipulation.reshaping import flatten
-from phijax.ops.reduction.sorting import topk
+from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.core.value_checks import concrete, values_for
+from phijax.kernels.boxes import jaccard_overlap
+from phijax.kernels.indexing import from_host, read_at, read_index
+from phijax.kernels.numerics import straight_through
+from phijax.kernels.suppression import Ranking, decay, decay_factor, rank_above, survivors
+from phijax.ops.detection.boxes import check_boxes, image_of_each
+from phijax.ops.detection.ragged import gather_rows, locate_rows, padded_length
 
 __all__ = ["matrix_nms", "multiclass_nms3", "nms"]
 
@@ -40,69 +37,6 @@ class MatrixDetections(NamedTuple):
     roisnum: Array
 
 
-def kept(is_kept: Array, arrays: Sequence[Array], size: int | None, source: str) -> list[Array]:
-    """The rows of `[images, slots, ...]` arrays that are kept, and last how many each image has."""
-    if size is None:
-        positions: Any = np.flatnonzero(values_for("size", source, is_kept))
-    else:
-        positions = true_positions(is_kept, size)
-    rows = [take_found(flatten(x, 0, 1), positions, 0) for x in arrays]
-    return [*rows, _counts(is_kept, size)]
-
-
-@op
-def _counts(is_kept: Tensor, size: Int | None) -> Array:
-    ends = jnp.cumsum(is_kept.sum(1))
-    return jnp.diff(ends if size is None else jnp.minimum(ends, size), prepend=0).astype("int32")
-
-
-def survivors(
-    boxes: Array,
-    is_candidate: Array,
-    threshold: Any,
-    eta: Any,
-    pixel: float,
-    limit: int = -1,
-    measure: Callable[[Array, Array, float], Array] = jaccard_overlap,
-) -> Array:
-    """Which of the boxes, best first, overlap no earlier survivor by more than the threshold.
-
-    With `eta` below 1, each survivor multiplies a threshold that is above 0.5 by it.
-    """
-    boxes, places = stop_gradient(boxes), jnp.arange(len(boxes))
-    State = tuple[Array, Array, Array, Array]
-
-    def keep_next(state: State) -> State:
-        is_kept, is_open, worst, threshold = state
-        best = is_open.argmax()
-        worst = jnp.maximum(worst, measure(boxes[best], boxes, pixel))
-        threshold = jnp.where((eta < 1) & (threshold > 0.5), threshold * eta, threshold)
-        return (
-            is_kept | (places == best),
-            is_open & (places > best) & (worst <= threshold),
-            worst,
-            threshold,
-        )
-
-    def goes_on(state: State) -> Array:
-        return state[1].any() & (limit < 0 or state[0].sum() < limit)
-
-    if not len(boxes):
-        return is_candidate
-    zeros, threshold = (
-        jnp.zeros_like(boxes[:, 0]),
-        stop_gradient(jnp.asarray(threshold, boxes.dtype)),
-    )
-    start = cast(State, tuple(vary_together([zeros > 0, is_candidate, zeros, threshold])))
-    return lax.while_loop(goes_on, keep_next, start)[0]
-
-
-def best_first(scores: Array, count: int) -> Array:
-    """The indices of the `count` best scores along the last axis, or of all for -1."""
-    count = scores.shape[-1] if count < 0 else min(count, scores.shape[-1])
-    return topk(jnp.where(jnp.isnan(scores), -jnp.inf, scores), count).indices
-
-
 @host_op(data_dependent=True)
 def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array:
     """The indices of the boxes, given best first, that no kept one overlaps above `threshold`.
@@ -113,17 +47,22 @@ def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array
         >>> px.nms([[0.0, 0.0, 2.0, 2.0], [0.0, 0.0, 2.0, 3.0], [5.0, 5.0, 6.0, 6.0]], 0.5)
         Array([0, 2], dtype=int32)
     """
-    is_kept = _nms(x, threshold)
-    if size is None:
-        return from_host(np.flatnonzero(values_for("size", "x", is_kept)), is_kept)
-    positions = true_positions(is_kept, size)
-    return jnp.where(positions < len(is_kept), positions, -1)
+    positions = _nms(x, threshold, size)
+    if size is not None:
+        return positions
+    found = values_for("size", "x", positions)
+    return from_host(found[found >= 0], positions)
 
 
 @op(takes=REAL, to_float=True)
-def _nms(x: Operand, threshold: Factor) -> Array:
+def _nms(x: Operand, threshold: Factor, size: Int | None) -> Array:
     check_boxes(2, x=x)
-    return survivors(x, jnp.ones(len(x), bool), threshold, 1, 0, measure=overlap)
+    size = len(x) if size is None else size
+    check_at_least(0, size=size)
+    every = Ranking(jnp.arange(len(x), dtype="int32")[None, None], jnp.full((1, 1, 1), len(x)))
+    kept = survivors(x[None, None], every, threshold, 1, size, None)
+    positions = jnp.where(kept.is_taken, kept.positions, -1).ravel().astype(int)
+    return jnp.pad(positions, (0, size - len(positions)), constant_values=-1)
 
 
 @host_op(data_dependent=True, mistaken_for={"rois_num": "score_threshold"})
@@ -156,7 +95,8 @@ def multiclass_nms3(
         >>> px.multiclass_nms3(jnp.float32(boxes), [[[0.5, 0.75]]], background_label=-1).out
         Array([[0.  , 0.75, 0.  , 0.  , 2.  , 2.  ]], dtype=float32)
     """
-    is_kept, *arrays = _multiclass(
+    known = None if rois_num is None else concrete(read_index("rois_num", rois_num))
+    kept = _multiclass(
         bboxes,
         scores,
         rois_num,
@@ -167,8 +107,10 @@ def multiclass_nms3(
         normalized,
         nms_eta,
         background_label,
+        None if known is None else padded_length(int(known.max(initial=0))),
     )
-    return Detections(*kept(is_kept, arrays, size, "scores"))
+    gather = functools.partial(_multiclass_rows, bboxes, scores, *kept)
+    return Detections(*gather_rows(gather, kept, size))
 
 
 @op(takes=FLOATING)
@@ -183,67 +125,88 @@ def _multiclass(
     normalized: Flag,
     nms_eta: Factor,
     background_label: Int,
-) -> list[Array]:
+    most_per_image: Int | None,
+) -> Ranking:
+    """The boxes that stay of each image and class, in Phi's order."""
     check_rank((2, 3), scores=scores)
+    bboxes, scores = stop_gradient((bboxes, scores))
     if scores.ndim == 3:
-        boxes, table, index = _shared_boxes(bboxes, scores)
+        boxes, table = _shared_boxes(bboxes, scores), scores
     else:
-        check_shape((*scores.shape, 4), bboxes=bboxes)
-        images = jnp.arange(1 if rois_num is None else rois_num.size)[:, None, None]
-        table = jnp.where(
-            image_of_each("rois_num", rois_num, len(scores)) == images, scores.T, -jnp.inf
-        )
-        boxes, index = (
-            bboxes.swapaxes(0, 1)[None],
-            jnp.arange(scores.size).reshape(scores.shape).T[None],
-        )
-    rows, index, is_candidate = _candidates(
-        boxes, table, index, score_threshold, nms_top_k, background_label
-    )
-    suppress = functools.partial(
-        survivors,
-        threshold=nms_threshold,
-        eta=nms_eta,
-        pixel=float(not normalized),
-        limit=keep_top_k,
-    )
-    is_kept = jax.vmap(jax.vmap(suppress))(rows[..., 2:], is_candidate)
-    rows, index, is_kept = (lax.collapse(x, 1, 3) for x in (rows, index, is_kept))
-    # Within a class, Phi orders by score if the classes share their boxes, and otherwise by index.
-    order = jnp.sort(best_first(jnp.where(is_kept, rows[..., 1], -jnp.inf), keep_top_k))
-    is_kept, rows, index = _reordered(order, is_kept, rows, index)
+        boxes, table, starts = _boxes_by_class(bboxes, scores, rois_num, most_per_image)
+    candidates = _candidates(table, score_threshold, nms_top_k, background_label)
+    kept = survivors(boxes, candidates, nms_threshold, nms_eta, keep_top_k, float(not normalized))
+    if keep_top_k >= 0:
+        kept = _best_of_each_image(table, kept, keep_top_k)
     if scores.ndim == 3:
-        return [is_kept, rows, index]
-    return _reordered(
-        jnp.lexsort([index[..., 0], stop_gradient(rows[..., 0])]), is_kept, rows, index
-    )
+        return kept
+    # Where classes have boxes of their own, Phi orders them by index.
+    rows = jnp.where(kept.is_taken, kept.positions + starts[:, None, None], len(scores))
+    return Ranking(jnp.sort(rows), kept.counts)
 
 
-def _shared_boxes(bboxes: Array, scores: Array) -> tuple[Array, Array, Array]:
+def _shared_boxes(bboxes: Array, scores: Array) -> Array:
     check_rank(3, scores=scores)
-    images, _, count = scores.shape
-    check_shape((images, count, 4), bboxes=bboxes)
-    return bboxes[:, None], scores, jnp.arange(images * count).reshape(images, 1, count)
+    check_shape((scores.shape[0], scores.shape[2], 4), bboxes=bboxes)
+    return bboxes[:, None]
 
 
-def _candidates(
-    boxes: Array, scores: Array, index: Array, threshold: Array, count: int, background: int
+def _boxes_by_class(
+    bboxes: Array, scores: Array, rois_num: Array | None, most_per_image: int | None
 ) -> tuple[Array, Array, Array]:
-    """The best of each image and class: their rows, their indices, and whether they take part."""
-    order = best_first(scores, count)
-    best = jnp.take_along_axis(scores, order, 2)
-    labels = lax.broadcasted_iota(int, best.shape, 1)
-    columns = [
-        labels[..., None].astype(best.dtype),
-        best[..., None],
-        jnp.take_along_axis(boxes, order[..., None], 2),
-    ]
-    index = jnp.take_along_axis(index, order, 2)[..., None].astype("int32")
-    return jnp.concatenate(columns, -1), index, (best > threshold) & (labels != background)
+    """Boxes and scores as `[images, classes, slots, ...]`, and the first row of each image."""
+    check_shape((*scores.shape, 4), bboxes=bboxes)
+    images = image_of_each("rois_num", rois_num, len(scores))
+    numbers = jnp.arange(1 if rois_num is None else rois_num.size)
+    starts = jnp.searchsorted(images, numbers).astype("int32")
+    rows = starts[:, None] + np.arange(min(most_per_image or len(scores), len(scores)))[None]
+    rows = jnp.where(read_at(images, [rows], fill=-1) == numbers[:, None], rows, len(scores))
+    boxes, table = read_at(bboxes, [rows], fill=0), read_at(scores, [rows], fill=-np.inf)
+    return boxes.swapaxes(1, 2), table.swapaxes(1, 2), starts
 
 
-def _reordered(order: Array, *arrays: Array) -> list[Array]:
-    return [x[jnp.arange(len(x))[:, None], order] for x in arrays]
+def _candidates(scores: Array, threshold: Array, count: int, background: int) -> Ranking:
+    floors = jnp.where(np.arange(scores.shape[1]) == background, np.inf, threshold)
+    return rank_above(scores, floors, count)
+
+
+def _best_of_all_classes(scores: Array, floor: Array | float, count: int) -> Ranking:
+    images, classes, slots = scores.shape
+    return rank_above(scores.reshape(images, 1, classes * slots), floor, count)
+
+
+def _best_of_each_image(scores: Array, kept: Ranking, count: int) -> Ranking:
+    """Each class has its best first, so only the counts change."""
+    images, classes, slots = kept.positions.shape
+    own = jnp.where(kept.is_taken, jnp.take_along_axis(scores, kept.positions, 2), -np.inf)
+    best = _best_of_all_classes(own, -np.inf, count)
+    labels = jnp.where(best.is_taken, best.positions // max(slots, 1), classes)
+    at = jnp.arange(images)[:, None, None], labels
+    return kept._replace(counts=jnp.zeros_like(kept.counts).at[at].add(1, mode="drop"))
+
+
+@op(takes=FLOATING)
+def _multiclass_rows(
+    bboxes: Operand, scores: Operand, positions: Tensor, counts: Tensor, size: Int
+) -> list[Array]:
+    image, label, slot, by_image = locate_rows(counts, size)
+    at, is_found = read_at(positions, [image, label, slot], fill=0), image < len(positions)
+    if scores.ndim == 3:
+        score, box = (
+            read_at(scores, [image, label, at], fill=0),
+            read_at(bboxes, [image, at], 0, 0),
+        )
+        index = image * scores.shape[2] + at
+    else:
+        row = jnp.where(is_found, at, len(scores))
+        score, box = (read_at(x, [row, label], fill=0) for x in (scores, bboxes))
+        index = row * scores.shape[1] + label
+    return [*_as_rows(is_found, label, score, box, index), by_image]
+
+
+def _as_rows(is_found: Array, label: Array, score: Array, box: Array, index: Array) -> list[Array]:
+    out = jnp.concatenate([label[:, None].astype(box.dtype), score[:, None], box], 1)
+    return [jnp.where(is_found[:, None], x, 0) for x in (out, index[:, None].astype("int32"))]
 
 
 @host_op(data_dependent=True)
@@ -271,7 +234,7 @@ def matrix_nms(
         >>> px.matrix_nms(boxes, [[[0.75, 0.5]]], 0, -1, -1, background_label=-1).out[:, 1]
         Array([0.75, 0.25], dtype=float32)
     """
-    is_kept, *arrays = _matrix(
+    kept, arrays = _matrix(
         bboxes,
         scores,
         score_threshold,
@@ -283,7 +246,10 @@ def matrix_nms(
         background_label,
         normalized,
     )
-    return MatrixDetections(*kept(is_kept, arrays, size, "scores"))
+    gather = functools.partial(
+        _matrix_rows, bboxes, scores, *kept, *arrays, use_gaussian, gaussian_sigma, normalized
+    )
+    return MatrixDetections(*gather_rows(gather, kept, size))
 
 
 @op(takes=FLOATING)
@@ -298,28 +264,45 @@ def _matrix(
     gaussian_sigma: Factor,
     background_label: Int,
     normalized: Flag,
-) -> list[Array]:
-    def decay(boxes: Array) -> Array:
-        overlaps = jaccard_overlap(boxes[:, None], boxes, float(not normalized))
-        is_counted = ~jnp.tri(len(boxes), dtype=bool) & ~jnp.isnan(overlaps)
-        overlaps = jnp.where(is_counted, overlaps, 0)
-        worst = overlaps.max(0, initial=0)[:, None]
-        if use_gaussian:
-            factors = jnp.exp((worst**2 - overlaps**2) * gaussian_sigma)
-        else:
-            factors = jnp.where(worst == 1, 1, divide_or_zero(1 - overlaps, 1 - worst))
-        return jnp.where(is_counted & ~jnp.isnan(factors), factors, 1).min(0, initial=1)
+) -> tuple[Ranking, list[Array]]:
+    """The best of each image among the slots of all its classes, and what is in those slots."""
+    boxes, scores = stop_gradient((_shared_boxes(bboxes, scores), scores))
+    candidates = _candidates(scores, score_threshold, nms_top_k, background_label)
+    sigma = gaussian_sigma if use_gaussian else None
+    lowered = decay(boxes, scores, candidates, sigma, float(not normalized))
+    kept = _best_of_all_classes(lowered.scores, post_threshold, keep_top_k)
+    return kept, [candidates.positions, *lowered]
 
-    rows, index, is_candidate = _candidates(
-        *_shared_boxes(bboxes, scores), score_threshold, nms_top_k, background_label
-    )
-    factors = lax.map(decay, lax.collapse(rows[..., 2:], 0, 2)).reshape(
-        is_candidate.shape
-    )  # one class at a time
-    rows = rows.at[..., 1].set(rows[..., 1] * factors)
-    rows, index, is_kept = (
-        lax.collapse(x, 1, 3) for x in (rows, index, is_candidate & (rows[..., 1] > post_threshold))
-    )
-    return _reordered(
-        best_first(jnp.where(is_kept, rows[..., 1], -jnp.inf), keep_top_k), is_kept, rows, index
-    )
+
+@op(takes=FLOATING)
+def _matrix_rows(
+    bboxes: Operand,
+    scores: Operand,
+    kept: Tensor,
+    counts: Tensor,
+    positions: Tensor,
+    lowered: Operand,
+    rivals: Tensor,
+    nearest: Tensor,
+    use_gaussian: Flag,
+    gaussian_sigma: Factor,
+    normalized: Flag,
+    size: Int,
+) -> list[Array]:
+    image, group, turn, by_image = locate_rows(counts, size)
+    label, own = jnp.divmod(read_at(kept, [image, group, turn], fill=0), max(rivals.shape[2], 1))
+
+    def read(array: Array, slot: Array) -> Array:
+        return read_at(array, [image, label, slot], fill=0)
+
+    # A lowered score depends on three boxes alone, from which it gets its derivatives.
+    rival = read(rivals, own)
+    slots = jnp.stack([own, rival, read(nearest, rival)])
+    at = read(positions, slots)
+    boxes = read_at(bboxes, [image, at], fill=0)
+    overlaps = jaccard_overlap(boxes[1:], boxes[:2], float(not normalized))
+    overlaps = jnp.where((slots[1:] < slots[:2]) & (rival < own)[None], overlaps, 0)
+    factor = decay_factor(overlaps[0], overlaps[1], gaussian_sigma if use_gaussian else None)
+    score = straight_through(read(lowered, own), read(scores, at[0]) * factor)
+    index = image * scores.shape[2] + at[0]
+    return [*_as_rows(image < len(scores), label, score, boxes[0], index), by_image]

@@ -14,10 +14,11 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand
 from phijax.core.shapes import check_rank, check_shape
+from phijax.kernels.boxes import overlap
 from phijax.kernels.indexing import read_at, write_at
 from phijax.kernels.numerics import magnitude
 from phijax.ops.activation.smooth import logsigmoid
-from phijax.ops.detection.boxes import check_boxes, from_centres, overlap
+from phijax.ops.detection.boxes import check_boxes, from_centres
 
 __all__ = ["yolo_box", "yolo_loss"]
 

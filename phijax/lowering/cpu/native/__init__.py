@@ -1,6 +1,6 @@
 """Kernels that llvmlite compiles and XLA calls. Importing registers them as variants."""
 
-from phijax.lowering.cpu.native import layers, ops  # noqa: F401
+from phijax.lowering.cpu.native import detection, layers, ops  # noqa: F401
 from phijax.lowering.cpu.native.elementwise import can_emit
 from phijax.lowering.cpu.native.products import variants  # noqa: F401
 from phijax.lowering.cpu.native.products.packing import (

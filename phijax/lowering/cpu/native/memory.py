@@ -78,9 +78,12 @@ class Pointer:
         value = emit(f"load i{bits}, ptr {address}, align 4")
         return Int(value if bits == 64 else emit(f"sext i{bits} {value} to i64"))
 
-    def store_int(self, index: IntLike, value: IntLike) -> None:
-        """Writes into a table of 64-bit integers, each of which takes the room of two floats."""
-        statement(f"store i64 {as_int(value).name}, ptr {self._access(index * 2, 2)}, align 4")
+    def store_int(self, index: IntLike, value: IntLike, bits: int = 64) -> None:
+        """Writes into such a table. A 64-bit integer takes the room of two floats."""
+        name = as_int(value).name
+        name = name if bits == 64 else emit(f"trunc i64 {name} to i{bits}")
+        address = self._access(index * (bits // 32), bits // 32)
+        statement(f"store i{bits} {name}, ptr {address}, align 4")
 
     def prefetch(self, offset: IntLike) -> None:
         """A hint, which may point anywhere."""
