@@ -10,19 +10,23 @@ import numpy as np
 
 Job = Callable[[], object]
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -3, -4, -8
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(of_any_size: bool = False) -> None:
     """Stops glibc from returning memory between calls, for every library in this process.
 
-    Otherwise some results land on fresh pages by chance, and take five times as long.
+    Otherwise some results land on fresh pages by chance, and take five times as long. Blocks
+    above 32 MB are still mapped anew, unless `of_any_size`: call that before any thread starts.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        if of_any_size:
+            mallopt(_M_MMAP_MAX, 0)
+            mallopt(_M_ARENA_MAX, 1)  # The heap of any other arena ends at 64 MB.
 
 
 def repeated(start: Job, count: int, wait: Callable[[Any], object]) -> Job:

@@ -103,6 +103,7 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="the folder of ocr_cls, ocr_rec and ocr_det")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-paddle", action="store_true", help="it takes most of the time")
+    parser.add_argument("--keep-memory", action="store_true", help="so that no page is fresh")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     options = parser.parse_args()
     networks = [network for network in NETWORKS if options.match in network.name]
@@ -111,7 +112,8 @@ def main() -> None:
         parser.error(f"no case has {options.match!r} in its name")
 
     jax.config.update("jax_platforms", "cpu")
-    keep_freed_memory()
+    if options.keep_memory:
+        keep_freed_memory(of_any_size=True)
     sections = []
     if networks:
         sections += _network_sections(networks, options.rounds, not options.no_paddle)

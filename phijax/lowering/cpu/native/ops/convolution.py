@@ -74,10 +74,11 @@ def _in_groups(
 def _dense(
     result: ShapeDtypeStruct, x: Array, filter: Array, layout: Layout[int], geometry: Geometry
 ) -> Array:
-    is_last, packed = has_channels_last(geometry.layout), pack(filter, layout)
+    is_last = has_channels_last(geometry.layout)
     own, channels = _result_in(result, is_last, True), layout.groups * layout.depth
     from_nchw = not is_last and channels <= MAX_PLANES and not _is_pointwise(geometry)
     x = x if from_nchw else _in_layout(x, is_last, True)
+    packed = pack(filter, layout, x)
     if _is_pointwise(geometry):
         y = matmul(own, x, packed, IDENTITY)
     elif not from_nchw and _suits_winograd(len(x), layout.depth, layout.columns, geometry):
@@ -111,8 +112,8 @@ def back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) 
         return _dense(result, y, filter, depth_first(outputs, inputs, taps, groups), own)
     window = window_of(geometry, groups * inputs)
     patches = filter if 1 in (inputs, taps) else transposed(filter, len(filter), inputs, taps)
-    packed = pack(patches, depth_first(outputs, taps * inputs, 1, groups))
     own_result, y = _result_in(result, is_last, True), _in_layout(y, is_last, True)
+    packed = pack(patches, depth_first(outputs, taps * inputs, 1, groups), y)
     return _in_layout(convolve_transposed(own_result, y, packed, IDENTITY, window), True, is_last)
 
 

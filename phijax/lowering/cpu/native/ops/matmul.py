@@ -27,7 +27,7 @@ def _dense(result: ShapeDtypeStruct, x: Array, w: Array, transpose_w: bool) -> A
     depth, columns = x.shape[-1], result.shape[-1]
     _require_sides(x.size // depth, depth, columns)
     layout = (columns_first if transpose_w else depth_first)(depth, columns)
-    return matmul(result, x, pack(w, layout), IDENTITY)
+    return matmul(result, x, pack(w, layout, x), IDENTITY)
 
 
 @variant("native", outer_sum)

@@ -78,8 +78,11 @@ def packed_type(layout: Layout[int]) -> ShapeDtypeStruct:
     return ShapeDtypeStruct(shape, "float32")
 
 
-def pack(weights: Array, layout: Layout[int], columns: Columns[int] | None = None) -> Array:
-    return _moved(packed_type(layout), weights, layout, columns, packs=True)
+def pack(
+    weights: Array, layout: Layout[int], after: Array, columns: Columns[int] | None = None
+) -> Array:
+    """`after` is not read. Without it XLA would pack all of a network's weights at the start."""
+    return _moved(packed_type(layout), weights, layout, columns, after)
 
 
 def unpack(
@@ -88,7 +91,7 @@ def unpack(
     layout: Layout[int],
     columns: Columns[int] | None = None,
 ) -> Array:
-    return _moved(result, packed, layout, columns, packs=False)
+    return _moved(result, packed, layout, columns, None)
 
 
 def _moved(
@@ -96,13 +99,19 @@ def _moved(
     source: Array,
     layout: Layout[int],
     columns: Columns[int] | None,
-    packs: bool,
+    after: Array | None,
 ) -> Array:
     columns = columns or split_columns(layout.columns)[0]
     parts = layout.groups * columns.panels * ceil_div(layout.depth, _DEPTH)
     tasks = count_tasks(parts, result.size * _CYCLES_PER_FLOAT)
     target: Array = _move(
-        source, out=result, tasks=tasks, layout=layout, columns=columns, packs=packs
+        source,
+        after,
+        out=result,
+        tasks=tasks,
+        layout=layout,
+        columns=columns,
+        packs=after is not None,
     )
     return target
 
@@ -120,6 +129,7 @@ def _own_parts(task: Task, layout: Layout[Int], panels: Int) -> Iterator[tuple[I
 def _move(
     task: Task,
     source: Pointer,
+    after: Pointer | None,
     target: Pointer,
     *,
     layout: Layout[Int],

@@ -135,7 +135,7 @@ def convolve_groups(
     columns = single_vectors(groups)
     blocks = len(x) * ceil_div(plan.down.total, plan.band) * columns.panels
     y: Array = _convolve(
-        *(x, pack(filter, columns_first(plan.weights, groups), columns), table),
+        *(x, pack(filter, columns_first(plan.weights, groups), x, columns), table),
         out=result,
         tasks=count_tasks(blocks, _cycles(plan)),
         scratch=_scratch(plan)[1],
