@@ -10,7 +10,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.dispatch import tuned
@@ -97,32 +96,6 @@ def fused_copy(
 ) -> Array:
     """A slice of `x`, transposed: also a part of a split, or a channel shuffle."""
     return lax.transpose(lax.slice(x, starts, limits), perm)
-
-
-def _attention_result(q: Array, k: Array, v: Array, *_: Any) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((*q.shape[:-1], v.shape[-1]), q.dtype)
-
-
-@tuned(result=_attention_result, batched=("q", "k", "v", "mask"))
-def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
-    """`softmax(scale * q @ k.T + mask) @ v`, for each head.
-
-    Args:
-        q: `[batch, queries, heads, depth]`.
-        k: `[batch, keys, heads, depth]`.
-        v: `[batch, keys, heads, value depth]`.
-        mask: Broadcasts to `[batch, heads, queries, keys]`. A row of `-inf` gives NaN.
-
-    Returns:
-        `[batch, queries, heads, value depth]`.
-    """
-    precision = matmul_precision()
-    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, precision=precision) * scale
-    if mask is not None:
-        scores = scores + mask.astype(scores.dtype)
-    wide = jnp.promote_types(scores.dtype, np.float32)
-    weights = jax.nn.softmax(scores.astype(wide)).astype(q.dtype)
-    return jnp.einsum("bhqk,bkhd->bqhd", weights, v, precision=precision)
 
 
 def _batched_matmul_result(x: Array, y: Array, transpose_y: bool) -> ShapeDtypeStruct:

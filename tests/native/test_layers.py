@@ -10,7 +10,6 @@ import pytest
 
 import phijax as px
 from phijax.kernels.fused_layers import (
-    fused_attention,
     fused_batched_matmul,
     fused_concat,
     fused_copy,
@@ -153,22 +152,6 @@ def norms(rng):
     yield case(lambda x: px.layer_norm(x, begin_norm_axis=0), sample(rng, 5, 7))
 
 
-def attentions(rng):
-    def attention(batch, queries, keys, heads, depth, size, mask=None):
-        lengths = [(queries, depth), (keys, depth), (keys, size)]
-        arrays = [sample(rng, batch, length, heads, last) for length, last in lengths]
-        return case(fused_attention, *arrays, mask, scale=depth**-0.5)
-
-    hiding = np.where(np.tri(53, 19, -1), 0, -np.inf).astype(np.float32)
-    yield attention(2, 53, 19, 3, 15, 15, hiding)
-    yield attention(1, 101, 530, 1, 32, 5)
-    yield attention(3, 7, 1, 2, 1, 64, sample(rng, 3, 1, 7, 1))
-    yield attention(2, 1, 37, 4, 15, 33, sample(rng, 2, 1, 1, 37))
-    yield attention(1, 2, 3, 3, 64, 17)
-    for _ in range(4):
-        yield attention(2, *random_shape(rng, 5, 100_000))
-
-
 def batched_products(rng):
     sizes = [(3, 1, 37, 70), (1, 2, 5, 19), (1, 99, 530, 300), (2, 50, 1, 1), (5, 7, 17, 33)]
     for batch, rows, depth, size in sizes:
@@ -196,7 +179,6 @@ def recurrences(rng):
 
 
 FAMILIES = [
-    attentions,
     batched_products,
     recurrences,
     chains,

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax import ops
@@ -17,6 +18,8 @@ from phijax.core.parameters import read_int, read_ints
 from phijax.core.shapes import Shape
 from phijax.core.transforms import has_tracer
 from phijax.kernels import fused, fused_layers
+from phijax.kernels.attention import attend
+from phijax.kernels.attention_scores import Masks, Options, Scoring
 from phijax.kernels.conv import Geometry, check_channels, geometry_of, transposed
 from phijax.kernels.windows import PaddingAlgorithm
 from phijax.model.runtime.declarations import Misdeclared
@@ -204,7 +207,10 @@ def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: flo
         x if own == whole else ops.expand(x, [whole[0], -1, whole[1], -1])
         for x, own in zip((q, k, v), scores, strict=True)
     )
-    return fused_layers.fused_attention(q, k, v, mask, scale)
+    bias = None if mask is None else mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
+    scoring = Scoring(np.asarray(scale, np.float32), Masks(bias))
+    out: Array = attend(q, k, v, scoring, Options(empty=np.nan)).out
+    return out
 
 
 @host_op

@@ -2,6 +2,8 @@
 
 from phijax.lowering.cpu.native.layers import (  # noqa: F401
     attention,
+    attention_grad,
+    batches,
     chains,
     copies,
     means,

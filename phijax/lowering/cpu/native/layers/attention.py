@@ -1,51 +1,117 @@
-"""Attention, a block of queries at a time, and other products of two activations."""
+"""Attention, for a block of queries and a chunk of keys at a time, by the online softmax."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from jax import Array, ShapeDtypeStruct
+import numpy as np
+from jax import Array
 
-from phijax.core.variants.registry import require, variant
-from phijax.kernels.fused_layers import fused_attention, fused_batched_matmul
+from phijax.core.dtypes import widen_half
+from phijax.core.variants.registry import variant
+from phijax.kernels import attention as definition
+from phijax.kernels.attention import Attended
+from phijax.kernels.attention_scores import Options, Scoring
+from phijax.lowering.cpu.native.functions import exp
 from phijax.lowering.cpu.native.language import (
     Buffer,
     Int,
+    IntLike,
     Pointer,
     Task,
+    Var,
     Vector,
-    branch,
+    as_int,
     ceil_div,
     count_tasks,
     covering_vectors,
+    fma,
     kernel,
-    local,
     loop,
+    maximum,
     minimum,
-    round_up,
+    select,
     vectors,
+    when,
     width,
 )
+from phijax.lowering.cpu.native.layers.attention_scores import Row, as_arguments, rules_for
+from phijax.lowering.cpu.native.layers.batches import row_parts
+from phijax.lowering.cpu.native.layers.blocks import Left, Packed, multiply_block
 from phijax.lowering.cpu.native.layers.matrices import (
     BLOCK_ROWS,
     Matrix,
-    Right,
+    N,
+    dot_lines,
     is_worth_packing,
+    mix_lines,
+    pack,
+    pack_transposed,
     padded,
     panel_width,
-    room_for,
 )
-from phijax.lowering.cpu.native.layers.norms import exponentiate_row
-from phijax.lowering.cpu.native.layers.strided import each_pair, require_float32, strides_of
-from phijax.lowering.cpu.native.target import threads
+from phijax.lowering.cpu.native.layers.norms import greater
+from phijax.lowering.cpu.native.layers.strided import each_pair
 
-_PACKED_FLOATS = 2**16  # what stays in the cache while the rows pass
+_CHUNK = 512
+_STRIDE = _CHUNK + 16  # of the scores, whose rows would else share a few sets of the cache
+_LOWEST = float(np.finfo(np.float32).min)
 
 
-def _row_parts(units: int, rows: int) -> int:
-    """Each part packs the same operand anew, so rows are split only to keep all threads busy."""
-    if units % threads() == 0 or units > 6 * threads():
-        return 1
-    return max(min(threads() // math.gcd(units, threads()), rows // 24), 1)
+def carve(scratch: Pointer, sizes: Sequence[IntLike]) -> list[Pointer]:
+    """Neighbouring parts of these sizes."""
+    starts = [scratch]
+    for size in sizes[:-1]:
+        starts.append(starts[-1] + size)
+    return [start.limited(size) for start, size in zip(starts, sizes, strict=True)]
+
+
+def _room(keys: N, depth: N, size: N, packs: bool) -> list[N | int]:
+    """For the scores, the parts of `_State`, and the packed keys and values."""
+    rows, sums = BLOCK_ROWS * width(), padded(size) * BLOCK_ROWS
+    packed = [depth * padded(keys) + width() * panel_width(), keys * padded(size)]
+    return [BLOCK_ROWS * _STRIDE, rows, rows, rows, sums, sums, *(packed if packs else [0, 0])]
+
+
+class _State(NamedTuple):
+    """Of a block of queries. The first three have a vector for each, and the others a row."""
+
+    peaks: Pointer
+    totals: Pointer
+    """Its lanes are added up at the end."""
+    decays: Pointer
+    """By how much the last chunk's peak has shrunk the earlier weights."""
+    sums: Pointer
+    new_sums: Pointer
+
+
+class _Operands:
+    """The keys and values of one group, from the first that any query sees."""
+
+    def __init__(self, keys: Matrix, values: Matrix, room: list[Pointer], packs: bool) -> None:
+        self._keys, self._values, self._packs = keys, values, packs
+        self._packed = Packed(room[0], keys.depth), Packed(room[1], values.depth)
+        if packs:
+            pack_transposed(keys, room[0])
+            pack(values, room[1])
+
+    def score(self, queries: Left, first: Int, count: Int, y: Pointer) -> None:
+        if self._packs:
+            multiply_block(queries, self._packed[0].at(0, first), count, y, _STRIDE, 0)
+            return
+        start, stride, depth, _ = self._keys
+        for row in loop(queries.rows):
+            some = Matrix(start + first * stride, stride, depth, count)
+            dot_lines(queries.start + row * queries.stride, some, y + row * _STRIDE)
+
+    def mix(self, weights: Pointer, rows: Int, first: Int, count: Int, y: Pointer) -> None:
+        start, stride, _, size = self._values
+        if self._packs:
+            left = Left(weights, rows, count, _STRIDE)
+            multiply_block(left, self._packed[1].at(first, 0), size, y, padded(size), 0)
+            return
+        for row in loop(rows):
+            some = Matrix(start + first * stride, stride, count, size)
+            mix_lines(weights + row * _STRIDE, some, y + row * padded(size))
 
 
 @kernel
@@ -54,149 +120,117 @@ def _attention(
     q: Buffer,
     k: Buffer,
     v: Buffer,
-    mask: Pointer | None,
+    scoring: Scoring,
     y: Buffer,
+    peak: Buffer,
+    total: Buffer,
     *,
-    scale: Vector,
-    mask_strides: tuple[Int, Int, Int, Int],
+    window: tuple[Int, Int],
+    factor: Vector,
+    softcap: Vector,
+    empty: Vector,
     parts: Int,
+    height: Int,
+    is_capped: bool,
     packs: bool,
 ) -> None:
-    (batch, queries, heads, depth), (_, keys, _, size) = q.shape, v.shape
-    scores, factors = task.scratch, local(BLOCK_ROWS)
-    sums = scores + BLOCK_ROWS * padded(keys)
-    for_keys = sums + BLOCK_ROWS * padded(size)
-    for_values = for_keys + room_for(depth, keys)
-    for _, unit, part in each_pair(*task.share(batch * heads * parts), parts):
-        example, head = unit // heads, unit % heads
-        first_key = example * keys * heads + head
-        own_keys = Matrix(k + first_key * depth, heads * depth, depth, keys)
-        own_values = Matrix(v + first_key * size, heads * size, keys, size)
-        by_keys = Right(own_keys, for_keys, transposed=True, packs=packs)
-        by_values = Right(own_values, for_values, transposed=False, packs=packs)
-        for query, rows in _row_blocks(queries, part, parts):
-            first = (example * queries + query) * heads + head
-            by_keys.multiply(q + first * depth, heads * depth, rows, scores)
-            for row in loop(rows):
-                steps = zip((example, head, query + row), mask_strides, strict=False)
-                bias = None if mask is None else mask + sum(i * stride for i, stride in steps)
-                _scale_row(scores + row * padded(keys), keys, scale, bias, mask_strides[3])
-            for row in loop(rows):
-                line = scores + row * padded(keys)
-                factors.store_first(row, exponentiate_row(line, line, keys))
-            by_values.multiply(scores, padded(keys), rows, sums)
-            for row in loop(rows):
-                for i, count in covering_vectors(size):
-                    value = sums[row * padded(size) + i] * factors.broadcast(row)
-                    y.store((first + row * heads) * size + i, value, count)
-
-
-def _row_blocks(rows: Int, part: Int, parts: Int) -> Iterator[tuple[Int, Int]]:
-    stop = (part + 1) * rows // parts
-    for first in loop(part * rows // parts, stop, BLOCK_ROWS):
-        yield first, minimum(stop - first, BLOCK_ROWS)
-
-
-def _scale_row(x: Pointer, size: Int, scale: Vector, bias: Pointer | None, stride: Int) -> None:
-    if bias is None:
-        for i in loop(0, size, width()):
-            x[i] *= scale
-        return
-    for varies in branch(stride > 0):
-        for i, count in vectors(size):
-            x[i] = x[i] * scale + (bias.load(i, count) if varies else bias.broadcast(0))
-
-
-@variant("native", fused_attention)
-def attention(
-    result: ShapeDtypeStruct, q: Array, k: Array, v: Array, mask: Array | None, scale: float
-) -> Array:
-    require_float32(q, k, v, mask)
-    (batch, queries, heads, depth), (_, keys, _, size) = q.shape, v.shape
-    fits = k.shape == (batch, keys, heads, depth) and v.shape[:3] == k.shape[:3]
-    require(fits, "the keys or values broadcast")
-    own = (1,) * 4 if mask is None else (1,) * (4 - mask.ndim) + mask.shape
-    full = (batch, heads, queries, keys)
-    require(
-        len(own) == 4 and all(a in (1, b) for a, b in zip(own, full, strict=True)),
-        "the mask is larger",
-    )
-    parts = _row_parts(batch * heads, queries)
-    cycles = batch * heads * (queries + 8) * keys * (depth + size + 24) / (2 * width())
-    blocks = BLOCK_ROWS * (padded(keys) + padded(size))
-    y: Array = _attention(
-        *(q, k, v, mask),
-        out=result,
-        tasks=count_tasks(batch * heads * parts, cycles),
-        scratch=blocks + room_for(depth, keys) + room_for(keys, size),
-        scale=scale,
-        mask_strides=tuple(s * (n > 1) for n, s in zip(own, strides_of(own), strict=True)),
-        parts=parts,
-        packs=is_worth_packing(queries, size),
-    )
-    return y
-
-
-@kernel
-def _batched_matmul(
-    task: Task,
-    x: Pointer,
-    w: Pointer,
-    y: Pointer,
-    *,
-    shape: tuple[Int, Int, Int, Int],
-    block: Int,
-    parts: Int,
-    transposed: bool,
-    packs: bool,
-) -> None:
-    """A task packs a `block` of columns at a time."""
-    (batch, height, depth, size), sums = shape, task.scratch
-    blocks = ceil_div(size, block)
-    for _, unit, part in each_pair(*task.share(batch * blocks * parts), parts):
-        example, column = unit // blocks, unit % blocks * block
-        columns = minimum(size - column, block)
-        start = w + (example * depth * size + (column * depth if transposed else column))
-        matrix = Matrix(start, depth if transposed else size, depth, columns)
-        right = Right(matrix, sums + BLOCK_ROWS * block, transposed=transposed, packs=packs)
-        for row, rows in _row_blocks(height, part, parts):
-            first = example * height + row
-            right.multiply(x + first * depth, depth, rows, sums)
-            for line in loop(rows):
-                for i, count in covering_vectors(columns):
-                    y.store(
-                        (first + line) * size + column + i, sums[line * padded(columns) + i], count
+    """The `parts` of one group take its blocks of queries in turns, as later ones may see more."""
+    (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
+    rules = rules_for(q, k, scoring, window, factor, softcap if is_capped else None)
+    scores, *room = carve(task.scratch, _room(keys, depth, size, packs))
+    state, sharing = _State(*room[:5]), heads // groups
+    for _, unit, part in each_pair(*task.share(batch * groups * parts), parts):
+        example, group = unit // groups, unit % groups
+        base, end = rules.reach(example, as_int(0), queries)
+        base -= base % panel_width()
+        used, line = maximum(end - base, 0), (example * keys + base) * groups + group
+        own_keys = Matrix(k + line * depth, groups * depth, depth, used)
+        own_values = Matrix(v + line * size, groups * size, used, size)
+        operands = _Operands(own_keys, own_values, room[5:], packs)
+        blocks = ceil_div(queries, height)
+        for block in loop(part, sharing * blocks, parts):
+            head, query = group * sharing + block // blocks, block % blocks * height
+            rows, place = minimum(queries - query, height), example * queries + query
+            left = Left(q + (place * heads + head) * depth, rows, depth, heads * depth)
+            start, stop = rules.reach(example, query, query + rows)
+            start, stop = maximum(start, base), minimum(stop, end)
+            _start(state, rows, size)
+            for chunk in loop(start - start % panel_width(), stop, _CHUNK):
+                limits = chunk, minimum(chunk + _CHUNK, stop)
+                low, high = rules.narrowed(example, head, (query, query + rows), *limits)
+                with when(low < high):
+                    first = low - low % panel_width()
+                    operands.score(left, first - base, high - first, scores)
+                    _weigh(
+                        Row(rules, example, head, query, first, high - first), rows, scores, state
                     )
+                    operands.mix(scores, rows, first - base, high - first, state.new_sums)
+                    _accumulate(state, rows, size)
+            for row in loop(rows):
+                weight, at = state.totals[row * width()].sum(), row * padded(size)
+                share, is_empty = 1.0 / weight, weight.equals(0.0)
+                for i, count in covering_vectors(size):
+                    value = select(is_empty, empty, state.sums[at + i] * share)
+                    y.store(((place + row) * heads + head) * size + i, value, count)
+                number = (example * heads + head) * queries + query + row
+                peak.store_first(number, state.peaks[row * width()])
+                total.store_first(number, weight)
 
 
-def multiply_batches(result: ShapeDtypeStruct, x: Array, y: Array, transposed: bool) -> Array:
-    """If `y` is a matrix, all of `x` is its rows."""
-    batch, depth, size = math.prod(y.shape[:-2]), x.shape[-1], result.shape[-1]
-    height = x.size // (batch * depth)
-    blocks = ceil_div(size, max(_PACKED_FLOATS // depth, 4 * panel_width()))
-    if batch < threads() and (blocks > 1 or height < size):
-        blocks = round_up(blocks, threads())
-    block = padded(ceil_div(size, blocks))
-    units = batch * ceil_div(size, block)
-    parts = _row_parts(units, height)
-    out: Array = _batched_matmul(
-        x,
-        y,
+def _start(state: _State, rows: Int, size: Int) -> None:
+    for row in loop(rows):
+        state.peaks[row * width()], state.totals[row * width()] = _LOWEST, 0.0
+        for i in loop(0, size, width()):
+            state.sums[row * padded(size) + i] = 0.0
+
+
+def _weigh(first: Row, rows: Int, scores: Pointer, state: _State) -> None:
+    """Turns products into weights. Rows go through each step together, which hides its latency."""
+    for row in loop(rows):
+        line, before = scores + row * _STRIDE, state.peaks[row * width()]
+        peak = Var(before)
+        for i, _, x, _ in first._replace(query=first.query + row).scores(line):
+            line[i], peak.value = x, greater(peak.value, x)
+        state.peaks[row * width()] = after = peak.value.reduce(greater)
+        state.decays[row * width()] = before - after
+    for row in loop(rows):
+        line, at = scores + row * _STRIDE, row * width()
+        state.decays[at] = decay = exp(state.decays[at])
+        top, total = state.peaks[at], Var(state.totals[at] * decay)
+        kept = first._replace(query=first.query + row).dropout()
+        whole = ((i, None) for i in loop(0, first.size, width()))
+        for i, count in vectors(first.size) if kept else whole:
+            weight = exp(line[i] - top)
+            line[i] = weight * kept.factors(i, count) if kept else weight
+            total.value += weight
+        state.totals[at] = total.value
+
+
+def _accumulate(state: _State, rows: Int, size: Int) -> None:
+    for row in loop(rows):
+        decay, at = state.decays[row * width()], row * padded(size)
+        for i in loop(at, at + size, width()):
+            state.sums[i] = fma(state.sums[i], decay, state.new_sums[i])
+
+
+@variant("native", definition.attention)
+def attention(
+    result: Attended, q: Array, k: Array, v: Array, scoring: Scoring, options: Options
+) -> Attended:
+    q, k, v = map(widen_half, (q, k, v))
+    (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
+    rows = queries * heads // groups
+    parts, packs = row_parts(batch * groups, rows), is_worth_packing(rows, size)
+    cycles = batch * heads * (queries + 8) * keys * (depth + size + 24) / (2 * width())
+    done: Attended = _attention(
+        *(q, k, v, scoring),
         out=result,
-        tasks=count_tasks(units * parts, batch * (height + 8) * depth * size / (2 * width())),
-        scratch=BLOCK_ROWS * block + room_for(depth, block),
-        shape=(batch, height, depth, size),
-        block=block,
+        tasks=count_tasks(batch * groups * parts, cycles),
+        scratch=sum(_room(keys, depth, size, packs)),
+        empty=options.empty,
         parts=parts,
-        transposed=transposed,
-        packs=is_worth_packing(height, size % block or block),
+        height=BLOCK_ROWS if rows > parts * BLOCK_ROWS else ceil_div(rows, parts),
+        packs=packs,
+        **as_arguments(q, k, scoring, options),
     )
-    return out
-
-
-@variant("native", fused_batched_matmul)
-def batched_matmul(result: ShapeDtypeStruct, x: Array, y: Array, transpose_y: bool) -> Array:
-    require_float32(x, y)
-    require(x.shape[:-2] == y.shape[:-2], "the leading axes differ")
-    require(x.shape[-1] == y.shape[-1 if transpose_y else -2], "the depths differ")
-    return multiply_batches(result, x, y, transpose_y)
+    return done

@@ -74,7 +74,7 @@ class Right:
         self._matrix, self._transposed, self._packs = matrix, transposed, packs
         self._partial, self._panels = scratch, scratch + partial_size(BLOCK_ROWS)
         if packs:
-            (_pack_transposed if transposed else _pack)(matrix, self._panels)
+            (pack_transposed if transposed else pack)(matrix, self._panels)
 
     def multiply(self, left: Pointer, stride: IntLike, rows: IntLike, y: Pointer) -> None:
         """The rows of `y` are `padded(size)` apart. Their padding gets anything."""
@@ -84,7 +84,7 @@ class Right:
             _multiply_packed(operand, rows, self._panels, padded(matrix.size), y, self._partial)
             return
         for row in loop(rows):
-            product = _dot_lines if self._transposed else _mix_lines
+            product = dot_lines if self._transposed else mix_lines
             product(left + row * stride, matrix, y + row * padded(matrix.size))
 
 
@@ -98,7 +98,7 @@ def _multiply_packed(
 
 
 @routine
-def _pack(matrix: Matrix, panels: Pointer) -> None:
+def pack(matrix: Matrix, panels: Pointer) -> None:
     x, stride, depth, size = matrix
     step = panel_width()
     for column in loop(0, size, step):
@@ -116,7 +116,7 @@ def _lines(matrix: Matrix, first: Int) -> list[Pointer]:
 
 
 @routine
-def _pack_transposed(matrix: Matrix, panels: Pointer) -> None:
+def pack_transposed(matrix: Matrix, panels: Pointer) -> None:
     """What it writes past the end of a panel, the next one overwrites."""
     step = panel_width()
     for column in loop(0, padded(matrix.size), width()):
@@ -128,7 +128,7 @@ def _pack_transposed(matrix: Matrix, panels: Pointer) -> None:
 
 
 @routine
-def _dot_lines(x: Pointer, matrix: Matrix, y: Pointer) -> None:
+def dot_lines(x: Pointer, matrix: Matrix, y: Pointer) -> None:
     for column in loop(0, matrix.size, width()):
         lines, totals = _lines(matrix, column), [Var(0.0) for _ in range(width())]
         for k, count in vectors(matrix.depth):
@@ -139,7 +139,7 @@ def _dot_lines(x: Pointer, matrix: Matrix, y: Pointer) -> None:
 
 
 @routine
-def _mix_lines(x: Pointer, matrix: Matrix, y: Pointer) -> None:
+def mix_lines(x: Pointer, matrix: Matrix, y: Pointer) -> None:
     last = matrix.size - width()
     for column in loop(0, matrix.size, _UNPACKED_VECTORS * width()):
         offsets = [minimum(column + j * width(), last) for j in range(_UNPACKED_VECTORS)]

@@ -25,7 +25,7 @@ from phijax.lowering.cpu.native.language import (
     vectors,
     width,
 )
-from phijax.lowering.cpu.native.layers.attention import multiply_batches
+from phijax.lowering.cpu.native.layers.batches import multiply_batches
 from phijax.lowering.cpu.native.layers.copies import concat
 from phijax.lowering.cpu.native.layers.matrices import (
     BLOCK_ROWS,

@@ -1,0 +1,81 @@
+"""Products of small blocks, whose left operand has any strides and whose result may accumulate."""
+
+from typing import NamedTuple
+
+from phijax.lowering.cpu.native.language import (
+    Int,
+    IntLike,
+    Pointer,
+    Var,
+    as_int,
+    branch,
+    cases,
+    ceil_div,
+    loop,
+    minimum,
+    routine,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.layers.matrices import panel_width
+from phijax.lowering.cpu.native.products.microkernel import Tile
+from phijax.lowering.cpu.native.products.panels import tile_height
+
+
+class Left(NamedTuple):
+    """`[rows, depth]`, whose element `[i, k]` is at `start + i * stride + k * step`."""
+
+    start: Pointer
+    rows: IntLike
+    depth: IntLike
+    stride: IntLike
+    step: IntLike = 1
+
+    def transposed(self) -> "Left":
+        return Left(self.start, self.depth, self.rows, self.step, self.stride)
+
+
+class Packed(NamedTuple):
+    """A right operand as `matrices.pack` leaves it: panels of `depth` rows each."""
+
+    start: Pointer
+    depth: IntLike
+
+    def at(self, row: IntLike, column: IntLike) -> "Packed":
+        """What begins there. The column is the first of a panel."""
+        return Packed(self.start + (column * self.depth + row * panel_width()), self.depth)
+
+
+@routine
+def multiply_block(
+    left: Left, right: Packed, columns: Int, y: Pointer, stride: IntLike, adds: IntLike
+) -> None:
+    """Writes the product to rows of `y`, in whole vectors, or if `adds` is 1 adds it to them."""
+    most = panel_width() // width()
+    for column in loop(0, columns, panel_width()):
+        panel, needed = right.at(0, column).start, ceil_div(columns - column, width())
+        for vectors in cases(minimum(needed, most), range(1, most + 1)):
+            _multiply_panel(left, panel, y + column, stride, as_int(adds), vectors)
+
+
+def _multiply_panel(
+    left: Left, panel: Pointer, y: Pointer, stride: IntLike, adds: Int, vectors: int
+) -> None:
+    height = tile_height(vectors)
+    for first in loop(0, left.rows, height):
+        tile, k = Tile(height, vectors), Var(0)
+        # The last row stands in for those past the end.
+        numbers = [minimum(first + i, left.rows - 1) for i in range(height)]
+        starts = [left.start + number * left.stride for number in numbers]
+        for line in loop(0, left.depth * panel_width(), panel_width()):
+            right = [panel[line + j * width()] for j in range(vectors)]
+            tile.add_outer_product(starts, k.value, right)
+            k.value += left.step
+        for i, sums in enumerate(tile.sums):
+            with when(first + i < left.rows):
+                row = y + (first + i) * stride
+                for is_added in branch(adds > 0):
+                    for j, total in enumerate(sums):
+                        row[j * width()] = (
+                            total.value + row[j * width()] if is_added else total.value
+                        )
