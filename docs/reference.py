@@ -24,6 +24,8 @@ FAMILIES = (
     "loss",
     "randomness",
     "detection",
+    "attention",
+    "fused",
 )
 
 _BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."

@@ -12,9 +12,11 @@ from tests.support import HALVES, is_inexact, random_array, widest
 _NO_TENSORS = ("uint16", "uint32", "uint64")  # It takes uint16 for bfloat16.
 # Their kernels need a GPU, a SelectedRows or a ragged tensor.
 _UNASKED = ("box_clip", "correlation", "margin_cross_entropy", "merge_selected_rows")
+_UNASKED += ("fused_softmax_mask_upper_triangle",)
 _KERNEL_OF = {
     "det": "determinant",
     "hardshrink": "hard_shrink",
+    "linear": "matmul",
     "ones_like": "full_like",
     "zeros_like": "full_like",
 }

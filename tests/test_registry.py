@@ -29,6 +29,7 @@ def test_every_export_has_a_record_with_its_signature():
         assert record.name == name
         assert list(record.parameters) == list(inspect.signature(getattr(px, name)).parameters)
         assert (record.draws is not None) == ("key" in record.parameters), name
+        assert not record.draws or record.parameters[record.draws.key].is_extension, name
         size = record.parameters.get("size")
         assert record.data_dependent or not (size and size.is_extension), name
     assert all(record_of(getattr(px.grad, name)).name == name for name in px.grad.__all__)

@@ -22,10 +22,10 @@ def parameters(op):
 
 
 def test_parameters_are_those_of_phi(paddle):
-    header = (Path(paddle.__file__).parent / "include/paddle/phi/api/include/api.h").read_text(
-        "utf-8"
-    )
+    folder = Path(paddle.__file__).parent / "include/paddle/phi/api/include"
+    header = "".join((folder / name).read_text("utf-8") for name in ("fused_api.h", "api.h"))
     declared = dict(re.findall(r"PADDLE_API [^\n]*? (\w+)\(([^\n]*)\);", header))
+    declared["linear"] = "x, weight, bias"  # Its binding is written by hand.
     assert not set(reference.LEFT_OUT) & set(px.ops.__all__)
     for name in px.ops.__all__:
         text = (declared.get(name) or declared[f"{name}_"]).split(", paddle::optional<Tensor*>")[0]

@@ -62,7 +62,8 @@ def test_transformations(record):
     expected, is_close = op(*arrays), functools.partial(record.assert_close, VALUE)
     assert_close(op(*(x.tolist() for x in arrays)), op(*(np.array(x.tolist()) for x in arrays)))
     is_close(jax.checkpoint(op)(*arrays), expected, "checkpoint")
-    is_close(jax.export.export(jax.jit(op))(*arrays).call(*arrays), expected, "export")
+    if record.name != "check_numerics":  # An export can hold no callback.
+        is_close(jax.export.export(jax.jit(op))(*arrays).call(*arrays), expected, "export")
     with px.lowering.use("xla"):
         is_close(op(*arrays), expected, "plain")
     with jax.disable_jit():

@@ -18,7 +18,7 @@ from phijax.core.variants.opaque import _in_this_mode
 _linear = Primitive("phijax_linear")
 _linear.multiple_results = True
 
-Map = Callable[[Any, Sequence[Array]], Sequence[Array]]
+Map = Callable[[Any, Sequence[Any]], Sequence[Array]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +42,8 @@ def with_transpose(
 ) -> list[Array]:
     """`forward(fixed, inputs)`, which reverse mode turns into `transpose(fixed, cotangents)`.
 
-    The results have the types of `like`, so that reverse mode never traces `forward`.
+    The results have the types of `like`, so that reverse mode never traces `forward`. A cotangent
+    that is known to be zero is None.
     """
     leaves, structure = jax.tree.flatten(fixed)
 
@@ -65,7 +66,7 @@ def _push_forward(primals: Sequence[Array], tangents: Sequence[Any], *, maps: _M
 
 def _transpose(cotangents: Sequence[Any], *operands: Any, maps: _Maps) -> list[Array | None]:
     fixed, inputs = maps.split(operands)
-    results = maps.transpose(fixed, [ad.instantiate_zeros(x) for x in cotangents])
+    results = maps.transpose(fixed, [None if isinstance(x, ad.Zero) else x for x in cotangents])
     wanted = [
         y if ad.is_undefined_primal(x) else None for x, y in zip(inputs, results, strict=True)
     ]

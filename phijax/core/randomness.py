@@ -38,10 +38,12 @@ class Draws(NamedTuple):
     Attributes:
         when: Whether the call draws at all. If not, its key is None.
         seed_of: The seed that the call sets, for `key_for_seed`, or None.
+        key: The parameter that takes the key. It differs where Phi has an operand called `key`.
     """
 
     when: Callable[[Arguments], bool] = lambda _: True
     seed_of: Callable[[Arguments], Any] = _nonzero_seed
+    key: str = "key"
 
     def with_defaults_of(self, definition: Callable[..., Any]) -> "Draws":
         """The same rules, for arguments among which those with defaults may be missing."""
@@ -50,7 +52,9 @@ class Draws(NamedTuple):
             parameters = inspect.signature(definition).parameters.values()
             return {p.name: p.default for p in parameters if p.default is not p.empty} | arguments
 
-        return Draws(lambda a: self.when(completed(a)), lambda a: self.seed_of(completed(a)))
+        return Draws(
+            lambda a: self.when(completed(a)), lambda a: self.seed_of(completed(a)), self.key
+        )
 
 
 def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
@@ -66,8 +70,9 @@ def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
             raise TypeError(f"{function.__name__}: {error}") from None
         bound.apply_defaults()
         arguments = bound.arguments
-        key, seed = arguments["key"], functools.partial(draws.seed_of, arguments)
-        arguments["key"] = key_for(key, arguments, seed) if draws.when(arguments) else None
+        key, seed = arguments[draws.key], functools.partial(draws.seed_of, arguments)
+        draws_now = draws.when(arguments)
+        arguments[draws.key] = key_for(key, arguments, seed, draws.key) if draws_now else None
         if "seed" in arguments:  # It has done its work, and a new one must not recompile.
             arguments["seed"] = 0
         return function(*bound.args, **bound.kwargs)
@@ -75,15 +80,17 @@ def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
     return call
 
 
-def key_for(key: Any, operands: Any, seed: Callable[[], Any] = lambda: None) -> Array:
+def key_for(
+    key: Any, operands: Any, seed: Callable[[], Any] = lambda: None, name: str = "key"
+) -> Array:
     """The key that was given. An eager call may do without: it gets one from `seed`, or afresh."""
     if key is not None:
         if not isinstance(key, Array):
-            raise ArgumentTypeError("key", "a key from jax.random.key", type(key).__name__)
+            raise ArgumentTypeError(name, "a key from jax.random.key", type(key).__name__)
         return key
     if is_transformed(operands):
-        hint = "A draw made while tracing would repeat in every call, so pass key="
-        raise ArgumentValueError("key", "a JAX key under a transformation", None, hint)
+        hint = f"A draw made while tracing would repeat in every call, so pass {name}="
+        raise ArgumentValueError(name, "a JAX key under a transformation", None, hint)
     return key_for_seed(secrets.randbits(64) if (given := seed()) is None else given)
 
 

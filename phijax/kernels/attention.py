@@ -86,10 +86,11 @@ def attention_grad(
     options: Options,
     done: Attended,
     out_grad: Array,
-    total_grad: Array,
+    total_grad: Array | None,
 ) -> tuple[Array, Array, Array]:
     """The gradients of `q`, `k` and `v`. A variant may use the results, `done`."""
     _, pullback = jax.vjp(functools.partial(_smooth_part, scoring, options), q, k, v)
+    total_grad = jnp.zeros_like(done.total) if total_grad is None else total_grad
     gradients: tuple[Array, Array, Array] = pullback((out_grad, total_grad))
     return gradients
 
@@ -117,9 +118,10 @@ def _attend_jvp(options: Options, primals: Any, tangents: Any) -> Any:
         *operands, scoring, _ = fixed
         return jax.jvp(functools.partial(_smooth_part, scoring, options), operands, list(moves))[1]
 
-    def transpose(fixed: Any, cotangents: Sequence[Array]) -> Any:
-        q, k, v, scoring, done = fixed
-        return attention_grad(q, k, v, scoring, options, done, *cotangents)
+    def transpose(fixed: Any, cotangents: Sequence[Array | None]) -> Any:
+        (q, k, v, scoring, done), (out_grad, total_grad) = fixed, cotangents
+        out_grad = jnp.zeros_like(done.out) if out_grad is None else out_grad
+        return attention_grad(q, k, v, scoring, options, done, out_grad, total_grad)
 
     done = attend(*primals, options)
     # Under shard_map, JAX then sums the gradient of an operand that all devices share.

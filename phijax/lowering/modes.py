@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from phijax.core.variants.call import Call
 from phijax.core.variants.mode import Mode, check_mode, mode_context
 from phijax.core.variants.registry import Family, selects
+from phijax.lowering import cudnn
 from phijax.lowering.measured import fastest_on_gpu
 
 
@@ -44,6 +45,8 @@ def _pallas(call: Call, mode: str, platform: str) -> str | None:
 def _cuda(call: Call, mode: str, platform: str) -> str | None:
     if mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
         return "it is being measured"
+    if platform == "cuda" and mode in ("auto", "pallas") and call.name in cudnn.DEFINITIONS:
+        return "cuDNN has a fused kernel"
     return _measured("cuda", call, mode, platform)
 
 

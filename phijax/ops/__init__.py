@@ -7,6 +7,11 @@ from phijax.core import registry as _registry
 from phijax.ops.activation.piecewise import *
 from phijax.ops.activation.smooth import *
 from phijax.ops.activation.softmax import *
+from phijax.ops.attention.decoding import *
+from phijax.ops.attention.flash import *
+from phijax.ops.attention.memory_efficient import *
+from phijax.ops.attention.sparse import *
+from phijax.ops.attention.varlen import *
 from phijax.ops.creation.filled import *
 from phijax.ops.creation.patterns import *
 from phijax.ops.creation.ranges import *
@@ -27,6 +32,10 @@ from phijax.ops.elementwise.special import *
 from phijax.ops.elementwise.trigonometric import *
 from phijax.ops.fft.frames import *
 from phijax.ops.fft.transforms import *
+from phijax.ops.fused.checking import *
+from phijax.ops.fused.layers import *
+from phijax.ops.fused.norms import *
+from phijax.ops.fused.rotary import *
 from phijax.ops.linalg.factorisations import *
 from phijax.ops.linalg.norms import *
 from phijax.ops.linalg.products import *

@@ -61,6 +61,13 @@ class Program:
         (folder / "model.pdiparams").touch()
         return folder / "model"
 
+    def save_as_pir(self, folder):
+        """As Paddle translates it."""
+        old = self.paddle.base.core.ProgramDesc(self.program.SerializeToString())
+        new = self.paddle.pir.translate_to_pir(old)
+        self.paddle.base.core.serialize_pir_program(new, str(folder / "model.json"))
+        return folder / "model"
+
 
 def _kind_of(value):
     if isinstance(value, list):

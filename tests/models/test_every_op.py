@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from docs.reference import members
 from phijax.model.io import legacy_names, legacy_ops
 from phijax.model.runtime.operations import FUNCTIONS
 from tests import oracle
@@ -24,12 +25,18 @@ IN_NO_GRAPH = {"div_scale", "merge_selected_rows", "tensor_unfold"}
 IN_NO_GRAPH |= {"ones", "ones_like", "zeros", "zeros_like"}
 NEED_A_GPU = {"correlation", "margin_cross_entropy", "max_with_index", "min_with_index"}
 NEED_A_GPU |= {"rms_norm", "sync_batch_norm", "top_p_sampling"}
+IN_NO_GRAPH |= {"linear"}
+# A Paddle without CUDA cannot call these, but it translates them from the old format.
+TRANSLATED = {*members("attention"), "fused_bias_act", "fused_dropout_add", "gemm_epilogue"}
+TRANSLATED |= {"fused_rotary_position_embedding"}
+NEED_A_GPU |= TRANSLATED
 NOT_IN_PIR = IN_NO_GRAPH | NEED_A_GPU
 NOT_IN_PADDLE_2 = IN_NO_GRAPH | {"empty_like", "full_with_tensor", "sync_batch_norm"}
 # Paddle Inference takes no complex or ragged tensors, and makes no views.
 NOT_RUN_BY_PADDLE = NEED_A_GPU | {"as_complex", "as_real", "complex", "eig", "eigvals", "imag"}
 NOT_RUN_BY_PADDLE |= {"fft_c2c", "fft_c2r", "fft_r2c", "real", "stft", "box_clip", "empty"}
 NOT_RUN_BY_PADDLE |= {"as_strided", "index_select_strided", "view_dtype", "view_shape"}
+NOT_RUN_BY_PADDLE |= {"fused_softmax_mask_upper_triangle"}  # Its CPU kernel only raises.
 NOT_RUN_BY_PADDLE |= {"full_int_array", "set_value"}  # It crashes, and reads stray memory.
 
 # As Paddle's Python would write them: with axes from the front, and sizes that are worked out.
@@ -121,7 +128,8 @@ def as_old_op(paddle, record, sample, arrays, expected):
         name = legacy_ops.parameter_for(op, attribute.name)
         if name in given and not is_tensor[name]:
             value = given.pop(name)
-            attributes[attribute.name] = program.code(value) if name.endswith("dtype") else value
+            is_dtype = name.endswith("dtype") and name != "compute_dtype"
+            attributes[attribute.name] = program.code(value) if is_dtype else value
     for slot in definition.inputs:
         if (name := legacy_ops.parameter_for(op, slot.name)) in given:
             value = given.pop(name)
@@ -142,6 +150,9 @@ def as_old_op(paddle, record, sample, arrays, expected):
     if op == "batch_norm":  # It updates its statistics in place.
         variables = variables[:1]
         outputs |= {"MeanOut": inputs["Mean"], "VarianceOut": inputs["Variance"]}
+    if op == "masked_multihead_attention":  # It updates its cache in place.
+        variables[1] = outputs["cache_kv_out"] = inputs["cache_kv"]
+        outputs["beam_cache_offset_out"] = []
     if op.startswith("set_value"):  # It works in place.
         variables = [inputs["Input"]]
         outputs = {"Out": inputs["Input"]}
@@ -162,6 +173,16 @@ def test_paddle_2(paddle, tmp_path, record):
     assert_same_results(record, actual, expected.out if record.name == "batch_norm" else expected)
     if record.name not in NOT_RUN_BY_PADDLE:
         assert_same_results(record, actual, infer(paddle, tmp_path, *program.inputs))
+
+
+@pytest.mark.parametrize(
+    "record", [r for r in OPS if r.name in TRANSLATED], ids=lambda record: record.name
+)
+def test_pir_of_ops_for_a_gpu(paddle, tmp_path, record):
+    sample, arrays = first_sample(record)
+    expected = sample.bind(record.op)(*arrays)
+    program = as_old_op(paddle, record, sample, arrays, expected)
+    assert_same_results(record, px.load(program.save_as_pir(tmp_path))(*program.inputs), expected)
 
 
 ACCOUNTED_FOR = " ".join(

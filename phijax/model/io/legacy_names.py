@@ -171,3 +171,8 @@ WITH_TENSOR = {
     "set_value": ("ValueTensor", "set_value_with_tensor"),
 }
 """Ops that Phi split in two, with the input that marks the second."""
+
+
+def renamed_since(op: str, attributes: dict[str, Any]) -> str:
+    """Paddle 3.3 gave the name `rms_norm` to a new op. The attributes tell the old one from it."""
+    return "fused_rms_norm_quant" if op == "rms_norm" and "begin_norm_axis" in attributes else op

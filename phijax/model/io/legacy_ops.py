@@ -45,7 +45,7 @@ def translate(
 
 
 def _phi_name(old: str, inputs: Slots, attributes: dict[str, Any]) -> str:
-    op = names.OPS.get(old, old)
+    op = names.renamed_since(names.OPS.get(old, old), attributes)
     if op in names.WITH_TENSOR and names.WITH_TENSOR[op][0] in inputs:
         return names.WITH_TENSOR[op][1]
     if op == "split" and expect(attributes.get("num", 0), int, "the num of split") > 0:

@@ -6,6 +6,7 @@ from typing import Any
 
 from phijax.model.errors import Refusal, decoding, expect
 from phijax.model.io.assembly import Assembly
+from phijax.model.io.legacy_names import renamed_since
 from phijax.model.io.old_arithmetic import as_computed_by
 from phijax.model.io.pir_json import (
     Json,
@@ -42,7 +43,7 @@ _RENAMED = {
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
 # An op whose name ends in "_" overwrites its first operand with its first result, but for these.
 _OVERWRITTEN = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
-    ("batch_norm_", "rnn_", "share_data_", "sync_batch_norm_")
+    ("batch_norm_", "masked_multihead_attention_", "rnn_", "share_data_", "sync_batch_norm_")
 )
 
 
@@ -200,6 +201,7 @@ class _Reader:
         if position is not None and position < len(operands) and results:
             results[0] = self.variables[op["O"][0]["%"]] = operands[position] or results[0]
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
+        name = renamed_since(name, attributes)
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
         known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))

@@ -17,7 +17,7 @@ def thread_keys(graph: Graph) -> Graph:
             rewriter.add(Node("next_key", {"key": graph.key}, (graph.key, key)))
         else:
             rewriter.add(Node("seeded_key", {"seed": seed}, (key,)))
-        rewriter.add(node.with_arguments(key=key))
+        rewriter.add(node.with_arguments(**{draws.key: key}))
         return ()
 
     return rewrite_statements(graph, give_key)

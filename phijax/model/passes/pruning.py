@@ -5,7 +5,7 @@ from typing import Any
 
 from phijax.model.ir import Argument, Block, Graph, Node, Value, values_in
 
-EFFECTS = frozenset({"assertion"})
+EFFECTS = frozenset({"assertion", "check_numerics"})
 """The ops that must run although nothing reads a result of theirs."""
 
 

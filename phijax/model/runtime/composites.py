@@ -22,6 +22,7 @@ __all__ = [
     "cumsum",
     "divide",
     "fc",
+    "fused_gemm_epilogue",
     "legacy_bicubic_interp",
     "legacy_bilinear_interp",
     "legacy_flatten",
@@ -118,13 +119,32 @@ def fc(
     w: Array,
     bias: Array | None = None,
     in_num_col_dims: int = 1,
-    activation_type: str = "",
+    activation_type: Any = "",
 ) -> Array:
-    if activation_type not in ("", "relu"):
-        raise ArgumentValueError("activation_type", '"" or "relu"', activation_type)
-    out = matmul_with_flatten(input, w, in_num_col_dims)
-    out = out if bias is None else ops.add(out, ops.flatten(bias))
-    return ops.relu(out) if activation_type else out
+    bias = None if bias is None else ops.flatten(bias)
+    return ops.gemm_epilogue(input, w, bias, in_num_col_dims, activation_type)
+
+
+@host_op
+def fused_gemm_epilogue(
+    x: Array,
+    y: Array,
+    bias: Array,
+    trans_x: bool = False,
+    trans_y: bool = False,
+    activation: str = "none",
+) -> Array:
+    """What `FusedLinear` is exported as. Its GELU is cuBLASLt's, with tanh."""
+    if activation not in ("none", "relu", "gelu"):
+        raise ArgumentValueError("activation", '"none", "relu" or "gelu"', activation)
+    out = ops.add(ops.matmul(x, y, trans_x, trans_y), bias)
+    return (
+        out
+        if activation == "none"
+        else ops.relu(out)
+        if activation == "relu"
+        else ops.gelu(out, True)
+    )
 
 
 @host_op

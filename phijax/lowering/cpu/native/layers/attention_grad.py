@@ -67,7 +67,7 @@ def _attention_grad(
     scoring: Scoring,
     done: Attended,
     y_grad: Buffer,
-    total_grad: Buffer,
+    total_grad: Buffer | None,
     q_grads: Buffer,
     k_grad: Buffer,
     v_grad: Buffer,
@@ -119,10 +119,12 @@ def _attention_grad(
                         number = (example * heads + head) * queries + query + row
                         peak, total = done.peak.broadcast(number), done.total.broadcast(number)
                         mean = _dot(done.out + own, y_grad + own, size)
+                        if total_grad is not None:
+                            mean -= total * total_grad.broadcast(number)
                         _differentiate(
                             Row(rules, example, head, query + row, first, count),
                             *(weights + row * _STRIDE, slopes + row * _STRIDE),
-                            *(peak, total, mean - total * total_grad.broadcast(number)),
+                            *(peak, total, mean),
                         )
                     for scores, length, packed, sums in (
                         (weights, size, y_rows, v_sums),
@@ -188,7 +190,7 @@ def attention_grad(
     options: Options,
     done: Attended,
     out_grad: Array,
-    total_grad: Array,
+    total_grad: Array | None,
 ) -> list[Array]:
     q, k, v = map(widen_half, (q, k, v))
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape

@@ -1,0 +1,126 @@
+"""Norms of a residual sum."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jax import Array, lax
+
+from phijax.core.axes import normal_axis
+from phijax.core.dtypes import FLOATING, check_dtype, widen_half
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Float, Int, Tensor
+from phijax.core.shapes import check_min_rank, check_shape
+from phijax.kernels.norms import moments
+from phijax.ops.fused.steps import Quantization, along_last
+from phijax.ops.nn.normalisation import layer_norm, rms_norm
+
+__all__ = ["fused_bias_residual_layernorm", "fused_rms_norm_quant"]
+
+
+class BiasResidualLayerNorm(NamedTuple):
+    out: Array
+    residual_out: Array | None
+    mean: Array
+    variance: Array
+
+
+class RMSNormQuant(NamedTuple):
+    out: Array
+    residual_out: Array | None
+
+
+@op
+def fused_bias_residual_layernorm(
+    x: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    epsilon: Factor = 1e-5,
+    residual_alpha: Factor = 1.0,
+    begin_norm_axis: Int = 1,
+    quant_scale: Float = -1.0,
+    quant_round_type: Int = 0,
+    quant_max_bound: Float = 0.0,
+    quant_min_bound: Float = 0.0,
+) -> BiasResidualLayerNorm:
+    """The `layer_norm` of `x + bias + residual_alpha * residual`.
+
+    As in Paddle, with neither `norm_weight` nor `norm_bias` the result is that sum, with no norm.
+
+    Args:
+        bias: Has an element for each of the axes from `begin_norm_axis` on, as do the norm's two.
+        quant_scale: If positive, `out` is quantized as by `fused_bias_act`.
+
+    Returns:
+        `out`; the sum, if there is a `residual`; and two flat arrays with each row's `mean` and,
+        under Paddle's name of `variance`, its `1 / sqrt(variance + epsilon)`.
+
+    Example:
+        >>> px.fused_bias_residual_layernorm([[1.0, 3.0]], norm_weight=[2.0, 2.0], epsilon=0).out
+        Array([[-2.,  2.]], dtype=float32)
+    """
+    out = total = _rows_of_sum(x, bias, residual, residual_alpha, begin_norm_axis)
+    if norm_weight is not None or norm_bias is not None:
+        weight, shift = _flat(total, norm_weight=norm_weight, norm_bias=norm_bias)
+        out = layer_norm(total, weight, shift, epsilon)
+    quantization = Quantization(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
+    mean, variance = moments(total, (total.ndim - 1,))
+    return BiasResidualLayerNorm(
+        quantization.or_cast(out, x.dtype).reshape(x.shape),
+        None if residual is None else total.astype(x.dtype).reshape(x.shape),
+        mean.ravel(),
+        lax.rsqrt(variance + epsilon).ravel(),
+    )
+
+
+@op
+def fused_rms_norm_quant(
+    x: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    norm_weight: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    epsilon: Factor = 1e-5,
+    begin_norm_axis: Int = 1,
+    quant_scale: Float = -1.0,
+    quant_round_type: Int = 0,
+    quant_max_bound: Float = 0.0,
+    quant_min_bound: Float = 0.0,
+) -> RMSNormQuant:
+    """The `rms_norm` of `x + bias + residual`, plus `norm_bias`.
+
+    Its arguments are those of `fused_bias_residual_layernorm`, as are its two results.
+
+    Example:
+        >>> px.fused_rms_norm_quant([[1.0, -1.0]], residual=[[1.0, -1.0]], epsilon=0).out
+        Array([[ 1., -1.]], dtype=float32)
+    """
+    total = _rows_of_sum(x, bias, residual, 1, begin_norm_axis)
+    out = rms_norm(total, *_flat(total, norm_weight=norm_weight), epsilon=epsilon).y
+    out = out if norm_bias is None else out + along_last("norm_bias", norm_bias, out)
+    quantization = Quantization(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
+    return RMSNormQuant(
+        quantization.or_cast(out, x.dtype).reshape(x.shape),
+        None if residual is None else total.astype(x.dtype).reshape(x.shape),
+    )
+
+
+def _rows_of_sum(
+    x: Array, bias: Array | None, residual: Array | None, alpha: Array | int, first_axis: int
+) -> Array:
+    """With the axes of the norm merged into one, and with float32 for half precision."""
+    check_dtype(FLOATING, x=x)
+    check_min_rank(1, x=x)
+    total = widen_half(x)
+    if residual is not None:
+        check_dtype(FLOATING, residual=residual)
+        check_shape(x.shape, residual=residual)
+        total += alpha * residual.astype(total.dtype)
+    total = lax.collapse(total, normal_axis(first_axis, x.ndim, "begin_norm_axis"))
+    return total if bias is None else total + along_last("bias", bias, total)
+
+
+def _flat(rows: Array, **parameters: Array | None) -> list[Array | None]:
+    return [x if x is None else along_last(name, x, rows).ravel() for name, x in parameters.items()]

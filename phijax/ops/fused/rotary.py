@@ -1,0 +1,124 @@
+"""Rotary position embeddings."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widen_half, widened
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Flag, Float, Index, Tensor
+from phijax.core.shapes import check_rank, check_shape
+from phijax.kernels.indexing import checked_index
+
+__all__ = ["fused_rotary_position_embedding"]
+
+
+class RotaryPositionEmbedding(NamedTuple):
+    out_q: Array
+    out_k: Array | None
+    out_v: Array | None
+
+
+@op
+def fused_rotary_position_embedding(
+    q: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    sin: Tensor | None = None,
+    cos: Tensor | None = None,
+    position_ids: Index | None = None,
+    use_neox_rotary_style: Flag = True,
+    time_major: Flag = False,
+    rotary_emb_base: Float = 10000.0,
+) -> RotaryPositionEmbedding:
+    """Rotates pairs of channels by angles that grow with the position.
+
+    A pair `(a, b)` becomes `(a * cos - b * sin, b * cos + a * sin)`. Without `sin` and `cos`, the
+    angle of pair `i` is `position / rotary_emb_base ** (2 * i / depth)`.
+
+    Args:
+        q: `[batch, length, heads, depth]`, or with the length first if `time_major`.
+        k: Is rotated too, as is `v`. They may have fewer heads.
+        sin: `[positions, depth]` or `[1, positions, 1, depth]`, as is `cos`.
+        position_ids: `[batch, length]`, by default 0, 1, 2 and so on.
+        use_neox_rotary_style: Whether a pair is two neighbours, rather than channels that are half
+            the depth apart. This is Paddle's meaning, and the opposite of GPT-NeoX's.
+
+    Example:
+        >>> x = jnp.array([1.0, 2.0]).reshape(1, 1, 1, 2)
+        >>> px.fused_rotary_position_embedding(x, sin=[[1.0, 1.0]], cos=[[0.0, 0.0]]).out_q
+        Array([[[[-2.,  1.]]]], dtype=float32)
+    """
+    given = {name: x for name, x in {"q": q, "k": k, "v": v}.items() if x is not None}
+    check_dtype(FLOATING, **given)
+    check_rank(4, **given)
+    for name, x in given.items():
+        check_shape((*q.shape[:2], x.shape[2], q.shape[3]), **{name: x})
+    (batch, length), depth = q.shape[1::-1] if time_major else q.shape[:2], q.shape[3]
+    if depth % 2:
+        raise ArgumentValueError("q", "a last axis of even size", f"shape {list(q.shape)}")
+    if position_ids is not None:
+        check_shape(
+            (1 if position_ids.shape[:1] == (1,) else batch, length), position_ids=position_ids
+        )
+    distance = 1 if use_neox_rotary_style else depth // 2
+    if sin is None and cos is None:
+        angles = _angles(position_ids, length, depth, distance, rotary_emb_base, q)
+        tables = [jnp.sin(angles), jnp.cos(angles)]
+    else:
+        named = {"sin": sin, "cos": cos}
+        tables = [_look_up(*item, position_ids, length, depth) for item in named.items()]
+    tables = [(x.swapaxes(0, 1) if time_major else x)[:, :, None] for x in tables]
+
+    def rotate(x: Array) -> Array:
+        sin, cos = (table.astype(widened(x.dtype)) for table in tables)
+        return rotated(widen_half(x), sin, cos, distance).astype(x.dtype)
+
+    return RotaryPositionEmbedding(rotate(q), *(x if x is None else rotate(x) for x in (k, v)))
+
+
+def rotated(x: Array, sin: Array, cos: Array, distance: int) -> Array:
+    """Rotates the pairs of channels that are `distance` apart."""
+    if not x.size:
+        return x
+    pairs = x.reshape(*x.shape[:-1], x.shape[-1] // (2 * distance), 2, distance)
+    signs = np.array([-1, 1], x.dtype).reshape((1,) * x.ndim + (2, 1))
+    return x * cos + (jnp.flip(pairs, -2) * signs).reshape(x.shape) * sin
+
+
+def _angles(
+    positions: Array | None, length: int, depth: int, distance: int, base: float, like: Array
+) -> Array:
+    if not base > 0:
+        raise ArgumentValueError("rotary_emb_base", "a positive number", base)
+    if positions is None:
+        positions = jnp.arange(length)[None]
+    check_dtype(INTEGER, position_ids=positions)
+    pair, dtype = (
+        np.arange(depth) // 2 if distance == 1 else np.arange(depth) % distance,
+        widened(like.dtype),
+    )
+    rates = float(base) ** (-2 * pair / depth)
+    return positions.astype(dtype)[..., None] * rates.astype(dtype)[None, None]
+
+
+def _look_up(
+    name: str, table: Array | None, positions: Array | None, length: int, depth: int
+) -> Array:
+    """`[1 or batch, length, depth]`."""
+    if table is None:
+        raise ArgumentValueError("sin and cos", "both or neither", "one")
+    check_dtype(FLOATING, **{name: table})
+    check_rank((2, 4), **{name: table})
+    rows = table.shape[table.ndim // 4]
+    rows = max(rows, length) if positions is None else rows
+    check_shape((rows, depth) if table.ndim == 2 else (1, rows, 1, depth), **{name: table})
+    table = table.reshape(rows, depth)
+    if positions is None:
+        return table[None, :length]
+    return table.at[checked_index("position_ids", positions, rows, from_end=False)].get(mode="fill")
