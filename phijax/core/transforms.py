@@ -1,20 +1,27 @@
 """Whether a call is under jit, grad or vmap, and how to step outside them."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from phijax.core.compat import Tracer, eval_context
+from phijax.core.compat import Tracer, eval_context, get_opaque_trace_state
 
 to_device = jax.jit(lambda value: value)
 
 
 def is_staging() -> bool:
     """Whether calls are being recorded, as under `jax.jit`, rather than run."""
-    return isinstance(to_device(np.False_), Tracer)
+    return get_opaque_trace_state() != _no_trace() and isinstance(to_device(np.False_), Tracer)
+
+
+@functools.cache
+def _no_trace() -> Any:
+    with eval_context():
+        return get_opaque_trace_state()
 
 
 def has_tracer(arrays: Any) -> bool:

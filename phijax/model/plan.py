@@ -14,6 +14,7 @@ from phijax.core.sharding import committed_device
 from phijax.model.ir import Graph
 from phijax.model.passes.pipelines import PIPELINES, Level
 from phijax.model.passes.preparation import split_preparation
+from phijax.model.passes.storing import store_constants
 from phijax.model.passes.widths import narrow_outputs, widen_parameters
 from phijax.model.runtime.calling import call
 from phijax.model.runtime.segments import Caller, Runner
@@ -27,42 +28,49 @@ class Plan:
     ) -> None:
         graph = widen_parameters(graph, unrounded)
         graph = functools.reduce(lambda graph, run_pass: run_pass(graph), PIPELINES[level], graph)
-        self.preparation, self.body = split_preparation(graph)
+        preparation, self.body = split_preparation(graph)
         if narrows:
             self.body = narrow_outputs(graph.with_body(self.body)).body
-        self._runner = Runner([*graph.weight_values, *self.preparation.results])
+        self._preparation, self._body = store_constants(preparation, graph.with_body(self.body))
+        self._runner = Runner([*graph.weight_values, *self._preparation.results])
 
     def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:
         """The constants that `run` takes."""
         if all(map(_is_on_host, weights)):
             return self._prepare_on_host(weights)
-        return self._runner(self.preparation, list(weights), caller)
+        return self._runner(self._preparation, list(weights), caller)
 
     def run(self, inputs: list[Any], constants: list[Any], key: Any, caller: Caller) -> list[Any]:
-        results = self._runner(self.body, [*inputs, *constants, key], caller)
+        results = self._runner(self._body, [*inputs, *constants, key], caller)
         return list(
             jax.tree.map(lambda x: x if isinstance(x, Array) else jax.numpy.asarray(x), results)
         )
 
     def _prepare_on_host(self, weights: Sequence[Any]) -> list[Any]:
         """With NumPy, since XLA would compile a program for each shape of weights."""
-        block = self.preparation
-        given = dict(zip(block.parameters, weights, strict=True))
-        values = {value: np.asarray(x) for value, x in given.items()}
+        block = self._preparation
+        values = dict(zip(block.parameters, map(np.asarray, weights), strict=True))
+        # The views are kept, so that no other array gets the `id` of one.
+        views = list(values.values())
+        originals = {id(view): x for view, x in zip(views, weights, strict=True)}
         for i, node in enumerate(block.nodes):
             with np.errstate(all="ignore"):
                 call(node, values)
-            values.update(
-                {value: jax.device_get(values[value]) for value in node.writes if value in values}
-            )
+            for value in values.keys() & set(node.writes):
+                values[value] = jax.tree.map(_on_host, values[value])
             for value in node.reads:
                 if block.last_reads[value] == i:
                     del values[value]
         device = committed_device(weights)
-        return [
-            given[value] if value in given else jax.device_put(values.pop(value), device)
-            for value in block.results
-        ]
+
+        def on_device(x: Any) -> Any:
+            return originals[id(x)] if id(x) in originals else jax.device_put(x, device)
+
+        return [jax.tree.map(on_device, values.pop(value)) for value in block.results]
+
+
+def _on_host(x: Any) -> Any:
+    return np.asarray(x) if isinstance(x, Array) else x
 
 
 def _is_on_host(x: Any) -> bool:

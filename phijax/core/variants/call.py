@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
+from phijax.core.variants.views import View, is_view, read_views
+
 Kernel = Callable[..., list[Array]]
 """A function from the arrays of a call to the arrays of its result, both flat."""
 
@@ -46,7 +48,7 @@ class Call:
         return args, kwargs
 
     def plain(self, *arrays: Array) -> list[Array]:
-        args, kwargs = self.arguments(arrays)
+        args, kwargs = read_views(self.arguments(arrays))
         return jax.tree.leaves(self.definition(*args, **kwargs))
 
     def through(self, variant: Callable[..., Any]) -> Kernel:
@@ -60,17 +62,22 @@ class Call:
         return jax.tree.unflatten(jax.tree.structure(self.result), arrays)
 
     def describe(self) -> str:
-        args, kwargs = self.arguments([_Type(x) for x in self.operands])
+        given = self.arguments(self.operands)
+        args, kwargs = jax.tree.map(_described, given, is_leaf=is_view)
         parts = [*map(str, args), *(f"{name}={value}" for name, value in kwargs.items())]
         return f"{self.name}({', '.join(parts)})"
 
 
 @dataclasses.dataclass(repr=False)
 class _Type:
-    of: ShapeDtypeStruct
+    of: ShapeDtypeStruct | View
 
     def __repr__(self) -> str:
         return f"{self.of.dtype}[{','.join(map(str, self.of.shape))}]"
+
+
+def _described(leaf: Any) -> Any:
+    return _Type(leaf) if isinstance(leaf, ShapeDtypeStruct | View) else leaf
 
 
 def split_call(

@@ -17,6 +17,7 @@ from phijax.core.op import host_op
 from phijax.core.parameters import read_int, read_ints
 from phijax.core.shapes import Shape
 from phijax.core.transforms import has_tracer
+from phijax.core.variants.views import read_views
 from phijax.kernels import fused, fused_layers
 from phijax.kernels.attention import attend
 from phijax.kernels.attention_scores import Masks, Options, Scoring
@@ -67,7 +68,7 @@ def _with_epilogue(
     _expect_float32(*extras)
     if epilogue is None or _have_shapes(extras, shapes):
         return product(tuple(extras), epilogue)
-    return fused_elementwise(epilogue, [product((), None), *extras])
+    return fused_elementwise(epilogue, [product((), None), *read_views(extras)])
 
 
 def _have_shapes(extras: Sequence[Array], shapes: Sequence[Shape]) -> bool:
@@ -237,8 +238,10 @@ def fused_copy(x: Array, bounds: dict[int, tuple[int, int]], axes: list[int], ra
         starts[axis], limits[axis] = start, max(start, limit)
     dropped = [axis for axis in range(rank) if axis not in axes]
     _expect(all(limits[axis] - starts[axis] == 1 for axis in dropped))
-    out = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))
-    return lax.reshape(out, out.shape[len(dropped) :]) if dropped else out
+    moving = [axis for axis in axes if x.shape[axis] != 1]
+    if tuple(limits) != x.shape or any(starts) or moving != sorted(moving):
+        x = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))
+    return lax.reshape(x, [limits[axis] - starts[axis] for axis in axes])
 
 
 @host_op

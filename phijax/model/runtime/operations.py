@@ -13,6 +13,7 @@ from phijax.model.runtime import (
     helpers,
     indexing,
     preparations,
+    store,
     tensor_arrays,
     widths,
 )
@@ -26,7 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _FROM_PASSES: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (fused, preparations, widths)
+    for module in (fused, preparations, store, widths)
     for name in module.__all__
 }
 _CONTROL_FLOW = OpRecord(lambda: None)

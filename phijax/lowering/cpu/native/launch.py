@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import inspect
+import itertools
 import typing
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec
@@ -12,6 +13,7 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from phijax.core.variants.registry import require
+from phijax.core.variants.views import is_view
 from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.builder import Module, call, current, emit
 from phijax.lowering.cpu.native.ffi import Frame, emit_handler
@@ -54,6 +56,7 @@ class _Signature(NamedTuple):
     """The structure of the positional arguments."""
     operands: tuple[tuple[int, int], ...]
     """The rank and item size of each."""
+    are_views: tuple[bool, ...]
     results: tuple[tuple[int, int], ...]
     has_scratch: bool
     parameters: Any
@@ -93,13 +96,14 @@ class Kernel:
         require(compiler.can_run() and (target.runs or is_chosen()), "llvmlite cannot run code")
         results, result_tree = jax.tree.flatten(out)
         results = [ShapeDtypeStruct(x.shape, x.dtype) for x in results]
-        arrays, buffers = jax.tree.flatten(operands)
+        arrays, buffers = jax.tree.flatten(operands, is_leaf=is_view)
         dynamic = {k: self._encode(k, v) for k, v in keywords.items() if k in self._dynamic}
         numbers, parameters = jax.tree.flatten(dynamic)
         has_ranks = self._reads_shapes or target.checked
         signature = _Signature(
             buffers,
             tuple((x.ndim * has_ranks, x.dtype.itemsize) for x in arrays),
+            tuple(map(is_view, arrays)),
             tuple((x.ndim * has_ranks, x.dtype.itemsize) for x in results),
             scratch > 0,
             parameters,
@@ -109,6 +113,9 @@ class Kernel:
         workers = max(1, min(tasks, threads()))
         spare = [ShapeDtypeStruct((workers, round_up(scratch, 32)), np.float32)] if scratch else []
         function = jax.ffi.ffi_call(self._register(target, signature), [*results, *spare])
+        for view in filter(is_view, arrays):
+            numbers += [view.offset, *view.shape * has_ranks]
+        arrays = [x.buffer if is_view(x) else x for x in arrays]
         header = tasks, workers, results[0].size * results[0].dtype.itemsize
         values = function(*arrays, parameters=np.array([*header, *numbers], np.int64))
         return jax.tree.unflatten(result_tree, values[: len(results)])
@@ -128,16 +135,20 @@ class Kernel:
             return self._names[target, signature]
 
     def _emit(self, signature: _Signature, frame: Frame, number: Int, thread: Int) -> None:
-        operands = [frame.operand(i, *kind) for i, kind in enumerate(signature.operands)]
+        parameters = map(frame.parameter, itertools.count(Frame.HEADER))
+        numbers = [_decode(next(parameters), is_float) for is_float in signature.are_floats]
+        operands = []
+        for i, (rank, itemsize) in enumerate(signature.operands):
+            if signature.are_views[i]:
+                start = frame.operand(i, 1, itemsize) + next(parameters)
+                operands.append(Buffer(start.address, [*itertools.islice(parameters, rank)]))
+            else:
+                operands.append(frame.operand(i, rank, itemsize))
         results = [frame.result(i, *kind) for i, kind in enumerate(signature.results)]
         scratch = Pointer(*["null"] * len(results[0].parts))
         if signature.has_scratch:
             shared = frame.result(len(results), 2, 4)
             scratch = (shared + thread * shared.shape[1]).limited(shared.shape[1])
-        numbers = [
-            _decode(frame.parameter(Frame.HEADER + i), is_float)
-            for i, is_float in enumerate(signature.are_floats)
-        ]
         self._body(
             Task(number, frame.parameter(Frame.TASKS), scratch),
             *jax.tree.unflatten(signature.buffers, operands),

@@ -21,6 +21,7 @@ from phijax.lowering.cpu.native.language import Pointer, Task, kernel
 
 _BUFFERS = 6
 _FEWEST_FLOATS = 2**15  # in the largest temporary; the C library keeps smaller ones
+_ASYNCHRONOUS_FLOATS = 2**17  # Below it, handing a call to another thread costs too much of it.
 _SMALLEST = 2**20  # Pages that no program touches cost nothing, so sizes are few and generous.
 _MOST_KEPT = 4  # for other sizes, and for calls that overlap
 
@@ -50,6 +51,8 @@ class Workspaces:
         def model(buffers: list[Array], *arrays: Any) -> tuple[Any, list[Array]]:
             results = program(*arrays)
             last = [x for x in jax.tree.leaves(results) if isinstance(x.dtype, np.dtype)]
+            if largest >= _ASYNCHRONOUS_FLOATS:
+                last.append(_visible_work())
             return results, _unwritten(last, out=buffers, tasks=1)
 
         def call(*arrays: Any) -> Any:
@@ -75,6 +78,12 @@ class Workspaces:
 @kernel
 def _unwritten(task: Task, after: list[Pointer], *results: Pointer) -> None:
     """Results that hold anything, and that come to life only `after` those arrays."""
+
+
+def _visible_work() -> Array:
+    """XLA counts no work in a kernel, and runs a program with little on the calling thread."""
+    square: Array = _unwritten([], out=ShapeDtypeStruct((32, 32), np.float32), tasks=1)
+    return square @ square
 
 
 @functools.partial(jax.jit, static_argnums=1)

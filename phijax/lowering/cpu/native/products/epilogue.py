@@ -11,6 +11,7 @@ from jax import Array
 
 from phijax.core.shapes import Shape
 from phijax.core.variants.registry import require
+from phijax.core.variants.views import read_views
 from phijax.lowering.cpu.native.language import (
     Elementwise,
     Int,
@@ -79,7 +80,9 @@ def epilogue_for(
     require_float32(*extras)
     kinds = tuple(_kind(x.shape, shape) for x in extras)
     arrays = tuple(
-        jnp.broadcast_to(x, shape) if kind == "full" and x.size != math.prod(shape) else x
+        jnp.broadcast_to(read_views(x), shape)
+        if kind == "full" and x.size != math.prod(shape)
+        else x
         for x, kind in zip(extras, kinds, strict=True)
     )
     return Epilogue(arrays, kinds, trace_elementwise(function, 1 + len(extras)))

@@ -9,6 +9,7 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.shapes import Shape
 from phijax.core.variants.registry import require, variant
+from phijax.core.variants.views import read_views
 from phijax.kernels.conv import Geometry
 from phijax.kernels.fused import (
     Epilogue,
@@ -54,7 +55,7 @@ def native_matmul(
 ) -> Array:
     _require_operands(result, x, w)
     require(w.ndim == 2 and x.shape[-1] == len(w), "the shapes do not fit")
-    packed = _packed(packed, packed_shape(1, *w.shape), lambda: packing.pack_matrix(w))
+    packed = _packed(packed, packed_shape(1, *w.shape), lambda: packing.pack_matrix(read_views(w)))
     return matmul(result, x, packed, epilogue_for(epilogue, extras, result.shape))
 
 
@@ -98,7 +99,7 @@ def native_conv(
     if _takes_winograd(len(x), filter, geometry, window):
         shape = packed_shape(1, 36 * inputs, outputs)
         transformed = _packed(
-            packed and packed.winograd, shape, lambda: winograd.transform_filter(filter)
+            packed and packed.winograd, shape, lambda: winograd.transform_filter(read_views(filter))
         )
         return winograd.convolve_winograd(result, x, transformed, direct, finish, window)
     return convolve_directly(result, x, direct, finish, window, from_nchw)
@@ -115,7 +116,9 @@ def _packed_directly(packed: Any, filter: Array, groups: int) -> Array:
     shape: Shape = packed_shape(groups, math.prod(filter.shape[1:]), len(filter) // groups)
     if packing.is_depthwise(filter.shape, groups):
         shape = (*filter.shape[2:], groups)
-    return _packed(packed and packed.direct, shape, lambda: packing.pack_directly(filter, groups))
+    return _packed(
+        packed and packed.direct, shape, lambda: packing.pack_directly(read_views(filter), groups)
+    )
 
 
 def _is_pointwise(geometry: Geometry) -> bool:
@@ -207,7 +210,7 @@ def native_conv_transpose(
         packed,
         packed_shape(groups, len(filter) // groups, math.prod(filter.shape[1:])),
         lambda: packing.pack_transposed_filter(
-            filter, geometry.strides, geometry.dilations, groups
+            read_views(filter), geometry.strides, geometry.dilations, groups
         ),
     )
     finish = epilogue_for(epilogue, extras, result.shape)
