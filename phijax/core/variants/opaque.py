@@ -214,7 +214,7 @@ def _of_some(function: Kernel, arguments: Sequence[Any], positions: Sequence[int
 
 _opaque.def_impl(_run)
 _opaque.def_abstract_eval(_result_types)
-mlir.register_lowering(_opaque, _lower)
+mlir.register_lowering(_opaque, _lower, cacheable=False)  # No two calls share their twins.
 ad.primitive_jvps[_opaque] = _push_forward
 ad.primitive_transposes[_opaque] = _transpose
 batching.primitive_batchers[_opaque] = _batch

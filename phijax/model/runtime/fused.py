@@ -238,10 +238,8 @@ def fused_copy(x: Array, bounds: dict[int, tuple[int, int]], axes: list[int], ra
         starts[axis], limits[axis] = start, max(start, limit)
     dropped = [axis for axis in range(rank) if axis not in axes]
     _expect(all(limits[axis] - starts[axis] == 1 for axis in dropped))
-    moving = [axis for axis in axes if x.shape[axis] != 1]
-    if tuple(limits) != x.shape or any(starts) or moving != sorted(moving):
-        x = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))
-    return lax.reshape(x, [limits[axis] - starts[axis] for axis in axes])
+    out = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))
+    return lax.reshape(out, out.shape[len(dropped) :]) if dropped else out
 
 
 @host_op

@@ -35,6 +35,7 @@ from phijax.lowering.cpu.native.layers.strided import (
     walk,
 )
 
+_FEW_FLOATS = 2**14
 _CYCLES_PER_FLOAT = 0.25
 _FLOATS_PER_TASK = 2**15  # so that the parts of a concatenation meet in the cache
 _MOST_INTERLEAVED = 8
@@ -156,7 +157,8 @@ def copy(
     require(x.dtype.itemsize == 4, "it is for 32-bit types")
     read, write = strides_of(x.shape), strides_of(result.shape)
     axes = merged([Axis(result.shape[i], (read[a], write[i])) for i, a in enumerate(perm)])
-    require(len(axes) > 1 or result.size < x.size, "no data moves")
+    # Where only axes of one element move, XLA may still compile a copy, which takes far longer.
+    require(len(axes) > 1 or result.size < max(x.size, _FEW_FLOATS), "no data moves")
     start = sum(first * stride for first, stride in zip(starts, read, strict=True))
     return copy_along(result, x, axes, start)
 
