@@ -6,7 +6,7 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.matmul import dense, outer_sum, stacked_product
-from phijax.lowering.cpu.native.layers.attention import multiply_batches
+from phijax.lowering.cpu.native.layers.batches import multiply_batches
 from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops.filter_grad import sum_outer_products
 from phijax.lowering.cpu.native.ops.packing import columns_first, depth_first, pack, unpack
