@@ -26,6 +26,8 @@ FAMILIES = (
     "detection",
     "attention",
     "fused",
+    "optimizer",
+    "graph",
 )
 
 _BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."
@@ -56,10 +58,12 @@ def entry(prefix: str, function: Callable[..., Any]) -> str:
     parameters = inspect.signature(function).parameters.values()
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
     text, _, example = (inspect.getdoc(function) or "").partition("\n\nExample:\n")
+    text, _, returns = text.partition("\n\nReturns:\n")
     text, _, arguments = text.partition("\n\nArgs:\n")
     bullets = re.sub(r"(?m)^(\w+):", r"- `\1`:", textwrap.dedent(arguments))
     name = function.__name__
     parts = [f"## {name}", f"`{prefix}.{name}{bare}`", text, bullets]
+    parts.append(returns and f"Returns: {textwrap.dedent(returns)}")
     return "\n\n".join(
         filter(None, [*parts, example and f"```pycon\n{textwrap.dedent(example)}\n```"])
     )

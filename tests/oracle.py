@@ -18,6 +18,7 @@ _KERNEL_OF = {
     "hardshrink": "hard_shrink",
     "linear": "matmul",
     "ones_like": "full_like",
+    "reindex_graph": "graph_reindex",
     "zeros_like": "full_like",
 }
 

@@ -82,7 +82,10 @@ def test_a_host_op_takes_any_annotations():
 @pytest.mark.parametrize("name", [name for name, record in OPS.items() if record.sparse])
 def test_ops_with_a_sparse_overload_take_selected_rows(name):
     x = px.SelectedRows([2, 0], np.float32([[1, 4], [9, 16]]), 3)
-    arguments = {"add_n": ([x, x],), "multiply": (x, 2.0)}.get(name, (x,))
+    arguments = {"add_n": ([x, x],), "clip_by_norm": (x, 2.0), "multiply": (x, 2.0)}.get(name, (x,))
+    if "grad" in OPS[name].parameters:
+        call = next(calls_of(name))
+        arguments = (call | {"grad": px.SelectedRows([1], call["grad"][:1], 2)}).values()
     jax.eval_shape(lambda: getattr(px, name)(*arguments))
 
 

@@ -95,6 +95,8 @@ def read_operands(
             continue
         if slot.kind.many:
             operands[slot] = _read_list(slot, value)
+        elif type(value) is slot.kind.keeps:
+            operands[slot] = value
         elif slot.kind.adopt and type(value) in NUMBER_TYPES:
             numbers[slot] = value
         else:

@@ -56,6 +56,7 @@ class Traced:
         width: For the 64-bit rule: an `"index"` does not widen the results, and integers that
             are `"summed"` may give a wider result than their own dtype.
         is_exact: Whether a fraction is refused beside integers, rather than cut to one.
+        keeps: A type of pytree that is not made an array.
     """
 
     adopt: Callable[[str, Number, NumpyDtype], HostArray] | None = None
@@ -63,6 +64,7 @@ class Traced:
     many: bool = False
     width: Literal["own", "index", "summed"] = "own"
     is_exact: bool = False
+    keeps: type | None = None
 
     @property
     def is_promoted(self) -> bool:

@@ -96,7 +96,7 @@ def on_stored_values(
 
 
 def in_definition(function: F) -> F:
-    """The `sparse` option of a host op whose definition handles a `SelectedRows` itself."""
+    """The `sparse` option of an op whose definition handles a `SelectedRows` itself."""
     return function
 
 

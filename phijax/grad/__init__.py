@@ -19,6 +19,7 @@ from phijax.grad.embedding import embedding_sparse_grad
 from phijax.grad.expand import expand_as_grad, expand_grad
 from phijax.grad.gathering import gather_grad
 from phijax.grad.losses import bce_loss_grad
+from phijax.grad.messages import send_u_recv_grad, send_ue_recv_grad
 from phijax.grad.norms import p_norm_grad
 from phijax.grad.pad import pad3d_grad, pad_grad
 from phijax.grad.powers import elementwise_pow_grad, pow_grad
@@ -52,6 +53,8 @@ __all__ = [
     "real_grad",
     "relu_grad",
     "remainder_grad",
+    "send_u_recv_grad",
+    "send_ue_recv_grad",
     "sin_grad",
     "softmax_grad",
 ]

@@ -36,6 +36,9 @@ from phijax.ops.fused.checking import *
 from phijax.ops.fused.layers import *
 from phijax.ops.fused.norms import *
 from phijax.ops.fused.rotary import *
+from phijax.ops.graph.messages import *
+from phijax.ops.graph.reindexing import *
+from phijax.ops.graph.sampling import *
 from phijax.ops.linalg.factorisations import *
 from phijax.ops.linalg.norms import *
 from phijax.ops.linalg.products import *
@@ -67,6 +70,12 @@ from phijax.ops.nn.rearranging import *
 from phijax.ops.nn.recurrent import *
 from phijax.ops.nn.resizing import *
 from phijax.ops.nn.sampling import *
+from phijax.ops.optimizer.adam import *
+from phijax.ops.optimizer.adam_variants import *
+from phijax.ops.optimizer.adaptive import *
+from phijax.ops.optimizer.averaging import *
+from phijax.ops.optimizer.descent import *
+from phijax.ops.optimizer.scaling import *
 from phijax.ops.randomness.continuous import *
 from phijax.ops.randomness.discrete import *
 from phijax.ops.reduction.counting import *

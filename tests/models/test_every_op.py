@@ -9,8 +9,8 @@ import pytest
 
 import phijax as px
 from docs.reference import members
-from phijax.model.io import legacy_names, legacy_ops
-from phijax.model.runtime.operations import FUNCTIONS
+from phijax.model.io import in_place, legacy_names, legacy_ops
+from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_named
 from tests import oracle
 from tests.models.programs import Program, definitions
 from tests.models.support import assert_matches, infer
@@ -153,6 +153,11 @@ def as_old_op(paddle, record, sample, arrays, expected):
     if op == "masked_multihead_attention":  # It updates its cache in place.
         variables[1] = outputs["cache_kv_out"] = inputs["cache_kv"]
         outputs["beam_cache_offset_out"] = []
+    if ".optimizer." in record_named(op).definition.__module__ and op != "clip_by_norm":
+        slots = {legacy_ops.parameter_for(op, slot): names for slot, names in inputs.items()}
+        for i, position in in_place.overwritten(f"{op}_").items():
+            variables[i] = slots.get(parameters_of(op)[position])
+        outputs = {x: variables[legacy_ops.result_for(op, x, False)] or [] for x in outputs}
     if op.startswith("set_value"):  # It works in place.
         variables = [inputs["Input"]]
         outputs = {"Out": inputs["Input"]}

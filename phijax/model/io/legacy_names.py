@@ -46,6 +46,10 @@ OPS = {
     "flatten2": "legacy_flatten",
     "flatten_contiguous_range": "flatten",
     "gaussian_random": "gaussian",
+    "graph_reindex": "reindex_graph",
+    "graph_send_recv": "send_u_recv",
+    "graph_send_ue_recv": "send_ue_recv",
+    "graph_send_uv": "send_uv",
     "grid_sampler": "grid_sample",
     "hard_shrink": "hardshrink",
     "hard_sigmoid": "hardsigmoid",
@@ -125,6 +129,7 @@ PARAMETERS: dict[str, dict[str, str]] = {
     "print": {"In": "x"},
     "put_along_axis": {"Index": "indices", "Value": "values"},
     "scatter": {"Ids": "index"},
+    "send_u_recv": {"pool_type": "reduce_op"},
     "set_value_with_tensor": {"ValueTensor": "values"},
     "softshrink": {"lambda": "threshold"},
     "take_along_axis": {"Index": "indices"},
@@ -140,11 +145,14 @@ PARAMETERS: dict[str, dict[str, str]] = {
 _EIGEN = {"Eigenvalues": "out_w", "Eigenvectors": "out_v"}
 
 RESULTS: dict[str, dict[str, str]] = {
+    "adadelta": {"AvgSquaredGradOut": "moment_out", "AvgSquaredUpdateOut": "inf_norm_out"},
     "eig": _EIGEN,
     "eigh": _EIGEN,
     "gru_unit": {"Hidden": "out"},
+    "lamb": {"MasterParamOut": "master_param_outs"},
     "nanmedian": {"MedianIndex": "medians"},
     "prior_box": {"Boxes": "out", "Variances": "var"},
+    "rmsprop": {"MasterParamOut": "master_param_outs"},
     "rnn": {"DropoutState": "dropout_state_out"},
     "unique": {"Index": "inverse"},
 }
@@ -154,11 +162,16 @@ _CORNERS = {"align_corners": True, "align_mode": 1}
 
 DEFAULTS: dict[str, dict[str, Any]] = {
     **{name: _CORNERS for name in OPS.values() if name.endswith("_interp")},
+    **{name: {"moment2_max": None} for name in ("adam", "merged_adam")},
+    "adadelta": {"learning_rate": 1.0},
+    "adamw": {"moment2_max": None, "with_decay": False},
     "assign_value": {"output": None},
     "distribute_fpn_proposals": {"rois_num": None, "pixel_offset": True},
     "box_coder": {"prior_box_var": None},
     "dropout": {"mode": "downgrade_in_infer"},
     "generate_proposals": {"pixel_offset": True},
+    "graph_khop_sampler": {"eids": None},
+    "rmsprop": {"epsilon": 1e-10, "decay": 0.9},
     "roi_align": {"aligned": False},
     "set_value": {"decrease_axes": [], "none_axes": []},
     "yolo_loss": {"gt_score": None},

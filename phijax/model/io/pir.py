@@ -6,6 +6,7 @@ from typing import Any
 
 from phijax.model.errors import Refusal, decoding, expect
 from phijax.model.io.assembly import Assembly
+from phijax.model.io.in_place import overwritten
 from phijax.model.io.legacy_names import renamed_since
 from phijax.model.io.old_arithmetic import as_computed_by
 from phijax.model.io.pir_json import (
@@ -28,11 +29,17 @@ OPERANDS = {
     "depthwise_conv2d_transpose": ("x", "filter", "output_size"),
     "pad": ("x", "pad_value"),
     "randint": ("shape",),
+    "send_u_recv": ("x", "src_index", "dst_index", "out_size"),
+    "send_ue_recv": ("x", "y", "src_index", "dst_index", "out_size"),
     "slice": ("input", "starts", "ends"),
     "split_with_num": ("x", "axis"),
     "strided_slice": ("x", "starts", "ends", "strides"),
     "uniform": ("shape", "min", "max"),
     "unpool": ("x", "indices", "output_size"),
+    "update_loss_scaling": (
+        *("x", "found_infinite", "prev_loss_scaling", "in_good_steps", "in_bad_steps"),
+        "stop_update",
+    ),
 }
 _RENAMED = {
     "assert": "assertion",
@@ -41,10 +48,6 @@ _RENAMED = {
     "sync_batch_norm": "batch_norm",
 }
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
-# An op whose name ends in "_" overwrites its first operand with its first result, but for these.
-_OVERWRITTEN = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
-    ("batch_norm_", "masked_multihead_attention_", "rnn_", "share_data_", "sync_batch_norm_")
-)
 
 
 def read_pir(data: bytes) -> Graph:
@@ -77,6 +80,7 @@ class _Reader:
         self.version, self.assembly = version, Assembly()
         self.gradients = self.assembly.gradients
         self.variables: dict[int, Value] = {}
+        self.items: dict[Value, tuple[Value, ...]] = {}  # of each list that was combined
         self.stopped: set[str] = set()  # the weights with `stop_gradient`
         self.is_converted = False  # from Paddle 2's format
 
@@ -189,6 +193,8 @@ class _Reader:
     ) -> list[Node]:
         match op["#"], operands, results:
             case ("0.combine", _, [result]):
+                if None not in operands:
+                    self.items[result] = tuple(filter(None, operands))
                 return [copy(result, operands)]
             case ("0.split", [operand], _):
                 return [copy(tuple(results), operand)]
@@ -197,9 +203,11 @@ class _Reader:
             case ("1.select_input", [mask, *items], _):
                 return self.assembly.call("select_input", {"mask": mask, "x": items}, results)
         name = op["#"].removeprefix("1.")
-        position = _OVERWRITTEN.get(name, 0 if name.endswith("_") else None)
-        if position is not None and position < len(operands) and results:
-            results[0] = self.variables[op["O"][0]["%"]] = operands[position] or results[0]
+        unpacked = []  # To overwrite a list is to overwrite the tensors that it was made of.
+        for i, position in overwritten(name).items():
+            if i < len(results) and position < len(operands) and (operand := operands[position]):
+                results[i] = self.variables[op["O"][i]["%"]] = operand
+                unpacked += [copy(self.items[operand], operand)] if operand in self.items else []
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
         name = renamed_since(name, attributes)
         if name == "gru_unit":
@@ -209,4 +217,4 @@ class _Reader:
         given: dict[str, Argument] = attributes | dict(zip(names, operands, strict=False))
         given["from_paddle_2"] = self.is_converted
         release = (2, 6) if self.is_converted else (3, self.version - 1)
-        return as_computed_by(release, self.assembly.call(name, given, results))
+        return as_computed_by(release, self.assembly.call(name, given, results)) + unpacked

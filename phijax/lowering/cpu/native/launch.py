@@ -83,7 +83,13 @@ class Kernel:
         self._names: dict[tuple[Target, _Signature], str] = {}
 
     def __call__(
-        self, *operands: Any, out: Any, tasks: int, scratch: int = 0, **keywords: Any
+        self,
+        *operands: Any,
+        out: Any,
+        tasks: int,
+        scratch: int = 0,
+        aliases: dict[int, int] | None = None,
+        **keywords: Any,
     ) -> Any:
         """Calls the kernel from JAX, or declines where it cannot run.
 
@@ -91,6 +97,8 @@ class Kernel:
             out: The shape and dtype of the result, or a tuple of several.
             tasks: How many tasks there are, as from `count_tasks`.
             scratch: The floats of `Task.scratch`.
+            aliases: For an operand that is updated in place, the number of its result. XLA copies
+                the operand first if anything else may still read it.
         """
         target = current_target()
         require(compiler.can_run() and (target.runs or is_chosen()), "llvmlite cannot run code")
@@ -112,7 +120,9 @@ class Kernel:
         )
         workers = max(1, min(tasks, threads()))
         spare = [ShapeDtypeStruct((workers, round_up(scratch, 32)), np.float32)] if scratch else []
-        function = jax.ffi.ffi_call(self._register(target, signature), [*results, *spare])
+        function = jax.ffi.ffi_call(
+            self._register(target, signature), [*results, *spare], input_output_aliases=aliases
+        )
         for view in filter(is_view, arrays):
             numbers += [view.offset, *view.shape * has_ranks]
         arrays = [x.buffer if is_view(x) else x for x in arrays]

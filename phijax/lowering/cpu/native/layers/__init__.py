@@ -7,7 +7,9 @@ from phijax.lowering.cpu.native.layers import (  # noqa: F401
     chains,
     copies,
     means,
+    messages,
     norms,
+    optimizers,
     recurrent,
     windows,
 )

@@ -1,0 +1,194 @@
+"""Message passing with no array of messages, where XLA would gather one and scatter it on one core.
+
+Each task owns a range of destinations and takes their edges in order, so sums are reproducible.
+"""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.messages import Combine, MessageOp, aggregate, identity, to_extremes
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    as_int,
+    branch,
+    count_tasks,
+    kernel,
+    loop,
+    maximum,
+    minimum,
+    select,
+    vectors,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.layers.strided import require_float32
+from phijax.lowering.cpu.native.target import threads
+
+_BLOCK = 1024  # edges that are sifted at a time
+_AHEAD = 8  # edges by which rows are prefetched
+_LINE, _MOST_PREFETCHED = 16, 128  # floats
+_COMBINE = {"add": operator.add, "max": maximum, "min": minimum}
+
+
+class _Sizes(NamedTuple):
+    edges: Int
+    sources: Int
+    targets: Int
+    features: Int
+
+
+def _own_edges(
+    task: Task,
+    ends: tuple[Pointer, Pointer],
+    bits: tuple[int, int],
+    sizes: _Sizes,
+    out: Pointer,
+    start: float,
+    read: list[Pointer],
+) -> Iterator[tuple[Int, Int, Int]]:
+    """Fills this task's rows of `out` with `start`, and yields its edges with their two ends."""
+
+    def end(which: int, edge: Int) -> Int:
+        return ends[which].load_int(edge, bits[which])
+
+    first, last = task.share(sizes.targets)
+    for i, count in vectors((last - first) * sizes.features):
+        out.store(first * sizes.features + i, start, count)
+    for block in loop(0, sizes.edges, _BLOCK):
+        found = Var(0)
+        for edge in loop(block, minimum(block + _BLOCK, sizes.edges)):
+            task.scratch.store_int(found.value, edge)  # A branch here would be mispredicted.
+            found.value += select((end(1, edge) - first).is_index_of(last - first), 1, 0)
+        for i in loop(found.value):
+            later = task.scratch.load_int(minimum(i + _AHEAD, found.value - 1))
+            source, target = (end(which, later) * sizes.features for which in (0, 1))
+            for j in loop(0, minimum(sizes.features, _MOST_PREFETCHED), _LINE):
+                out.prefetch(target + j)
+                for rows in read:
+                    rows.prefetch(source + j)
+            edge = task.scratch.load_int(i)
+            yield edge, end(0, edge), end(1, edge)
+
+
+@kernel
+def _aggregate(
+    task: Task,
+    x: Pointer,
+    y: Pointer | None,
+    ends: tuple[Pointer, Pointer],
+    out: Pointer,
+    *,
+    sizes: _Sizes,
+    groups: Int,
+    fill: Vector,
+    bits: tuple[int, int],
+    y_has: Literal["groups", "features"],
+    message_op: MessageOp,
+    combine: Combine,
+) -> None:
+    """A row of `y` has a number for each feature, or for each of some `groups` of them."""
+    start, span = identity(combine, np.dtype("float32")), sizes.features // groups
+    for edge, source, target in _own_edges(task, ends, bits, sizes, out, start, [x]):
+        for is_node in branch(source.is_index_of(sizes.sources)):
+            for group in loop(groups) if y and y_has == "groups" else [as_int(0)]:
+                sent, total = (
+                    rows + (node * sizes.features + group * span)
+                    for rows, node in [(x, source), (out, target)]
+                )
+                shared = y.broadcast(edge * groups + group) if y and y_has == "groups" else None
+                for i, count in vectors(span):
+                    value = sent.load(i, count) if is_node else fill
+                    if y:
+                        own = y.load(edge * span + i, count) if shared is None else shared
+                        value = value * own if message_op == "MUL" else value + own
+                    total.store(i, _COMBINE[combine](total.load(i, count), value), count)
+
+
+@kernel
+def _to_extremes(
+    task: Task,
+    out_grad: Pointer,
+    out: Pointer,
+    x: Pointer,
+    ends: tuple[Pointer, Pointer],
+    x_grad: Pointer,
+    *,
+    sizes: _Sizes,
+    bits: tuple[int, int],
+) -> None:
+    """The edges are reversed: they lead from rows of `out` to rows of `x`."""
+    for _, source, target in _own_edges(task, ends, bits, sizes, x_grad, 0.0, [out_grad, out]):
+        with when(source.is_index_of(sizes.sources)):
+            there, here = source * sizes.features, target * sizes.features
+            for i, count in vectors(sizes.features):
+                attains = x.load(here + i, count).equals(out.load(there + i, count))
+                term = select(attains, out_grad.load(there + i, count), 0.0)
+                x_grad.store(here + i, x_grad.load(here + i, count) + term, count)
+
+
+def _launch(result: ShapeDtypeStruct, x: Array, src: Array, dst: Array) -> dict[str, Any]:
+    """Each task reads all of `dst`, so there are more tasks than threads only for long rows."""
+    edges, features = len(src), math.prod(result.shape[1:])
+    parts = min(result.shape[0], max(threads(), features // 32))
+    cycles = edges * (10 + 2 * features / width()) + result.size / width()
+    return {
+        "out": result,
+        "tasks": count_tasks(parts, cycles),
+        "scratch": 2 * _BLOCK,
+        "sizes": _Sizes._make([edges, len(x), result.shape[0], features]),
+        "bits": (8 * src.dtype.itemsize, 8 * dst.dtype.itemsize),
+    }
+
+
+@variant("native", aggregate)
+def aggregate_rows(
+    result: ShapeDtypeStruct,
+    x: Array,
+    y: Array | None,
+    src: Array,
+    dst: Array,
+    size: int,
+    message_op: MessageOp,
+    combine: Combine,
+    fill: float | None,
+) -> Array:
+    require_float32(x, y)
+    require(x.shape[1:] == result.shape[1:], "the rows of x are broadcast")
+    own, is_grouped = (
+        (1 if y is None else math.prod(y.shape[1:])),
+        y is None or y.shape[1:] != x.shape[1:],
+    )
+    if y is not None:
+        leading = max((i for i, n in enumerate(y.shape[1:], 2) if n > 1), default=1)
+        require(y.shape[1:leading] == x.shape[1:leading], "y is broadcast along a leading axis")
+    out: Array = _aggregate(
+        x,
+        y,
+        (src, dst),
+        **_launch(result, x, src, dst),
+        groups=own if is_grouped else 1,
+        fill=math.nan if fill is None else fill,
+        y_has="groups" if is_grouped else "features",
+        message_op=message_op,
+        combine=combine,
+    )
+    return out
+
+
+@variant("native", to_extremes)
+def rows_to_extremes(
+    result: ShapeDtypeStruct, out_grad: Array, out: Array, x: Array, src: Array, dst: Array
+) -> Array:
+    require_float32(out_grad, out, x)
+    x_grad: Array = _to_extremes(out_grad, out, x, (dst, src), **_launch(result, out, dst, src))
+    return x_grad
