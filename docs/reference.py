@@ -28,6 +28,7 @@ FAMILIES = (
     "fused",
     "optimizer",
     "graph",
+    "quantization",
 )
 
 _BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."

@@ -10,6 +10,7 @@ import phijax as px
 from docs import reference
 
 _RENAMED = {"lambda_": "lambda", "from_": "from"}
+_ONLY_IN_GRAPHS = ("quantize_linear", "dequantize_linear")
 # Where the kernel's parameter is not the Python function's of the same name.
 _OTHER_DEFAULTS = {
     ("var", "correction"): "None lets `unbiased` decide",
@@ -21,11 +22,19 @@ def parameters(op):
     return [p for p in inspect.signature(op).parameters.values() if p.kind != p.KEYWORD_ONLY]
 
 
+def in_graphs(paddle, name):
+    """The parameters of an op that has no function in Phi's API, from the builder of its node."""
+    header = Path(paddle.__file__).parent / "include/paddle/fluid/pir/dialect/operator/ir/pd_op.h"
+    text = header.read_text("utf-8").partition(f'"pd_op.{name}"')[2]
+    return re.sub(r"=[^,]*|_\b", "", re.search(r"Build\(.*?&argument, (.*)\);", text)[1])
+
+
 def test_parameters_are_those_of_phi(paddle):
     folder = Path(paddle.__file__).parent / "include/paddle/phi/api/include"
     header = "".join((folder / name).read_text("utf-8") for name in ("fused_api.h", "api.h"))
     declared = dict(re.findall(r"PADDLE_API [^\n]*? (\w+)\(([^\n]*)\);", header))
     declared["linear"] = "x, weight, bias"  # Its binding is written by hand.
+    declared |= {name: in_graphs(paddle, name) for name in _ONLY_IN_GRAPHS}
     assert not set(reference.LEFT_OUT) & set(px.ops.__all__)
     for name in px.ops.__all__:
         text = (declared.get(name) or declared[f"{name}_"]).split(", paddle::optional<Tensor*>")[0]

@@ -76,6 +76,9 @@ from phijax.ops.optimizer.adaptive import *
 from phijax.ops.optimizer.averaging import *
 from phijax.ops.optimizer.descent import *
 from phijax.ops.optimizer.scaling import *
+from phijax.ops.quantization.fake import *
+from phijax.ops.quantization.linear import *
+from phijax.ops.quantization.weights import *
 from phijax.ops.randomness.continuous import *
 from phijax.ops.randomness.discrete import *
 from phijax.ops.reduction.counting import *

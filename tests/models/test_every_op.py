@@ -29,6 +29,8 @@ IN_NO_GRAPH |= {"linear"}
 # A Paddle without CUDA cannot call these, but it translates them from the old format.
 TRANSLATED = {*members("attention"), "fused_bias_act", "fused_dropout_add", "gemm_epilogue"}
 TRANSLATED |= {"fused_rotary_position_embedding"}
+TRANSLATED |= {"apply_per_channel_scale", "llm_int8_linear"}
+TRANSLATED |= {"weight_dequantize", "weight_only_linear"}
 NEED_A_GPU |= TRANSLATED
 NOT_IN_PIR = IN_NO_GRAPH | NEED_A_GPU
 NOT_IN_PADDLE_2 = IN_NO_GRAPH | {"empty_like", "full_with_tensor", "sync_batch_norm"}
@@ -49,6 +51,12 @@ SAMPLES = {
     "split_with_num": Sample(S(2, 6), 3, 1),
     "take_along_axis": Sample(S(2, 3), Fixed([[2, 2, 0], [1, 0, 1]]), 1),
 }
+DTYPES = {
+    **dict.fromkeys(("fft_c2c", "fft_c2r", "imag", "real"), "complex64"),
+    "dequantize_abs_max": "int8",
+    "edit_distance": "int64",
+    "weight_quantize": "float16",
+}
 OLD_ATTRIBUTES = {
     "cast": {"in_dtype": 5},
     "strided_slice": {"infer_flags": [1, 1]},
@@ -61,11 +69,8 @@ OLD_ATTRIBUTES = {
 
 def first_sample(record):
     sample = SAMPLES.get(record.name, record.samples[0])
-    is_complex = record.name in ("fft_c2c", "fft_c2r", "imag", "real")
     dtype = "float32" if record.main_dtype == "float64" else record.main_dtype
-    return sample, sample.arrays(
-        "complex64" if is_complex else "int64" if record.name == "edit_distance" else dtype
-    )
+    return sample, sample.arrays(DTYPES.get(record.name, dtype))
 
 
 def assert_same_results(record, actual, expected):
@@ -128,7 +133,7 @@ def as_old_op(paddle, record, sample, arrays, expected):
         name = legacy_ops.parameter_for(op, attribute.name)
         if name in given and not is_tensor[name]:
             value = given.pop(name)
-            is_dtype = name.endswith("dtype") and name != "compute_dtype"
+            is_dtype = name.endswith("dtype") and name not in ("compute_dtype", "weight_dtype")
             attributes[attribute.name] = program.code(value) if is_dtype else value
     for slot in definition.inputs:
         if (name := legacy_ops.parameter_for(op, slot.name)) in given:
@@ -139,7 +144,7 @@ def as_old_op(paddle, record, sample, arrays, expected):
                 if is_tensor[name]
                 else np.array([value], "int32" if isinstance(value, int) else "float32"),
             )
-    assert given.keys() <= {"dtype", "fix_seed", "key", "mode", "seed", "size", "sparse"}
+    assert given.keys() <= {"arch", "dtype", "fix_seed", "key", "mode", "seed", "size", "sparse"}
 
     results = list(expected) if hasattr(expected, "_fields") else [expected]
     variables = jax.tree.map(lambda y: program.variable(y.shape, y.dtype), results)

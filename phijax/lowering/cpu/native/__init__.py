@@ -2,7 +2,7 @@
 
 from phijax.lowering.cpu.native import detection, layers, ops  # noqa: F401
 from phijax.lowering.cpu.native.elementwise import can_emit
-from phijax.lowering.cpu.native.products import variants  # noqa: F401
+from phijax.lowering.cpu.native.products import packed, variants  # noqa: F401
 from phijax.lowering.cpu.native.products.packing import (
     pack_filter,
     pack_matrix,

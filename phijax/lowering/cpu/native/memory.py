@@ -85,6 +85,19 @@ class Pointer:
         address = self._access(index * (bits // 32), bits // 32)
         statement(f"store i{bits} {name}, ptr {address}, align 4")
 
+    def load_fields(self, offset: IntLike, bits: int) -> list[Vector]:
+        """The small integers in a vector of 32-bit words: a vector for each field, lowest first.
+
+        Each is stored with `2 ** (bits - 1)` added.
+        """
+        ints, floats = current().ints, current().floats
+        words = emit(f"load {ints}, ptr {self._access(offset, None)}, align 1")
+        signs = sum(1 << bit for bit in range(bits - 1, 31, bits)) - 2**31
+        signed = emit(f"xor {ints} {words}, splat (i32 {signs})")
+        tops = [emit(f"shl {ints} {signed}, splat (i32 {n})") for n in range(32 - bits, -1, -bits)]
+        fields = [emit(f"ashr {ints} {top}, splat (i32 {32 - bits})") for top in tops]
+        return [Vector(emit(f"sitofp {ints} {field} to {floats}")) for field in fields]
+
     def prefetch(self, offset: IntLike) -> None:
         """A hint, which may point anywhere."""
         flags = [("i32", "0"), ("i32", "3"), ("i32", "1")]

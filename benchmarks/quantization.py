@@ -1,0 +1,63 @@
+"""Times `weight_only_linear` beside the float32 product."""
+
+import argparse
+import functools
+
+import jax
+import numpy as np
+
+import phijax as px
+from benchmarks import report
+from benchmarks.cases import random_array
+from benchmarks.timing import Job, keep_freed_memory, race
+from phijax.kernels.fused import fused_matmul
+from phijax.lowering.cpu.native import pack_matrix
+
+# Rows, inputs and outputs: layers of GPT-2 and of a model with 7 billion weights.
+LAYERS = [(1, 768, 3072), (1, 4096, 4096), (1, 4096, 11008), (16, 4096, 4096)]
+KINDS = {"int8": ("int8", -1), "int4": ("int4", -1), "int4, groups of 128": ("int4", 128)}
+FLOATS = ("matmul", "packed float32")
+
+
+def _job(function: object, *arrays: object) -> Job:
+    program, arrays = jax.jit(function), jax.device_put(arrays)
+    return lambda: program(*arrays).block_until_ready()
+
+
+def layer_jobs(rows: int, inputs: int, outputs: int) -> dict[str, Job]:
+    """The float32 product is there twice: as the op, and as a loaded model runs it."""
+    x, w = random_array("float32", (rows, inputs), 0), random_array("float32", (inputs, outputs), 1)
+    in_a_model = functools.partial(fused_matmul, extras=(), epilogue=None)
+    floats = _job(px.matmul, x, w), _job(in_a_model, x, w, pack_matrix(w))
+    jobs = dict(zip(FLOATS, floats, strict=True))
+    for name, (dtype, size) in KINDS.items():
+        packed, scale = px.weight_quantize(w, f"weight_only_{dtype}", group_size=size)
+        layer = functools.partial(px.weight_only_linear, weight_dtype=dtype, group_size=size)
+        jobs[name] = _job(layer, x, packed, None, scale)
+        exact = x @ np.asarray(px.weight_dequantize(packed, scale, f"weight_only_{dtype}", size))
+        np.testing.assert_allclose(jobs[name](), exact, rtol=0, atol=1e-5 * np.abs(exact).max())
+    return jobs
+
+
+def layer_table(rounds: int) -> str:
+    lines = []
+    for sizes in LAYERS:
+        times = race(layer_jobs(*sizes), rounds)
+        best = min(times[name] for name in FLOATS)
+        cells = [f"{times[name] * 1e3:.3g} ({best / times[name]:.1f}x)" for name in KINDS]
+        floats = (f"{times[name] * 1e3:.3g}" for name in FLOATS)
+        lines.append(["{} x {} x {}".format(*sizes), *floats, *cells])
+    return report.table(["Milliseconds", *FLOATS, *KINDS], lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    jax.config.update("jax_platforms", "cpu")
+    keep_freed_memory()
+    print(layer_table(options.rounds))
+
+
+if __name__ == "__main__":
+    main()

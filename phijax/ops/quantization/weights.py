@@ -1,0 +1,225 @@
+"""Linear layers whose weights stay in 8 or 4 bits, as for large language models."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from phijax.core.dtypes import FLOATING, check_dtype, widen_half
+from phijax.core.errors import ArgumentValueError
+from phijax.core.op import op
+from phijax.core.parameters import Factor, Int, Operand, Tensor
+from phijax.core.shapes import check_min_rank, check_rank, check_shape
+from phijax.kernels.numerics import divide_exactly, straight_through
+from phijax.kernels.packed_weights import Packing, dequantized, for_each_row, pack, packed_matmul
+from phijax.kernels.quantization import dequantize, highest_level, round_away, round_to_dtype
+from phijax.ops.quantization.linear import INT8
+
+__all__ = [
+    "apply_per_channel_scale",
+    "llm_int8_linear",
+    "weight_dequantize",
+    "weight_only_linear",
+    "weight_quantize",
+]
+
+Algorithm = Literal["weight_only_int8", "weight_only_int4", "llm.int8"]
+
+_ARCHITECTURES = (70, 75, 80, 86, 89, 90, 92, 100)
+
+
+class PackedWeight(NamedTuple):
+    out: Array
+    scale: Array
+
+
+@op
+def weight_quantize(
+    x: Tensor, algo: Algorithm = "weight_only_int8", arch: Int = 80, group_size: Int = -1
+) -> PackedWeight:
+    """Rounds the weights of a linear layer to int8 or int4, and packs them as Paddle does.
+
+    `scale = max(abs(x)) / highest` over each column or group, and the integers are
+    `round(x / scale)`, where `highest` is 127 or 7.
+
+    Args:
+        x: `[in, out]`. For the weight-only layouts, `in` is a multiple of 64, and `out` of 2 for
+            int8 and of 4 for int4. With an `arch` of 70, only `out` is bound: to 4 and 8.
+        algo: The layer that is to read them: `weight_only_linear`, or `llm_int8_linear`.
+        arch: The GPU generation whose layout to write. All but 70 share one. Any device reads both.
+        group_size: How many rows share a scale: 64, 128, or -1 for all.
+
+    Returns:
+        int8 of shape `[out, in]`, or `[out / 2, in]` for int4, and the scales, `[out]` or
+        `[groups, out]`. They have the dtype of `x`, or for `"llm.int8"` at least float32.
+
+    Example:
+        >>> weight, scale = px.weight_quantize(jnp.full([64, 4], 14.0), "weight_only_int4")
+        >>> weight.shape, scale
+        ((2, 64), Array([2., 2., 2., 2.], dtype=float32))
+    """
+    check_dtype(FLOATING, x=x)
+    check_rank(2, x=x)
+    packing, wide = _packing(algo, arch, group_size), widen_half(x)
+    _check_grain("x", x.shape, packing)
+    highest, dtype = highest_level(packing.bits), wide.dtype if algo == "llm.int8" else x.dtype
+    scale = divide_exactly(_largest_in_groups(wide, packing), highest)
+    if dtype != wide.dtype:
+        scale = straight_through(round_to_dtype(stop_gradient(scale), dtype), scale)
+    steps = for_each_row(jnp.where(scale == 0, 1, scale), len(x), packing)
+    levels = jnp.clip(round_away(divide_exactly(wide, steps)), -highest, highest)
+    return PackedWeight(pack(levels.astype("int8"), packing), scale.astype(dtype))
+
+
+def _largest_in_groups(x: Array, packing: Packing) -> Array:
+    if packing.group_size < 0:
+        return jnp.abs(x).max(0, initial=0)
+    groups, columns = packing.scale_shape(*x.shape)
+    whole = jnp.pad(jnp.abs(x), [(0, groups * packing.group_size - len(x)), (0, 0)])
+    return whole.reshape(groups, packing.group_size, columns).max(1)
+
+
+@op(takes=FLOATING)
+def weight_dequantize(
+    x: Tensor,
+    scale: Operand,
+    algo: Algorithm = "weight_only_int8",
+    group_size: Int = -1,
+    *,
+    arch: Int = 80,
+) -> Array:
+    """The weights `[in, out]` from the results of `weight_quantize`, in the dtype of `scale`.
+
+    Example:
+        >>> px.weight_dequantize(jnp.int8([[1, 2], [3, 4]]), [1.0, 10.0], "llm.int8")
+        Array([[ 1., 30.],
+               [ 2., 40.]], dtype=float32)
+    """
+    packing = _packing(algo, arch, group_size)
+    _check_packed("x", x, "scale", scale, packing)
+    return dequantized(x, scale, packing)
+
+
+@op(takes=FLOATING)
+def weight_only_linear(
+    x: Operand,
+    weight: Tensor,
+    bias: Operand | None = None,
+    weight_scale: Tensor | None = None,
+    weight_dtype: Literal["int8", "int4"] = "int8",
+    arch: Int = 80,
+    group_size: Int = -1,
+) -> Array:
+    """A linear layer with packed weights: `x @ weight_dequantize(weight, weight_scale) + bias`.
+
+    Args:
+        x: `[..., in]`.
+        weight: With `weight_scale`, the results of `weight_quantize` for this `weight_dtype`,
+            `arch` and `group_size`.
+        bias: `[out]`.
+
+    Returns:
+        `[..., out]`, in the dtype of `x`. It is differentiable by `x`, `bias` and the scales.
+
+    Example:
+        >>> weight, scale = px.weight_quantize(jnp.full([64, 2], 127.0))
+        >>> px.weight_only_linear(jnp.ones([1, 64]), weight, None, scale)
+        Array([[8128., 8128.]], dtype=float32)
+    """
+    packing = _packing(f"weight_only_{weight_dtype}", arch, group_size)
+    return _linear(x, weight, bias, weight_scale, packing)
+
+
+@op(takes=FLOATING)
+def llm_int8_linear(
+    x: Operand,
+    weight: Tensor,
+    bias: Operand | None = None,
+    weight_scale: Tensor | None = None,
+    threshold: Factor = 6.0,
+) -> Array:
+    """The linear layer of LLM.int8(), which rounds its input to int8 too, but for the outliers.
+
+    A feature is an outlier if its magnitude exceeds `threshold` in any row. The others are rounded
+    with a scale for each row: its largest magnitude up to `threshold`. The gradient passes
+    straight through.
+
+    Args:
+        x: `[..., in]`.
+        weight: With `weight_scale`, the results of `weight_quantize` for `"llm.int8"`.
+        bias: `[out]`.
+
+    Returns:
+        `[..., out]`, in the dtype of `x`.
+
+    Example:
+        >>> px.llm_int8_linear([[100.0, 1.0, 0.001]], jnp.int8([[1, 1, 1]]), None, [2.0])
+        Array([[202.]], dtype=float32)
+    """
+    check_min_rank(1, x=x)
+    fixed, highest = stop_gradient(x), highest_level(8)
+    is_large = jnp.abs(fixed) > threshold
+    ranges = jnp.where(is_large, 0, jnp.abs(fixed)).max(-1, keepdims=True, initial=0)
+    levels = round_away(divide_exactly(fixed, jnp.where(ranges == 0, 1, ranges)) * highest)
+    is_outlier = is_large.any(tuple(range(x.ndim - 1)), keepdims=True)
+    rounded = straight_through(jnp.where(is_outlier, fixed, dequantize(levels, ranges, highest)), x)
+    return _linear(rounded, weight, bias, weight_scale, Packing(8, "transposed", -1))
+
+
+@op(takes=FLOATING)
+def apply_per_channel_scale(x: Operand, scales: Operand) -> Array:
+    """`x * scales` along the last axis, which evens out activations before they are quantized.
+
+    Example:
+        >>> px.apply_per_channel_scale([[1.0, 2.0]], [10.0, 0.5])
+        Array([[10.,  1.]], dtype=float32)
+    """
+    check_min_rank(1, x=x)
+    check_shape(x.shape[-1:], scales=scales)
+    return x * jnp.broadcast_to(scales, x.shape)
+
+
+def _linear(
+    x: Array, weight: Array, bias: Array | None, scale: Array | None, packing: Packing
+) -> Array:
+    if scale is None:
+        raise ArgumentValueError("weight_scale", "the scales that weight_quantize gave", None)
+    check_dtype(FLOATING, weight_scale=scale)
+    depth, columns = _check_packed("weight", weight, "weight_scale", scale, packing)
+    check_shape((*x.shape[:-1], depth), x=x)
+    out = packed_matmul(x, weight, scale.astype(x.dtype), packing)
+    if bias is None:
+        return out
+    check_shape((columns,), bias=bias)
+    return out + jnp.broadcast_to(bias, out.shape)
+
+
+def _packing(algo: str, arch: int, group_size: int) -> Packing:
+    if arch not in _ARCHITECTURES:
+        raise ArgumentValueError("arch", f"one of {list(_ARCHITECTURES)}", arch)
+    if group_size not in (-1, 64, 128):
+        raise ArgumentValueError("group_size", "-1, 64 or 128", group_size)
+    if algo == "llm.int8":
+        return Packing(8, "transposed", group_size)
+    return Packing(4 if algo.endswith("4") else 8, "rows" if arch == 70 else "tiles", group_size)
+
+
+def _check_grain(name: str, matrix: tuple[int, ...], packing: Packing) -> None:
+    if any(size % grain for size, grain in zip(matrix, packing.grain, strict=True)):
+        expected = "inputs and outputs in multiples of {} and {}".format(*packing.grain)
+        raise ArgumentValueError(name, expected, "{} and {}".format(*matrix))
+
+
+def _check_packed(
+    name: str, packed: Array, scale_name: str, scale: Array, packing: Packing
+) -> tuple[int, int]:
+    """Gives the shape of the matrix."""
+    check_dtype(INT8, **{name: packed})
+    check_rank(2, **{name: packed})
+    matrix = packing.matrix_shape(packed.shape)
+    _check_grain(name, matrix, packing)
+    check_shape(packing.scale_shape(*matrix), **{scale_name: scale})
+    return matrix
