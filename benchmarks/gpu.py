@@ -1,6 +1,6 @@
-"""Checks every kernel on a GPU, then times Pallas, XLA, PyTorch and a device copy.
+"""Checks every kernel on a GPU, then times whole models, and ops as Pallas and XLA run them.
 
-It needs JAX and pytest, and uses PyTorch if that is there. Run it from the repository's root.
+It needs JAX, protobuf and pytest, and uses PyTorch if that is there. Run it from the root.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from benchmarks import report
+from benchmarks import gpu_models, report
 from benchmarks.cases import Function, cases
 from benchmarks.jobs import Task, bytes_moved, start_copy, tasks
 from benchmarks.timing import race, repeated
@@ -27,7 +27,7 @@ from phijax.lowering import measured
 _SCALE = 16  # 128 MB or more an array, against an H100's 50 MB of L2
 _LAUNCHES = 20
 _MARGIN = 1.03  # A smaller lead may be noise.
-_MINUTES = 7.5
+_MINUTES, _MINUTES_FOR_MODELS = 7.5, 3
 
 
 class Measurement(NamedTuple):
@@ -120,6 +120,12 @@ def update_table(path: Path, card: str, results: dict[str, Measurement]) -> None
     path.write_text(json.dumps(table, indent=2, sort_keys=True) + "\n", encoding="utf-8")
 
 
+def is_in_time(name: str, deadline: float) -> bool:
+    if is_late := time.monotonic() > deadline:
+        print(f"Out of time, not measured: {name}")
+    return not is_late
+
+
 def _torch_with_cuda() -> Any:
     with contextlib.suppress(ImportError):
         torch = importlib.import_module("torch")
@@ -134,6 +140,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     parser.add_argument("--update-table", action="store_true", help="make `auto` pick the winners")
+    parser.add_argument("--models", type=Path, help="the folder of PaddleOCR's models")
     options = parser.parse_args()
     deadline = time.monotonic() + 60 * _MINUTES
 
@@ -146,18 +153,24 @@ def main() -> None:
     libraries = {"JAX": jax} | ({"PyTorch": torch} if torch else {})
     options.out.mkdir(parents=True, exist_ok=True)
     results, path = {}, options.out / "gpu.md"
+    models, end_of_models = {}, time.monotonic() + 60 * _MINUTES_FOR_MODELS
+    for name, measure_model in gpu_models.measurements(
+        options.models, torch, options.rounds
+    ).items():
+        if options.match in name and is_in_time(name, end_of_models):
+            models[name] = measure_model()
+    head = f"{card}. {report.setting(libraries)}\n\n{gpu_models.tabulate(models)}\n\n"
+    path.write_text(head, encoding="utf-8")
     for case in (case for case in cases(_SCALE) if options.match in case.name):
-        if time.monotonic() > deadline:
-            print(f"Out of time, not measured: {case.name}")
+        if not is_in_time(case.name, deadline):
             continue
         for task in tasks(case):
             print(task.name, flush=True)
             results[task.name] = measure(task, torch, options.rounds)
-        text = f"{card}. {report.setting(libraries)}\n\n{tabulate(results)}\n"
-        path.write_text(text, encoding="utf-8")
+        path.write_text(f"{head}{tabulate(results)}\n", encoding="utf-8")
     if options.update_table:
         update_table(measured.TABLE, card, results)
-    print(f"{tabulate(results)}\nWrote {path}")
+    print(f"{head}{tabulate(results)}\nWrote {path}")
 
 
 if __name__ == "__main__":

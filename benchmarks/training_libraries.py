@@ -180,7 +180,7 @@ def torch_step(torch: Any, network: Network, layout: str) -> Step:
     optimiser = torch.optim.SGD([p.requires_grad_() for p in params], _RATE, fused=True)
 
     def update() -> Any:
-        gradient = params[0].grad.numpy()
+        gradient = params[0].grad.cpu().numpy()
         optimiser.step()
         optimiser.zero_grad()
         return gradient

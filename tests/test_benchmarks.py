@@ -1,10 +1,20 @@
 """The benchmarks compute the right things and draw the right conclusions. Nothing here is timed."""
 
 import json
+from pathlib import Path
 
 import pytest
 
-from benchmarks import gpu, network_cases, ptx, report, tensor_cases, variants
+from benchmarks import (
+    gpu,
+    gpu_models,
+    network_cases,
+    ptx,
+    report,
+    tensor_cases,
+    training_networks,
+    variants,
+)
 from benchmarks.cases import cases
 from benchmarks.jobs import memory_of, tasks
 
@@ -52,6 +62,17 @@ def test_the_gpu_benchmark_runs_through_on_any_device():
     result = gpu.measure(task, torch=None, rounds=1)
     assert list(result.alone) == ["xla", "cuda", "pallas", "copy"]
     assert "| bitwise_xor int8 |" in gpu.tabulate({task.name: result})
+
+
+def test_whole_models_are_timed_on_any_device():
+    network = next(x for x in training_networks.NETWORKS if "block" in x.name and len(x.shape) == 4)
+    small = network._replace(shape=(2, network.shape[1], 8, 8))
+    rows = {
+        "loaded": gpu_models.loaded_model(Path("tests/models/paddle2/Cell"), (2, 5, 3), rounds=1),
+        "network": gpu_models.training_step(small, None, "cpu", rounds=1),
+    }
+    assert [list(row) for row in rows.values()] == [["forward", "backward too"], ["backward too"]]
+    assert "| network |  | " in gpu_models.tabulate(rows)
 
 
 def test_a_gradient_measures_the_backward_kernel_alone():
