@@ -46,6 +46,15 @@ def test_inspect_needs_neither_weights_nor_support(phijax, folder):
     assert (report["ops"]["batch_norm"], report["unsupported"]) == (1, {"odd": 1})
 
 
+def test_inspect_says_where_a_graph_breaks(phijax):
+    status, text, _ = phijax("inspect", PADDLE2 / "DetectorHead")
+    assert status == 0
+    assert " = nonzero: the shape of its result depends on values\n" in text
+    report = json.loads(phijax("inspect", PADDLE2 / "DetectorHead", "--json")[1])
+    assert {"nonzero", "nms"} <= {found["op"] for found in report["breaks"]}
+    assert json.loads(phijax("inspect", PADDLE2 / "Cell", "--json")[1])["breaks"] == []
+
+
 def test_run(paddle, phijax, folder):
     np.save(folder / "x=1.npy", np.asfortranarray(X.astype(">f4")))
     np.save(folder / "ids.npy", IDS)

@@ -21,6 +21,7 @@ from phijax.model.passes.layout import to_channels_last
 from phijax.model.passes.preparation import split_preparation
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.pruning import prune
+from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import simplify
 from phijax.model.passes.single_assignment import single_assignment
 from phijax.model.runtime import operations
@@ -268,6 +269,35 @@ def test_products_take_their_neighbours(b, check):
     assert first.arguments["from_nchw"]
     assert second.arguments["input_scale"].name == "excite"
     assert third.op == "fused_matmul"
+
+
+def test_convolutions_that_feed_only_each_other_join(b, check):
+    def conv(x, name, size, groups=1):
+        filter = b.weight(name, b.rng.uniform(-0.3, 0.3, (8, 8 // groups, size, size)).astype("f"))
+        given = {"paddings": [size // 2], "groups": groups, "data_format": "NHWC"}
+        return b.conv2d(input=x, filter=filter, **given)
+
+    x = b.input("x", (2, 90, 40, 8))
+    block = b.add(x=x, y=conv(b.relu(x=conv(conv(x, "a", 3), "b", 3, 8)), "c", 1))
+    shared = conv(block, "d", 1)
+    y = b.multiply(x=shared, y=conv(shared, "e", 1))
+    by_row = b.add(x=conv(y, "f", 1), y=b.weight("no kernel takes this", (40, 1)))
+    passes = [fuse_elementwise, fuse_products, fuse_sequences]
+    first, second = check(passes, conv(by_row, "g", 1)).body.nodes
+    assert [layer["filter"].name for layer in first.arguments["layers"]] == [*"abcd"]
+    assert [layer["filter"].name for layer in second.arguments["layers"]] == [*"efg"]
+
+
+def test_small_constants_share_a_buffer(b):
+    x = b.input("x", (2, 3))
+    for i, shape in enumerate([(3, 400), (400, 500), (500, 4)]):
+        x = b.add(x=b.matmul(x=x, y=b.weight(f"w{i}", shape)), y=b.weight(f"b{i}", shape[1:]))
+    model = b.model(x)
+    assert_matches(model(*b.arrays), b.values[x])
+    ((store,),) = model._weights_for(model.params)._prepared.values()
+    assert len(store.items) == 9
+    assert store.apart[0] is model.params["w1"]
+    assert len(store.apart) <= 2  # the large matrix, and its packed twin
 
 
 def test_copies_merge(b, check):
