@@ -16,8 +16,8 @@ def use(mode: Mode) -> Iterator[None]:
 
     Args:
         mode: `"auto"`, the variant measured fastest on the platform; `"xla"`, the plain
-            definitions; `"pallas"`, Pallas kernels on CUDA wherever they apply; `"interpret"`,
-            those kernels in the interpreter, on any machine.
+            definitions, with no native kernel; `"pallas"`, Pallas kernels on CUDA wherever they
+            apply; `"interpret"`, those kernels in the interpreter, on any machine.
 
     Example:
         >>> with px.lowering.use("xla"):
