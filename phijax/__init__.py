@@ -14,7 +14,15 @@ from phijax.ops import *  # noqa: F403
 __version__ = "0.3.0"
 
 # Imported on first use, since protobuf would slow down every `import phijax`.
-_FROM_MODEL = ("Model", "ModelError", "TensorSpec", "load", "load_params")
+_FROM_MODEL = (
+    "Model",
+    "ModelError",
+    "TensorSpec",
+    "from_paddle",
+    "load",
+    "load_params",
+    "save_params",
+)
 
 if TYPE_CHECKING:
     from phijax import array_api as array_api
@@ -22,8 +30,10 @@ if TYPE_CHECKING:
     from phijax.model import Model as Model
     from phijax.model import ModelError as ModelError
     from phijax.model import TensorSpec as TensorSpec
+    from phijax.model import from_paddle as from_paddle
     from phijax.model import load as load
     from phijax.model import load_params as load_params
+    from phijax.model import save_params as save_params
 else:  # Type checkers follow the star import, but not a computed list.
     __all__ = ["SelectedRows", "asarray", "grad", "lowering", "ops", "to_library"]
     __all__ += [*_FROM_MODEL, *ops.__all__]

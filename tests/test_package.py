@@ -43,6 +43,7 @@ def test_imports_run_one_way(layer):
         for module in imported_modules(path):
             top, *rest = module.split(".")
             is_known = top in {"phijax", "jax", "numpy", *sys.stdlib_module_names}
+            is_known |= top == "paddle" and path.parts[-3:] == ("model", "io", "layer.py")
             assert is_known or module.startswith(OWN_LIBRARIES.get(layer, ())), (path, module)
             is_base = rest == ["__version__"] or (rest[:1] == ["core"] and rest[1] in BELOW_INTEROP)
             if top == "phijax" and not is_base:

@@ -51,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = for_model(listings.inspect, "describe a model; its weights are not read")
     command.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    command.add_argument("--values", action="store_true", help="list the intermediate values too")
 
     command = for_model(run.run, "run a model on .npy files")
     repeated("--input", "NAME=FILE.npy", "one for each input")

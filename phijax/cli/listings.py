@@ -11,10 +11,11 @@ from phijax.cli.messages import Failure, printable
 from phijax.model import TensorSpec
 from phijax.model.graph_breaks import graph_breaks
 from phijax.model.loading import load_graph
+from phijax.model.passes.cutting import value_specs
 from phijax.model.runtime import helpers
 
 
-def inspect(model: str, as_json: bool) -> None:
+def inspect(model: str, as_json: bool, values: bool) -> None:
     graph, path = load_graph(model)
     parameters = [spec for spec in graph.weights if spec.name in graph.trainable]
     buffers = [spec for spec in graph.weights if spec.name not in graph.trainable]
@@ -27,6 +28,7 @@ def inspect(model: str, as_json: bool) -> None:
             "outputs": graph.outputs,
             "parameters": parameters,
             "buffers": buffers,
+            **({"values": value_specs(graph)} if values else {}),
         }
         report: dict[str, Any] = {"file": str(path), "format": graph.format}
         for kind, specs in tensors.items():
@@ -41,6 +43,7 @@ def inspect(model: str, as_json: bool) -> None:
         "Parameters": [_totals(parameters)],
         "Buffers": [_totals(buffers)],
         "Ops": [f"{count:5} {op}" for op, count in counts.most_common()],
+        **({"Values": list(map(str, value_specs(graph)))} if values else {}),
         "Graph breaks": list(map(str, graph_breaks(graph))),
         "Unsupported": [f"{count:5} {op}" for op, count in graph.unsupported.items()],
     }

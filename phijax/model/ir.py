@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phijax.core.dtypes import NumpyDtype
+from phijax.model.nesting import Nesting
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -127,6 +128,14 @@ class Graph:
             Paddle 2 never checked them, and published models are run at other sizes.
         source: The graph file as it is to be saved.
         weights_info: Likewise Paddle 2's `.pdiparams.info`, which says what is frozen, or None.
+        stored: The weights that belong with `source`, where they are not simply `weights`.
+        is_cut: Whether its outputs are others than those of `source`.
+        uncast: Its weights before `astype`, or None. A graph that has them casts what it is given.
+        updated: The weights that a call changes. Their new values are its last outputs.
+        training: The graph of the training mode, with the same weights, if one was captured.
+        labels: Further names for values: the sublayers of a live layer that gave them.
+        state_names: The weight for each key of a live layer's `state_dict`.
+        nesting: How a live layer's inputs and outputs are nested.
     """
 
     body: Block
@@ -139,6 +148,14 @@ class Graph:
     format: str
     source: bytes
     weights_info: bytes | None = None
+    stored: tuple[TensorSpec, ...] | None = None
+    is_cut: bool = False
+    uncast: tuple[TensorSpec, ...] | None = None
+    updated: tuple[str, ...] = ()
+    training: Graph | None = None
+    labels: dict[str, Value] = dataclasses.field(default_factory=dict)
+    state_names: dict[str, str] | None = None
+    nesting: Nesting | None = None
 
     @property
     def weight_values(self) -> tuple[Value, ...]:
@@ -150,6 +167,23 @@ class Graph:
 
     def with_body(self, body: Block) -> Graph:
         return dataclasses.replace(self, body=body)
+
+    def with_results(self, results: Iterable[Argument], outputs: Iterable[TensorSpec]) -> Graph:
+        body = dataclasses.replace(self.body, results=tuple(results))
+        return dataclasses.replace(self, body=body, outputs=tuple(outputs))
+
+    def with_weights(self, weights: Iterable[TensorSpec]) -> Graph:
+        """It takes these, among which are all that it reads."""
+        own = {spec.name: x for spec, x in zip(self.weights, self.weight_values, strict=True)}
+        specs, inputs = tuple(weights), self.body.parameters[: len(self.inputs)]
+        values = (own.get(spec.name) or spec.as_value() for spec in specs)
+        return dataclasses.replace(
+            self,
+            body=dataclasses.replace(self.body, parameters=(*inputs, *values, self.key)),
+            weights=specs,
+            trainable=self.trainable.intersection(spec.name for spec in specs),
+            stored=self.weights if self.stored is None else self.stored,
+        )
 
     def __str__(self) -> str:
         return "\n".join(_Printer().block(self.body, "graph"))

@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,29 +13,34 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from phijax.core.compat import Tracer
-from phijax.core.dtypes import INEXACT, HostArray, canonical
+from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
-    ArgumentValueError,
     error_context,
 )
 from phijax.core.randomness import key_for
 from phijax.core.width import narrow, x64
-from phijax.interop.conversion import to_array
+from phijax.model.arguments import fitting, parameters_of, read_inputs
 from phijax.model.errors import ModelError
+from phijax.model.io.cut_files import as_saved
 from phijax.model.io.files import (
     PathLike,
     graph_to_save,
     save_pair,
 )
+from phijax.model.io.state import as_paddle_array
 from phijax.model.io.weights import write_weights
-from phijax.model.ir import Graph, TensorSpec, shape_text
+from phijax.model.ir import Graph, TensorSpec
+from phijax.model.nesting import filled
+from phijax.model.passes.cutting import cut, value_specs
+from phijax.model.passes.precision import with_dtype
 from phijax.model.program import Program, Weights
-from phijax.model.runtime.widths import is_wide
+from phijax.model.weight_names import WeightNames, check_is_dict
 
 Params = Mapping[str, Any]
 
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
 _MOST_REMEMBERED = 2  # sets of weights, such as the live ones and their moving average
 
 
@@ -42,7 +48,8 @@ _MOST_REMEMBERED = 2  # sets of weights, such as the live ones and their moving 
 class Model:
     """A Paddle model as a JAX function, and a pytree of its `params` and `buffers`.
 
-    `load` makes one. It pickles, for worker processes and not for storage: `save` is for that.
+    `load` and `from_paddle` make one. It pickles, for worker processes and not for storage: `save`
+    is for that.
 
     Args:
         graph: What it computes.
@@ -63,9 +70,9 @@ class Model:
         self.buffers: dict[str, Array] = {}
         unrounded = {}
         with error_context(str(origin)):
-            _check_names("weights", weights, graph)
+            weights = WeightNames(graph).complete("weights", weights, {})
             for spec in graph.weights:
-                array = _fitting(spec, weights[spec.name])
+                array = fitting(spec, weights[spec.name], graph.uncast is not None)
                 if not isinstance(array, Array):
                     if array.dtype in INEXACT and canonical(array.dtype) != array.dtype:
                         unrounded[spec.name] = array
@@ -89,35 +96,99 @@ class Model:
         """Likewise for each output."""
         return self.graph.outputs
 
+    @property
+    def values(self) -> tuple[TensorSpec, ...]:
+        """Likewise for each intermediate value, in order. `with_outputs` takes their names."""
+        return value_specs(self.graph)
+
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """The output, or a tuple of them, for inputs by position or by name."""
+        """The output, or a tuple of them, for inputs by position or by name.
+
+        A model of a live layer takes and gives them nested as its `forward` does.
+        """
         return self.apply(self.params, *inputs, **named)
 
     def apply(self, params: Params, /, *inputs: Any, **named: Any) -> Any:
         """The model as a pure function of `params`, which may also replace buffers.
 
+        They may have the layer's own names, and a checkpoint with all weights may have more.
         A model with random ops takes a `key=`, and under a transformation it needs one.
         """
-        key = None if self._is_input("key", len(inputs)) else named.pop("key", None)
-        with error_context(str(self._program.origin)):
-            arrays, weights = self._read_inputs(inputs, named), self._weights_for(params)
-            key = key_for(key, [arrays, weights.arrays]) if self._program.is_random else None
-        results = self._program(arrays, weights, key)
-        return results[0] if len(results) == 1 else tuple(results)
+        with self._errors():
+            weights = self._weights_for(params)
+        return _nested(self.graph, self._run(self._program, weights, inputs, named))
+
+    def apply_train(
+        self, params: Params, buffers: Params, /, *inputs: Any, **named: Any
+    ) -> tuple[Any, dict[str, Array]]:
+        """The training mode: batch norm takes the statistics of the batch, and dropout is live.
+
+        Args:
+            params: As for `apply`.
+            buffers: The other weights, at first `model.buffers`. They get no gradient.
+            inputs: As for `apply`, with a `key=` for dropout.
+
+        Returns:
+            The outputs, and the buffers for the next step.
+        """
+        program, names = self._program.training, self._program.names
+        with self._errors():
+            check_is_dict("params", params)
+            check_is_dict("buffers", buffers)
+            weights = Weights(self._all_weights({**_stopped(buffers), **params}))
+        results, updated = self._run(program, weights, inputs, named), program.graph.updated
+        count, new = len(results) - len(updated), dict(buffers)
+        for name, x in _stopped(dict(zip(updated, results[count:], strict=True))).items():
+            key = names.key_in(buffers, name)
+            new[key] = x.astype(canonical(buffers[key].dtype)) if key in buffers else x
+        return _nested(program.graph, results[:count]), new
+
+    def with_outputs(self, *names: str) -> Self:
+        """The model cut down to these `values`, with only the weights that it needs."""
+        with self._errors():
+            return self._with_graph(cut(self.graph, names))
+
+    def with_weights(self, state: Params) -> Self:
+        """The model with the `params` and `buffers` of a checkpoint, or of what `apply` takes."""
+        with self._errors():
+            weights = self._program.names.complete("state", state, self._unrounded(self.buffers))
+        return self._holding(self.graph, weights)
+
+    def astype(self, dtype: Any) -> Self:
+        """The model with floating weights and activations of this dtype.
+
+        It casts the floating inputs and weights that it is given, so `params` may be float32 master
+        weights. Running statistics keep at least float32, and ops sum in at least float32.
+        """
+        with self._errors():
+            if (dtype := read_dtype("dtype", dtype)).name not in _FLOATS:
+                raise ArgumentTypeError("dtype", f"one of {', '.join(_FLOATS)}", dtype)
+        return self._with_graph(with_dtype(self.graph, dtype))
+
+    def state_dict(self, params: Params | None = None) -> dict[str, HostArray]:
+        """NumPy arrays for `set_state_dict` or `save_params`, in the dtypes that Paddle had.
+
+        The names are the layer's own where those are known: from the layer, or a `.pdiparams.info`.
+
+        Args:
+            params: As for `apply`. By default, the model's own.
+        """
+        weights = self._for_paddle(params, self.graph.uncast or self.graph.weights)
+        arrays = {name: as_paddle_array(np.array(x)) for name, x in weights}
+        return {key: arrays[name] for key, name in self._program.names.state.items()}
 
     def save(self, path: PathLike, params: Params | None = None) -> None:
-        """Writes the model with these weights, in the format that it was loaded from.
+        """Writes the model with these weights, in the format and the dtypes that it came in.
 
         Args:
             path: The prefix of the two files. In a folder, which exists or ends in a slash, they
                 keep their names.
             params: As for `apply`. By default, the model's own.
         """
-        with error_context(str(self._program.origin)):
-            weights = self._all_weights(self.params if params is None else params)
-        arrays = map(self._as_stored, self.graph.weights, weights)
+        graph = as_saved(self.graph, self._program.origin)
+        arrays = (x for _, x in self._for_paddle(params, graph.weights))
         write = functools.partial(write_weights, arrays=arrays)
-        save_pair(graph_to_save(path, self._program.origin), self.graph, write)
+        save_pair(graph_to_save(path, self._program.origin), graph, write)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -138,26 +209,34 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.tree_unflatten, (self._program, (dict(self.params), dict(self.buffers)))
 
-    def _is_input(self, name: str, start: int) -> bool:
-        return any(spec.name == name for spec in self.inputs[start:])
+    def _errors(self) -> AbstractContextManager[None]:
+        return error_context(str(self._program.origin))
 
-    def _read_inputs(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
-        rest = [spec.name for spec in self.inputs[len(inputs) :]]
-        if len(inputs) > len(self.inputs) or named.keys() != set(rest):
-            expected = ", ".join(map(str, self.inputs))
-            received = " and ".join([f"{len(inputs)} by position", *named])
-            origin = self._program.origin
-            raise TypeError(f"{origin}: expected the inputs ({expected}), received {received}")
-        values = [*inputs, *(named[name] for name in rest)]
-        return [
-            _fitting(spec, value, self.graph.has_nominal_sizes)
-            for spec, value in zip(self.inputs, values, strict=True)
-        ]
+    def _run(
+        self, program: Program, weights: Weights, inputs: tuple[Any, ...], named: dict[str, Any]
+    ) -> list[Any]:
+        is_input = "key" in named and "key" in list(parameters_of(program.graph))[len(inputs) :]
+        key = None if is_input else named.pop("key", None)
+        with self._errors():
+            arrays = read_inputs(program.graph, inputs, named, program.origin)
+            key = key_for(key, [arrays, weights.arrays]) if program.is_random else None
+        return program(arrays, weights, key)
+
+    def _with_graph(self, graph: Graph) -> Self:
+        weights = self._unrounded(self.params | self.buffers)
+        return self._holding(graph, {spec.name: weights[spec.name] for spec in graph.weights})
+
+    def _holding(self, graph: Graph, weights: Params) -> Self:
+        """A weight that was moved between `params` and `buffers` stays where it is."""
+        new = type(self)(graph, weights, self._program.origin)
+        arrays = new.params | new.buffers
+        new.params = {name: x for name, x in arrays.items() if name in self.params}
+        new.buffers = {name: x for name, x in arrays.items() if name not in self.params}
+        return new
 
     def _weights_for(self, params: Params) -> Weights:
         """JAX's arrays never change, so the same objects have the same prepared weights."""
-        if not isinstance(params, Mapping):
-            raise ArgumentTypeError("params", "a dict of arrays", type(params).__name__)
+        check_is_dict("params", params)
         form, given = (
             (x64.value, *params, *self.buffers),
             [*params.values(), *self.buffers.values()],
@@ -171,20 +250,39 @@ class Model:
         return weights
 
     def _all_weights(self, params: Params) -> list[Any]:
-        if not isinstance(params, Mapping):
-            raise ArgumentTypeError("params", "a dict of arrays", type(params).__name__)
-        buffers = {
-            k: stop_gradient(x) if isinstance(x, Tracer) else x for k, x in self.buffers.items()
-        }
-        weights = {**buffers, **params}
-        _check_names("params", weights, self.graph)
-        return [_fitting(spec, weights[spec.name]) for spec in self.graph.weights]
+        weights = self._program.names.complete("params", params, _stopped(self.buffers))
+        casts = self.graph.uncast is not None
+        return [fitting(spec, weights[spec.name], casts) for spec in self.graph.weights]
 
-    def _as_stored(self, spec: TensorSpec, weight: Any) -> HostArray:
-        array, original = np.asarray(weight), self._program.unrounded.get(spec.name)
-        if original is not None:  # What was not changed loses no digits.
-            return np.where(array == original.astype(array.dtype), original, array)
-        return array.astype(spec.dtype, copy=False)
+    def _unrounded(self, weights: Params) -> dict[str, Any]:
+        """What has not changed since it was rounded to float32 gets its digits back."""
+        restored = dict(weights)
+        for name, original in self._program.unrounded.items():
+            if name in weights and not isinstance(weights[name], Tracer):
+                array = np.asarray(weights[name])
+                restored[name] = np.where(array == original.astype(array.dtype), original, array)
+        return restored
+
+    def _for_paddle(
+        self, params: Params | None, specs: Sequence[TensorSpec]
+    ) -> Iterator[tuple[str, HostArray]]:
+        """Those of `specs` that it has, checked at once. Master weights lose no digits."""
+        params, casts = self.params if params is None else params, self.graph.uncast is not None
+        with self._errors():
+            given = self._program.names.complete("params", params, self.buffers)
+            specs = [spec for spec in specs if spec.name in given]
+            arrays = self._unrounded({x.name: fitting(x, given[x.name], casts) for x in specs})
+        return ((x.name, np.asarray(arrays[x.name]).astype(x.dtype, copy=False)) for x in specs)
+
+
+def _stopped(buffers: Params) -> dict[str, Any]:
+    return {name: stop_gradient(x) if isinstance(x, Tracer) else x for name, x in buffers.items()}
+
+
+def _nested(graph: Graph, results: list[Any]) -> Any:
+    if graph.nesting and not graph.is_cut:
+        return filled(graph.nesting.result, results)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def check_support(graph: Graph, origin: Path) -> None:
@@ -193,41 +291,8 @@ def check_support(graph: Graph, origin: Path) -> None:
         raise ModelError(f"{origin} has ops that phijax does not support: {listed}")
 
 
-def _check_names(argument: str, weights: Params, graph: Graph) -> None:
-    names = dict.fromkeys(spec.name for spec in graph.weights).keys()
-    if weights.keys() != names:
-        lacking, unknown = sorted(names - weights.keys()), sorted(weights.keys() - names)
-        received = f"a dict without {lacking[:3]}" if lacking else f"also {unknown[:3]}"
-        raise ArgumentValueError(argument, "the names of model.params", received)
-
-
 def _narrowed_weight(name: str, array: HostArray, origin: Path) -> HostArray:
     try:
         return narrow(name, array)
     except ArgumentOverflowError as error:
         raise ModelError(f"{origin} needs 64 bits: {error}") from None
-
-
-def _fitting(spec: TensorSpec, value: Any, has_nominal_sizes: bool = False) -> Any:
-    """`value` as an array, provided that it has the declared dtype and shape.
-
-    On the host it keeps 64 bits if the model takes them.
-    """
-    array = value
-    if not isinstance(value, Array):
-        with x64(x64.value or is_wide(spec.dtype)):
-            array = to_array(spec.name, value)
-            array = array if isinstance(array, Array) else narrow(spec.name, array)
-    if array.dtype != spec.dtype and canonical(array.dtype) != canonical(spec.dtype):
-        raise ArgumentTypeError(spec.name, f"the dtype {spec.dtype}", array.dtype)
-    sizes = spec.shape
-    if has_nominal_sizes and len(sizes) == 4:
-        sizes = (*sizes[:2], None, None)
-    if array.shape != sizes and not _has_shape(array, sizes):
-        raise ArgumentValueError(spec.name, f"the shape {shape_text(sizes)}", list(array.shape))
-    return array
-
-
-def _has_shape(array: Any, sizes: tuple[int | None, ...]) -> bool:
-    pairs = zip(sizes, array.shape, strict=True)
-    return len(sizes) == array.ndim and all(size in (None, actual) for size, actual in pairs)

@@ -18,11 +18,14 @@ from phijax.core.sharding import committed_device, is_sharded
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.variants.mode import mode_context
 from phijax.core.width import x64
+from phijax.model.errors import ModelError
 from phijax.model.ir import Graph, TensorSpec
 from phijax.model.passes.pipelines import Level
+from phijax.model.passes.training import training_graph
 from phijax.model.plan import Plan
 from phijax.model.runtime.declarations import Misdeclared
 from phijax.model.runtime.segments import Caller
+from phijax.model.weight_names import WeightNames
 
 _ERRORS = (IndexError, TypeError, ValueError)
 
@@ -65,8 +68,10 @@ class Program:
         origin: The graph's file, for messages and for the name that saving keeps.
     """
 
-    def __init__(self, graph: Graph, unrounded: Mapping[str, HostArray], origin: Path) -> None:
-        self.graph, self.unrounded, self.origin = graph, unrounded, origin
+    def __init__(
+        self, graph: Graph, unrounded: Mapping[str, HostArray], origin: Path, fuses: bool = True
+    ) -> None:
+        self.graph, self.unrounded, self.origin, self._fuses = graph, unrounded, origin, fuses
         self.is_random = graph.key in graph.body.last_reads
         self._plans: dict[tuple[Level, bool], Plan] = {}
         self._runs_as_written = False
@@ -74,6 +79,7 @@ class Program:
     def __call__(self, inputs: list[Any], weights: Weights, key: Array | None) -> list[Any]:
         narrows = not x64.value
         level: Level = "unfused" if weights.are_sharded or _any_is_sharded(inputs) else "fused"
+        level = level if self._fuses else "unfused"
         if not (weights.are_traced or has_tracer([inputs, key])):
             return self._run(level, narrows, inputs, weights, key)
         mode = mode_context.value  # A derivative rule is traced outside the caller's `with` block.
@@ -84,12 +90,28 @@ class Program:
                 return self._run(level, narrows, inputs, given, key)
 
         return _with_derivatives_of(
-            functools.partial(run, level),
+            None if level == "unfused" else functools.partial(run, level),
             functools.partial(run, "unfused"),
             inputs,
             weights.arrays,
             key,
         )
+
+    @functools.cached_property
+    def training(self) -> "Program":
+        """The training mode. It is there to be differentiated, so nothing is fused."""
+        graph = self.graph.training or training_graph(self.graph)
+        if graph.unsupported:
+            listed = "; ".join(graph.unsupported)
+            raise ModelError(
+                f"{self.origin} cannot run in training mode: {listed}. "
+                "`apply` is differentiable, and leaves statistics and dropout as they are."
+            )
+        return Program(graph, self.unrounded, self.origin, fuses=False)
+
+    @functools.cached_property
+    def names(self) -> WeightNames:
+        return WeightNames(self.graph)
 
     def plan(self, level: Level, narrows: bool) -> Plan:
         if (level, narrows) not in self._plans:
@@ -159,7 +181,10 @@ class Program:
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        parts = [str(self.graph).encode(), self.graph.source, *map(bytes, self.unrounded.values())]
+        parts = [*map(bytes, self.unrounded.values())]
+        for graph in filter(None, (self.graph, self.graph.training)):
+            form = graph.outputs, graph.weights, graph.uncast, graph.state_names, graph.nesting
+            parts += [f"{graph} {form}".encode(), graph.source]
         return b"".join(hashlib.sha256(part).digest() for part in parts)
 
     def __eq__(self, other: object) -> bool:
@@ -197,9 +222,9 @@ def _any_is_sharded(arrays: list[Any]) -> bool:
 
 
 def _with_derivatives_of(
-    function: Callable[..., list[Any]], twin: Callable[..., list[Any]], *args: Any
+    function: Callable[..., list[Any]] | None, twin: Callable[..., list[Any]], *args: Any
 ) -> list[Any]:
-    """Calls `function`, or where it is differentiated its `twin`.
+    """Calls `function`, or its `twin` where it is differentiated or None.
 
     Fused kernels keep none of the intermediates that gradients need. What is concrete stays so,
     and with 64 bits.
@@ -210,6 +235,11 @@ def _with_derivatives_of(
 
     def with_leaves(run: Callable[..., list[Any]], given: dict[int, Any]) -> list[Any]:
         return run(*jax.tree.unflatten(structure, [given.get(i, x) for i, x in enumerate(fixed)]))
+
+    # A tracer of `jax.vmap` may hold a NumPy array that has yet to be narrowed to its type.
+    tracers = to_device({i: leaves[i] for i in traced})
+    if function is None:
+        return with_leaves(twin, tracers)
 
     @jax.custom_jvp
     def call(arrays: dict[int, Any]) -> list[Any]:
@@ -225,5 +255,4 @@ def _with_derivatives_of(
         return jax.jvp(lambda some: with_leaves(twin, primals[0] | some), (start,), (moving,))
 
     call.defjvp(push_forward, symbolic_zeros=True)
-    # A tracer of `jax.vmap` may hold a NumPy array that has yet to be narrowed to its type.
-    return call(to_device({i: leaves[i] for i in traced}))
+    return call(tracers)

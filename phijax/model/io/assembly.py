@@ -14,7 +14,7 @@ from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_nam
 DEEPEST_NESTING = 32
 _COPIES = {"assign", "assign_array", "copy", "depend", "print", "shadow_feed"}
 _COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d"}
-_BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
+BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
 
 
 class Assembly:
@@ -43,7 +43,7 @@ class Assembly:
 
     def guess_trainable(self) -> None:
         """For files without flags. `normalize` takes out the statistics."""
-        self.trainable = {name for name in self.weights if not _BUFFER_NAME.fullmatch(name)}
+        self.trainable = {name for name in self.weights if not BUFFER_NAME.fullmatch(name)}
 
     def call(self, op: str, given: dict[str, Argument], results: Sequence[Target]) -> list[Node]:
         """The statements for one op. `given` has Phi's names, and may have more than it takes."""

@@ -5,14 +5,17 @@ import dataclasses
 from collections.abc import Iterator
 
 from phijax.core.dtypes import INEXACT
-from phijax.model.ir import Block, Graph, values_in
+from phijax.model.ir import Block, Graph, Value, values_in
 from phijax.model.passes.constants import fold_constants
 from phijax.model.passes.keys import thread_keys
 from phijax.model.passes.pruning import prune
 from phijax.model.passes.single_assignment import single_assignment, written
 from phijax.model.runtime.operations import FUNCTIONS, record_named
 
-_STATISTICS = {"batch_norm": ("mean", "variance"), "spectral_norm": ("u", "v")}
+_STATISTICS = {
+    **dict.fromkeys(("batch_norm", "sync_batch_norm"), ("mean", "variance")),
+    "spectral_norm": ("u", "v"),
+}
 
 
 def normalize(graph: Graph) -> Graph:
@@ -23,19 +26,23 @@ def normalize(graph: Graph) -> Graph:
     obstacles.update(
         f"an in-place update of the weight {weight.name}"
         for weight in overwritten
-        if weight in graph.body.last_reads
+        if weight in graph.body.last_reads and weight.name not in graph.updated
     )
     unsupported = dict(sorted(obstacles.items()))
     return dataclasses.replace(graph, trainable=_trainable(graph), unsupported=unsupported)
 
 
-def _trainable(graph: Graph) -> frozenset[str]:
-    """Statistics are known by their use, since files seldom mark them."""
-    statistics = {
+def statistics_in(body: Block) -> set[Value]:
+    """They are known by their use, since files seldom mark them."""
+    return {
         value
-        for node in graph.body.walk()
+        for node in body.walk()
         for value in values_in(map(node.arguments.get, _STATISTICS.get(node.op, ())))
     }
+
+
+def _trainable(graph: Graph) -> frozenset[str]:
+    statistics = statistics_in(graph.body)
     return frozenset(
         spec.name
         for spec, value in zip(graph.weights, graph.weight_values, strict=True)

@@ -27,10 +27,15 @@ def prune(graph: Graph) -> Graph:
 
 
 def pruned(body: Block) -> Block:
-    sources = dict(pair for node in body.walk() for pair in _sources(node))
+    sources = sources_in(body)
     wanted = [*body.results, *_read_by_effects(body)]
     needed = needed_for(wanted, lambda value: sources.get(value, ()))
     return Block(_kept(body, needed), body.parameters, body.results)
+
+
+def sources_in(body: Block) -> dict[Value, Iterable[Argument]]:
+    """What each value is made of. An op stands between its results and arguments as one value."""
+    return dict(pair for node in body.walk() for pair in _sources(node))
 
 
 def has_effect(node: Node) -> bool:

@@ -6,10 +6,10 @@ or a `while` has only a `condition`, and its blocks work on the variables around
 
 import dataclasses
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from phijax.model.errors import Refusal
-from phijax.model.ir import Argument, Block, Graph, Node, Target, Value, substitute, values_in
+from phijax.model.ir import Argument, Block, Graph, Node, Target, Value, copy, substitute, values_in
 
 Scope = ChainMap[Value, Argument]
 
@@ -21,6 +21,34 @@ def single_assignment(graph: Graph) -> Graph:
     nodes = _convert(statements, scope)
     results = tuple(_read(result, scope) for result in statements.results)
     return graph.with_body(Block(nodes, statements.parameters, results))
+
+
+def as_statements(graph: Graph) -> Graph:
+    """The way back, for a pass that has more to overwrite."""
+    return graph.with_body(dataclasses.replace(graph.body, nodes=(*_statements(graph.body),)))
+
+
+def _statements(block: Block) -> Iterator[Node]:
+    def body(inner: Block, targets: Sequence[Target]) -> Block:
+        return Block((*_statements(inner), *_assignments(targets, inner.results)))
+
+    for node in block.nodes:
+        if node.op == "if":
+            yield Node("if", node.arguments, (), tuple(body(x, node.results) for x in node.blocks))
+        elif node.op == "while":
+            state = node.blocks[0].parameters
+            yield from _assignments(state, node.arguments["state"])
+            yield Node("while", {"condition": state[0]}, (), (body(node.blocks[0], state),))
+            yield from _assignments(node.results, state)
+        else:
+            yield node
+
+
+def _assignments(targets: Sequence[Target], sources: Sequence[Argument]) -> Iterator[Node]:
+    """All at once, since a target may be a source too."""
+    temporaries = [Value() for _ in sources]
+    yield from map(copy, temporaries, sources)
+    yield from map(copy, targets, temporaries)
 
 
 def _convert(statements: Block, scope: Scope) -> tuple[Node, ...]:

@@ -1,0 +1,97 @@
+"""Checks the arguments of a call against what a graph declares."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from phijax.core.dtypes import FLOATING, canonical
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.width import narrow, x64
+from phijax.interop.conversion import to_array
+from phijax.model.ir import Graph, TensorSpec, shape_text
+from phijax.model.nesting import Slot, items_of, leaves
+from phijax.model.runtime.widths import is_wide
+
+
+def parameters_of(graph: Graph) -> dict[str, Any]:
+    """The template of each argument, by name."""
+    if graph.nesting:
+        return graph.nesting.arguments
+    return {spec.name: Slot(i) for i, spec in enumerate(graph.inputs)}
+
+
+def read_inputs(
+    graph: Graph, inputs: tuple[Any, ...], named: dict[str, Any], origin: object
+) -> list[Any]:
+    """An array for each input. What the graph does not read, as labels may be, can be left out."""
+    parameters, casts = parameters_of(graph), graph.uncast is not None
+    given, found = dict(zip(parameters, inputs, strict=False)) | named, dict[int, Any]()
+    lacks_any = any(_is_needed(graph, parameters[name]) for name in parameters.keys() - given)
+    if lacks_any or len(given) < len(inputs) + len(named) or given.keys() - parameters:
+        expected = ", ".join(
+            str(graph.inputs[x.index]._replace(name=name)) if isinstance(x, Slot) else name
+            for name, x in parameters.items()
+        )
+        received = " and ".join([f"{len(inputs)} by position", *named])
+        raise TypeError(f"{origin}: expected the inputs ({expected}), received {received}")
+    for name, value in given.items():
+        _match(graph, name, parameters[name], value, found)
+    return [
+        fitting(spec, found[i], casts, graph.has_nominal_sizes)
+        if i in found
+        else np.zeros([size or 0 for size in spec.shape], canonical(spec.dtype))
+        for i, spec in enumerate(graph.inputs)
+    ]
+
+
+def _is_needed(graph: Graph, template: Any) -> bool:
+    slots = (x for x in leaves(template) if isinstance(x, Slot))
+    return any(graph.body.parameters[slot.index] in graph.body.last_reads for slot in slots)
+
+
+def _match(graph: Graph, path: str, template: Any, value: Any, found: dict[int, Any]) -> None:
+    """Adds to `found` what `value` has in the slots of `template`."""
+    if isinstance(template, Slot):
+        if value is not None or _is_needed(graph, template):
+            found[template.index] = value
+    elif (expected := items_of(template)) is None:
+        if hasattr(value, "shape") or value != template:
+            hint = "What is no tensor was fixed when the layer was captured"
+            raise ArgumentValueError(path, repr(template), reprlib.repr(value), hint)
+    elif (items := items_of(value)) is None:
+        raise ArgumentTypeError(path, f"the items {list(expected)}", type(value).__name__)
+    else:
+        lacking = [expected[key] for key in expected.keys() - items]
+        if items.keys() - expected or _is_needed(graph, lacking):
+            raise ArgumentValueError(path, f"the items {list(expected)}", list(items))
+        for key, item in items.items():
+            _match(graph, f"{path}.{key}", expected[key], item, found)
+
+
+def fitting(spec: TensorSpec, value: Any, casts: bool, has_nominal_sizes: bool = False) -> Any:
+    """`value` as an array, provided that it has the declared dtype and shape.
+
+    On the host it keeps 64 bits if the model takes them. If that `casts`, any float will do.
+    """
+    array = value
+    if not isinstance(value, Array):
+        with x64(x64.value or is_wide(spec.dtype)):
+            array = to_array(spec.name, value)
+            array = array if isinstance(array, Array) else narrow(spec.name, array)
+    if array.dtype != spec.dtype and canonical(array.dtype) != canonical(spec.dtype):
+        if not (casts and array.dtype in FLOATING and spec.dtype in FLOATING):
+            raise ArgumentTypeError(spec.name, f"the dtype {spec.dtype}", array.dtype)
+        array = array.astype(canonical(spec.dtype))
+    sizes = spec.shape
+    if has_nominal_sizes and len(sizes) == 4:
+        sizes = (*sizes[:2], None, None)
+    if array.shape != sizes and not _has_shape(array, sizes):
+        raise ArgumentValueError(spec.name, f"the shape {shape_text(sizes)}", list(array.shape))
+    return array
+
+
+def _has_shape(array: Any, sizes: tuple[int | None, ...]) -> bool:
+    pairs = zip(sizes, array.shape, strict=True)
+    return len(sizes) == array.ndim and all(size in (None, actual) for size, actual in pairs)

@@ -1,0 +1,70 @@
+"""Makes the graph of the training mode, whose last outputs are the new values of its buffers."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from phijax.model.ir import Graph, Node, Value, copy, values_in
+from phijax.model.passes.normal_form import normalize
+from phijax.model.passes.patterns import argument_of
+from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
+from phijax.model.passes.single_assignment import as_statements, written
+
+# The attribute that only training reads, of each op that has a training mode.
+_RATES = {"batch_norm": "momentum", "dropout": "p", "rnn": "dropout_prob", "rrelu": "lower"}
+# How Paddle Inference names the weights that it has merged, as when it folds a batch norm.
+_MERGED = re.compile(r"eltwise_y_in|constant_folding@")
+
+
+def training_graph(graph: Graph) -> Graph:
+    """From an export for inference. What that has lost is listed as `unsupported`."""
+
+    def switch(rewriter: Rewriter, node: Node) -> Replacement:
+        changes = {"use_global_stats": False} if node.op == "batch_norm" else {}
+        rewriter.add(node.with_arguments(is_test=False, **changes))
+        return ()
+
+    if lost := dict.fromkeys(_losses(graph), 1):
+        return dataclasses.replace(graph, unsupported=lost)
+    return with_updates(rewrite_statements(as_statements(graph), dict.fromkeys(_RATES, switch)))
+
+
+def with_updates(statements: Graph) -> Graph:
+    """The normal form, with an output for each buffer that is overwritten or keeps statistics."""
+    specs = dict(zip(statements.weight_values, statements.weights, strict=True))
+
+    def write_back(rewriter: Rewriter, node: Node) -> Replacement:
+        is_training = argument_of(node, "trainable_statistics") or not argument_of(node, "is_test")
+        if argument_of(node, "use_global_stats") or not is_training:
+            return None
+        out, mean, variance, *_ = (x or Value() for x in (*node.results, None, None))
+        # Under `shard_map` too, the statistics are then those of the whole batch.
+        results = (out, mean, variance, *node.results[3:])
+        rewriter.add(Node("sync_batch_norm", node.arguments, results))
+        for name, new in (("mean", mean), ("variance", variance)):
+            if isinstance(old := node.arguments[name], Value) and old in specs:
+                rewriter.add(copy(old, new))
+        return ()
+
+    graph = rewrite_statements(statements, {"batch_norm": write_back})
+    changed = [x for x in written([graph.body]) if x in specs]
+    buffers = [x for x in changed if specs[x].name not in graph.trainable]
+    graph = graph.with_results(
+        (*graph.body.results, *buffers), (*graph.outputs, *(specs[x] for x in buffers))
+    )
+    graph = normalize(dataclasses.replace(graph, updated=tuple(specs[x].name for x in buffers)))
+    updates = {f"an in-place update of the weight {x.name}": 1 for x in changed if x not in buffers}
+    return dataclasses.replace(graph, unsupported=graph.unsupported | updates)
+
+
+def _losses(graph: Graph) -> Iterator[str]:
+    if merged := [spec.name for spec in graph.weights if _MERGED.search(spec.name)]:
+        yield f"Paddle Inference has merged its layers, into weights such as {merged[0]}"
+    frozen = {x for x in graph.weight_values if x.name not in graph.trainable}
+    for node in graph.body.walk():
+        if node.op in _RATES and _RATES[node.op] not in node.arguments:
+            yield f"the export has dropped the {_RATES[node.op]} of {node.op}"
+        # An export sets `use_global_stats` for most batch norms, whether or not the layer did.
+        is_stored = node.op == "batch_norm" and argument_of(node, "use_global_stats")
+        if is_stored and not frozen.isdisjoint(values_in([node.arguments.get("scale")])):
+            yield "the export does not say whether its frozen batch norms update statistics"
