@@ -1,132 +1,186 @@
-"""Times training steps on the CPU, beside PyTorch and Paddle, and gradients of loaded models."""
+"""Times an epoch of `from_paddle` models on the CPU, beside the same layers in Paddle.
+
+Each library trains in a process of its own, on the same batches, with SGD and momentum.
+"""
 
 import argparse
+import json
 import os
-import statistics
+import resource
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
+import paddle
+from paddle import nn
+from paddle.vision import models
 
-import phijax as px
 from benchmarks import report
-from benchmarks.timing import Job, keep_freed_memory, race
-from benchmarks.training_libraries import Step, paddle_step, phijax_step, torch_step
-from benchmarks.training_networks import NETWORKS, Network
 
-_MODELS = {"ocr_cls": (16, 3, 48, 192), "ocr_rec": (8, 3, 32, 320), "ocr_det": (2, 3, 320, 320)}
-_COLUMNS = ["phijax", "phijax, NHWC", "PyTorch", "PyTorch, NHWC", "Paddle"]
-# A rounding error can flip a ReLU, and batch norm over few values magnifies that on the way back.
-_LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-4, 5e-2
+Batch = tuple[np.ndarray, ...]
+Step = Callable[[Batch], Any]
+
+RATE, MOMENTUM, CLASSES = 1e-3, 0.9, 10
+LIBRARIES = ("phijax", "Paddle", "Paddle with oneDNN")
 
 
-def steps_for(network: Network, torch: Any, paddle: Any) -> dict[str, Step]:
-    steps = {"phijax": phijax_step(network, "NCHW"), "PyTorch": torch_step(torch, network, "NCHW")}
-    if len(network.shape) == 4:
-        steps["phijax, NHWC"] = phijax_step(network, "NHWC")
-        steps["PyTorch, NHWC"] = torch_step(torch, network, "NHWC")
-    return steps | ({"Paddle": paddle_step(paddle, network)} if paddle else {})
+class Classifier(nn.Layer):
+    def __init__(self, *stages: nn.Layer) -> None:
+        super().__init__()
+        self.stages = nn.Sequential(*stages)
+
+    def forward(self, x: Any, labels: Any) -> Any:
+        return nn.functional.cross_entropy(self.stages(x), labels)
 
 
-def check(steps: dict[str, Step]) -> None:
-    """Takes each library's first step, and compares it with PyTorch's."""
-    results = {name: step() for name, step in steps.items()}
-    for name, result in results.items():
-        tolerances = _LOSS_TOLERANCE, _GRADIENT_TOLERANCE
-        for got, want, tolerance in zip(result, results["PyTorch"], tolerances, strict=True):
-            error = np.linalg.norm(np.asarray(got) - want) / np.linalg.norm(want)
-            assert error < tolerance, f"{name} disagrees with PyTorch by {error:.1e}"
+class Recogniser(nn.Layer):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.head = nn.LSTM(64, 128, 2, "bidirect"), nn.Linear(256, 40)
+
+    def forward(self, x: Any, labels: Any, lengths: Any, label_lengths: Any) -> Any:
+        logits = self.head(self.lstm(x)[0]).transpose([1, 0, 2])
+        return nn.functional.ctc_loss(logits, labels, lengths, label_lengths)
 
 
-def _best(times: dict[str, float], library: str) -> float:
-    return min(seconds for name, seconds in times.items() if name.startswith(library))
+def transformer() -> nn.Layer:
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024, 0.1), 4)
+    return Classifier(nn.Embedding(5000, 256), encoder, nn.Linear(256, CLASSES))
 
 
-def _steps_table(times: dict[str, dict[str, float]]) -> str:
-    def leads(row: dict[str, float]) -> list[float]:
-        return [_best(row, "PyTorch") / own for own in (row["phijax"], _best(row, "phijax"))]
-
-    rows = [
-        [
-            name,
-            *(f"{row[column] * 1e3:.1f}" if column in row else "" for column in _COLUMNS),
-            *(f"{lead:.2f}x" for lead in leads(row)),
-        ]
-        for name, row in times.items()
-    ]
-    means = map(statistics.geometric_mean, zip(*map(leads, times.values()), strict=True))
-    rows.append(["geometric mean", *[""] * len(_COLUMNS), *(f"{mean:.2f}x" for mean in means)])
-    header = ["A step, ms", *_COLUMNS, "NCHW against PyTorch's best", "best against best"]
-    return report.table(header, rows)
+def pictures(count: int, side: int) -> Callable[[Any], Batch]:
+    shape = (count, 3, side, side)
+    return lambda rng: (rng.standard_normal(shape, "float32"), rng.integers(CLASSES, size=count))
 
 
-def _model_row(folder: Path, name: str, rounds: int) -> list[str]:
-    model, shape = px.load(folder / name), _MODELS[name]
-    x = jax.device_put(np.random.default_rng(0).standard_normal(shape, np.float32))
-    gradient = jax.jit(jax.grad(lambda params, x: (model.apply(params, x) ** 2).mean()))
-    jobs: dict[str, Job] = {
-        "step": lambda: jax.block_until_ready(gradient(model.params, x)),
-        "forward": lambda: jax.block_until_ready(model(x)),
+def sentences(rng: Any) -> Batch:
+    return rng.integers(5000, size=(16, 64)), rng.integers(CLASSES, size=(16, 64))
+
+
+def signals(rng: Any) -> Batch:
+    x, labels = rng.standard_normal((32, 64, 64), "float32"), rng.integers(1, 40, (32, 12), "int32")
+    return x, labels, np.full(32, 64), np.full(32, 12)
+
+
+SUBJECTS = {
+    "ResNet-18, 64x3x32x32": (
+        lambda: Classifier(models.resnet18(num_classes=CLASSES)),
+        pictures(64, 32),
+    ),
+    "MobileNetV3 small, 16x3x128x128": (
+        lambda: Classifier(models.mobilenet_v3_small(num_classes=CLASSES)),
+        pictures(16, 128),
+    ),
+    "Transformer of 4 layers, 16x64x256": (transformer, sentences),
+    "LSTM with CTC, 32x64x64": (Recogniser, signals),
+}
+
+
+def phijax_step(layer: nn.Layer, example: Batch) -> Step:
+    import jax
+    import optax
+
+    import phijax as px
+
+    model, optimiser = px.from_paddle(layer, *example), optax.sgd(RATE, MOMENTUM)
+
+    def update(state: Any, batch: Batch) -> Any:
+        params, buffers, moments, key = state
+        key, own = jax.random.split(key)
+        loss_and_grad = jax.value_and_grad(model.apply_train, has_aux=True)
+        (loss, buffers), grads = loss_and_grad(params, buffers, *batch, key=own)
+        updates, moments = optimiser.update(grads, moments)
+        return (optax.apply_updates(params, updates), buffers, moments, key), loss
+
+    compiled = jax.jit(update, donate_argnums=0)
+    state = model.params, model.buffers, jax.jit(optimiser.init)(model.params), jax.random.key(0)
+
+    def step(batch: Batch) -> Any:
+        nonlocal state
+        state, loss = compiled(state, batch)
+        return loss
+
+    return step
+
+
+def paddle_step(layer: nn.Layer, with_onednn: bool) -> Step:
+    paddle.base.core.set_num_threads(os.cpu_count())
+    paddle.set_flags({"FLAGS_use_onednn": with_onednn})
+    optimiser = paddle.optimizer.Momentum(RATE, MOMENTUM, layer.parameters())
+
+    def step(batch: Batch) -> Any:
+        loss = layer(*map(paddle.to_tensor, batch))
+        loss.backward()
+        optimiser.step()
+        optimiser.clear_grad()
+        return loss
+
+    return step
+
+
+def measure(library: str, subject: str, steps: int) -> dict[str, float]:
+    """The first step is timed apart, with the capture and the compilation. Each loss is read."""
+    (build, draw), rng = SUBJECTS[subject], np.random.default_rng(0)
+    first, *batches = (draw(rng) for _ in range(1 + steps))
+    paddle.seed(0)
+    layer, start = build(), time.perf_counter()
+    is_ours = library == "phijax"
+    step = phijax_step(layer, first) if is_ours else paddle_step(layer, "oneDNN" in library)
+    del layer
+    float(step(first))
+    warm = time.perf_counter()
+    losses = [float(step(batch)) for batch in batches]
+    times = {"first": warm - start, "epoch": time.perf_counter() - warm}
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return times | {
+        "loss": losses[-1],
+        "peak": peak / 2 ** (20 if sys.platform == "darwin" else 10),
     }
-    start = time.perf_counter()
-    jobs["step"]()
-    first, times = time.perf_counter() - start, race(jobs, rounds)
+
+
+def in_fresh_process(library: str, subject: str, steps: int) -> dict[str, float] | None:
+    command = [sys.executable, "-m", "benchmarks.training", "-k", subject, "--steps", str(steps)]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(os.cpu_count())}
+    run = subprocess.run([*command, "--only", library], env=environment, capture_output=True)
+    if run.returncode:  # Its cells stay empty.
+        print(f"{library} cannot train {subject}: {run.stderr.decode()[-200:]}", file=sys.stderr)
+    return None if run.returncode else json.loads(run.stdout.splitlines()[-1])
+
+
+def row(subject: str, steps: int) -> list[str]:
+    ours, *theirs = results = [in_fresh_process(x, subject, steps) for x in LIBRARIES]
+    best = min(filter(None, theirs), key=lambda result: result["epoch"])
+    if ours is None:
+        sys.exit(1)
     return [
-        f"{name}, {'x'.join(map(str, shape))}",
-        f"{first:.1f}",
-        *(f"{seconds * 1e3:.1f}" for seconds in times.values()),
-        f"{times['step'] / times['forward']:.1f}",
+        subject,
+        *(f"{x['epoch']:.2f}" if x else "" for x in results),
+        f"{best['epoch'] / ours['epoch']:.2f}x",
+        *(
+            f"{ours[x]:.{n}f} / {best[x]:.{n}f}"
+            for x, n in (("first", 1), ("peak", 0), ("loss", 3))
+        ),
     ]
-
-
-def _network_sections(networks: list[Network], rounds: int, has_paddle: bool) -> Iterator[str]:
-    import paddle
-    import torch
-
-    torch.set_num_threads(os.cpu_count() or 1)
-    paddle.base.core.set_num_threads(os.cpu_count() or 1)
-    yield report.setting({"JAX": jax, "Paddle": paddle, "PyTorch": torch})
-    times = {}
-    for network in networks:
-        steps = steps_for(network, torch, paddle if has_paddle else None)
-        check(steps)
-        times[network.name] = race(steps, rounds)
-    yield _steps_table(times)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", "--match", default="", help="only the cases whose name has this")
-    parser.add_argument("--models", type=Path, help="the folder of ocr_cls, ocr_rec and ocr_det")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-paddle", action="store_true", help="it takes most of the time")
-    parser.add_argument("--keep-memory", action="store_true", help="so that no page is fresh")
-    parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
+    parser.add_argument("-k", "--match", default="", help="only the models whose name has this")
+    parser.add_argument("--steps", type=int, default=50, help="in an epoch")
+    parser.add_argument("--only", choices=LIBRARIES, help="one library, in this process, as JSON")
     options = parser.parse_args()
-    networks = [network for network in NETWORKS if options.match in network.name]
-    models = [name for name in _MODELS if options.models and options.match in name]
-    if not networks and not models:
-        parser.error(f"no case has {options.match!r} in its name")
-
-    jax.config.update("jax_platforms", "cpu")
-    if options.keep_memory:
-        keep_freed_memory(of_any_size=True)
-    sections = []
-    if networks:
-        sections += _network_sections(networks, options.rounds, not options.no_paddle)
-    if models:
-        jax.config.update("jax_enable_compilation_cache", False)
-        header = ["Gradient of a model", "first call, s", "step, ms", "forward, ms", "forwards"]
-        rows = [_model_row(options.models, name, options.rounds) for name in models]
-        sections.append(report.table(header, rows))
-
-    options.out.mkdir(parents=True, exist_ok=True)
-    text = "\n\n".join(sections) + "\n"
-    (options.out / "training.md").write_text(text, encoding="utf-8")
-    print(f"{text}\nWrote training.md in {options.out}")
+    subjects = [name for name in SUBJECTS if options.match in name]
+    if options.only:
+        for subject in subjects:
+            print(json.dumps(measure(options.only, subject, options.steps)), flush=True)
+        return
+    print(report.setting({"Paddle": paddle}), "Pairs are phijax / the faster Paddle.\n")
+    header = [f"Seconds for {options.steps} steps", *LIBRARIES, "against the faster"]
+    header += ["first step, seconds", "peak MiB", "last loss"]
+    print(report.table(header, [row(subject, options.steps) for subject in subjects]))
 
 
 if __name__ == "__main__":
