@@ -91,7 +91,7 @@ class Program:
 
         return _with_derivatives_of(
             None if level == "unfused" else functools.partial(run, level),
-            functools.partial(run, "unfused"),
+            functools.partial(run, "differentiable" if level == "fused" else level),
             inputs,
             weights.arrays,
             key,

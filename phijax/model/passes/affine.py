@@ -29,9 +29,14 @@ def fold_affine(graph: Graph) -> Graph:
     return rewrite(graph, dict.fromkeys(("add", "multiply", "scale"), _fold))
 
 
-def _expand_batch_norm(rewriter: Rewriter, node: Node) -> Replacement:
-    """With stored statistics it is a product and a sum, which fuse wherever they do not fold."""
-    x, out = node.arguments["x"], result_of(node)
+def spell_out_batch_norm(graph: Graph) -> Graph:
+    """As elementwise ops on the file's own weights, for their gradients."""
+    return rewrite(graph, {"batch_norm": _spell_out})
+
+
+def _stored_statistics(rewriter: Rewriter, node: Node) -> dict[str, Argument] | None:
+    """The other arguments of a batch norm that is an affine function along the last axis."""
+    out = result_of(node)
     names = ("mean", "variance", "scale", "bias", "epsilon")
     given = {name: argument_of(node, name) for name in names}
     is_stored = argument_of(node, "use_global_stats") or (
@@ -42,6 +47,31 @@ def _expand_batch_norm(rewriter: Rewriter, node: Node) -> Replacement:
         return None
     if not rewriter.is_constant(*given.values()) or rewriter.is_read(*node.results[1:]):
         return None
+    return given
+
+
+def _spell_out(rewriter: Rewriter, node: Node) -> Replacement:
+    if not (given := _stored_statistics(rewriter, node)):
+        return None
+    epsilon, variance, out = number_in(given.pop("epsilon")), given["variance"], result_of(node)
+    vectors = [x for x in given.values() if x is not None]
+    if epsilon is None or not all(is_float32(x) and x.ndim == 1 for x in vectors):
+        return None
+    assert isinstance(variance, Value)
+    factor = rewriter.emit(
+        "rsqrt", variance, x=rewriter.emit("add", variance, x=variance, y=epsilon)
+    )
+    x = rewriter.emit("subtract", out, x=node.arguments["x"], y=given["mean"])
+    for op, y in (("multiply", factor), ("multiply", given["scale"]), ("add", given["bias"])):
+        x = x if y is None else rewriter.emit(op, out, x=x, y=y)
+    return [x]
+
+
+def _expand_batch_norm(rewriter: Rewriter, node: Node) -> Replacement:
+    """With stored statistics it is a product and a sum, which fuse wherever they do not fold."""
+    if not (given := _stored_statistics(rewriter, node)):
+        return None
+    x, out = node.arguments["x"], result_of(node)
     scale, shift = (Value(f"{out.name}.{n}", out.dtype, given["mean"].shape) for n in "ab")
     rewriter.add(Node("batch_norm_as_affine", given, (scale, shift)))
     scaled = rewriter.emit("multiply", out, x=x, y=scale)

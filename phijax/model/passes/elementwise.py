@@ -19,7 +19,7 @@ from phijax.model.runtime.operations import function_for, record_for
 _MOST_STEPS = 12
 
 
-def fuse_elementwise(graph: Graph) -> Graph:
+def fuse_elementwise(graph: Graph, op: str = "fused_elementwise") -> Graph:
     groups = {result_of(group[-1]): group for group in _groups(graph.body)}
 
     def fuse(rewriter: Rewriter, node: Node) -> Replacement:
@@ -27,7 +27,7 @@ def fuse_elementwise(graph: Graph) -> Graph:
             return None
         formula, operands = _formula(group)
         given = {"formula": formula, "operands": rewriter.current(operands)}
-        return [rewriter.emit("fused_elementwise", result_of(node), **given)]
+        return [rewriter.emit(op, result_of(node), **given)]
 
     return rewrite(graph, fuse)
 

@@ -1,10 +1,11 @@
 """The passes that a graph goes through before it runs."""
 
+import functools
 from collections.abc import Callable
 from typing import Literal
 
 from phijax.model.ir import Graph
-from phijax.model.passes.affine import fold_affine
+from phijax.model.passes.affine import fold_affine, spell_out_batch_norm
 from phijax.model.passes.attention import fuse_attention
 from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
@@ -13,13 +14,20 @@ from phijax.model.passes.products import fuse_products
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 
-Level = Literal["as written", "unfused", "fused"]
+Level = Literal["as written", "unfused", "differentiable", "fused"]
 
 PIPELINES: dict[Level, tuple[Callable[[Graph], Graph], ...]] = {
     # For errors in the file's own terms, and for files that declare their values wrongly.
     "as written": (),
     # The library's ops alone, with their gradient kernels and their rules for explicit sharding.
     "unfused": (simplify, to_channels_last),
+    # Only what has native gradients is fused, so that XLA has little to compile.
+    "differentiable": (
+        simplify,
+        to_channels_last,
+        spell_out_batch_norm,
+        functools.partial(fuse_elementwise, op="differentiable_elementwise"),
+    ),
     "fused": (
         drop_gradient_stops,
         simplify,

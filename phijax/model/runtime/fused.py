@@ -18,6 +18,7 @@ from phijax.core.parameters import read_int, read_ints
 from phijax.core.shapes import Shape
 from phijax.core.transforms import has_tracer
 from phijax.core.variants.views import read_views
+from phijax.grad import fused as gradients
 from phijax.kernels import fused, fused_layers
 from phijax.kernels.attention import attend
 from phijax.kernels.attention_scores import Masks, Options, Scoring
@@ -27,6 +28,7 @@ from phijax.model.runtime.declarations import Misdeclared
 from phijax.model.runtime.formula import Formula
 
 __all__ = [
+    "differentiable_elementwise",
     "fused_attention",
     "fused_concat",
     "fused_conv",
@@ -56,6 +58,14 @@ def fused_elementwise(formula: Formula, operands: Sequence[Array], repeats: Any 
     if repeats is None and not has_tracer(operands):  # It may be shape arithmetic.
         return formula(*operands)
     return fused_layers.fused_elementwise(formula, tuple(operands), repeats)
+
+
+@host_op
+def differentiable_elementwise(formula: Formula, operands: Sequence[Array]) -> Array:
+    _expect_float32(*operands)
+    if not has_tracer(operands):
+        return formula(*operands)
+    return gradients.differentiable_elementwise(formula, operands)
 
 
 def _with_epilogue(

@@ -37,6 +37,7 @@ def _intrinsic(name: str) -> _Rule:
 
 _RULES = {
     "add": _Rule(operator.add),
+    "add_any": _Rule(operator.add),
     "sub": _Rule(operator.sub),
     "mul": _Rule(operator.mul),
     "div": _Rule(operator.truediv, 5),

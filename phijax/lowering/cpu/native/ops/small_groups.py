@@ -75,17 +75,27 @@ def _steps(axis: Axis[int], is_back: bool) -> tuple[_Steps[int], _Phases]:
     return _Steps(ceil_div(size, stride), 1, stride, lead), phases
 
 
+def _trimmed(axis: Axis[int], is_back: bool) -> tuple[_Steps[int], _Phases]:
+    """Without the taps that meet only padding, as on the flat images of a text recogniser."""
+    (steps, phases), size = _steps(axis, is_back), axis.out if is_back else axis.size
+    reach = (steps.total - 1) * steps.read
+    phases = [[(k, at) for k, at in own if -reach <= at - steps.before < size] for own in phases]
+    spare = min([steps.before, *(at for own in phases for _, at in own)])
+    moved = [[(k, at - spare) for k, at in own] for own in phases]
+    return steps._replace(before=steps.before - spare), moved
+
+
 def _plan(
     images: int, window: Window[int], groups: int, outputs: int, is_planar: bool, is_back: bool
 ) -> tuple[_Plan[int], HostArray]:
     """The plan, and a table of each sum's place, start and stop, and then of all their taps."""
     rows, columns, channels = window
-    (down, row_phases), (across, phases) = _steps(rows, is_back), _steps(columns, is_back)
+    (down, row_phases), (across, phases) = _trimmed(rows, is_back), _trimmed(columns, is_back)
     inputs, taps = channels // groups, rows.kernel * columns.kernel
     source = Image(rows.size, columns.size, groups, inputs, int(is_planar))
     target = Image(rows.out, columns.out, groups, outputs, int(is_planar))
     source, target = (target, source) if is_back else (source, target)
-    high, wide = (max(at for own in p for _, at in own) + 1 for p in (row_phases, phases))
+    high, wide = (max([0, *(at for own in p for _, at in own)]) + 1 for p in (row_phases, phases))
     steps = round_up(across.total, _PIXELS)
     length = max((steps - 1) * across.read + wide, across.before + source.width)
     per_step = (

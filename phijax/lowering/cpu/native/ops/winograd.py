@@ -53,7 +53,7 @@ from phijax.lowering.cpu.native.products.window import Window
 
 _BLOCK_FLOATS, _FEWEST_TILES = 100_000, 64
 _SPAN = 32  # inputs whose weights are transformed at once
-_WEIGHT_CYCLES = 16  # to write a vector of transformed weights, and to read it again
+_WEIGHT_CYCLES = 45  # to write a vector of transformed weights, and to read it again
 
 
 def pays(images: int, window: Window[int]) -> bool:
