@@ -16,10 +16,15 @@ RNG = np.random.default_rng(0)
 
 
 def run_variant(op, *arrays):
+    """Where a native kernel takes the call, the variant that an export gets must agree with it."""
     choices = px.lowering.explain(op, *arrays, platform="cpu")
     is_obsolete = any("on this JAX" in choice.reason for choice in choices)
-    assert is_obsolete or "cpu" in [choice.variant for choice in choices], choices
-    return jax.jit(op)(*arrays)
+    variants = {choice.variant for choice in choices}
+    assert is_obsolete or variants & {"cpu", "native"}, choices
+    results = jax.jit(op)(*arrays)
+    if "native" in variants:
+        assert_close(jax.export.export(jax.jit(op))(*arrays).call(*arrays), results, loosely=2)
+    return results
 
 
 def ulps(actual, exact):

@@ -19,6 +19,12 @@ def power_of(x: Array, y: Array) -> Array:
     return power(x, y)
 
 
+@tuned(result=lambda x, y: x, batched=("x",))
+def any_power_of(x: Array, y: Array) -> Array:
+    """`power_of` where the exponent is none of the usual ones."""
+    return jnp.power(x, y)
+
+
 def power(x: Array, y: Array) -> Array:
     """`x ** y` for inexact arrays, with a derivative of 0 at `0 ** 0`."""
     return jnp.power(away_from_zero(x, y), y)

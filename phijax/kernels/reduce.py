@@ -59,9 +59,18 @@ def channel_sums(
     return [term(*arrays, *centres).sum(axes, keepdims=True) for term in terms]
 
 
-@tuned
+@tuned(result=lambda x, axis, _: ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], int))
 def first_extreme(x: Array, axis: int, largest: bool) -> Array:
     return x.argmax(axis) if largest else x.argmin(axis)
+
+
+@tuned(
+    result=lambda x, axes, largest: resized(x, axes, [1] * len(axes)),
+    batched=lambda x, axes, largest: () if 0 in axes else ("x",),
+)
+def extreme_axes(x: Array, axes: Axes, largest: bool) -> Array:
+    """The axes stay, with a size of 1."""
+    return extreme_of(x, axes, largest, keepdims=True)
 
 
 def extreme_of(x: Array, axes: tuple[int, ...], largest: bool, **options: Any) -> Array:

@@ -9,7 +9,11 @@ from phijax.core.axes import along
 from phijax.core.variants.dispatch import tuned
 
 
-@tuned
+@tuned(
+    result=lambda x, *_: x,
+    batched=lambda x, axis, reverse: ("x",) if axis else (),
+    transpose=lambda y, _, axis, reverse: running_sum(y, axis, not reverse),
+)
 def running_sum(x: Array, axis: int, reverse: bool) -> Array:
     return lax.cumsum(x, axis, reverse)
 

@@ -2,18 +2,21 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.dtypes import FLOATING
 from phijax.core.variants.dispatch import tuned
 
 
-@tuned
+@tuned(
+    result=lambda x, *_: ShapeDtypeStruct(x.shape, int),
+    batched=lambda x, axis, descending: ("x",) if axis else (),
+)
 def sort_order(x: Array, axis: int, descending: bool) -> Array:
     return jnp.argsort(x, axis, descending=descending).astype(int)
 
 
-@tuned
+@tuned(result=lambda x, k, largest: ShapeDtypeStruct((*x.shape[:-1], k), int), batched=("x",))
 def top_indices(x: Array, k: int, largest: bool) -> Array:
     if x.dtype in FLOATING:  # `top_k` orders by the sign of a NaN and of a zero too.
         nan = np.copysign(np.nan, 1 if largest else -1).astype(x.dtype)

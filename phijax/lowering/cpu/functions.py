@@ -10,7 +10,7 @@ from phijax.core.compat import VECTORISES_SINE
 from phijax.core.dtypes import FLOATING
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.activation import normal_tail
-from phijax.kernels.elementary import power_of, sine
+from phijax.kernels.elementary import any_power_of, power_of, sine
 
 _MIN_SIZE = 4096  # Below it, a branch costs more than it saves.
 
@@ -81,5 +81,5 @@ def _power_of(result: ShapeDtypeStruct, x: Array, y: Array) -> Array:
     """The usual exponents by arithmetic, as XLA does only for a constant."""
     require(x.dtype in FLOATING and x.size >= _MIN_SIZE, "it is for large real arrays")
     branch = sum((y == exponent) * (i + 1) for i, exponent in enumerate(_SIMPLE_POWERS))
-    out: Array = lax.switch(branch, [lambda x: jnp.power(x, y), *_SIMPLE_POWERS.values()], x)
+    out: Array = lax.switch(branch, [lambda x: any_power_of(x, y), *_SIMPLE_POWERS.values()], x)
     return out

@@ -14,7 +14,7 @@ from phijax.core.dtypes import REAL, NumpyDtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand
 from phijax.kernels.indexing import index_dtype
-from phijax.kernels.reduce import extreme_of, first_extreme
+from phijax.kernels.reduce import extreme_axes, first_extreme
 
 __all__ = ["amax", "amin", "argmax", "argmin", "max", "max_with_index", "min", "min_with_index"]
 
@@ -32,7 +32,7 @@ def max(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
         >>> px.max([[1, 5], [4, 2]], 1)
         Array([5, 4], dtype=int32)
     """
-    return extreme_of(x, _filled_axes(x, axis), largest=True, keepdims=keepdim)
+    return _extreme(x, axis, keepdim, largest=True)
 
 
 @op(takes=REAL)
@@ -43,7 +43,7 @@ def min(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
         >>> px.min([[1, 5], [4, 2]], 1)
         Array([1, 2], dtype=int32)
     """
-    return extreme_of(x, _filled_axes(x, axis), largest=False, keepdims=keepdim)
+    return _extreme(x, axis, keepdim, largest=False)
 
 
 @op
@@ -66,6 +66,12 @@ def amin(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
         Array(1, dtype=int32)
     """
     return min(x, axis, keepdim)
+
+
+def _extreme(x: Array, axis: Ints | None, keepdim: bool, largest: bool) -> Array:
+    axes = _filled_axes(x, axis)
+    out = extreme_axes(x, axes, largest)
+    return out if keepdim else out.squeeze(axes)
 
 
 def _filled_axes(x: Array, axis: Ints | None) -> Axes:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import struct
 from collections.abc import Sequence
 
 from phijax.lowering.cpu.native.builder import current, emit
@@ -67,15 +68,59 @@ def expm1(x: Vector) -> Vector:
     return select(abs(x) < 1e-8, x, fma(q, half_scale, half_scale - 0.5) * 2.0)
 
 
-def log(x: Vector) -> Vector:
+def _log_parts(x: Vector) -> tuple[Vector, Vector]:
+    """`(p, f)` with `x = 2**p * (1 + f)`."""
     # Moving the bits first puts the mantissa between the square roots of 1/2 and 2.
     root_half = 0x3F3504F3
     moved = _on_bits(x, ("add", 0x3F800000 - root_half))
     power = _on_bits(moved, ("lshr", 23), ("or", 0x4B000000)) - float(2**23 + 127)
-    f = _on_bits(moved, ("and", 0x7FFFFF), ("add", root_half)) - 1.0
+    return power, _on_bits(moved, ("and", 0x7FFFFF), ("add", root_half)) - 1.0
+
+
+def log(x: Vector) -> Vector:
+    power, f = _log_parts(x)
     small = fma(f * f, fma(polynomial(_LOG, f), f, -0.5), power * _LN2_LOW)
     finite = select(x > 0.0, fma(power, _LN2_HIGH, f + small), math.nan)
     return select(x.equals(math.inf), x, select(abs(x) < 2.0**-126, -math.inf, finite))
+
+
+def _times_log(x: Vector, y: Vector) -> tuple[Vector, Vector]:
+    """`y * log(x)` as the sum of two floats. It is computed in float64, by the series of atanh."""
+    doubles = f"<{current().width} x double>"
+
+    def wide(x: Vector) -> str:
+        return emit(f"fpext {x.type} {x.name} to {doubles}")
+
+    def narrow(x: str) -> Vector:
+        return Vector(emit(f"fptrunc {doubles} {x} to {y.type}"))
+
+    def apply(opcode: str, a: str, b: str | float) -> str:
+        b = b if isinstance(b, str) else f"splat (double 0x{struct.pack('>d', b).hex()})"
+        return emit(f"{opcode} contract {doubles} {a}, {b}")
+
+    power, f = map(wide, _log_parts(x))
+    ratio = apply("fdiv", f, apply("fadd", f, 2.0))
+    square = apply("fmul", ratio, ratio)
+    series = apply("fmul", square, 2 / 13)
+    for n in (11, 9, 7, 5, 3):
+        series = apply("fmul", apply("fadd", series, 2 / n), square)
+    mantissa = apply("fmul", apply("fadd", series, 2.0), ratio)
+    product = apply("fmul", apply("fadd", apply("fmul", power, math.log(2)), mantissa), wide(y))
+    high = narrow(product)
+    return high, narrow(apply("fsub", product, wide(high)))
+
+
+def power(x: Vector, y: Vector) -> Vector:
+    """With C's results for zeros, infinities and negative numbers."""
+    size = abs(x)
+    high, low = _times_log(size, y)
+    high = select(size < 2.0**-126, y * -math.inf, select(size < math.inf, high, y * size))
+    value = exp(high) * select(abs(high) < 100.0, low + 1.0, 1.0)
+    value = select(size.equals(1.0) | y.equals(0.0), 1.0, value)
+    is_whole = intrinsic("floor", y).equals(y)
+    is_odd = is_whole & intrinsic("floor", y * 0.5).differs(y * 0.5)
+    value = select(is_odd, intrinsic("copysign", value, x), value)
+    return select((x < 0.0) & (size < math.inf) & ~is_whole, math.nan, value)
 
 
 def log1p(x: Vector) -> Vector:

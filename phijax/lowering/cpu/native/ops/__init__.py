@@ -1,3 +1,13 @@
 """Kernels for single ops and for their gradients. Importing registers them."""
 
-from phijax.lowering.cpu.native.ops import convolution, matmul, norms, pooling, sums  # noqa: F401
+from phijax.lowering.cpu.native.ops import (  # noqa: F401
+    convolution,
+    extrema,
+    matmul,
+    norms,
+    pooling,
+    powers,
+    scans,
+    sorting,
+    sums,
+)

@@ -1,0 +1,84 @@
+"""The extreme of each row, or its first position."""
+
+import math
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.axes import Axes
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.reduce import extreme_axes, first_extreme
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    count_tasks,
+    kernel,
+    lane_numbers,
+    loop,
+    maximum,
+    minimum,
+    select,
+    vectors,
+    width,
+)
+from phijax.lowering.cpu.native.layers.rows import reduce_row
+from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.target import threads
+
+_BLOCK = 1024  # floats, of which only the winning ones are read again
+_MIN_SIZE = 4096
+
+
+def long_rows(x: Array, axes: Axes) -> tuple[int, int]:
+    """The count and the length of the rows of a large array, or it declines."""
+    require_float32(x)
+    rows, size, inner = around(x.shape, axes)
+    require(inner == 1 and size >= width(), "it is for long last axes")
+    require(x.size >= _MIN_SIZE, "a small array is better fused")
+    require(4 * rows >= threads(), "the rows are too few for the threads")
+    return rows, size
+
+
+@kernel
+def _extremes(
+    task: Task, source: Pointer, y: Pointer, *, rows: Int, size: Int, largest: bool, bits: int
+) -> None:
+    """Positions of so many `bits`, or without those the values."""
+    combine, identity = (maximum, -math.inf) if largest else (minimum, math.inf)
+    for row in loop(*task.share(rows)):
+        x, best, winner = source + row * size, Var(identity), Var(0)
+        for start in loop(0, size, _BLOCK):
+            length, old = minimum(size - start, _BLOCK), best.value
+            best.value = combine(old, reduce_row(x + start, length, lambda v: v, combine, identity))
+            wins = best.value.differs(old) & ~old.is_nan()
+            winner.value = select(wins.any(), start, winner.value)
+        if not bits:
+            y.store_first(row, best.value)
+            continue
+        first, positions = Var(float(_BLOCK)), Var(lane_numbers())
+        for i, count in vectors(minimum(size - winner.value, _BLOCK)):
+            value = x.load(winner.value + i, count, identity)
+            found = select(value.equals(best.value) | value.is_nan(), positions.value, math.inf)
+            first.value = select(found < first.value, found, first.value)
+            positions.value += float(width())
+        y.store_int(row, winner.value + first.value.reduce(minimum).to_int(), bits)
+
+
+def _of_rows(result: ShapeDtypeStruct, x: Array, axes: Axes, largest: bool, bits: int) -> Array:
+    rows, size = long_rows(x, axes)
+    tasks = count_tasks(rows, 0.15 * x.size + 40 * rows)
+    y: Array = _extremes(
+        x, out=result, tasks=tasks, rows=rows, size=size, largest=largest, bits=bits
+    )
+    return y
+
+
+@variant("native", extreme_axes)
+def _values(result: ShapeDtypeStruct, x: Array, axes: Axes, largest: bool) -> Array:
+    return _of_rows(result, x, axes, largest, 0)
+
+
+@variant("native", first_extreme)
+def _positions(result: ShapeDtypeStruct, x: Array, axis: int, largest: bool) -> Array:
+    return _of_rows(result, x, (axis,), largest, 8 * result.dtype.itemsize)

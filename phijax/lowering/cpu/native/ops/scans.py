@@ -1,0 +1,92 @@
+"""Running sums."""
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.scan import running_sum
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    Var,
+    Vector,
+    as_vector,
+    ceil_div,
+    count_tasks,
+    kernel,
+    loop,
+    minimum,
+    shuffle,
+    vectors,
+    when,
+    width,
+)
+from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.ops.extrema import long_rows
+
+# Sums start anew in each block, and are added to those of the blocks before, to keep their digits.
+_BLOCK_FLOATS, _BLOCK_ROWS = 2048, 128
+_SPAN = 1024  # columns of one task
+_CYCLES_PER_FLOAT = 0.4
+
+
+def _within(x: Vector, reverse: bool) -> tuple[Vector, Vector]:
+    """The running sums of the lanes, and their total."""
+    lanes = width()
+    for bit in range(lanes.bit_length() - 1):
+        sources = [i + (2**bit if reverse else -(2**bit)) for i in range(lanes)]
+        x += shuffle(x, as_vector(-0.0), [i if 0 <= i < lanes else lanes for i in sources])
+    return x, shuffle(x, x, [0 if reverse else lanes - 1] * lanes)
+
+
+@kernel
+def _along_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int, reverse: bool) -> None:
+    for row in loop(*task.share(rows)):
+        before = Var(-0.0)
+        for start in loop(0, size, _BLOCK_FLOATS):
+            carry = Var(-0.0)
+            for i, count in vectors(minimum(size - start, _BLOCK_FLOATS)):
+                end = start + i + (width() if count is None else count)
+                offset = row * size + (size - end if reverse else start + i)
+                sums, total = _within(x.load(offset, count, -0.0), reverse)
+                y.store(offset, sums + carry.value + before.value, count)
+                carry.value += total
+            before.value += carry.value
+
+
+@kernel
+def _down_columns(
+    task: Task, x: Pointer, y: Pointer, *, shape: tuple[Int, Int, Int], reverse: bool
+) -> None:
+    (outer, size, inner), before, carry = shape, task.scratch, task.scratch + _SPAN
+    spans = ceil_div(inner, _SPAN)
+    for part in loop(*task.share(outer * spans)):
+        first, length = part % spans * _SPAN, minimum(inner - part % spans * _SPAN, _SPAN)
+        for j in loop(0, length, width()):
+            before[j] = carry[j] = -0.0
+        for row in loop(size):
+            offset = (part // spans * size + (size - 1 - row if reverse else row)) * inner + first
+            for j, count in vectors(length):
+                carry[j] = total = carry[j] + x.load(offset + j, count)
+                y.store(offset + j, total + before[j], count)
+            with when(((row + 1) % _BLOCK_ROWS).equals(0)):
+                for j in loop(0, length, width()):
+                    before[j] += carry[j]
+                    carry[j] = -0.0
+
+
+@variant("native", running_sum)
+def _running_sum(result: ShapeDtypeStruct, x: Array, axis: int, reverse: bool) -> Array:
+    require_float32(x)
+    outer, size, inner = shape = around(x.shape, (axis,))
+    tasks = count_tasks(outer * ceil_div(inner, _SPAN), x.size * _CYCLES_PER_FLOAT)
+    y: Array
+    if inner == 1:
+        long_rows(x, (axis,))
+        y = _along_rows(x, out=result, tasks=tasks, rows=outer, size=size, reverse=reverse)
+    else:
+        require(inner >= width(), "the axes after it are shorter than a vector")
+        y = _down_columns(
+            x, out=result, tasks=tasks, scratch=2 * _SPAN, shape=shape, reverse=reverse
+        )
+    return y
