@@ -55,9 +55,7 @@ class _Phijax(_Layers):
         return px.mean(x, [self.layout.index("H"), self.layout.index("W")])
 
     def attention(self, *qkv: Any) -> Any:
-        q, k, v = (px.transpose(x, [0, 2, 1, 3]) for x in qkv)
-        weights = px.softmax(px.matmul(q * q.shape[-1] ** -0.5, k, transpose_y=True))
-        return px.transpose(px.matmul(weights, v), [0, 2, 1, 3])
+        return px.flash_attn(*qkv).out
 
 
 class _Initialiser(_Phijax):

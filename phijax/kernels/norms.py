@@ -28,6 +28,13 @@ def softmax_axes(x: Array, axes: Axes) -> Array:
     return weights / weights.sum(axes, keepdims=True)
 
 
+@tuned(result=lambda x, axes: [resized(x, axes, [1] * len(axes))] * 2, batched=_unless_first)
+def log_normaliser(x: Array, axes: Axes) -> list[Array]:
+    """The peak, and `log(sum(exp(x - peak)))`. Adding them would round the small results."""
+    peak = stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
+    return [peak, jnp.log(jnp.exp(x - peak).sum(axes, keepdims=True))]
+
+
 @tuned(
     result=lambda out, *_: out,
     batched=lambda out, out_grad, axes: () if 0 in axes else ("out", "out_grad"),

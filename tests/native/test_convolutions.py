@@ -92,12 +92,13 @@ def test_many_geometries(checked, kind):
     ("g", "images", "inputs", "outputs"),
     [
         (geometry((21, 19), (1, 1)), 3, 70, 37),
-        (geometry((5, 4), (1, 1)), 2, 130, 128),
+        (geometry((9, 8), (1, 1)), 2, 530, 128),
         (geometry((5, 6), (3, 3), (2, 2)), 50, 18, 20),
+        (geometry((15, 12), (7, 4), (2, 3), ((3, 0), (5, 2))), 2, 2, 20),
         (geometry((70, 90), (3, 3), (2, 2), groups=20), 2, 1, 1),
         (geometry((9, 12), (13, 13), groups=33), 1, 1, 1),
     ],
-    ids=["pointwise", "many weights", "many images", "many bands", "a large kernel"],
+    ids=["pointwise", "many weights", "many images", "phases", "many bands", "a large kernel"],
 )
 def test_jobs_of_several_blocks_and_tasks(g, images, inputs, outputs):
     with use_target(checked=True):

@@ -65,6 +65,7 @@ CASES = {
     "layer norm, plain": (px.layer_norm, [(2, 1100)], "norm_grad"),
     "RMS norm": (lambda *xs: px.rms_norm(*xs).y, [(40, 3), (3,)], "norm_grad"),
     "softmax": (px.softmax, [(5, 7, 43)], "softmax_grad"),
+    "log-softmax": (px.log_softmax, [(5, 1043)], "log_normaliser"),
     "max pool, NHWC": (pool("NHWC", "max", 3, 2, 1), [(2, 37, 90, 19)], "pool_grad"),
     "max pool, NCHW": (pool("NCHW", "max", 2, 3, ceil_mode=True), [(1, 3, 9, 7)], "pool_grad"),
     "mean pool, NHWC": (pool("NHWC", "avg", [3, 2], 1, 1), [(2, 8, 9, 3)], "pool_grad"),

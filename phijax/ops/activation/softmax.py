@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import normal_axes
@@ -10,7 +9,7 @@ from phijax.core.dtypes import REAL
 from phijax.core.op import op
 from phijax.core.parameters import Int, Operand
 from phijax.grad.activation import log_softmax_grad, softmax_grad
-from phijax.kernels.norms import below_peak, softmax_axes
+from phijax.kernels.norms import log_normaliser, softmax_axes
 
 __all__ = ["log_softmax", "softmax"]
 
@@ -34,6 +33,5 @@ def log_softmax(x: Operand, axis: Int = -1) -> Array:
         >>> px.log_softmax([0.0, -100.0, -jnp.inf])
         Array([   0., -100.,  -inf], dtype=float32)
     """
-    axes = normal_axes((axis,), x.ndim)
-    shifted = below_peak(x, axes)
-    return shifted - jnp.log(jnp.exp(shifted).sum(axes, keepdims=True))
+    peak, rest = log_normaliser(x, normal_axes((axis,), x.ndim))
+    return (x - peak) - rest

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axis, reduced_shape
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
@@ -23,6 +22,7 @@ from phijax.core.shapes import (
 )
 from phijax.grad.losses import class_loss_grad
 from phijax.kernels.indexing import checked_index, read_at, without_unit_column
+from phijax.kernels.norms import log_normaliser
 from phijax.kernels.numerics import divide_or_zero, straight_through
 from phijax.ops.activation.smooth import logsigmoid
 from phijax.ops.activation.softmax import log_softmax, softmax
@@ -109,9 +109,8 @@ def cross_entropy_with_softmax(
 
 @op(grad=class_loss_grad)
 def _class_loss(x: Tensor, classes: Index, is_ignored: Tensor, axis: Int) -> Array:
-    peak = stop_gradient(x).max(axis, keepdims=True)
-    loss = jnp.log(jnp.exp(x - peak).sum(axis, keepdims=True)) - (_picked(x, classes, axis) - peak)
-    return jnp.where(is_ignored, 0, loss)
+    peak, rest = log_normaliser(x, (axis,))
+    return jnp.where(is_ignored, 0, rest - (_picked(x, classes, axis) - peak))
 
 
 @op(takes=FLOATING, mistaken_for={"weight": "ignore_index"})

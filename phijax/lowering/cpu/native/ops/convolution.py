@@ -3,16 +3,18 @@
 import functools
 import math
 
+import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.registry import variant
 from phijax.kernels.conv import Geometry, conv_filter_grad, convolve, convolve_back
 from phijax.kernels.windows import channel_axis, has_channels_last
-from phijax.lowering.cpu.native.language import width
+from phijax.lowering.cpu.native.language import ceil_div, width
 from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops import winograd
 from phijax.lowering.cpu.native.ops.filter_grad import sum_outer_products
 from phijax.lowering.cpu.native.ops.packing import Layout, columns_first, depth_first, pack, unpack
+from phijax.lowering.cpu.native.ops.pointwise import multiply_planes
 from phijax.lowering.cpu.native.ops.small_groups import convolve_groups, groups_filter_grad
 from phijax.lowering.cpu.native.ops.widening import in_float32
 from phijax.lowering.cpu.native.products.direct import MAX_PLANES, convolve_directly
@@ -54,6 +56,11 @@ def _is_pointwise(geometry: Geometry) -> bool:
     return is_single and not any(map(any, geometry.padding))
 
 
+def _has_long_planes(geometry: Geometry) -> bool:
+    is_planar = _is_pointwise(geometry) and not has_channels_last(geometry.layout)
+    return is_planar and math.prod(geometry.sizes) >= 4 * width()
+
+
 def _suits_winograd(images: int, inputs: int, outputs: int, geometry: Geometry) -> bool:
     shape = (outputs, inputs, *geometry.kernel)
     suits = suits_winograd(shape, geometry.strides, geometry.dilations, geometry.groups)
@@ -89,12 +96,39 @@ def _dense(
     return _in_layout(y, True, is_last)
 
 
+def _back_in_phases(y: Array, filter: Array, geometry: Geometry) -> Array:
+    """For few channels: those of each phase of the stride are further lanes of one convolution."""
+    is_last, (outputs, inputs), (s, t) = (
+        has_channels_last(geometry.layout),
+        filter.shape[:2],
+        geometry.strides,
+    )
+    spare, padding = [(0, 0), (0, 0)], []
+    for size, out, length, stride, _, before in window_of(geometry, inputs)[:2]:
+        lead = ceil_div(before, stride)
+        taps = lead + max(ceil_div(length - before, stride), 1)
+        spare.append((lead * stride - before, (taps - lead) * stride + before - length))
+        padding.append((taps - 1 - lead, max(ceil_div(size, stride) - out + lead, 0)))
+    filter = jnp.pad(filter, spare)
+    kernel = filter.shape[2] // s, filter.shape[3] // t
+    filter = filter.reshape(outputs, inputs, kernel[0], s, kernel[1], t).transpose(0, 3, 5, 1, 2, 4)
+    own = Geometry(geometry.out_shape, kernel, (1, 1), tuple(padding), (1, 1), 1, "NHWC")
+    layout, (high, wide) = depth_first(outputs, s * t * inputs, math.prod(kernel)), own.out_shape
+    tiles = ShapeDtypeStruct((len(y), high, wide, layout.columns), y.dtype)
+    x = _dense(tiles, _in_layout(y, is_last, True), filter, layout, own)
+    x = x.reshape(len(y), high, wide, s, t * inputs).swapaxes(2, 3)
+    x = x.reshape(len(y), high * s, wide * t, inputs)[:, : geometry.sizes[0], : geometry.sizes[1]]
+    return _in_layout(x, True, is_last)
+
+
 @variant("native", convolve)
 @in_float32
 def forward(result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry) -> Array:
     groups, inputs, outputs = geometry.groups, filter.shape[1], len(filter) // geometry.groups
     if _has_small_groups(groups, outputs):
         return _in_groups(result, x, filter, geometry, is_back=False)
+    if _has_long_planes(geometry):
+        return multiply_planes(result, filter, x)
     layout = columns_first(inputs, outputs, math.prod(geometry.kernel), groups)
     return _dense(result, x, filter, layout, geometry)
 
@@ -106,11 +140,16 @@ def back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) 
     is_last, taps = has_channels_last(geometry.layout), math.prod(geometry.kernel)
     if _has_small_groups(groups, inputs):
         return _in_groups(result, y, filter, geometry, is_back=True)
+    if _has_long_planes(geometry):
+        turned = filter if 1 in (inputs, outputs) else transposed(filter, 1, outputs, inputs)
+        return multiply_planes(result, turned, y)
     is_convolution = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
     if is_convolution and (taps == 1 or 2 * inputs > width()):
         own = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
         return _dense(result, y, filter, depth_first(outputs, inputs, taps, groups), own)
-    window = window_of(geometry, groups * inputs)
+    window, phases = window_of(geometry, groups * inputs), math.prod(geometry.strides)
+    if {groups, *geometry.dilations} == {1} and 2 * inputs <= width() and 1 < phases < taps:
+        return _back_in_phases(y, filter, geometry)
     patches = filter if 1 in (inputs, taps) else transposed(filter, len(filter), inputs, taps)
     own_result, y = _result_in(result, is_last, True), _in_layout(y, is_last, True)
     packed = pack(patches, depth_first(outputs, taps * inputs, 1, groups), y)
@@ -130,9 +169,13 @@ def filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry
         stays_last = is_last and inputs == outputs == 1
         x, y = (_in_layout(array, is_last, stays_last) for array in (x, y))
         return groups_filter_grad(result, x, y, window, not stays_last)
+    layout = columns_first(inputs, outputs, math.prod(geometry.kernel), groups)
+    if _has_long_planes(geometry):
+        return unpack(
+            result, sum_outer_products(x, y, layout, plane=math.prod(x.shape[2:])), layout
+        )
     planes = channels if window and not is_last and channels <= MAX_PLANES else 0
     x, y = x if planes else _in_layout(x, is_last, True), _in_layout(y, is_last, True)
-    layout = columns_first(inputs, outputs, math.prod(geometry.kernel), groups)
     direct = functools.partial(sum_outer_products, x, y, layout, window, planes)
     if window and not planes and _suits_winograd(len(x), inputs, outputs, geometry):
         packed, is_finite = winograd.filter_grad(x, y, window)

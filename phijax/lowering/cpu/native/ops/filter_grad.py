@@ -28,6 +28,8 @@ from phijax.lowering.cpu.native.language import (
     when,
     width,
 )
+from phijax.lowering.cpu.native.layers.strided import each_pair
+from phijax.lowering.cpu.native.ops.lines import Lines, Places, from_lines
 from phijax.lowering.cpu.native.ops.packing import Layout, move_rows, packed_type
 from phijax.lowering.cpu.native.ops.sums import add_parts
 from phijax.lowering.cpu.native.products.direct import copy_band
@@ -39,6 +41,7 @@ from phijax.lowering.cpu.native.products.panels import (
     each_panel,
     split_columns,
     tile_height,
+    vector_start,
 )
 from phijax.lowering.cpu.native.products.window import Window
 from phijax.lowering.cpu.native.target import threads
@@ -131,11 +134,18 @@ class _Places(NamedTuple, Generic[N]):
 
 
 def sum_outer_products(
-    x: Array, y: Array, layout: Layout[int], window: Window[int] | None = None, planes: int = 0
+    x: Array,
+    y: Array,
+    layout: Layout[int],
+    window: Window[int] | None = None,
+    planes: int = 0,
+    *,
+    plane: int | None = None,
 ) -> Array:
     """The packed gradient, from `x` and `y` with channels last. Without a window, `x.T @ y`.
 
-    With `planes`, `x` has so many channels, as NCHW.
+    With `planes`, `x` has so many channels, as NCHW. With `plane` and no window, both are NCHW
+    with so many pixels to an image.
     """
     (columns, panels), packed = split_columns(layout.columns), packed_type(layout)
     pixels, line = y.size // (layout.groups * layout.columns), window.columns.out if window else 1
@@ -167,6 +177,7 @@ def sum_outer_products(
         columns=columns,
         panels=panels._replace(is_masked=False),
         planes=planes,
+        plane=plane,
     )
     return add_parts(sums, packed)
 
@@ -187,6 +198,7 @@ def _sum_outer_products(
     columns: Columns[Int],
     panels: Panels,
     planes: int,
+    plane: Int | None,
 ) -> None:
     """An item is a row of results, or without a window one pixel."""
     groups, size, panel = layout.groups, columns.size, task.scratch
@@ -195,6 +207,8 @@ def _sum_outer_products(
     part, (start, stop), (low, high) = own_shares(task, shares, items, groups * columns.panels)
     if window:
         _fill_taps(rows.start, window, layout.depth)
+    elif plane is not None:
+        rows.fill(plane)
     else:
         rows.fill(1)
         Table(offsets, block).fill(groups * layout.depth)
@@ -203,15 +217,42 @@ def _sum_outer_products(
         left, depth = band if window else x + first * groups * layout.depth, count * line
         if window:
             _copy_bands(x, band, offsets, window, first, count, planes=planes)
+        elif plane is not None:
+            left = x
+            for pixel, image, within in each_pair(first, first + count, plane):
+                offsets.store_int(pixel - first, image * layout.depth * plane + within)
         for group in loop(low // columns.panels, ceil_div(high, columns.panels)):
             base, right = group * columns.panels, y + (first * line * groups + group) * size
             chosen = maximum(low - base, 0), minimum(high - base, columns.panels)
             for column, vectors in each_panel(columns, panels, *chosen):
                 breadth = as_int(vectors * width())
-                move_rows(right, groups * size, panel, depth, column, breadth, size, packs=True)
+                if plane is None:
+                    move_rows(right, groups * size, panel, depth, column, breadth, size, packs=True)
+                else:
+                    _pack_planes(y, (size, plane), panel, (column, breadth), first, first + count)
                 own = ((part * groups + group) * round_up(size, width()) + column) * rows.size
                 operands = left + group * layout.depth, rows, Table(offsets, depth), panel
                 accumulate(*operands, sums + own, first - start, vectors=vectors)
+
+
+@routine
+def _pack_planes(
+    y: Pointer,
+    shape: tuple[Int, Int],
+    panel: Pointer,
+    columns: tuple[Int, Int],
+    start: Int,
+    stop: Int,
+) -> None:
+    """A range of pixels, from images of `[channels, pixels]`."""
+    (size, plane), (column, breadth) = shape, columns
+    for image in loop(start // plane, ceil_div(stop, plane)):
+        first = maximum(start, image * plane)
+        count = minimum(stop, (image + 1) * plane) - first
+        for j in loop(0, breadth, width()):
+            source = y + ((image * (size - 1) + vector_start(column + j, size)) * plane + first)
+            places = Places(panel + ((first - start) * breadth + j), 1, 0, breadth)
+            from_lines(Lines(source, plane, minimum(size, width()), count), places)
 
 
 @routine

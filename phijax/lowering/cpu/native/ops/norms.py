@@ -1,13 +1,14 @@
-"""The gradients of softmax, layer norm and RMS norm, which read each row once from memory."""
+"""Log-softmax, and the gradients of softmax and of norms. Each row comes once from memory."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.norms import row_norm_grad, softmax_axes_grad
-from phijax.lowering.cpu.native.functions import rsqrt
+from phijax.kernels.norms import log_normaliser, row_norm_grad, softmax_axes_grad
+from phijax.lowering.cpu.native.functions import exp, log, rsqrt
 from phijax.lowering.cpu.native.language import (
     Int,
     Pointer,
@@ -25,8 +26,10 @@ from phijax.lowering.cpu.native.language import (
     vectors,
     width,
 )
+from phijax.lowering.cpu.native.layers.norms import greater
 from phijax.lowering.cpu.native.layers.rows import reduce_row, require_long_rows
 from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.ops.extrema import long_rows
 from phijax.lowering.cpu.native.ops.sums import add_parts
 from phijax.lowering.cpu.native.products.direct import clear
 
@@ -47,6 +50,27 @@ def _row_sums(
         for total, own in zip(totals, partial, strict=True):
             total.value += own.value
     return [total.value.sum() for total in totals]
+
+
+@kernel
+def _log_normaliser(
+    task: Task, x: Pointer, peaks: Pointer, logs: Pointer, *, rows: Int, size: Int
+) -> None:
+    def one_row(x: Pointer, row: Int) -> None:
+        peak = reduce_row(x, size, combine=greater, identity=-math.inf)
+        (total,) = _row_sums(size, lambda i, count: [exp(x.load(i, count, -math.inf) - peak)], 1)
+        peaks.store_first(row, peak)
+        logs.store_first(row, log(total))
+
+    for row in loop(*task.share(rows)):
+        one_row(x + row * size, row)
+
+
+@variant("native", log_normaliser)
+def normaliser(result: Sequence[ShapeDtypeStruct], x: Array, axes: Axes) -> list[Array]:
+    rows, size = long_rows(x, axes)
+    tasks = count_tasks(rows, x.size + rows * _CYCLES_PER_ROW)
+    return list(_log_normaliser(x, out=tuple(result), tasks=tasks, rows=rows, size=size))
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The gradient of pooling. A block owns some rows of it, and visits the windows that meet those."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,13 @@ from phijax.kernels.pool import pool_grad
 from phijax.kernels.spans import Spans
 from phijax.lowering.cpu.native.language import (
     Int,
+    IntLike,
     Pointer,
     Task,
     Var,
     Vector,
+    as_int,
+    branch,
     ceil_div,
     count_tasks,
     kernel,
@@ -31,6 +34,7 @@ from phijax.lowering.cpu.native.layers.strided import around, require_float32
 from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, move_block
 from phijax.lowering.cpu.native.products.direct import clear
 
+_MOST_UNROLLED = 3
 _MOST_VISITS = 64  # of each element, beyond which the separable definition is faster
 
 
@@ -74,7 +78,7 @@ def gradient(
     is_planar = channels == 1
     images, channels = (1, images) if is_planar else (images, channels)
 
-    band = band_height(down.size, 3 * across.size * width(), down.longest - 1)
+    band = band_height(down.size, across.size * width(), down.longest - 1)
     tops = np.arange(0, down.size, band)
     firsts = np.searchsorted(down.ends, tops, "right")
     stops = np.searchsorted(down.starts, np.minimum(tops + band, down.size))
@@ -95,6 +99,7 @@ def gradient(
         pooled=Image(len(down.starts), len(across.starts), channels, 1, int(is_planar)),
         blocks=blocks,
         reach=down.longest - 1,
+        usual=(min(down.longest, _MOST_UNROLLED), min(across.longest, _MOST_UNROLLED)),
     )
     return x_grad
 
@@ -114,6 +119,7 @@ def _pool_grad(
     pooled: Image[Int],
     blocks: tuple[Block[Int], Block[Int], Block[Int]],
     reach: Int,
+    usual: tuple[int, int],
 ) -> None:
     """Of the mean if there is no `x`. `ranges` has the rows of windows that meet each band."""
     (read, given, written), lanes, line = blocks, width(), image.width * width()
@@ -136,28 +142,50 @@ def _pool_grad(
             for j in loop(pooled.width):
                 columns = _Window.read(across, j)
                 share = cotangents[((i - first) * pooled.width + j) * lanes]
-                if x is None:
-                    share /= rows.divisor * columns.divisor
-                else:
-                    winner = _first_maximum(inputs + -highest * line, line, rows, columns)
-                own = maximum(rows.start, top), minimum(rows.stop, top + written.rows)
-                turn = Var(((own[0] - rows.start) * (columns.stop - columns.start)).to_vector())
-                for row in loop(*own):
-                    for column in loop(columns.start, columns.stop):
-                        term = share if x is None else select(winner.equals(turn.value), share, 0.0)
-                        sums[(row - top) * line + column * lanes] += term
-                        turn.value += 1.0
+                start = rows.start * line + columns.start * lanes
+                source = None if x is None else inputs + (start - highest * line)
+                target = sums + (start - top * line)
+                shape = rows.stop - rows.start, columns.stop - columns.start
+                own = (
+                    maximum(top - rows.start, 0),
+                    minimum(top + written.rows - rows.start, shape[0]),
+                )
+                share = share / (rows.divisor * columns.divisor) if x is None else share
+                is_usual = (own[1] - own[0]).equals(usual[0]) & shape[0].equals(usual[0])
+                for unrolls in branch(is_usual & shape[1].equals(usual[1])):
+                    if unrolls:
+                        _spread(source, target, line, share, usual, (0, usual[0]))
+                    else:
+                        _spread(source, target, line, share, shape, own)
         move_block(x_grad, image, sums, written, (number, top, vector), loads=False)
 
 
-def _first_maximum(x: Pointer, line: Int, rows: _Window, columns: _Window) -> Vector:
-    """Its number within the window. The first NaN wins."""
+def _each(start: IntLike, stop: IntLike) -> Iterable[IntLike]:
+    is_static = isinstance(start, int) and isinstance(stop, int)
+    return range(start, stop) if is_static else loop(start, stop)  # type: ignore[arg-type]
+
+
+def _spread(
+    x: Pointer | None,
+    sums: Pointer,
+    line: Int,
+    share: Vector,
+    shape: tuple[IntLike, IntLike],
+    rows: tuple[IntLike, IntLike],
+) -> None:
+    """Adds to some rows of a window: everywhere, or where `x` has its first NaN or maximum."""
     best, winner, turn = Var(-math.inf), Var(0.0), Var(0.0)
-    for row in loop(rows.start, rows.stop):
-        for column in loop(columns.start, columns.stop):
-            value = x[row * line + column * width()]
-            wins = ~(value <= best.value) & ~best.value.is_nan()
-            best.value = select(wins, value, best.value)
-            winner.value = select(wins, turn.value, winner.value)
+    if x is not None:
+        for row in _each(0, shape[0]):
+            for column in _each(0, shape[1]):
+                value = x[row * line + column * width()]
+                wins = ~(value <= best.value) & ~best.value.is_nan()
+                best.value = select(wins, value, best.value)
+                winner.value = select(wins, turn.value, winner.value)
+                turn.value += 1.0
+    turn.value = as_int(rows[0] * shape[1]).to_vector()
+    for row in _each(*rows):
+        for column in _each(0, shape[1]):
+            term = share if x is None else select(winner.value.equals(turn.value), share, 0.0)
+            sums[row * line + column * width()] += term
             turn.value += 1.0
-    return winner.value

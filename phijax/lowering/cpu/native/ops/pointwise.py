@@ -1,0 +1,63 @@
+"""1 x 1 convolutions of NCHW: the weights times each image, whose pixels are the columns."""
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.lowering.cpu.native.language import (
+    Int,
+    Pointer,
+    Task,
+    count_tasks,
+    kernel,
+    loop,
+    width,
+)
+from phijax.lowering.cpu.native.layers.strided import each_pair
+from phijax.lowering.cpu.native.ops.packing import move_rows, panel_at
+from phijax.lowering.cpu.native.products.epilogue import IDENTITY
+from phijax.lowering.cpu.native.products.matmul import product_cycles
+from phijax.lowering.cpu.native.products.microkernel import Output, Rows, multiply, partial_size
+from phijax.lowering.cpu.native.products.panels import Columns, Panels, split_columns
+
+
+def multiply_planes(result: ShapeDtypeStruct, weights: Array, x: Array) -> Array:
+    """`[outputs, inputs]` times each `[inputs, pixels]`."""
+    (images, outputs), inputs = result.shape[:2], x.shape[1]
+    columns, panels = split_columns(x.size // (images * inputs))
+    cycles = images * product_cycles(outputs, inputs, columns.size, IDENTITY)
+    y: Array = _multiply_planes(
+        *(weights, x),
+        out=result,
+        tasks=count_tasks(images * columns.panels, cycles),
+        scratch=partial_size(outputs) + inputs * panels.vectors * width(),
+        shape=(images, outputs, inputs),
+        start=partial_size(outputs),
+        columns=columns,
+        panels=panels,
+    )
+    return y
+
+
+@kernel
+def _multiply_planes(
+    task: Task,
+    weights: Pointer,
+    x: Pointer,
+    y: Pointer,
+    *,
+    shape: tuple[Int, Int, Int],
+    start: Int,
+    columns: Columns[Int],
+    panels: Panels,
+) -> None:
+    (images, outputs, inputs), pixels, panel = shape, columns.size, task.scratch + start
+    first, stop = task.share(images * columns.panels)
+    for _, image, number in each_pair(first, stop, columns.panels):
+        (column, breadth), source = panel_at(columns, number), x + image * inputs * pixels
+        move_rows(source, pixels, panel, inputs, column, breadth, pixels, packs=True)
+        # The processor follows only a few streams by itself.
+        for row in loop(inputs):
+            for j in range(0, panels.vectors * width(), 16):
+                source.prefetch(row * pixels + column + breadth + j)
+        output = Output(y + image * outputs * pixels, pixels, pixels, IDENTITY)
+        left, packed = Rows(weights, inputs, inputs), panel + -column * inputs
+        multiply(left, outputs, packed, output, columns, panels, (number, number + 1), task.scratch)
