@@ -6,10 +6,12 @@ end and done in batches, so that the cost is the sum of the boxes' own.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from jax.lax import stop_gradient
 
 from phijax.core.shapes import Shape
@@ -18,19 +20,33 @@ from phijax.kernels.indexing import read_at
 from phijax.kernels.loops import loop_sum
 from phijax.kernels.numerics import weighted
 
-_ELEMENTS_PER_STEP = 1 << 23  # enough to fill a GPU
+ELEMENTS_PER_STEP = 1 << 23  # enough to fill a GPU
 _MOST_TURNS_PER_BOX = 4  # of one step, so that a few small boxes do not pay for a full one
 
 
-@tuned
+def _result(x: Array, images: Array, *others: Any) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((len(images), x.shape[1], *others[-1]), x.dtype)
+
+
+@tuned(result=_result)
 def mean_of_samples(
     x: Array, images: Array, starts: Array, bins: Array, samples: Array, shape: Shape
 ) -> Array:
     """`[boxes, channels, *shape]` means of bilinear samples, of which a bin has a grid.
 
-    `starts`, the sides of `bins` and the counts of `samples` are `[boxes, 2]`, with rows first.
+    `images` has that of each box, in order. `starts`, the sides of `bins` and the counts of
+    `samples` are `[boxes, 2]`, with rows first.
     """
-    return sample_means(x, images, starts, bins, samples, shape, _ELEMENTS_PER_STEP)
+    return sample_means(x, images, starts, bins, samples, shape, ELEMENTS_PER_STEP)
+
+
+@tuned(result=lambda x, *_: x)
+def mean_of_samples_grad(
+    x: Array, images: Array, starts: Array, bins: Array, samples: Array, out_grad: Array
+) -> Array:
+    geometry = images, starts, bins, samples, out_grad.shape[2:]
+    x_grad: Array = jax.vjp(lambda x: mean_of_samples(x, *geometry), x)[1](out_grad)[0]
+    return x_grad
 
 
 def sample_means(
@@ -59,7 +75,7 @@ def sample_means(
 
     arrays = jnp.moveaxis(x, 1, -1), images, starts, bins, counts, reach
     turns = jnp.where((images < len(x))[:, None], reach, 0)
-    totals = _sum_turns(read, turns, (*shape, x.shape[1]), step // 4, *arrays)
+    totals = sum_turns(read, turns, (*shape, x.shape[1]), step // 4, *arrays)
     return jnp.moveaxis(totals / counts.prod(1)[:, None, None, None], -1, 1)
 
 
@@ -86,33 +102,7 @@ def _neighbours(at: Array, size: int) -> tuple[Array, Array]:
     return jnp.where(is_far[None], size, pixels), jnp.stack([low + 1 - at, at - low])
 
 
-@tuned
-def mean_of_bins(maps: Array, images: Array, low: Array, high: Array) -> Array:
-    """`[boxes, channels, rows, columns]` means, where each bin reads a map of its own.
-
-    `maps` is `[images, channels, rows, columns, height, width]`. Bins cover the pixels from `low`
-    to below `high`, both `[boxes, 2, rows, columns]`. An empty one gives 0.
-    """
-    return bin_means(maps, images, low, high, _ELEMENTS_PER_STEP)
-
-
-def bin_means(maps: Array, images: Array, low: Array, high: Array, step: int) -> Array:
-    bins, sides = np.indices(maps.shape[2:4], "int32"), jnp.maximum(high - low, 0)
-
-    def read(box: Array, turn: list[Array], pixels: Array, *of_boxes: Array) -> Array:
-        image, first, end = (array[box] for array in of_boxes)
-        at = [first[:, i] + turn[i][:, None, None] for i in (0, 1)]
-        at = [jnp.where(at[i] < end[:, i], at[i], pixels.shape[3 + i]) for i in (0, 1)]
-        return read_at(pixels, [image[:, None, None], *bins, *at], fill=0)
-
-    turns = jnp.where((images < len(maps))[:, None], sides.max((2, 3)), 0)
-    shape = (*maps.shape[2:4], maps.shape[1])
-    totals = _sum_turns(read, turns, shape, step, jnp.moveaxis(maps, 1, -1), images, low, high)
-    areas = jnp.maximum(sides.prod(1), 1).astype(maps.dtype)
-    return jnp.moveaxis(totals / areas[..., None], -1, 1)
-
-
-def _sum_turns(
+def sum_turns(
     read: Callable[..., Array], turns: Array, shape: Shape, step: int, *arrays: Array
 ) -> Array:
     """For each box, the sum of `read(boxes, [rows, columns], *arrays)` over its grid of `turns`.
@@ -126,7 +116,7 @@ def _sum_turns(
 
     def term(i: Array, ends: Array, turns: Array, *arrays: Array) -> Array:
         numbers = i * batch + jnp.arange(batch, dtype=i.dtype)
-        box = jnp.searchsorted(ends, numbers, "right", method="scan_unrolled")
+        box = jnp.searchsorted(ends, numbers, "right")
         own = jnp.minimum(box, boxes - 1)
         turn = jnp.divmod(numbers - (ends[own] - turns[own].prod(1)), turns[own, 1])
         # Spare turns are out of range both ways, so that their gradient cannot reach a pixel.

@@ -1,12 +1,14 @@
-"""CPU variants of averaging within boxes, in steps that fit the cache."""
+"""CPU variants of pooling within boxes, in steps that fit the cache."""
 
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.shapes import Shape
 from phijax.core.variants.registry import variant
-from phijax.kernels.regions import bin_means, mean_of_bins, mean_of_samples, sample_means
+from phijax.kernels.bins import argmax_of_bins, bin_argmax, bin_means, mean_of_bins
+from phijax.kernels.regions import mean_of_samples, sample_means
 
 _ELEMENTS_PER_STEP = 1 << 17
+_RESULTS_PER_BATCH = 1 << 13
 
 
 @variant("cpu", mean_of_samples)
@@ -24,6 +26,13 @@ def _mean_of_samples(
 
 @variant("cpu", mean_of_bins)
 def _mean_of_bins(
-    result: ShapeDtypeStruct, maps: Array, images: Array, low: Array, high: Array
+    result: ShapeDtypeStruct, x: Array, images: Array, rows: Array, columns: Array
 ) -> Array:
-    return bin_means(maps, images, low, high, _ELEMENTS_PER_STEP)
+    return bin_means(x, images, rows, columns, _ELEMENTS_PER_STEP)
+
+
+@variant("cpu", argmax_of_bins)
+def _argmax_of_bins(
+    result: ShapeDtypeStruct, x: Array, images: Array, rows: Array, columns: Array
+) -> Array:
+    return bin_argmax(x, images, rows, columns, _RESULTS_PER_BATCH)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,11 +11,13 @@ from phijax.core.axes import check_not_empty
 from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Factor, Flag, Index, Int, Operand
-from phijax.core.shapes import check_at_least, check_rank, check_shape
+from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand, Tensor
+from phijax.core.shapes import as_shape, check_at_least, check_rank, check_shape
+from phijax.kernels.bins import argmax_of_bins, mean_of_bins, mean_of_bins_grad
 from phijax.kernels.boxes import extent
+from phijax.kernels.indexing import read_at
 from phijax.kernels.numerics import divide_exactly
-from phijax.kernels.regions import mean_of_bins, mean_of_samples
+from phijax.kernels.regions import mean_of_samples, mean_of_samples_grad
 from phijax.ops.detection.boxes import check_boxes, image_of_each
 
 __all__ = ["psroi_pool", "roi_align", "roi_pool"]
@@ -35,7 +35,7 @@ def _prepared(x: Array, boxes: Array, boxes_num: Array | None, height: int, widt
             f"a count for each of {x.shape[0]} images",
             boxes_num if boxes_num is None else boxes_num.size,
         )
-    return image_of_each("boxes_num", boxes_num, len(boxes))
+    return image_of_each("boxes_num", boxes_num, len(boxes)).astype("int32")
 
 
 @op(takes=FLOATING)
@@ -67,14 +67,25 @@ def roi_align(
         if sampling_ratio > 0
         else jnp.ceil(stop_gradient(bins))
     )
-    return mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
+    return _mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
 
 
-def _edges(start: Array, side: Array, bins: int, size: int) -> tuple[Array, Array]:
-    """The first pixel of each bin and the one after its last, along a new last axis."""
-    edges = start[..., None] + jnp.arange(bins + 1) * divide_exactly(side, bins)[..., None]
-    low, high = jnp.floor(edges[..., :-1]), jnp.ceil(edges[..., 1:])
-    return jnp.clip(low, 0, size).astype(int), jnp.clip(high, 0, size).astype(int)
+@op(grad=mean_of_samples_grad)
+def _mean_of_samples(
+    x: Tensor, images: Tensor, starts: Tensor, bins: Tensor, samples: Tensor, shape: Ints
+) -> Array:
+    return mean_of_samples(x, images, starts, bins, samples, as_shape(shape))
+
+
+def _edges(x: Array, corners: Array, sides: Array, *shape: int) -> list[Array]:
+    """The rows and the columns of the bins, as `kernels.bins` takes them."""
+    spans = []
+    for i, bins, size in zip((1, 0), shape, x.shape[2:], strict=True):
+        steps = np.arange(bins + 1, dtype=x.dtype)[None]
+        edges = corners[:, i, None] + steps * divide_exactly(sides[:, i, None], bins)
+        ends = jnp.stack([jnp.floor(edges[:, :-1]), jnp.ceil(edges[:, 1:])], 1)
+        spans.append(jnp.clip(ends.astype("int32"), 0, size))
+    return spans
 
 
 @op(takes=FLOATING)
@@ -92,33 +103,13 @@ def roi_pool(
         >>> px.roi_pool([[[[1.0, 3.0, 9.0]]]], [[0.0, 0.0, 1.0, 0.0]])
         Array([[[[3.]]]], dtype=float32)
     """
-    images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)[:, None, None]
+    images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)
     corners = lax.round(stop_gradient(boxes * spatial_scale))
-    sides, (height, width) = jnp.maximum(extent(corners, 1), 1), x.shape[2:]
-    top, bottom = (e[:, :, None] for e in _edges(corners[:, 1], sides[:, 1], pooled_height, height))
-    left, right = (e[:, None, :] for e in _edges(corners[:, 0], sides[:, 0], pooled_width, width))
-    pixels = lax.collapse(jnp.moveaxis(x, 1, -1), 0, 3)
-    fixed, widest = stop_gradient(pixels), (right - left).max(initial=1)
-
-    def place(step: Any) -> Array:
-        row, column = (
-            jnp.minimum(top + step // widest, bottom - 1),
-            jnp.minimum(left + step % widest, right - 1),
-        )
-        return jnp.broadcast_to((images * height + row) * width + column, is_empty.shape)
-
-    def compare(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        value = fixed[place(step)]
-        wins = ~(value <= state[0]) & ~jnp.isnan(state[0])
-        return jnp.where(wins, value, state[0]), jnp.where(wins, place(step)[..., None], state[1])
-
-    is_empty = (bottom <= top) | (right <= left) | (images >= x.shape[0])
-    first = fixed[place(0)]
-    start = first, jnp.broadcast_to(place(0)[..., None], first.shape)
-    _, best = lax.fori_loop(1, (bottom - top).max(initial=1) * widest, compare, start)
-    return jnp.moveaxis(
-        jnp.where(is_empty[..., None], 0, pixels[best, jnp.arange(x.shape[1])]), -1, 1
-    )
+    edges = _edges(x, corners, jnp.maximum(extent(corners, 1), 1), pooled_height, pooled_width)
+    best, maps = argmax_of_bins(stop_gradient(x), images, *edges), lax.collapse(x, 2, 4)
+    channels = np.arange(x.shape[1], dtype="int32")[:, None, None]
+    at = [images[:, None, None, None], channels, jnp.where(best < 0, maps.shape[2], best)]
+    return read_at(maps, at, fill=0)
 
 
 @op(takes=FLOATING)
@@ -144,13 +135,12 @@ def psroi_pool(
         x.shape[1] // (pooled_height * pooled_width) if output_channels is None else output_channels
     )
     check_shape((x.shape[0], channels * pooled_height * pooled_width, *x.shape[2:]), x=x)
-    maps = x.reshape(x.shape[0], channels, pooled_height, pooled_width, *x.shape[2:])
-    corners = stop_gradient((lax.round(boxes) + jnp.array([0, 0, 1, 1], x.dtype)) * spatial_scale)
-    sides = jnp.maximum(extent(corners, 0), 0.1)
-    rows = _edges(corners[:, 1], sides[:, 1], pooled_height, x.shape[2])
-    columns = _edges(corners[:, 0], sides[:, 0], pooled_width, x.shape[3])
-    low, high = (
-        jnp.stack(jnp.broadcast_arrays(row[:, :, None], column[:, None]), 1)
-        for row, column in zip(rows, columns, strict=True)
-    )
-    return mean_of_bins(maps, images, low, high)
+    far_pixel = np.array([[0, 0, 1, 1]], x.dtype)
+    corners = stop_gradient((lax.round(boxes) + far_pixel) * spatial_scale)
+    edges = _edges(x, corners, jnp.maximum(extent(corners, 0), 0.1), pooled_height, pooled_width)
+    return _mean_of_bins(x, images, *edges)
+
+
+@op(grad=mean_of_bins_grad)
+def _mean_of_bins(x: Tensor, images: Tensor, rows: Tensor, columns: Tensor) -> Array:
+    return mean_of_bins(x, images, rows, columns)

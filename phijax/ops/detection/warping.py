@@ -15,6 +15,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.kernels.conv import check_channels, geometry_of
+from phijax.kernels.loops import loop_sum
 from phijax.kernels.numerics import product
 from phijax.kernels.spans import Spans, window_sums
 from phijax.kernels.windows import windowed_shape, with_padding
@@ -54,38 +55,41 @@ def deformable_conv(
         raise ArgumentValueError(
             "deformable_groups", f"a divisor of the {channels} channels", deformable_groups
         )
-    parts, taps, out_shape = (
-        batch * deformable_groups,
-        math.prod(geometry.kernel),
-        geometry.out_shape,
-    )
+    taps, out_shape = math.prod(geometry.kernel), geometry.out_shape
     check_shape((batch, 2 * deformable_groups * taps, *out_shape), offset=offset)
-    grid, shifts = (
-        np.indices((*geometry.kernel, *out_shape)),
-        offset.reshape(parts, taps, 2, *out_shape),
-    )
-    position = [
-        shifts[:, :, i]
-        + (
-            grid[i] * geometry.dilations[i]
-            + grid[2 + i] * geometry.strides[i]
-            - geometry.padding[i][0]
-        )
-        .reshape(taps, *out_shape)
-        .astype(x.dtype)
-        for i in (0, 1)
-    ]
-    images = jnp.moveaxis(x.reshape(parts, channels // deformable_groups, *x.shape[2:]), 1, -1)
-    windows = interpolate_pixels(images, jnp.arange(parts)[:, None, None, None], position)
     if mask is not None:
         check_shape((batch, deformable_groups * taps, *out_shape), mask=mask)
-        windows *= mask.reshape(parts, taps, *out_shape, 1)
-    columns = jnp.moveaxis(windows, -1, 1).reshape(
-        batch, groups, filter.shape[1] * taps, math.prod(out_shape)
+    parts = batch, deformable_groups
+    which = np.arange(math.prod(parts), dtype="int32").reshape(batch, 1, 1, deformable_groups)
+    sizes = math.prod(parts), channels // deformable_groups, *x.shape[2:]
+    grid = np.indices((*out_shape, 1), "int32")[:2, None]
+
+    def of_tap(tap: Array, images: Array, weights: Array, shifts: Array, *masks: Array) -> Array:
+        """One element of the filter at a time, so that the windows are never all held at once."""
+        position = [
+            jnp.moveaxis(shifts[:, :, tap, i], 1, -1)
+            + (
+                grid[i] * geometry.strides[i] + at * geometry.dilations[i] - geometry.padding[i][0]
+            ).astype(images.dtype)
+            for i, at in enumerate(jnp.divmod(tap, geometry.kernel[1]))
+        ]
+        pixels = interpolate_pixels(images, jnp.asarray(which), position)
+        for own in masks:
+            pixels *= jnp.moveaxis(own[:, :, tap], 1, -1)[..., None]
+        rows = pixels.reshape(batch * math.prod(out_shape), *weights.shape[1:3])
+        return product(rows.swapaxes(0, 1), weights[tap])
+
+    filters = filter.reshape(groups, len(filter) // groups, filter.shape[1], taps)
+    total = loop_sum(
+        of_tap,
+        jnp.asarray(taps, "int32"),
+        jnp.moveaxis(x.reshape(sizes), 1, -1),
+        filters.transpose(3, 0, 2, 1),
+        offset.reshape(*parts, taps, 2, *out_shape),
+        *([] if mask is None else [mask.reshape(*parts, taps, *out_shape)]),
     )
-    return product(filter.reshape(groups, len(filter) // groups, -1), columns).reshape(
-        batch, len(filter), *out_shape
-    )
+    total = total.reshape(groups, batch, *out_shape, filters.shape[1])
+    return total.transpose(1, 0, 4, 2, 3).reshape(batch, len(filter), *out_shape)
 
 
 @op(takes=FLOATING)
