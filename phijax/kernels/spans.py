@@ -9,9 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
+from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes
 from phijax.core.dtypes import HostArray
+from phijax.core.sharding import vary_together
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.indexing import read_at
 from phijax.kernels.numerics import divide_exactly
@@ -131,6 +133,41 @@ def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, 
 
     A window with no element gives -inf at -1.
     """
+    if all(span.longest <= _MOST_UNROLLED for span in spans):
+        return _maxima_by_axis(x, axes, spans)
+    at = window_argmax(stop_gradient(x), axes, spans)
+    return read_flat(x, axes, at), at
+
+
+def read_flat(x: Array, axes: Axes, at: Array) -> Array:
+    """The elements at positions in the flat image, and -inf at -1."""
+    flat, places = (lax.collapse(array, axes[0], axes[-1] + 1) for array in (x, at))
+    places = jnp.where(places < 0, flat.shape[axes[0]], places)
+    values = jnp.take_along_axis(flat, places, axes[0], mode="fill", fill_value=-np.inf)
+    return values.reshape(at.shape)
+
+
+@tuned(result=lambda *args: ShapeDtypeStruct(_pool_result(*args).shape, "int32"), batched=("x",))
+def window_argmax(x: Array, axes: Axes, spans: Sequence[Spans]) -> Array:
+    return _maxima_by_axis(x, axes, spans)[1]
+
+
+def sliding_maxima(x: Array, at: Array, axis: int, length: int) -> list[Array]:
+    """The maxima of the windows that start at each element, and their places in `at`.
+
+    Each step doubles the windows. The last `length - 1` results mean nothing.
+    """
+
+    def widen(state: list[Array], shift: Array) -> tuple[list[Array], None]:
+        (x, at), (value, place) = state, (jnp.roll(array, -shift, axis) for array in state)
+        wins = (~(value <= x) & ~jnp.isnan(x)) | (at < 0)
+        return [jnp.where(wins, value, x), jnp.where(wins, place, at)], None
+
+    lengths = np.minimum(2 ** np.arange((length - 1).bit_length() + 1), length)
+    return lax.scan(widen, vary_together([x, at]), np.diff(lengths).astype("int32"))[0]
+
+
+def _maxima_by_axis(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, Array]:
     sizes = [x.shape[axis] for axis in axes]
     flat = jnp.arange(math.prod(sizes), dtype="int32").reshape(
         [n if a in axes else 1 for a, n in enumerate(x.shape)]
@@ -145,6 +182,15 @@ def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, 
         x, at = with_padding(x, axes, padding, -np.inf), with_padding(at, axes, padding, -1)
         spans = [span.within_padding() for span in spans]
     for axis, span, first in zip(axes[::-1], spans[::-1], firsts[::-1], strict=True):
+        if span.longest > max(_MOST_UNROLLED, 2 * (span.stride or span.longest)):
+            x = with_padding(x, (axis,), span.padding, -np.inf)
+            at = with_padding(at, (axis,), span.padding, -1)
+            stop = int(span.starts[-1] - span.starts[0]) + 1
+            x, at = (
+                lax.slice_in_dim(a, 0, stop, span.stride or 1, axis)
+                for a in sliding_maxima(x, at, axis, span.longest)
+            )
+            continue
         if span.longest > _MOST_UNROLLED:
             values, places = _stacked(x, axis, span, -np.inf), _stacked(at, axis, span, -1)
             best = jnp.expand_dims(

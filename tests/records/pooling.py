@@ -71,6 +71,8 @@ def _fractional(op, rank):
         Sample(S(1, 2, *(4, 7, 9)[-rank:]), [2, 3, 4][-rank:], kernel[-rank:], u, True)
         for kernel, u in (([0, 0, 0], 0.375), ([0, 0, 0], 0.875), ([2, 2, 3], 0.625))
     ]
+    if rank == 2:  # Windows that overlap a lot.
+        samples.append(Sample(S(1, 1, 4, 16), [2, 7], [2, 9], 0.625, True))
     return Record(
         op,
         REALS,

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
 from phijax.core.dtypes import REAL
 from phijax.core.errors import ArgumentValueError
@@ -16,10 +17,13 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Ints, Operand, Tensor, read_number
 from phijax.core.randomness import Arguments, Draws
 from phijax.core.shapes import check_rank
-from phijax.kernels.windows import per_axis
+from phijax.kernels.spans import read_flat, sliding_maxima
+from phijax.kernels.windows import per_axis, with_padding
 from phijax.ops.nn.pooling import Pooled
 
 __all__ = ["fractional_max_pool2d", "fractional_max_pool3d"]
+
+_MOST_OVERLAP = 3
 
 
 def _has_no_offset(arguments: Arguments) -> bool:
@@ -86,12 +90,22 @@ def _pool(
     at = jnp.broadcast_to(
         jnp.arange(math.prod(x.shape[2:]), dtype="int32").reshape(x.shape[2:]), x.shape
     )
-    for axis in reversed(range(2, x.ndim)):
-        positions = _positions(x.shape[axis], out_shape[axis - 2], kernel[axis - 2], offset)
-        values, places = (jnp.take(a, positions, axis) for a in (x, at))
-        best = values.argmax(axis + 1, keepdims=True)
-        x, at = (jnp.take_along_axis(a, best, axis + 1).squeeze(axis + 1) for a in (values, places))
-    return Pooled(x, at)
+    best, axes = stop_gradient(x), tuple(range(2, x.ndim))
+    for axis, count, length in zip(axes[::-1], out_shape[::-1], kernel[::-1], strict=True):
+        positions = _positions(x.shape[axis], count, length, offset)
+        if count * length > _MOST_OVERLAP * x.shape[axis]:
+            best = with_padding(best, (axis,), ((0, length),), -np.inf)
+            at = with_padding(at, (axis,), ((0, length),), -1)
+            best, at = (
+                jnp.take(a, positions[:, 0], axis) for a in sliding_maxima(best, at, axis, length)
+            )
+            continue
+        values, places = (jnp.take(a, positions, axis) for a in (best, at))
+        first = values.argmax(axis + 1, keepdims=True)
+        best, at = (
+            jnp.take_along_axis(a, first, axis + 1).squeeze(axis + 1) for a in (values, places)
+        )
+    return Pooled(read_flat(x, axes, at), at)
 
 
 def _positions(size: int, count: int, kernel: int, offset: Any) -> Any:

@@ -6,6 +6,7 @@ from phijax.lowering.cpu.native.layers import (  # noqa: F401
     batches,
     chains,
     copies,
+    maxima,
     means,
     messages,
     norms,
