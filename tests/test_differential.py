@@ -4,19 +4,32 @@ import jax
 import numpy as np
 import pytest
 
+import phijax as px
 from tests.chains import draw_chain
 
 pytestmark = pytest.mark.usefixtures("x32")
 
-_QUICK, _ALL = 50, 400
+# A variant could hide a fault of XLA's, or be wrong itself. JAX 0.10.2 crashes on seed 46.
+_QUICK, _ALL = {"xla": 50, "auto": 8}, 400
 _RUNS = 4  # A race between threads does not show every time.
 
 
+@pytest.fixture
+def mode(request):
+    with px.lowering.use(request.param):
+        yield
+
+
 @pytest.mark.parametrize(
-    "seed",
-    [pytest.param(seed, marks=[pytest.mark.sweep] * (seed >= _QUICK)) for seed in range(_ALL)],
+    ("mode", "seed"),
+    [
+        pytest.param(mode, seed, marks=[pytest.mark.sweep] * (seed >= quick))
+        for mode, quick in _QUICK.items()
+        for seed in range(_ALL)
+    ],
+    indirect=["mode"],
 )
-def test_a_random_chain(seed):
+def test_a_random_chain(mode, seed):
     chain = draw_chain(seed)
     values, gradients, _ = chain.in_numpy()
 

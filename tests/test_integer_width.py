@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from tests.checks import quick_jit
 from tests.records import RECORDS
 from tests.records.record import S, T
 from tests.support import assert_same, random_array
@@ -186,6 +187,32 @@ def test_no_other_op_overflows_unseen(record):
             assert a.dtype.kind == "f" or a.tolist() == b.tolist()
 
 
+@pytest.mark.sweep
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("record", INTEGER_RECORDS, ids=lambda record: record.name)
+def test_every_op_keeps_its_width_when_lowered(record):
+    """JAX traces some of its rules again, when the op's 64 bits have been switched off."""
+    sample = record.samples[0]
+    arrays = extreme_arrays(sample, np.random.default_rng(4))
+    wide = [x.astype("int64") if x.dtype == "int32" else x for x in arrays]
+    with jax.enable_x64(True):
+        call = record.traceable(sample, wide)
+        expected = jax.tree.leaves(quick_jit(call)(*wide))
+    reads_bytes = record.name == "view_dtype"
+    if record.is_random or reads_bytes or not any(x.dtype.kind in "biu" for x in expected):
+        return
+
+    def with_host_operands(batch):
+        """The first is traced, and the last stays int64."""
+        return jax.vmap(lambda x: call(x, *wide[1:]))(batch)
+
+    batch = np.stack(arrays[:1])
+    results = quick_jit(jax.export.export(jax.jit(with_host_operands))(batch).call)(batch)
+    for ours, theirs in zip(jax.tree.leaves(results), jax.device_get(expected), strict=True):
+        if theirs.dtype.kind in "biu":
+            assert_same(np.asarray(ours)[0], theirs.astype(ours.dtype))
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -254,6 +281,56 @@ def test_one_op_has_paddles_width_within(name):
     assert is_less.tolist() == [False, True]
     shifted = run(lambda n: px.bitwise_right_shift(np.int64([-1]), n, False), jnp.int32([40]))
     assert_same(shifted, np.int32([2**24 - 1]))
+    terms = jnp.float32([1e8, 1, -1e8, 1e9, 1, -1e9])
+    assert_same(run(lambda x: px.sum(x, dtype="float64"), terms), np.float32(2))
+    large = run(lambda x: px.sum(x, dtype="float64"), jnp.int32([2**30 + 1, -(2**30)]))
+    assert_same(large, np.float32(1))
+
+
+@pytest.mark.parametrize("name", TRANSFORMATIONS)
+@pytest.mark.filterwarnings("error")
+def test_integers_keep_their_digits_within(name):
+    def ops(seconds):
+        return jnp.concatenate(
+            [
+                px.histogram(seconds, bins=2),
+                px.linspace(seconds[0], seconds[2], 3, "int32") - seconds[0],
+                px.bincount([0, 0], seconds[:2] * np.int32([-1, 1]), size=1).astype("int32"),
+                px.mv(np.int64([[-1, 0, 1]]), seconds),
+            ]
+        )
+
+    seconds = 1_700_000_000 + jnp.int32([1, 2, 7])
+    assert TRANSFORMATIONS[name](ops, seconds).tolist() == [2, 1, 0, 3, 6, 1, 6]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sum_in_float64_has_its_derivatives():
+    def total(x):
+        return px.nansum(x * x, [1], "float64").sum()
+
+    x, terms = jnp.float32([[1, 2, 3]]), jnp.float32([1e8, 1, -1e8])
+    exported = jax.export.export(jax.jit(jax.grad(total)))(x).call
+    for gradient in (jax.grad(total), jax.jit(jax.jacfwd(total)), exported):
+        assert_same(gradient(x), 2 * x)
+    assert_same(jax.hessian(total)(x)[0, :, 0], 2 * np.eye(3, dtype="float32"))
+    tangent = jax.jvp(lambda x: px.sum(x, dtype="float64"), [terms], [terms])[1]
+    assert_same(tangent, np.float32(1))
+    with pytest.raises(OverflowError, match="fit float32"):
+        px.sum(jnp.float32([3e38, 3e38]), dtype="float64")
+
+
+@pytest.mark.parametrize(
+    ("op", "usual", "lost"),
+    [(px.add, 4, LOWEST - 2), (px.multiply, 4, 2**32), (px.matmul, 600, 2**32 - 596)],
+)
+def test_one_overflow_in_a_large_array(op, usual, lost):
+    x = np.full((150, 150), 2, "int32")
+    y, first = -x, x.copy()
+    assert_same(op(x, x), np.full_like(x, usual))
+    first[70, 9] = LOWEST
+    with pytest.raises(OverflowError, match=f"received {lost}"):
+        op(first, y)
 
 
 def test_calls_that_cannot_overflow_have_no_check():
@@ -269,6 +346,8 @@ def test_calls_that_cannot_overflow_have_no_check():
     ):
         program = str(jax.make_jaxpr(call)())
         assert "i64" not in program
+        assert "f64" not in program
         assert "reduce_or" not in program
-    assert "i64" in str(jax.make_jaxpr(lambda: px.matmul(n, n, True))())
-    assert "i64" not in str(jax.make_jaxpr(lambda n: px.matmul(n, n, True))(n))
+    for op, wide in ((px.add, "i64"), (functools.partial(px.matmul, transpose_x=True), "f64")):
+        assert wide in str(jax.make_jaxpr(functools.partial(op, n, n))())
+        assert "64[" not in str(jax.make_jaxpr(op)(n, n))

@@ -32,6 +32,8 @@ class Layout(NamedTuple):
     attributes: tuple[Slot, ...]
     operands: tuple[Slot, ...]
     defaults: tuple[Any, ...]
+    operand_names: tuple[str, ...]
+    has_lists: bool
 
 
 @functools.cache
@@ -46,10 +48,13 @@ def lay_out(definition: Callable[..., Any], count: int, *keywords: str) -> Layou
     omitted = [p for p in signature.parameters.values() if p.name not in positions]
     positions |= {p.name: len(positions) + i for i, p in enumerate(omitted)}
     slots = [Slot(name, positions[name], *kind) for name, kind in kinds_of(definition).items()]
+    operands = tuple(slot for slot in slots if isinstance(slot.kind, Traced))
     return Layout(
         attributes=tuple(slot for slot in slots if isinstance(slot.kind, Static)),
-        operands=tuple(slot for slot in slots if isinstance(slot.kind, Traced)),
+        operands=operands,
         defaults=tuple(p.default for p in omitted),
+        operand_names=tuple(slot.name for slot in operands),
+        has_lists=any(slot.kind.many for slot in operands),
     )
 
 

@@ -55,7 +55,7 @@ def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[...,
 
         plan = plan_call(*args, **kwargs)
         results = run(plan, *plan.operands)
-        if not any(slot.kind.many for slot in plan.layout.operands):
+        if not plan.layout.has_lists:
             literals = _ATOMS | _SEQUENCES
         if key and (entry := _entry_for(plan, values)):
             if len(cache) >= _LIMIT:

@@ -50,6 +50,7 @@ class Options(Traits, total=False):
         unrounded: The fields of its named tuple that stay float32 when the operands have half
             precision, as a master weight and statistics do.
         overflow: Says that integer results can outgrow the operands' dtype: see `core.width`.
+        via_float64: Says that the body turns integers into `float`, which must hold their digits.
         grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name what
             it saves: arguments, `out` or the fields of a named tuple, and whatever the body gave
             to `save_for_gradient`. One more gets the cotangent. Of several results, each has its
@@ -60,6 +61,7 @@ class Options(Traits, total=False):
     to_float: bool
     unrounded: tuple[str, ...]
     overflow: Overflow
+    via_float64: bool
     grad: Callable[..., Any] | None
     wrt: tuple[str, ...]
 
@@ -147,6 +149,7 @@ def _jitted(
     broadcast: bool = False,
     unrounded: tuple[str, ...] = (),
     overflow: Overflow | None = None,
+    via_float64: bool = False,
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
@@ -192,7 +195,7 @@ def _jitted(
         if not to_float:
             kinds = {slot.name: slot.kind for slot in layout.operands}
             named = dict(zip(kinds, operands, strict=True))
-            traced, eager = widenings(kinds, named, attributes, overflow)
+            traced, eager = widenings(kinds, named, attributes, overflow, via_float64)
             if eager:
                 program, eager_program = (program_for(x, **attributes) for x in (traced, eager))
         return Plan(name, program, eager_program, operands, layout, attributes.get("place"))

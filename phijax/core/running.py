@@ -43,7 +43,7 @@ def run(plan: Plan, *operands: Any) -> Any:
     try:
         outcome = (plan.program if is_traced else plan.eager_program)(*operands)
         results = outcome.results if type(outcome) is Outcome else outcome
-        first = results[0] if isinstance(results, list | tuple) and results else results
+        first = results[0] if isinstance(results, (list, tuple)) and results else results
         if (
             isinstance(first, Tracer)
             and not has_tracer(operands)
@@ -51,12 +51,16 @@ def run(plan: Plan, *operands: Any) -> Any:
         ):
             return _run_eagerly(plan, operands)
         if results is not outcome:
-            names = [slot.name for slot in plan.layout.operands]
-            enforce(outcome, by_name(dict(zip(names, operands, strict=True))), plan.name)
+            enforce(outcome, _named(plan, operands) if outcome.checks else {}, plan.name)
     except ArgumentError as error:
         error.op = plan.name
         raise
     return results if plan.place is None else jax.device_put(results, plan.place)
+
+
+def _named(plan: Plan, operands: Sequence[Any]) -> dict[str, Any]:
+    named = dict(zip(plan.layout.operand_names, operands, strict=True))
+    return by_name(named) if plan.layout.has_lists else named
 
 
 def _run_eagerly(plan: Plan, operands: Sequence[Any]) -> Any:

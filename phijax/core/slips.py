@@ -26,13 +26,16 @@ def with_position_checks(
     Phi puts such tensors before the attributes, where Paddle's Python functions have them last.
     """
     parameters = inspect.signature(function).parameters
-    place = {name: i for i, name in enumerate(parameters)}
+    order = list(parameters)
+    pairs = [(order.index(a), order.index(b), a, b) for a, b in mistaken_for.items()]
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        for tensor, meant in mistaken_for.items():
-            is_omitted = place[tensor] < len(args) <= place[meant] and meant not in kwargs
-            if is_omitted and _suits(value := args[place[tensor]], parameters[meant].default):
+        for first, last, tensor, meant in pairs:
+            value = args[first] if first < len(args) <= last and meant not in kwargs else None
+            if value is None or getattr(value, "ndim", 0):
+                continue
+            if _suits(value, parameters[meant].default):
                 shown = "..." if isinstance(value, Tracer) else value
                 hint = f"Pass {meant}={shown}, or name {tensor}= if that is what you mean"
                 error = ErrorTemplate(ArgumentTypeError, tensor, "a tensor", hint, call.__name__)
@@ -43,9 +46,8 @@ def with_position_checks(
 
 
 def _suits(value: Any, default: bool | int | float) -> bool:
-    """Whether `value` is one number of the kind of `default`."""
-    is_number = type(value) in NUMBER_TYPES or isinstance(value, np.generic | np.ndarray | Array)
-    if not is_number or np.ndim(value):
+    """Whether `value`, which has no axes, is a number of the kind of `default`."""
+    if not (type(value) in NUMBER_TYPES or isinstance(value, np.generic | np.ndarray | Array)):
         return False
     dtype = value.dtype if hasattr(value, "dtype") else np.dtype(type(value))
     if isinstance(default, float):

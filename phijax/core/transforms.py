@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,7 +26,7 @@ def _no_trace() -> Any:
 
 
 def has_tracer(arrays: Any) -> bool:
-    return any(isinstance(x, Tracer) for x in jax.tree.leaves(arrays))
+    return any(map(isinstance, jax.tree.leaves(arrays), itertools.repeat(Tracer)))
 
 
 def is_transformed(operands: Any) -> bool:

@@ -16,12 +16,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.lax import stop_gradient
 
 from phijax.core.compat import Tracer, concrete_or_error, get_opaque_trace_state
-from phijax.core.dtypes import INEXACT, INTEGER, HostArray
+from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
+
+_ONE_PASS_SIZE = 1 << 14  # For large arrays, one reduction of pairs is faster than two plain ones.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -130,7 +132,16 @@ def fault_where(is_bad: Array, values: Any, error: Callable[[Any], Exception]) -
     """The fault of an elementwise condition, whose witness is the largest of the bad `values`."""
     values = stop_gradient(jnp.asarray(values))
     lowest = values.dtype.type(-np.inf if values.dtype in INEXACT else np.iinfo(values.dtype).min)
-    return Fault(is_bad.any(), jnp.where(is_bad, values, lowest).max(initial=lowest), error)
+    is_bad, suspects = jnp.broadcast_arrays(is_bad, jnp.where(is_bad, values, lowest))
+    if isinstance(is_bad.size, int) and is_bad.size < _ONE_PASS_SIZE:
+        return Fault(is_bad.any(), suspects.max(initial=lowest), error)
+    failed, witness = lax.reduce(
+        (is_bad, suspects),
+        (np.False_, lowest),
+        lambda a, b: (a[0] | b[0], lax.max(a[1], b[1])),
+        range(is_bad.ndim),
+    )
+    return Fault(failed, witness, error)
 
 
 def check_values(
@@ -156,16 +167,14 @@ def enforce(outcome: Outcome, operands: Mapping[str, Any], op: str) -> None:
     """Makes the checks whose values are known, and hands the others to the collector."""
     for check in outcome.checks:
         arrays = [operands[name] for name in check.names]
-        known = [concrete(x) for x in arrays]
-        if all(x is not None for x in known):
+        known = [x for x in map(concrete, arrays) if x is not None]
+        if len(known) == len(arrays):
             _check_on_host(check, known)
         else:
             _defer(dataclasses.replace(check, error=_named(check.error, op)), arrays)
     for fault in outcome.faults:
-        is_traced = isinstance(fault.failed, Tracer)
-        report_fault(
-            fault.failed, fault.witness, _named(fault.error, op) if is_traced else fault.error
-        )
+        if isinstance(fault.failed, Tracer) or np.asarray(fault.failed):
+            report_fault(fault.failed, fault.witness, _named(fault.error, op))
 
 
 def name_faults(faults: list[Fault], start: int, op: str) -> None:
@@ -230,19 +239,18 @@ def values_for(size_name: str, name: str, x: Array | HostArray) -> HostArray:
 
 def outside(x: Any, lowest: float, highest: float) -> Any:
     """Where `x` is below `lowest` or above `highest`, which its dtype need not hold."""
-    if x.dtype in INTEGER:
-        least, most = _limits(x.dtype)
-        if lowest > most or highest < least:
-            return x == x
-        lowest, highest = x.dtype.type(max(lowest, least)), x.dtype.type(min(highest, most))
+    if x.dtype.kind in "iu":
+        lowest, highest = _held_by(x.dtype, lowest, highest)
     elif x.dtype.itemsize < 4:
         x = x.astype("float32")
     return (x < lowest) | (x > highest)
 
 
-@functools.cache
-def _limits(dtype: Any) -> tuple[int, int]:
-    return np.iinfo(dtype).min, np.iinfo(dtype).max
+@functools.lru_cache(maxsize=1024)
+def _held_by(dtype: Any, lowest: float, highest: float) -> tuple[Any, Any]:
+    """The part of a range that an integer dtype holds. If none, the limits cross."""
+    low, high = max(lowest, np.iinfo(dtype).min), min(highest, np.iinfo(dtype).max)
+    return (np.array(low, dtype), np.array(high, dtype)) if low <= high else (1, 0)
 
 
 def check_within(name: str, lowest: float, highest: float) -> None:

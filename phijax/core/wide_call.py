@@ -80,7 +80,7 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Any) -> list[Arr
 
 
 _wide.def_impl(_run)
-_wide.def_abstract_eval(lambda *_, call: call.out_avals)
+_wide.def_effectful_abstract_eval(lambda *_, call: (call.out_avals, call.effects))
 mlir.register_lowering(_wide, _lower)
 batching.primitive_batchers[_wide] = _batch
 ad.primitive_jvps[_wide] = _push_forward

@@ -3,7 +3,7 @@
 With 64-bit types off, an op's program takes and gives 32-bit arrays. It has 64 bits within:
 
 - under every transformation, where its integers meet in a 64-bit type, as NumPy's int64 does, or
-  uint32 with int32;
+  uint32 with int32, where it is asked to sum in float64, and where it takes integers `via_float64`;
 - in an eager call, where signed 32-bit arithmetic may overflow, since int32 may stand for int64. A
   traced call skips this: nobody could be told, and the low 32 bits are the same.
 
@@ -20,17 +20,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax import stop_gradient
 
-from phijax.core.dtypes import INEXACT, INTEGER, HostArray, NumpyDtype, canonical, convert
-from phijax.core.errors import X64_HINT, ArgumentOverflowError, ErrorTemplate
-from phijax.core.value_checks import Outcome, check_values, fault_where, outside
+from phijax.core.dtypes import (
+    COMPLEX,
+    INEXACT,
+    INTEGER,
+    NUMERIC,
+    HostArray,
+    NumpyDtype,
+    canonical,
+    convert,
+)
+from phijax.core.errors import X64_HINT, ArgumentError, ArgumentOverflowError, ErrorTemplate
+from phijax.core.value_checks import Fault, Outcome, check_values, fault_where, outside
+from phijax.core.wide_call import call_wide
 
 x64: Any = jax.enable_x64
 full_width = functools.partial(x64, True)
 
 _Named = dict[str, Any]
 _INT64 = np.dtype("int64")
-_NEARLY_INT64 = 2.0**62  # It leaves room for the rounding of an estimate.
 
 
 class Overflow(NamedTuple):
@@ -39,18 +49,21 @@ class Overflow(NamedTuple):
     Attributes:
         when: Whether a call with these attributes can.
         estimate: For results that can wrap around in 64 bits too, and so come back into range. It
-            gives their size from the op's body and its operands as float64.
+            gives them roughly, from the op's body and its operands as float64.
+        is_close: Whether, for this many arrays, the estimate is off by far less than 2^31 where
+            the result fits. Then the op need not compute in int64, which is slow for matrices.
     """
 
     when: Callable[[_Named], bool] = lambda _: True
     estimate: Callable[[Callable[[_Named], Any], _Named], Any] | None = None
+    is_close: Callable[[int], bool] = lambda count: count <= 2
 
 
 ARITHMETIC = Overflow()
 """Sums, and products of two factors."""
 
 PRODUCTS = Overflow(estimate=lambda body, operands: body(operands))
-"""Sums of products, and products of many factors."""
+"""Sums of products that have a factor from each operand, and products of many factors."""
 
 
 class Widening(NamedTuple):
@@ -71,10 +84,15 @@ class Widening(NamedTuple):
 
 
 def widenings(
-    kinds: Mapping[str, Any], operands: _Named, attributes: _Named, overflow: Overflow | None
+    kinds: Mapping[str, Any],
+    operands: _Named,
+    attributes: _Named,
+    overflow: Overflow | None,
+    via_float64: bool,
 ) -> tuple[Widening | None, Widening | None]:
     """How a call gets 64 bits under a trace, and eagerly. None stands for not at all."""
-    if x64.value:
+    requested = attributes.get("dtype")
+    if x64.value or (requested is None and all(map(_is_float, operands.values()))):
         return None, None
     arrays = {n: jax.tree.leaves(x) for n, x in operands.items() if kinds[n].width != "index"}
     numbers = [name for name in arrays if kinds[name].cast and arrays[name]]
@@ -82,7 +100,6 @@ def widenings(
     data = data or [name for name in arrays if name not in numbers]
     has_floats = any(x.dtype in INEXACT for name in data for x in arrays[name])
     own = None if has_floats else _common_integer([arrays[name] for name in data])
-    requested = attributes.get("dtype")
     asks_integers = requested is not None and requested in INTEGER and requested.itemsize >= 4
 
     def widening(widens_data: bool, overflow: Overflow | None) -> Widening:
@@ -95,15 +112,23 @@ def widenings(
         return Widening(tuple(dtypes), overflow)
 
     common = None if has_floats else _common_integer(arrays)
-    is_wide = common is not None and common.itemsize == 8
-    traced = widening(False, None) if is_wide or (numbers and _is_64(requested)) else None
+    has_terms = any(kinds[name].width == "summed" for name in data)
+    asks_wide = requested is not None and is_wide(requested)
+    takes_wide = _is_64(requested) if numbers else has_terms and asks_wide
+    has_integers = asks_integers or _common_integer([arrays[name] for name in data]) is not None
+    needs_wide = _is_64(common) or takes_wide or (via_float64 and has_integers)
+    traced = widening(False, None) if needs_wide else None
     if overflow is None or not overflow.when(attributes):
         return traced, traced
     is_signed = own is not None and own.kind == "i" and own.itemsize >= 4
-    is_summed = own is not None and any(kinds[name].width == "summed" for name in data)
-    if is_signed or is_summed or (asks_integers and has_floats):
-        return traced, widening(is_signed, overflow)
+    if is_signed or (own is not None and has_terms) or (asks_integers and has_floats):
+        is_estimated = overflow.estimate and overflow.is_close(len(jax.tree.leaves(arrays)))
+        return traced, widening(is_signed and not is_estimated, overflow)
     return traced, traced
+
+
+def _is_float(operand: Any) -> bool:
+    return hasattr(operand, "dtype") and operand.dtype in INEXACT
 
 
 def _is_64(dtype: NumpyDtype | None) -> bool:
@@ -123,34 +148,51 @@ def compute_wide(
     body: Callable[[_Named], Outcome], widening: Widening, operands: _Named
 ) -> Outcome:
     """Traces `body` with 64-bit types, and narrows its results, with a fault for what is lost."""
-    with full_width():
-        for name, dtypes in widening.dtypes:
-            leaves, structure = jax.tree.flatten(operands[name])
-            cast = [x if d is None else x.astype(d) for x, d in zip(leaves, dtypes, strict=True)]
-            operands = operands | {name: jax.tree.unflatten(structure, cast)}
-        outcome = body(operands)
-        faults = list(outcome.faults)
-        if widening.overflow and widening.overflow.estimate:
-            floats = jax.tree.map(
-                lambda x: x.astype(float), {n: operands[n] for n, _ in widening.dtypes}
-            )
-            sizes = widening.overflow.estimate(lambda x: body(x).results, operands | floats)
-            error = _overflow("result", np.dtype("int32"))
-            faults += [
-                fault_where(~(abs(x) < _NEARLY_INT64), x, error) for x in jax.tree.leaves(sizes)
-            ]
-        for x in jax.tree.leaves(outcome.results):
-            if _is_64(x.dtype):
-                limits = np.iinfo(_narrower(x.dtype))
-                error = _overflow("result", limits.dtype)
-                faults.append(fault_where(outside(x, limits.min, limits.max), x, error))
-        results = jax.tree.map(lambda x: x.astype(_narrower(x.dtype)), outcome.results)
+    outcome: Outcome = call_wide(functools.partial(_narrowing, body, widening), operands)
+    return outcome
+
+
+def _narrowing(body: Callable[[_Named], Outcome], widening: Widening, operands: _Named) -> Outcome:
+    for name, dtypes in widening.dtypes:
+        leaves, structure = jax.tree.flatten(operands[name])
+        cast = [x if d is None else x.astype(d) for x, d in zip(leaves, dtypes, strict=True)]
+        operands = operands | {name: jax.tree.unflatten(structure, cast)}
+    outcome = body(operands)
+    leaves, structure = jax.tree.flatten(outcome.results)
+    faults = list(outcome.faults)
+    if widening.overflow and widening.overflow.estimate:
+        floats = {name: operands[name] for name, _ in widening.dtypes}
+        floats = jax.tree.map(lambda x: x.astype(float), floats)
+        estimates = widening.overflow.estimate(lambda x: body(x).results, operands | floats)
+        faults += map(_wrap_around, leaves, jax.tree.leaves(estimates))
+    faults += [narrowing_fault("result", x) for x in leaves if is_wide(x.dtype)]
+    results = jax.tree.unflatten(structure, [x.astype(narrowed(x.dtype)) for x in leaves])
     return dataclasses.replace(outcome, results=results, faults=tuple(faults))
 
 
-def _narrower(dtype: NumpyDtype) -> NumpyDtype:
+def _wrap_around(result: Array, estimate: Array) -> Fault:
+    """A wrapped result is off by its dtype's whole range. A quarter of that allows for rounding."""
+    is_near = abs(estimate - result.astype(float)) < 2.0 ** (8 * result.dtype.itemsize - 2)
+    return fault_where(~is_near, estimate, _overflow("result", np.dtype("int32")))
+
+
+def narrowed(dtype: NumpyDtype) -> NumpyDtype:
+    """The dtype that stands for `dtype` while 64-bit types are off."""
     with x64(False):
         return canonical(dtype)
+
+
+def is_wide(dtype: NumpyDtype) -> bool:
+    return dtype in NUMERIC and narrowed(dtype) != dtype
+
+
+def narrowing_fault(name: str, x: Array, op: str = ArgumentError.op) -> Fault:
+    """Finds a value of the 64-bit `x` that 32 bits would damage. Rounding is no damage."""
+    x = stop_gradient(x)
+    cut = x.astype(narrowed(x.dtype))
+    is_lost = jnp.isinf(cut) & ~jnp.isinf(x) if x.dtype in INEXACT else cut.astype(x.dtype) != x
+    error = dataclasses.replace(_overflow(name, cut.dtype), op=op)
+    return fault_where(is_lost, abs(x) if x.dtype in COMPLEX else x, error)
 
 
 def narrow(name: str, array: HostArray) -> HostArray:
@@ -159,39 +201,16 @@ def narrow(name: str, array: HostArray) -> HostArray:
     if dtype == array.dtype:
         return array
     with np.errstate(over="ignore"):
-        narrowed = array.astype(dtype)
+        cut = array.astype(dtype)
     if dtype in INEXACT:
-        damaged = np.isinf(narrowed.real) != np.isinf(array.real)
+        damaged = np.isinf(cut.real) != np.isinf(array.real)
         if np.iscomplexobj(array):
-            damaged |= np.isinf(narrowed.imag) != np.isinf(array.imag)
+            damaged |= np.isinf(cut.imag) != np.isinf(array.imag)
     else:
-        damaged = narrowed != array
+        damaged = cut != array
     if damaged.any():
         raise _overflow(name, dtype)(array[damaged][0])
-    return narrowed
-
-
-def narrow_results(results: Any) -> Any:
-    """Narrows what was computed with 64-bit types, provided that it fits."""
-    leaves, structure = jax.tree.flatten(results)
-    dtypes = tuple(jax.dtypes.canonicalize_dtype(leaf.dtype) for leaf in leaves)
-    if all(leaf.dtype == dtype for leaf, dtype in zip(leaves, dtypes, strict=True)):
-        return results
-    with x64(True):
-        narrowed, fits = _narrow_on_device(leaves, dtypes)
-    if not fits:
-        for leaf in leaves:
-            narrow("result", np.asarray(leaf))
-    return jax.tree.unflatten(structure, narrowed)
-
-
-@functools.partial(jax.jit, static_argnums=1)
-def _narrow_on_device(
-    arrays: list[Array], dtypes: tuple[NumpyDtype, ...]
-) -> tuple[list[Array], Array]:
-    narrowed = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
-    fits = [jnp.all(a == b) for a, b in zip(arrays, narrowed, strict=True) if a.dtype in INTEGER]
-    return narrowed, jnp.all(jnp.array(fits))
+    return cut
 
 
 def converted(name: str, x: Array, dtype: NumpyDtype) -> Array:

@@ -8,11 +8,10 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, canonical
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.core.width import narrow, x64
+from phijax.core.width import is_wide, narrow, x64
 from phijax.interop.conversion import to_array
 from phijax.model.ir import Graph, TensorSpec, shape_text
 from phijax.model.nesting import Slot, items_of, leaves
-from phijax.model.runtime.widths import is_wide
 
 
 def parameters_of(graph: Graph) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 
 from phijax.core.dtypes import HostArray
+from phijax.core.width import is_wide
 from phijax.model.ir import Block, Graph, Node, Value
 from phijax.model.passes.rewriter import Rewriter
-from phijax.model.runtime.widths import is_wide
 
 # Which of an op's results is a position in an array. It fits, so a call need not wait to see.
 _POSITIONS = {"argmax": 0, "argmin": 0, "argsort": 1, "topk": 1}

@@ -4,28 +4,16 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.lax import stop_gradient
 
 from phijax.core import width
 from phijax.core.compat import Tracer
-from phijax.core.dtypes import COMPLEX, INEXACT, NUMERIC, HostArray, NumpyDtype, canonical
-from phijax.core.errors import X64_HINT, ArgumentOverflowError, ErrorTemplate
+from phijax.core.dtypes import HostArray, NumpyDtype
 from phijax.core.op import host_op
 from phijax.core.value_checks import report_fault
-from phijax.core.width import x64
+from phijax.core.width import is_wide, narrowed, narrowing_fault, x64
 
 __all__ = ["narrow", "widen"]
-
-
-def narrowed(dtype: NumpyDtype) -> NumpyDtype:
-    with x64(False):
-        return canonical(dtype)
-
-
-def is_wide(dtype: NumpyDtype) -> bool:
-    return narrowed(dtype) != dtype
 
 
 @host_op
@@ -46,19 +34,12 @@ def narrow(x: Any, name: str, fits: bool = False) -> Any:
 
 
 def _narrow_array(x: Any, name: str, fits: bool) -> Any:
-    if x.dtype not in NUMERIC or not is_wide(x.dtype):
+    if not is_wide(x.dtype):
         return x
     if not isinstance(x, Tracer):
         with x64(False):
             return width.narrow(name, np.asarray(x))
-    out = x.astype(narrowed(x.dtype))
     if not fits:
-        is_lost = jnp.isinf(out) & ~jnp.isinf(x) if x.dtype in INEXACT else out != x
-        lost = stop_gradient(jnp.where(is_lost, abs(x) if x.dtype in COMPLEX else x, 0))
-        highest, lowest = lost.max(initial=0), lost.min(initial=0)
-        witness = jnp.where(highest > 0, highest, lowest)
-        error = ErrorTemplate(
-            ArgumentOverflowError, name, f"values that fit {out.dtype}", X64_HINT, "output"
-        )
-        report_fault(witness != 0, witness, error)
-    return out
+        fault = narrowing_fault(name, x, "output")
+        report_fault(fault.failed, fault.witness, fault.error)
+    return x.astype(narrowed(x.dtype))

@@ -107,7 +107,7 @@ def _steps(start: Tensor, step: Tensor, count: Int, dtype: Dtype, place: Place |
     return (start + step * lax.iota(start.dtype, count)).astype(canonical(dtype))
 
 
-@op
+@op(via_float64=True)
 def linspace(
     start: Scalar, stop: Scalar, number: Int, dtype: Dtype = "float32", place: Place | None = None
 ) -> Array:
@@ -121,7 +121,7 @@ def linspace(
     return _spaced(start, stop, number).astype(canonical(dtype))
 
 
-@op
+@op(via_float64=True)
 def logspace(
     start: Scalar,
     stop: Scalar,

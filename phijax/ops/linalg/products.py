@@ -241,7 +241,7 @@ def trace(x: Operand, offset: Int = 0, axis1: Int = 0, axis2: Int = 1) -> Array:
     return diagonal(x, offset, axis1, axis2).sum(-1, x.dtype)
 
 
-@op(takes=SUMMABLE, overflow=PRODUCTS)
+@op(takes=SUMMABLE, overflow=PRODUCTS._replace(is_close=lambda _: False))
 def matrix_power(x: Operand, n: Int) -> Array:
     """`x @ x @ ...`, `n` times. A negative `n` takes the inverse, which needs floats.
 

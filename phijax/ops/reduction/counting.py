@@ -39,7 +39,7 @@ def bincount(
     return _count_bins(x, weights, max(size, minlength))
 
 
-@op
+@op(via_float64=True)
 def _count_bins(x: Index, weights: Tensor | None, size: Int) -> Array:
     check_rank(1, x=x)
     if weights is not None:
@@ -48,7 +48,7 @@ def _count_bins(x: Index, weights: Tensor | None, size: Int) -> Array:
     return sum_rows(checked_index("x", x, size, from_end=False), terms, size)
 
 
-@op(mistaken_for={"weight": "bins"})
+@op(mistaken_for={"weight": "bins"}, via_float64=True)
 def histogram(
     input: Tensor,
     weight: Tensor | None = None,
