@@ -39,7 +39,7 @@ benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.optimizers_and_graphs
 
 benchmark-training: $(VENV)/.with-benchmarks
-	$(BIN)/python -m benchmarks.training $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
+	$(BIN)/python -m benchmarks.training_steps $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
 
 # OpenVINO needs only NumPy, and would bring a package for telemetry.
 benchmark-models: $(VENV)/.with-model-benchmarks

@@ -12,9 +12,9 @@ import numpy as np
 import phijax as px
 from benchmarks import report
 from benchmarks.timing import Job, race
-from benchmarks.training import check
 from benchmarks.training_libraries import phijax_step, torch_step
 from benchmarks.training_networks import NETWORKS, Network
+from benchmarks.training_steps import check
 
 Row = dict[str, float]
 
