@@ -44,6 +44,11 @@ class Geometry(NamedTuple):
         return windowed_shape("filter", self.sizes, spans, self.strides, self.padding)
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether it is a matrix product of each pixel's channels."""
+        return {*self.kernel, *self.strides, self.groups} == {1} and not any(map(any, self.padding))
+
+    @property
     def back_padding(self) -> Padding:
         """For the convolution that leads back, over the result with gaps of `stride - 1`."""
         rows = zip(

@@ -89,8 +89,9 @@ class Program:
                 given = Weights(arrays) if weights.are_traced else weights
                 return self._run(level, narrows, inputs, given, key)
 
+        forward: Level = "unfolded" if weights.are_traced else "fused"
         return _with_derivatives_of(
-            None if level == "unfused" else functools.partial(run, level),
+            None if level == "unfused" else functools.partial(run, forward),
             functools.partial(run, "differentiable" if level == "fused" else level),
             inputs,
             weights.arrays,

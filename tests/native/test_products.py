@@ -87,10 +87,11 @@ def check_conv(rng, g, inputs, outputs, images=2, scaled=False, from_nchw=False,
     filter = normal(rng, outputs, inputs // g.groups, *g.kernel)
     extras = extras_for(rng, (images, *g.out_shape, outputs))
     scale = normal(rng, images, 1, 1, inputs) if scaled else None
+    packed = pack_filter(filter, g.strides, g.dilations, g.groups) if rng.integers(3) else None
     got = run_natively(
         lambda x, f, p, e, s: fused_conv(x, f, p, e, g, mixed, s, from_nchw=from_nchw),
         np.moveaxis(x, -1, 1) if from_nchw else x,
-        *(filter, pack_filter(filter, g.strides, g.dilations, g.groups), extras, scale),
+        *(filter, packed, extras, scale),
     )
     want = mixed_in_numpy(convolved(x * scale if scaled else x, filter, g), *extras)
     assert_close(got, want, tolerance)
@@ -217,6 +218,7 @@ def test_transposed(rng):
         y = spoil(rng, normal(rng, 2, *g.out_shape, inputs))
         filter = normal(rng, inputs, outputs // g.groups, *g.kernel)
         packed = pack_transposed_filter(filter, g.strides, g.dilations, g.groups)
+        packed = packed if rng.integers(3) else None
         extras = extras_for(rng, (2, *g.sizes, outputs))
         got = run_natively(
             lambda *xs, g=g: fused_conv_transpose(*xs, g, mixed), y, filter, packed, extras
@@ -249,8 +251,12 @@ def test_every_kernel_compiles_for_other_processors():
         for kernel, groups in [(3, 1), (3, 18), (1, 1)]:
             g = geometry((20, 20), (kernel, kernel), groups=groups)
             filter = ones((18, 18 // groups, kernel, kernel))
-            x = fused_conv(x, filter, None, (), g, px.relu, ones((1, 1, 1, 18)))
-        return fused_conv_transpose(x, filter, None, (), g, px.relu)
+            x = fused_conv(x, filter, None, (), g, px.relu, ones((2, 1, 1, 18)))
+        x = fused_conv_transpose(x, filter, None, (), g, px.relu)
+        filters = [ones((18, 18, 2, 2)), ones((18, 1, 1, 1)), filter]
+        steps = [geometry((20, 20), (2, 2), padding=((0, 1), (0, 1))), g._replace(groups=18), g]
+        return fused_conv_sequence(x, filters, [None] * 3, [()] * 3, steps, [px.relu] * 3)
 
     with jax.enable_x64(False):
-        assert compile_for_other_targets(layers, np.ones((1, 3, 20, 20), np.float32)) == 5
+        calls = compile_for_other_targets(layers, np.ones((2, 3, 20, 20), np.float32))
+    assert calls == 6 + 8  # Each of the eight filters is packed by a kernel too.

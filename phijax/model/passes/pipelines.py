@@ -14,9 +14,25 @@ from phijax.model.passes.products import fuse_products
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 
-Level = Literal["as written", "unfused", "differentiable", "fused"]
+Level = Literal["as written", "unfused", "differentiable", "unfolded", "fused"]
+Pass = Callable[[Graph], Graph]
 
-PIPELINES: dict[Level, tuple[Callable[[Graph], Graph], ...]] = {
+
+def _fusing(treat_affine: Pass) -> tuple[Pass, ...]:
+    return (
+        drop_gradient_stops,
+        simplify,
+        to_channels_last,
+        fuse_attention,
+        treat_affine,
+        fuse_elementwise,
+        fuse_products,
+        fuse_sequences,
+        fuse_copies,
+    )
+
+
+PIPELINES: dict[Level, tuple[Pass, ...]] = {
     # For errors in the file's own terms, and for files that declare their values wrongly.
     "as written": (),
     # The library's ops alone, with their gradient kernels and their rules for explicit sharding.
@@ -28,15 +44,7 @@ PIPELINES: dict[Level, tuple[Callable[[Graph], Graph], ...]] = {
         spell_out_batch_norm,
         functools.partial(fuse_elementwise, op="differentiable_elementwise"),
     ),
-    "fused": (
-        drop_gradient_stops,
-        simplify,
-        to_channels_last,
-        fuse_attention,
-        fold_affine,
-        fuse_elementwise,
-        fuse_products,
-        fuse_sequences,
-        fuse_copies,
-    ),
+    # For weights that are traced: folding them would be a pass over them in every call.
+    "unfolded": _fusing(spell_out_batch_norm),
+    "fused": _fusing(fold_affine),
 }

@@ -13,7 +13,14 @@ from phijax.lowering.cpu.native.language import ceil_div, width
 from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops import winograd
 from phijax.lowering.cpu.native.ops.filter_grad import sum_outer_products
-from phijax.lowering.cpu.native.ops.packing import Layout, columns_first, depth_first, pack, unpack
+from phijax.lowering.cpu.native.ops.packing import (
+    Layout,
+    columns_first,
+    depth_first,
+    pack,
+    pack_patches,
+    unpack,
+)
 from phijax.lowering.cpu.native.ops.pointwise import multiply_planes
 from phijax.lowering.cpu.native.ops.small_groups import convolve_groups, groups_filter_grad
 from phijax.lowering.cpu.native.ops.widening import in_float32
@@ -51,13 +58,8 @@ def _has_small_groups(groups: int, columns: int) -> bool:
     return columns < min(groups, width())
 
 
-def _is_pointwise(geometry: Geometry) -> bool:
-    is_single = {*geometry.kernel, *geometry.strides, geometry.groups} == {1}
-    return is_single and not any(map(any, geometry.padding))
-
-
 def _has_long_planes(geometry: Geometry) -> bool:
-    is_planar = _is_pointwise(geometry) and not has_channels_last(geometry.layout)
+    is_planar = geometry.is_pointwise and not has_channels_last(geometry.layout)
     return is_planar and math.prod(geometry.sizes) >= 4 * width()
 
 
@@ -83,10 +85,10 @@ def _dense(
 ) -> Array:
     is_last = has_channels_last(geometry.layout)
     own, channels = _result_in(result, is_last, True), layout.groups * layout.depth
-    from_nchw = not is_last and channels <= MAX_PLANES and not _is_pointwise(geometry)
+    from_nchw = not is_last and channels <= MAX_PLANES and not geometry.is_pointwise
     x = x if from_nchw else _in_layout(x, is_last, True)
     packed = pack(filter, layout, x)
-    if _is_pointwise(geometry):
+    if geometry.is_pointwise:
         y = matmul(own, x, packed, IDENTITY)
     elif not from_nchw and _suits_winograd(len(x), layout.depth, layout.columns, geometry):
         transformed = winograd.transform_filter(packed, layout.depth, layout.columns)
@@ -150,9 +152,8 @@ def back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) 
     window, phases = window_of(geometry, groups * inputs), math.prod(geometry.strides)
     if {groups, *geometry.dilations} == {1} and 2 * inputs <= width() and 1 < phases < taps:
         return _back_in_phases(y, filter, geometry)
-    patches = filter if 1 in (inputs, taps) else transposed(filter, len(filter), inputs, taps)
     own_result, y = _result_in(result, is_last, True), _in_layout(y, is_last, True)
-    packed = pack(patches, depth_first(outputs, taps * inputs, 1, groups), y)
+    packed = pack_patches(filter, groups, y)
     return _in_layout(convolve_transposed(own_result, y, packed, IDENTITY, window), True, is_last)
 
 
@@ -164,7 +165,7 @@ def filter_grad(result: ShapeDtypeStruct, x: Array, y: Array, geometry: Geometry
         has_channels_last(geometry.layout),
         x.shape[channel_axis(x, geometry.layout)],
     )
-    window = None if _is_pointwise(geometry) else window_of(geometry, channels)
+    window = None if geometry.is_pointwise else window_of(geometry, channels)
     if window and _has_small_groups(groups, outputs):
         stays_last = is_last and inputs == outputs == 1
         x, y = (_in_layout(array, is_last, stays_last) for array in (x, y))

@@ -3,6 +3,7 @@
 Weights that are being trained change in every call, and XLA would compile this for every shape.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Generic, NamedTuple
 
@@ -23,6 +24,7 @@ from phijax.lowering.cpu.native.language import (
     select,
     width,
 )
+from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops.lines import Lines, Places, from_lines, to_lines
 from phijax.lowering.cpu.native.products.panels import (
     Columns,
@@ -83,6 +85,13 @@ def pack(
 ) -> Array:
     """`after` is not read. Without it XLA would pack all of a network's weights at the start."""
     return _moved(packed_type(layout), weights, layout, columns, after)
+
+
+def pack_patches(filter: Array, groups: int, after: Array) -> Array:
+    """For `convolve_transposed`, whose product gives a patch with its channels last."""
+    outputs, inputs, taps = *filter.shape[:2], math.prod(filter.shape[2:])
+    patches = filter if 1 in (inputs, taps) else transposed(filter, outputs, inputs, taps)
+    return pack(patches, depth_first(outputs // groups, taps * inputs, 1, groups), after)
 
 
 def unpack(

@@ -64,7 +64,7 @@ def depthwise_cycles(images: int, window: Window[int], epilogue: Epilogue) -> fl
 def convolve_depthwise(
     result: ShapeDtypeStruct, x: Array, packed: Array, epilogue: Epilogue, window: Window[int]
 ) -> Array:
-    """`packed` is `[height, width, channels]`."""
+    """`packed` is `[height, width, channels]`, in any shape."""
     tasks = count_tasks(len(x) * window.rows.out, depthwise_cycles(len(x), window, epilogue))
     y: Array = _depthwise(
         x, packed, epilogue, out=result, tasks=tasks, window=window, stencil=stencil_of(window)
@@ -76,7 +76,7 @@ def convolve_depthwise(
 def _depthwise(
     task: Task,
     x: Buffer,
-    weights: Buffer,
+    weights: Pointer,
     epilogue: Epilogue,
     y: Buffer,
     *,

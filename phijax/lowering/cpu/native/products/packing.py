@@ -1,4 +1,4 @@
-"""Weights as the kernels read them. This works on NumPy's arrays and on JAX's, traced or not.
+"""Weights as the kernels read them. This is for NumPy's arrays: `ops.packing` does it in a program.
 
 Each function gives None for weights that no kernel takes.
 """
@@ -40,10 +40,9 @@ def pack_matrix(w: Any) -> Any:
 
 
 def pack_directly(filter: Any, groups: int) -> Any:
-    xp = filter.__array_namespace__()
     if is_depthwise(filter.shape, groups):
-        return xp.moveaxis(filter[:, 0], 0, -1).copy()
-    return pack_panels(xp.moveaxis(filter.reshape(groups, -1, *filter.shape[1:]), (1, 2), (4, 3)))
+        return np.moveaxis(filter[:, 0], 0, -1).copy()
+    return pack_panels(np.moveaxis(filter.reshape(groups, -1, *filter.shape[1:]), (1, 2), (4, 3)))
 
 
 def pack_filter(filter: Any, strides: Shape, dilations: Shape, groups: int) -> PackedFilter | None:
@@ -59,5 +58,5 @@ def pack_transposed_filter(filter: Any, strides: Shape, dilations: Shape, groups
     """For `fused_conv_transpose`, at any size of the input."""
     if not _has_kernels(filter, 4):
         return None
-    patches = filter.__array_namespace__().moveaxis(filter, 1, -1)
+    patches = np.moveaxis(filter, 1, -1)
     return pack_panels(patches.reshape(groups, len(filter) // groups, -1))

@@ -7,6 +7,8 @@ before it. So only a matrix that is narrower than one vector needs masks.
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from phijax.lowering.cpu.native.language import (
     Int,
     IntLike,
@@ -73,23 +75,23 @@ def packed_shape(groups: int, depth: int, size: int) -> tuple[int, int, int]:
 
 
 def pack_panels(weights: Any, transform: Callable[[Any], Any] = lambda panels: panels) -> Any:
-    """`[groups, *depth, columns]` as `packed_shape`, with NumPy or JAX.
+    """`[groups, *depth, columns]` as `packed_shape`.
 
     `transform` may change the depth of `[groups, panels, *depth, columns of a panel]`.
     """
-    xp, size, lanes = weights.__array_namespace__(), weights.shape[-1], width()
+    size, lanes = weights.shape[-1], width()
     columns, panels = split_columns(size)
     if size < lanes:
-        weights = xp.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, lanes - size)])
+        weights = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, lanes - size)])
     elif size % lanes:
-        weights = xp.concat([weights[..., : size - size % lanes], weights[..., -lanes:]], axis=-1)
+        weights = np.concat([weights[..., : size - size % lanes], weights[..., -lanes:]], axis=-1)
 
     def packed(part: Any, vectors: int) -> Any:
         split = part.reshape(*part.shape[:-1], -1, vectors * lanes)
-        return transform(xp.moveaxis(split, -2, 1)).reshape(len(part), -1, lanes)
+        return transform(np.moveaxis(split, -2, 1)).reshape(len(part), -1, lanes)
 
     end = columns.wide_panels * panels.vectors * lanes
     wide = packed(weights[..., :end], panels.vectors)
     if not panels.has_narrow:
         return wide
-    return xp.concat([wide, packed(weights[..., end:], panels.vectors - 1)], axis=1)
+    return np.concat([wide, packed(weights[..., end:], panels.vectors - 1)], axis=1)

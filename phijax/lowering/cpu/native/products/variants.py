@@ -1,15 +1,14 @@
 """The native variants of the fused products, which choose a kernel and check its operands."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.shapes import Shape
 from phijax.core.variants.registry import require, variant
-from phijax.core.variants.views import read_views
 from phijax.kernels.conv import Geometry
 from phijax.kernels.fused import (
     Epilogue,
@@ -19,6 +18,16 @@ from phijax.kernels.fused import (
     fused_matmul,
 )
 from phijax.lowering.cpu.native.compiler import can_run
+from phijax.lowering.cpu.native.layers.copies import transposed
+from phijax.lowering.cpu.native.ops import winograd as run_time
+from phijax.lowering.cpu.native.ops.packing import (
+    Layout,
+    columns_first,
+    depth_first,
+    pack,
+    pack_patches,
+    packed_type,
+)
 from phijax.lowering.cpu.native.products import packing, winograd
 from phijax.lowering.cpu.native.products.depthwise import convolve_depthwise
 from phijax.lowering.cpu.native.products.direct import MAX_PLANES, convolve_directly
@@ -28,13 +37,16 @@ from phijax.lowering.cpu.native.products.matmul import matmul
 from phijax.lowering.cpu.native.products.panels import packed_shape
 from phijax.lowering.cpu.native.products.pipeline import convolve_in_bands
 from phijax.lowering.cpu.native.products.transposed import convolve_transposed
-from phijax.lowering.cpu.native.products.window import Window, window_of
+from phijax.lowering.cpu.native.products.window import window_of
 
 
-def _packed(given: Any, shape: Shape, pack: Callable[[], Any]) -> Array:
+def _fits(packed: Any, shape: Shape) -> bool:
     """What was packed for other weights or another processor must not reach a kernel."""
-    fits = given is not None and (given.shape, given.dtype) == (shape, jnp.float32)
-    packed: Array = given if fits else pack()
+    return packed is not None and (packed.shape, packed.dtype) == (shape, jnp.float32)
+
+
+def _packed(given: Any, weights: Array, layout: Layout[int], x: Array) -> Array:
+    packed: Array = given if _fits(given, packed_type(layout).shape) else pack(weights, layout, x)
     return packed
 
 
@@ -55,7 +67,7 @@ def native_matmul(
 ) -> Array:
     _require_operands(result, x, w)
     require(w.ndim == 2 and x.shape[-1] == len(w), "the shapes do not fit")
-    packed = _packed(packed, packed_shape(1, *w.shape), lambda: packing.pack_matrix(read_views(w)))
+    packed = _packed(packed, w, depth_first(*w.shape), x)
     return matmul(result, x, packed, epilogue_for(epilogue, extras, result.shape))
 
 
@@ -81,10 +93,8 @@ def native_conv(
         x, from_nchw = jnp.moveaxis(x, 1, -1), False
     _require_fit(x.shape, filter, geometry, from_nchw)
 
-    direct, is_pointwise = (
-        _packed_directly(packed, filter, groups),
-        _is_pointwise(geometry) and not from_nchw,
-    )
+    direct = _packed_directly(packed, filter, groups, x)
+    is_pointwise = geometry.is_pointwise and not from_nchw
     scales_rows = is_pointwise and getattr(input_scale, "shape", None) == (len(x), 1, 1, inputs)
     if input_scale is not None and not scales_rows:
         require(
@@ -96,11 +106,10 @@ def native_conv(
         return convolve_depthwise(result, x, direct, finish, window)
     if is_pointwise:
         return matmul(result, x, direct, finish, input_scale)
-    if _takes_winograd(len(x), filter, geometry, window):
-        shape = packed_shape(1, 36 * inputs, outputs)
-        transformed = _packed(
-            packed and packed.winograd, shape, lambda: winograd.transform_filter(read_views(filter))
-        )
+    if _takes_winograd(len(x), filter, packed, geometry):
+        transformed = _transformed(packed, filter)
+        if transformed is None:
+            transformed = run_time.transform_filter(direct, inputs, outputs)
         return winograd.convolve_winograd(result, x, transformed, direct, finish, window)
     return convolve_directly(result, x, direct, finish, window, from_nchw)
 
@@ -112,25 +121,28 @@ def _require_fit(shape: Shape, filter: Array, geometry: Geometry, from_nchw: boo
     require(fits and len(filter) % geometry.groups == 0, "the shapes do not fit")
 
 
-def _packed_directly(packed: Any, filter: Array, groups: int) -> Array:
-    shape: Shape = packed_shape(groups, math.prod(filter.shape[1:]), len(filter) // groups)
-    if packing.is_depthwise(filter.shape, groups):
-        shape = (*filter.shape[2:], groups)
-    return _packed(
-        packed and packed.direct, shape, lambda: packing.pack_directly(read_views(filter), groups)
-    )
+def _packed_directly(packed: Any, filter: Array, groups: int, x: Array) -> Array:
+    given, (outputs, inputs, *kernel) = packed and packed.direct, filter.shape
+    if not packing.is_depthwise(filter.shape, groups):
+        layout = columns_first(inputs, outputs // groups, math.prod(kernel), groups)
+        return _packed(given, filter, layout, x)
+    if not _fits(given, (*kernel, groups)):
+        given = transposed(filter, 1, groups, math.prod(kernel))
+    return cast(Array, given)
 
 
-def _is_pointwise(geometry: Geometry) -> bool:
-    is_padded = any(map(any, geometry.padding))
-    return {*geometry.kernel, *geometry.strides, geometry.groups} == {1} and not is_padded
+def _transformed(packed: Any, filter: Array) -> Array | None:
+    given: Array = packed and packed.winograd
+    return given if _fits(given, packed_shape(1, 36 * filter.shape[1], len(filter))) else None
 
 
-def _takes_winograd(images: int, filter: Array, geometry: Geometry, window: Window[int]) -> bool:
-    suits = packing.suits_winograd(
+def _takes_winograd(images: int, filter: Array, packed: Any, geometry: Geometry) -> bool:
+    if not packing.suits_winograd(
         filter.shape, geometry.strides, geometry.dilations, geometry.groups
-    )
-    return suits and winograd.pays(images, window)
+    ):
+        return False
+    pays = run_time.pays if _transformed(packed, filter) is None else winograd.pays
+    return pays(images, window_of(geometry, filter.shape[1]))
 
 
 @variant("native", fused_conv_sequence)
@@ -151,7 +163,7 @@ def native_conv_sequence(
     shapes = [x.shape, *((len(x), *g.out_shape, len(filter)) for filter, g in pairs)]
     for i, (filter, geometry) in enumerate(pairs):
         _require_fit(shapes[i], filter, geometry, from_nchw and not i)
-    layers = [_as_layer(len(x), *pair) for pair in pairs]
+    layers = [_as_layer(len(x), *own) for own in zip(filters, packed, geometries, strict=True)]
     if (first := layers[0]) and from_nchw:
         fits = first.kind == "dense" and first.window.channels <= MAX_PLANES
         layers[0] = first if fits and input_scale is None else None
@@ -166,7 +178,7 @@ def native_conv_sequence(
         if group:
             operands = [
                 (
-                    _packed_directly(packed[i], filters[i], geometries[i].groups),
+                    _packed_directly(packed[i], filters[i], geometries[i].groups, x),
                     epilogue_for(epilogues[i], extras[i], shapes[i + 1]),
                 )
                 for i in range(start, stop)
@@ -179,15 +191,15 @@ def native_conv_sequence(
     return x
 
 
-def _as_layer(images: int, filter: Array, geometry: Geometry) -> Layer | None:
+def _as_layer(images: int, filter: Array, packed: Any, geometry: Geometry) -> Layer | None:
     """None for a convolution that no pipeline takes."""
     window = window_of(geometry, geometry.groups * filter.shape[1])
     if packing.is_depthwise(filter.shape, geometry.groups):
         return Layer("depthwise", window, len(filter))
-    if _is_pointwise(geometry):
+    if geometry.is_pointwise:
         return Layer("pointwise", window, len(filter))
     is_plain = {geometry.groups, *geometry.dilations} == {1}
-    if is_plain and not _takes_winograd(images, filter, geometry, window):
+    if is_plain and not _takes_winograd(images, filter, packed, geometry):
         return Layer("dense", window, len(filter))
     return None
 
@@ -206,12 +218,8 @@ def native_conv_transpose(
     groups, window = geometry.groups, window_of(geometry, result.shape[-1])
     fits = y.shape[1:] == (*geometry.out_shape, len(filter)) and len(filter) % groups == 0
     require(fits and filter.shape[2:] == geometry.kernel, "the shapes do not fit")
-    packed = _packed(
-        packed,
-        packed_shape(groups, len(filter) // groups, math.prod(filter.shape[1:])),
-        lambda: packing.pack_transposed_filter(
-            read_views(filter), geometry.strides, geometry.dilations, groups
-        ),
-    )
+    layout = depth_first(len(filter) // groups, math.prod(filter.shape[1:]), 1, groups)
+    if not _fits(packed, packed_type(layout).shape):
+        packed = pack_patches(filter, groups, y)
     finish = epilogue_for(epilogue, extras, result.shape)
     return convolve_transposed(result, y, packed, finish, window)

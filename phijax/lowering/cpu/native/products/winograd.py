@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, ShapeDtypeStruct
 
 from phijax.lowering.cpu.native.language import (
     Buffer,
@@ -86,15 +86,14 @@ def filter_matrix() -> Any:
 
 def transform_filter(filter: Any) -> Any:
     """Packed weights, in which each panel has its 36 matrices one after the other."""
-    xp, matrix = filter.__array_namespace__(), filter_matrix()
-    options = {} if xp is np else {"precision": lax.Precision.HIGHEST}
+    matrix = filter_matrix()
 
     def transform(panels: Any) -> Any:
         taps = panels.reshape(*panels.shape[:2], 9, -1)
         with np.errstate(all="ignore"):
-            return xp.matmul(np.kron(matrix, matrix).astype(np.float32), taps, **options)
+            return np.matmul(np.kron(matrix, matrix).astype(np.float32), taps)
 
-    return pack_panels(xp.moveaxis(filter, (0, 1), (3, 2))[None], transform)
+    return pack_panels(np.moveaxis(filter, (0, 1), (3, 2))[None], transform)
 
 
 def _forward(d: Sequence[Vector]) -> list[Vector]:
