@@ -5,6 +5,7 @@ told apart by PaddleOCR's `ocr_cls`, which was trained to tell whether text is u
 """
 
 import argparse
+import contextlib
 import functools
 import string
 import sys
@@ -30,6 +31,7 @@ else:
 Example = tuple[Path, int]
 Reader = Callable[[Sequence[Example]], tuple[np.ndarray, np.ndarray]]
 
+DRAWN_SIZE = (48, 192)
 HELD_OUT = 5  # One picture in so many is kept for validation.
 LONGEST_GAP = 500  # steps between two checkpoints
 
@@ -45,7 +47,10 @@ def draw_pictures(folder: Path, count: int = 250) -> None:
     for name, characters in (("letters", string.ascii_lowercase), ("numbers", string.digits)):
         (folder / name).mkdir(parents=True)
         for i in range(count):
-            picture, text = Image.new("RGB", (192, 48), "white"), rng.choice(list(characters), 8)
+            picture, text = (
+                Image.new("RGB", DRAWN_SIZE[::-1], "white"),
+                rng.choice(list(characters), 8),
+            )
             ImageDraw.Draw(picture).text(tuple(rng.integers(8, size=2)), "".join(text), 0, font)
             picture.save(folder / name / f"{i}.png")
 
@@ -76,8 +81,17 @@ def is_picture(path: Path) -> bool:
     return True
 
 
-def reader(options: argparse.Namespace, declared: Sequence[int | None]) -> Reader:
-    height, width = options.size or (declared if all(declared) else (48, 192))
+def picture_size(model: px.Model) -> Sequence[int]:
+    """The declared one, if it runs: `ocr_cls` declares a size that is too low for its pooling."""
+    if all(declared := model.inputs[0].shape[2:]):
+        with contextlib.suppress(ValueError):
+            jax.eval_shape(model, np.zeros((1, 3, *declared), "float32"))
+            return declared
+    return DRAWN_SIZE
+
+
+def reader(options: argparse.Namespace, model: px.Model) -> Reader:
+    height, width = options.size or picture_size(model)
     order = slice(None, None, -1 if options.rgb else 1)  # `as_input` gives blue, green, red.
     mean, deviation = np.array(options.mean)[order], np.array(options.deviation)[order]
 
@@ -103,7 +117,7 @@ def classify(head: dict[str, jax.Array], features: jax.Array) -> jax.Array:
 
 def tune(backbone: px.Model, folder: Path, options: argparse.Namespace) -> tuple[list[str], State]:
     classes, training, validation = find_pictures(folder)
-    read, size = reader(options, backbone.inputs[0].shape[2:]), min(options.batch, len(training))
+    read, size = reader(options, backbone), min(options.batch, len(training))
     per_epoch = len(training) // size
     steps = options.epochs * per_epoch if options.epochs else options.steps
     optimiser = optax.adam(optax.cosine_decay_schedule(options.rate, steps))
@@ -214,7 +228,13 @@ def main() -> None:
     add("--batch", type=positive, default=16)
     add("--resume", action="store_true", help="go on from the last checkpoint")
     add("--features", help="what the new head reads: see `phijax inspect --values`")
-    add("--size", type=positive, nargs=2, metavar=("HEIGHT", "WIDTH"), help="if the model has none")
+    add(
+        "--size",
+        type=positive,
+        nargs=2,
+        metavar=("HEIGHT", "WIDTH"),
+        help="by default, the model's",
+    )
     add("--rgb", action="store_true", help="for a model that does not take blue first")
     add("--mean", type=float, nargs=3, default=[0.5] * 3, help="of each channel, from 0 to 1")
     add("--deviation", type=float, nargs=3, default=[0.5] * 3)
