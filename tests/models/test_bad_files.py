@@ -102,7 +102,7 @@ def test_paths_that_name_no_model(tmp_path):
 def test_all_that_is_unsupported_is_listed_at_once(paddle, tmp_path):
     program = Program(paddle)
     x = program.feed(X)
-    for op, attributes in [("lrn", {}), ("lrn", {}), ("my_op", {}), ("swish", {"beta": 2.0})]:
+    for op, attributes in [("nce", {}), ("nce", {}), ("my_op", {}), ("swish", {"beta": 2.0})]:
         program.op(op, {"X": x}, {"Out": (x := program.variable())}, **attributes)
     program.op("dropout", {"X": x}, {"Out": program.variable(), "Mask": (x := program.variable())})
     program.op("crop", {"X": x, "Y": x}, {"Out": (x := program.variable())})
@@ -111,7 +111,7 @@ def test_all_that_is_unsupported_is_listed_at_once(paddle, tmp_path):
         px.load(program.save(tmp_path))
     assert str(caught.value).endswith(
         "model.pdmodel has ops that phijax does not support: crop with the input Y (1x), dropout "
-        "with a use of its intermediate results (1x), lrn (2x), my_op (1x), "
+        "with a use of its intermediate results (1x), my_op (1x), nce (2x), "
         "swish with beta=2.0 (1x)"
     )
 

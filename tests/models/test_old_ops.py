@@ -1,12 +1,13 @@
 """Forms of Paddle 2 that are no op of Phi's, against Paddle Inference or NumPy."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import ndimage
 
 import phijax as px
 from tests.models.programs import Program
-from tests.models.support import assert_matches, infer
+from tests.models.support import PADDLE2, assert_matches, infer, recorded_calls
 from tests.support import random_array
 
 
@@ -108,3 +109,40 @@ def test_one_number_had_an_axis(paddle, tmp_path):
     program.op("concat", {"X": [total, total]}, {"Out": both}, axis=0)
     program.fetch(both)
     assert_matches(px.load(program.save(tmp_path))(IMAGE), np.full(2, IMAGE.sum()))
+
+
+def test_retired_ops():
+    ((inputs, expected),) = recorded_calls("quirks/Retired")
+    results = px.load(PADDLE2 / "quirks/Retired")(*inputs)
+    for i, (ours, theirs) in enumerate(zip(results, expected, strict=True)):
+        # Element by element, since a loss of 1e20 would hide the others.
+        np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6, err_msg=f"output {i}", strict=True)
+    with pytest.raises(IndexError, match="cross_entropy"):
+        px.load(PADDLE2 / "quirks/Retired")(*inputs[:4], np.full((4, 1), 3), inputs[5])
+
+
+def test_dropout_along_axes(paddle, tmp_path):
+    """Paddle has its kernel only for GPUs."""
+    program = Program(paddle)
+    x, mode = program.feed(floats(8, 8, 5)), {"dropout_implementation": "upscale_in_train"}
+    for attributes in ({"is_test": True}, {"is_test": False, **mode}):
+        outputs = {"Out": program.variable(), "Mask": program.variable()}
+        program.op("dropout_nd", {"X": x}, outputs, dropout_prob=0.25, axis=[0, 1], **attributes)
+        program.fetch(outputs["Out"])
+    (data,) = program.inputs
+    scaled, dropped = px.load(program.save(tmp_path))(data, key=jax.random.key(0))
+    is_kept = np.asarray(dropped)[..., :1] != 0
+    assert_matches([scaled, dropped], [0.75 * data, is_kept * data / np.float32(0.75)])
+    assert 0.55 < is_kept.mean() < 0.95
+
+
+def test_ragged_and_custom_ops_are_refused_by_name(paddle, tmp_path):
+    program = Program(paddle)
+    x = program.feed(IMAGE)
+    for op in ("sequence_pool", "custom_relu", "custom_relu_grad"):
+        program.op(op, {"X": x}, {"Out": (x := program.variable())})
+    program.fetch(x)
+    with pytest.raises(
+        px.ModelError, match=r"custom_relu \(1x\), custom_relu_grad .*sequence_pool"
+    ):
+        px.load(program.save(tmp_path))

@@ -65,6 +65,17 @@ class Assembly:
         check_types(record, arguments)
         return [Node(op, arguments, tuple(results))]
 
+    def select_output(self, x: Argument, mask: Argument, outputs: Sequence[Value]) -> list[Node]:
+        """Assigns `x` to the output that `mask` names, and leaves the others as they are."""
+        statements = []
+        for i, output in enumerate(outputs):
+            is_chosen, branch = Value("is_chosen"), Block((copy(output, x),))
+            statements += [
+                Node("equal", {"x": mask, "y": i}, (is_chosen,)),
+                Node("if", {"condition": is_chosen}, (), (branch, Block(()))),
+            ]
+        return statements
+
     def finish(
         self, statements: Iterable[Node], format: str, source: bytes, has_nominal_sizes: bool
     ) -> Graph:

@@ -43,6 +43,7 @@ _TABLE = _names(
 _HARMLESS_FOR = {
     **dict.fromkeys(("embedding", "hsigmoid_loss", "lookup_table"), _TABLE),  # for its gradient
     **dict.fromkeys(("softmax", "transpose"), _names("data_format")),
+    "concat": _names("num sections"),  # where it is the gradient of a split
     "gather": _names("overwrite"),
     "matrix_rank_tol": _names("tol"),
     "repeat_interleave_with_tensor_index": _names("Repeats"),

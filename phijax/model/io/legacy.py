@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 from phijax.model.errors import Malformed, Refusal, expect, wrong_value
 from phijax.model.io import schema
 from phijax.model.io.assembly import Assembly, tensor_spec
+from phijax.model.io.legacy_gradients import legacy_gradient
 from phijax.model.io.legacy_ops import Slots, translate
 from phijax.model.io.old_arithmetic import as_computed_by
+from phijax.model.io.pylayers import with_backward, without_backward
 from phijax.model.ir import Block, Graph, Node, TensorSpec, Value, copy, values_in
 
+_UNWANTED = "@EMPTY@"  # in the place of a gradient that nothing needs
 _UNREAD = ("op_callstack", "op_device", "op_namescope", "op_role", "op_role_var")
 
 
@@ -30,7 +33,7 @@ Scope = ChainMap[str, _Variable]
 
 def read_legacy(data: bytes) -> Graph:
     reader = _Reader(schema.parse("Program", data))
-    statements = reader.statements(0, ChainMap())
+    statements = reader.statements(0, ChainMap({_UNWANTED: _blank(_UNWANTED)}))
     if not reader.has_flags:
         reader.assembly.guess_trainable()
     return reader.assembly.finish(statements, "ProgramDesc", data, has_nominal_sizes=True)
@@ -43,10 +46,11 @@ class _Reader:
         self.release = divmod(program.version.version // 1000, 1000)  # 2.6.2 is 2_006_002.
         self.has_flags = False  # Exporting for inference usually clears them.
 
-    def statements(self, index: int, outer: Scope) -> tuple[Node, ...]:
+    def statements(self, index: int, scope: Scope) -> tuple[Node, ...]:
+        """It declares the block's variables in `scope`."""
         if index not in self.unread_blocks:
             raise Refusal(f"is damaged: its block {index} is missing, or is used twice")
-        block, scope, nodes = self.unread_blocks.pop(index), outer.new_child(), []
+        block, nodes = self.unread_blocks.pop(index), []
         for declaration in block.variables:
             variable = scope[declaration.name] = self._declare(declaration)
             if declaration.type.kind == schema.TENSOR_ARRAY:
@@ -78,12 +82,20 @@ class _Reader:
         if kind in ("while", "conditional_block", "conditional_block_infer"):
             return self._control_flow(op, attributes, scope)
         inputs, outputs = _slots(op.inputs, scope), _slots(op.outputs, scope)
+        if kind == "pylayer":
+            return self._pylayer(inputs, attributes, outputs, scope)
+        if kind == "select_output":
+            x, mask = (_only(op, op.inputs, name, scope).value for name in ("X", "Mask"))
+            return self.assembly.select_output(x, mask, outputs.get("Out", ()))
         if kind in ("batch_norm", "sync_batch_norm"):  # The statistics stay as they are.
             outputs.pop("MeanOut", None)
             outputs.pop("VarianceOut", None)
         if kind in ("range", "range_v2"):
             attributes["dtype"] = _only(op, op.outputs, "Out", scope).spec.dtype
-        nodes = as_computed_by(
+        if "XShape" in inputs and (x := _differentiated(outputs.get("X@GRAD", []), scope)):
+            inputs["X"] = [x]  # An export drops XShape from the forward op.
+            del inputs["XShape"]
+        nodes = legacy_gradient(kind, inputs, attributes, outputs) or as_computed_by(
             self.release, translate(self.assembly, kind, inputs, attributes, outputs)
         )
         if self.has_flags:
@@ -117,12 +129,42 @@ class _Reader:
         condition = _only(op, op.inputs, "Condition" if op.type == "while" else "Cond", scope).value
         with self.assembly.nested():
             index = expect(attributes.get("sub_block"), int, "the number of a block")
-            block = Block(self.statements(index, scope))
+            block = Block(self.statements(index, scope.new_child()))
         if op.type == "while":
             return [Node("while", {"condition": condition}, (), (block,))]
         if not attributes.get("is_scalar_condition"):
             raise Refusal("has a conditional_block on a batch of conditions, which phijax lacks")
         return [Node("if", {"condition": condition}, (), (block, Block(())))]
+
+    def _pylayer(
+        self, inputs: Slots, attributes: dict[str, Any], outputs: Slots, scope: Scope
+    ) -> list[Node]:
+        """Its blocks know each other's values by name. Exporting drops the second."""
+        operands, results = inputs.get("Input", []), outputs.get("Out", [])
+        blocks = attributes.get("blocks")
+        if not (isinstance(blocks, list) and 0 < len(blocks) <= 2):
+            raise wrong_value("the blocks of pylayer", blocks)
+        with self.assembly.nested():
+            forward = self.statements(blocks[0], scope := scope.new_child())
+            if not blocks[1:]:
+                return [*forward, without_backward(results, operands)]
+            given = {name: _blank(name) for name in (f"{x.name}@GRAD" for x in results)}
+            backward = self.statements(blocks[1], scope := scope.new_child(dict(given)))
+        cotangents = [variable.value for variable in given.values()]
+        gradients = [scope.maps[0].get(f"{x.name}@GRAD") for x in operands]
+        block = Block(backward, tuple(cotangents), tuple(x and x.value for x in gradients))
+        return [*forward, with_backward(results, operands, block)]
+
+
+def _differentiated(gradients: list[Value], scope: Scope) -> Value | None:
+    """The variable `x` for a gradient with a name such as `grad/grad/x@GRAD@RENAME@block0@1`."""
+    name = gradients[0].name.rpartition("@GRAD")[0] if gradients else ""
+    bare = name.rpartition("grad/")[2]
+    return next((scope[x].value for x in (name, bare) if x in scope), None)
+
+
+def _blank(name: str) -> _Variable:
+    return _Variable(Value(name), schema.message_class("Variable")())
 
 
 def _one_number_fixes(outputs: Slots, scope: Scope) -> list[Node]:

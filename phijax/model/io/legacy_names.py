@@ -34,6 +34,7 @@ OPS = {
     "assert": "assertion",
     "bilinear_tensor_product": "bilinear",
     "brelu": "hardtanh",
+    "cross_entropy2": "cross_entropy",
     "crop_tensor": "crop",
     "deformable_conv_v1": "deformable_conv",
     "determinant": "det",
@@ -91,6 +92,7 @@ SYNONYMS = {
 }
 """For any op that has no parameter of the old name. There, `X` and `Input` mean the first."""
 
+_DROPOUT = {"Seed": "seed_tensor", "dropout_prob": "p", "dropout_implementation": "mode"}
 _RESIZING = {"Scale": "scale_tensor"}
 
 PARAMETERS: dict[str, dict[str, str]] = {
@@ -103,7 +105,8 @@ PARAMETERS: dict[str, dict[str, str]] = {
     "auc": {"Predict": "x"},
     "complex": {"Y": "imag"},
     "cross_entropy_with_softmax": {"Logits": "input"},
-    "dropout": {"Seed": "seed_tensor", "dropout_prob": "p", "dropout_implementation": "mode"},
+    "dropout": _DROPOUT,
+    "dropout_nd": _DROPOUT,
     "einsum": {"Operands": "x"},
     "embedding": {"Ids": "x", "W": "weight"},
     "expand": {"expand_shapes_tensor": "shape"},
@@ -146,6 +149,8 @@ _EIGEN = {"Eigenvalues": "out_w", "Eigenvectors": "out_v"}
 
 RESULTS: dict[str, dict[str, str]] = {
     "adadelta": {"AvgSquaredGradOut": "moment_out", "AvgSquaredUpdateOut": "inf_norm_out"},
+    "anchor_generator": {"Anchors": "out"},
+    "density_prior_box": {"Boxes": "out"},
     "eig": _EIGEN,
     "eigh": _EIGEN,
     "gru_unit": {"Hidden": "out"},

@@ -18,20 +18,11 @@ Slots = dict[str, list[Value]]
 def translate(
     assembly: Assembly, old: str, inputs: Slots, attributes: dict[str, Any], outputs: Slots
 ) -> list[Node]:
-    op = _phi_name(old, inputs, attributes)
+    op = phi_name(old, inputs, attributes)
     if op == "array_write":
         inputs = inputs | outputs
-    given = {"from_paddle_2": True, **names.DEFAULTS.get(op, {})}
-    for name, value in attributes.items():
-        given[parameter_for(op, name) or name] = value
-    for name, variables in inputs.items():  # A tensor overrides the attribute of the same meaning.
-        parameter = parameter_for(op, name) or name
-        is_list = len(variables) > 1 or name.endswith("List") or _takes_list(op, parameter)
-        given[parameter] = variables if is_list else variables[0]
-    _convert_attributes(op, given)
-
-    statements = []
-    if _is_binary(op) and given.get("axis", -1) != -1:
+    given, statements = arguments_for(op, inputs, attributes), []
+    if is_binary(op) and given.get("axis", -1) != -1:
         aligned = {"x": Value(), "y": Value()}
         operands: dict[str, Argument] = {
             name: given.pop(name) for name in ("x", "y", "axis") if name in given
@@ -44,7 +35,20 @@ def translate(
     return statements
 
 
-def _phi_name(old: str, inputs: Slots, attributes: dict[str, Any]) -> str:
+def arguments_for(op: str, inputs: Slots, attributes: dict[str, Any]) -> dict[str, Argument]:
+    """Under Phi's names and in its forms. What Phi's `op` does not take keeps its name."""
+    given = {"from_paddle_2": True, **names.DEFAULTS.get(op, {})}
+    for name, value in attributes.items():
+        given[parameter_for(op, name) or name] = value
+    for name, variables in inputs.items():  # A tensor overrides the attribute of the same meaning.
+        parameter = parameter_for(op, name) or name
+        is_list = len(variables) > 1 or name.endswith("List") or _takes_list(op, parameter)
+        given[parameter] = variables if is_list else variables[0]
+    _convert_attributes(op, given)
+    return given
+
+
+def phi_name(old: str, inputs: Slots, attributes: dict[str, Any]) -> str:
     op = names.renamed_since(names.OPS.get(old, old), attributes)
     if op in names.WITH_TENSOR and names.WITH_TENSOR[op][0] in inputs:
         return names.WITH_TENSOR[op][1]
@@ -107,7 +111,7 @@ def _gives_list(op: str, position: int) -> bool:
     return op in FUNCTIONS and record_named(op).results[position].is_list
 
 
-def _is_binary(op: str) -> bool:
+def is_binary(op: str) -> bool:
     return op in FUNCTIONS and parameters_of(op) == ("x", "y")
 
 

@@ -6,9 +6,11 @@ from typing import Any
 
 from phijax.model.errors import Refusal, decoding, expect
 from phijax.model.io.assembly import Assembly
+from phijax.model.io.gradient_ops import derivative_of
 from phijax.model.io.in_place import overwritten
 from phijax.model.io.legacy_names import renamed_since
 from phijax.model.io.old_arithmetic import as_computed_by
+from phijax.model.io.pir_gradients import pir_gradient
 from phijax.model.io.pir_json import (
     Json,
     attribute,
@@ -18,6 +20,7 @@ from phijax.model.io.pir_json import (
     stop_gradient_flags,
     value_of,
 )
+from phijax.model.io.pylayers import without_backward
 from phijax.model.ir import Argument, Block, Graph, Node, Value, copy
 from phijax.model.runtime.operations import FUNCTIONS, parameters_of
 
@@ -127,6 +130,10 @@ class _Reader:
                 return [copy(yielded, operands)]
             case ("1.if", [Value() as condition], _):
                 return self._branch(op, condition, results)
+            case ("1.pylayer", _, _):  # Its backward is a Python function, which no file has.
+                forward = self._nested(_block(op, 0), results).nodes
+                reached = [self.gradients.reaches(*operands)] * len(results)
+                return [*forward, without_backward(results, operands), *self._stops(op, reached)]
             case ("1.while", [Value(), *_], _) if len(operands) == len(results) + 1:
                 return self._loop(op, operands, results)
             case ("1.data" | "1.feed" | "1.fetch" | "2.yield" | "1.if" | "1.while", _, _):
@@ -202,6 +209,8 @@ class _Reader:
                 return self.assembly.call("list_item", {"x": operand, **attributes}, results)
             case ("1.select_input", [mask, *items], _):
                 return self.assembly.call("select_input", {"mask": mask, "x": items}, results)
+            case ("1.select_output", [mask, x], _):
+                return self.assembly.select_output(x, mask, results)
         name = op["#"].removeprefix("1.")
         unpacked = []  # To overwrite a list is to overwrite the tensors that it was made of.
         for i, position in overwritten(name).items():
@@ -210,6 +219,9 @@ class _Reader:
                 unpacked += [copy(self.items[operand], operand)] if operand in self.items else []
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
         name = renamed_since(name, attributes)
+        if (derivative := derivative_of(name)) and derivative.op in FUNCTIONS:
+            forward = OPERANDS.get(derivative.op, parameters_of(derivative.op))
+            return pir_gradient(derivative, forward, operands, attributes, results)
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
         known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from phijax.core.dtypes import INEXACT
 from phijax.model.ir import Block, Graph, Value, values_in
 from phijax.model.passes.constants import fold_constants
+from phijax.model.passes.gradient_links import link_gradients
 from phijax.model.passes.keys import thread_keys
 from phijax.model.passes.pruning import prune
 from phijax.model.passes.single_assignment import single_assignment, written
@@ -20,7 +21,7 @@ _STATISTICS = {
 
 def normalize(graph: Graph) -> Graph:
     overwritten = set(graph.weight_values).intersection(written([graph.body]))
-    graph = fold_constants(prune(single_assignment(thread_keys(graph))))
+    graph = fold_constants(prune(link_gradients(single_assignment(thread_keys(graph)))))
     obstacles = collections.Counter(_unsupported(graph.body))
     # In Paddle, the next call would start from the new value. A call here leaves no state behind.
     obstacles.update(

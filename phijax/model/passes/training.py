@@ -12,6 +12,7 @@ from phijax.model.passes.single_assignment import as_statements, written
 
 # The attribute that only training reads, of each op that has a training mode.
 _RATES = {"batch_norm": "momentum", "dropout": "p", "rnn": "dropout_prob", "rrelu": "lower"}
+_RATES["dropout_nd"] = "p"
 # How Paddle Inference names the weights that it has merged, as when it folds a batch norm.
 _MERGED = re.compile(r"eltwise_y_in|constant_folding@")
 
@@ -64,6 +65,8 @@ def _losses(graph: Graph) -> Iterator[str]:
     for node in graph.body.walk():
         if node.op in _RATES and _RATES[node.op] not in node.arguments:
             yield f"the export has dropped the {_RATES[node.op]} of {node.op}"
+        if node.op in ("grad", "double_grad") and node.arguments["op"] in _RATES:
+            yield f"the export has the gradient of {node.arguments['op']} only for inference"
         # An export sets `use_global_stats` for most batch norms, whether or not the layer did.
         is_stored = node.op == "batch_norm" and argument_of(node, "use_global_stats")
         if is_stored and not frozen.isdisjoint(values_in([node.arguments.get("scale")])):

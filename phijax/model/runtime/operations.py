@@ -10,9 +10,12 @@ from phijax.model.ir import Node
 from phijax.model.runtime import (
     composites,
     fused,
+    gradients,
     helpers,
     indexing,
+    old_ops,
     preparations,
+    pylayer,
     store,
     tensor_arrays,
     widths,
@@ -20,7 +23,7 @@ from phijax.model.runtime import (
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (ops, composites, helpers, indexing, tensor_arrays)
+    for module in (ops, composites, helpers, indexing, tensor_arrays, gradients, old_ops, pylayer)
     for name in module.__all__
 }
 """What a reader may ask for. Where a graph's op differs from the library's, it takes its name."""
