@@ -258,5 +258,8 @@ def test_every_kernel_compiles_for_other_processors():
         return fused_conv_sequence(x, filters, [None] * 3, [()] * 3, steps, [px.relu] * 3)
 
     with jax.enable_x64(False):
-        calls = compile_for_other_targets(layers, np.ones((2, 3, 20, 20), np.float32))
-    assert calls == 6 + 8  # Each of the eight filters is packed by a kernel too.
+        x = np.ones((2, 3, 20, 20), np.float32)
+        compile_for_other_targets(layers, x)
+        text = jax.jit(layers).lower(x).as_text()
+    for name in ("convolve", "winograd", "depthwise", "matmul", "transposed", "pipeline", "move"):
+        assert f"custom_call @phijax_{name}_" in text
