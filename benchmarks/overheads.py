@@ -14,13 +14,20 @@ _CALLS = 50
 
 
 def eager(rounds: int) -> str:
-    """Each op on 2 x 3 arrays, beside a bare jitted function that traces the same arguments."""
+    """Each op on 2 x 3 arrays, beside a bare jitted function that traces the same arguments.
+
+    `n` is int32, whose arithmetic waits to see that it has not overflowed.
+    """
     x, n = jnp.ones((2, 3)), jnp.ones((2, 3), int)
     absolute, both = jax.jit(jnp.abs), jax.jit(jnp.bitwise_and)
+    add, total = jax.jit(jnp.add), jax.jit(jnp.sum)
     spread = jax.jit(lambda x: jnp.broadcast_to(x, (2, 2, 3)))
     framed = jax.jit(lambda x, value=0: jnp.pad(x, 1, constant_values=value))
     pairs = {
         "abs(x)": (lambda: px.abs(x), lambda: absolute(x)),
+        "add(x, x)": (lambda: px.add(x, x), lambda: add(x, x)),
+        "add(n, n)": (lambda: px.add(n, n), lambda: add(n, n)),
+        "sum(n)": (lambda: px.sum(n), lambda: total(n)),
         "bitwise_and(n, n)": (lambda: px.bitwise_and(n, n), lambda: both(n, n)),
         "bitwise_and(n, 1)": (lambda: px.bitwise_and(n, 1), lambda: both(n, 1)),
         "expand(x, [2, 2, 3])": (lambda: px.expand(x, [2, 2, 3]), lambda: spread(x)),

@@ -9,6 +9,7 @@ import pytest
 from numpy import inf, nan
 
 import phijax as px
+from tests.records.record import S
 from tests.support import assert_close, assert_same, random_array
 
 pytestmark = pytest.mark.usefixtures("x32")
@@ -224,3 +225,13 @@ def test_max_pooling_is_the_same_in_both_layouts(attributes):
 
     for first, last in zip(pooled(x, "NCHW"), pooled(np.moveaxis(x, 1, -1), "NHWC"), strict=True):
         np.testing.assert_array_equal(np.moveaxis(first, 1, -1), last)
+
+
+def test_suppression_of_inverted_boxes_is_phis(paddle):
+    attributes = None, 0.125, -1, -1, 0.25, False, 1.0, -1
+    for seed in range(0, 80, 10):
+        boxes = S(1, 12, 4, within=(0, 2)).make("float32", seed)
+        scores = S(1, 2, 12, within=(0, 1)).make("float32", seed + 1)
+        tensors = map(paddle.to_tensor, (boxes, scores))
+        expected = paddle._C_ops.multiclass_nms3(*tensors, *attributes)[0].numpy()
+        assert_same(px.multiclass_nms3(boxes, scores, *attributes).out, expected)

@@ -40,10 +40,27 @@ N = np.int32([[1, 3], [5, 7]])
         (px.batch_norm, (GREY, ONE, ONE, False), "is_test=False"),
         (px.layer_norm, (X, 0.001), "epsilon=0.001"),
         (px.histogram, (X, 10), "bins=10"),
+        (px.top_p_sampling, (X[:1], [0.5], 42), "seed=42"),
     ],
 )
 def test_a_number_in_the_place_of_an_optional_tensor(op, args, advice):
     with pytest.raises(TypeError, match=f"^{op.__name__}: .*Pass {re.escape(advice)},"):
+        op(*args)
+
+
+@pytest.mark.parametrize(
+    ("op", "args", "tensor"),
+    [
+        (px.roi_align, (GREY, [[0.0, 0, 1, 1]] * 2, 2), "boxes_num"),
+        (px.roi_pool, (GREY, [[0.0, 0, 1, 1]] * 2, 2), "boxes_num"),
+        (px.psroi_pool, (GREY, [[0.0, 0, 1, 1]], 1), "boxes_num"),
+        (px.deformable_conv, (GREY, np.zeros((1, 2, 2, 3)), np.ones((1, 1, 1, 1)), 1), "mask"),
+        (px.edit_distance, (N[:1], N[1:], True), "hypslength"),
+        (px.warpctc, (X[:, None], [[1]], 2, 1), "logits_length"),
+    ],
+)
+def test_a_number_that_the_tensors_shape_rules_out(op, args, tensor):
+    with pytest.raises((TypeError, ValueError), match=f"^{op.__name__}: .*{tensor}"):
         op(*args)
 
 

@@ -4,6 +4,8 @@ Reading arguments, and sending a Python number to the device, each cost more tha
 op. So both are done once for each fingerprint: all of a call but the contents of its arrays.
 """
 
+from __future__ import annotations
+
 import functools
 import marshal
 import operator

@@ -1,5 +1,7 @@
 """The decorators that turn a plain definition into an op."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """The key of a random op, and the one rule that makes a key of a seed."""
 
+from __future__ import annotations
+
 import functools
 import inspect
 import secrets
@@ -45,7 +47,7 @@ class Draws(NamedTuple):
     seed_of: Callable[[Arguments], Any] = _nonzero_seed
     key: str = "key"
 
-    def with_defaults_of(self, definition: Callable[..., Any]) -> "Draws":
+    def with_defaults_of(self, definition: Callable[..., Any]) -> Draws:
         """The same rules, for arguments among which those with defaults may be missing."""
 
         def completed(arguments: Arguments) -> Arguments:

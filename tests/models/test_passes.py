@@ -34,7 +34,7 @@ def b():
     return Builder()
 
 
-def outline(graph):
+def statements(graph):
     """The printed graph, without types, attributes and the lines for parameters."""
     lines = [line for line in str(graph).splitlines()[1:] if "takes" not in line]
     text = re.sub(r": \w+\[[^]]*\]", "", textwrap.dedent("\n".join(lines)))
@@ -86,7 +86,7 @@ def test_single_assignment(b):
         Node("if", {"condition": flag}, (), (overwrite, Block(()))),
     ]
     b.nodes.append(copy(out := Value("out"), x))
-    assert outline(
+    assert statements(
         single_assignment(b.graph(x).with_body(Block(tuple(b.nodes), (x, flag), (out,))))
     ) == [
         "x'1 = exp(x=x)",
@@ -117,7 +117,7 @@ def test_constants(b):
             b.slice(input=b.shape64(input=x), axes=[0], starts=[0], ends=[1], decrease_axis=[0]),
         ]
     )
-    assert outline(fold_constants(b.graph(b.reshape(x=x, shape=shape))))[-2:] == [
+    assert statements(fold_constants(b.graph(b.reshape(x=x, shape=shape))))[-2:] == [
         "v4 = reshape(x=x, shape=[3, v2])",
         "gives v4",
     ]
@@ -126,7 +126,7 @@ def test_constants(b):
 def test_keys(b):
     x = b.input("x", (2,))
     y = b.dropout(x=b.dropout(x=b.dropout(x=x), seed=7, fix_seed=True), is_test=True)
-    assert outline(single_assignment(thread_keys(b.graph(y)))) == [
+    assert statements(single_assignment(thread_keys(b.graph(y)))) == [
         "key'1, key'2 = next_key(key=key)",
         "v0 = dropout(x=x, key=key'2)",
         "key'3 = seeded_key(seed=7)",

@@ -218,6 +218,7 @@ def _top_p_seed(arguments: Arguments) -> Any:
 @op(
     takes=FLOATING,
     draws=Draws(when=lambda a: a["key"] is not None or a["topp_seed"] is None, seed_of=_top_p_seed),
+    mistaken_for={"threshold": "seed"},
 )
 def top_p_sampling(
     x: Operand,
