@@ -36,6 +36,7 @@ docs: $(VENV)/.with-test
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
+	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.optimizers_and_graphs
 
 benchmark-training: $(VENV)/.with-benchmarks

@@ -6,13 +6,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.custom_partitioning import custom_partitioning
+from jax.lax import stop_gradient
 
 import phijax as px
 from phijax.lowering import cudnn
 from tests import attention_reference as formula
 from tests.support import assert_close, widest
 
-PLAIN_AND_NATIVE = pytest.mark.parametrize("mode", ["xla", "auto"])
+PLAIN_AND_NATIVE = pytest.mark.parametrize(
+    "mode", [pytest.param("xla", marks=pytest.mark.slow), "auto"]
+)
 KEY = jax.random.key(3)
 
 
@@ -37,6 +41,7 @@ def dense(q, k, v):
     return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v)
 
 
+@pytest.mark.slow
 def test_many_tiles_give_the_formula_and_its_derivatives(x64):
     arrays = normal((1, 1027, 2, 3), (1, 1601, 1, 3), (1, 1601, 1, 2), dtype="float64")
 
@@ -98,7 +103,7 @@ def test_transformations_keep_the_kernels():
     assert_close(lowered.compile()(*arrays), transformed(dense)(*arrays))
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_second_derivatives_and_shards(x64):
     q, k, v = normal(*[(2, 3, 1, 2)] * 3)
     mesh = jax.make_mesh((2,), "i", (jax.sharding.AxisType.Auto,), devices=jax.devices()[:2])
@@ -197,7 +202,11 @@ def test_cuda_takes_the_fused_path_where_there_is_one(monkeypatch, dtype, option
     def recorded(*arrays, implementation, **given):
         assert implementation == "cudnn"
         seen.add((given["is_causal"], given["local_window_size"]))
-        return jax.named_call(original, name="stand_in")(*arrays, **given)
+        out = jax.named_call(original, name="stand_in")(*arrays, **given)
+        return out + partitioned(stop_gradient(out))
+
+    partitioned = custom_partitioning(lambda x: 0 * x)  # as cuDNN's primitives are
+    partitioned.def_partition(partition=None, sharding_rule="... -> ...")
 
     monkeypatch.setattr(cudnn, "has_fused_kernels", lambda: True)
     monkeypatch.setattr(jax.nn, "dot_product_attention", recorded)

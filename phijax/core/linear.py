@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.compat import Primitive, ad, batching, mlir
-from phijax.core.variants.opaque import _in_this_mode
+from phijax.core.variants.opaque import in_this_mode
 
 _linear = Primitive("phijax_linear")
 _linear.multiple_results = True
@@ -48,7 +48,9 @@ def with_transpose(
     leaves, structure = jax.tree.flatten(fixed)
 
     def of_leaves(function: Map) -> Map:
-        return _in_this_mode(lambda some, xs: list(function(structure.unflatten(some), xs)))
+        return in_this_mode(
+            lambda some, xs: list(function(jax.tree.unflatten(structure, some), xs))
+        )
 
     maps = _Maps(of_leaves(forward), of_leaves(transpose), len(like), len(inputs))
     results: list[Array] = _linear.bind(*like, *leaves, *inputs, maps=maps)

@@ -51,7 +51,8 @@ def attend(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> 
     Args:
         q: `[batch, queries, heads, depth]`.
         k: `[batch, keys, groups, depth]`. Neighbouring heads of `q` share a group.
-        v: `[batch, keys, groups, size]`.
+        v: `[batch, keys, groups, size]`. With a larger batch, the first examples of `k` count, and
+            the last of `v`. So one cache can be both, and no kernel needs a copy of its halves.
     """
     return attention(q, k, v, scoring, options)
 
@@ -63,21 +64,23 @@ def weights_of(q: Array, k: Array, scoring: Scoring, options: Options, done: Att
 
 
 def _types(q: Array, k: Array, v: Array, *_: Any) -> Attended:
-    (batch, queries, heads, _), dtype = q.shape, widened(q.dtype)
+    (batch, queries, heads), dtype = q.shape[:3], widened(q.dtype)
     row = ShapeDtypeStruct((batch, heads, queries, 1), dtype)
     return Attended(ShapeDtypeStruct((batch, queries, heads, v.shape[3]), dtype), row, row)
 
 
-@tuned(result=_types, batched=("q", "k", "v", "scoring"))
+def _batched(q: Array, k: Array, *_: Any) -> tuple[str, ...]:
+    names = ("q", "k", "v", "scoring", "done", "out_grad", "total_grad")
+    return names if q.shape[0] == k.shape[0] else ()
+
+
+@tuned(result=_types, batched=_batched)
 def attention(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """`attend`, as variants replace it."""
     return in_tiles(q, k, v, scoring, options)
 
 
-@tuned(
-    result=lambda q, k, v, *_: (q, k, v),
-    batched=("q", "k", "v", "scoring", "done", "out_grad", "total_grad"),
-)
+@tuned(result=lambda q, k, v, *_: (q, k, v), batched=_batched)
 def attention_grad(
     q: Array,
     k: Array,
@@ -137,7 +140,8 @@ attend.defjvp(_attend_jvp, symbolic_zeros=True)
 
 def in_tiles(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """The plain mathematics. JAX's derivatives of it compute each tile again, and keep none."""
-    queries, keys = q.shape[1], k.shape[1]
+    (batch, queries), keys = q.shape[:2], k.shape[1]
+    k, v = k[:batch], v[v.shape[0] - batch :]
     height = _even_part(queries, TILE)
     width = _even_part(keys, TILE**2 // height if isinstance(height, int) and height else TILE)
 
@@ -149,7 +153,7 @@ def in_tiles(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -
     if height == queries:
         out, peak, total = of_rows(0)
     else:
-        firsts = np.minimum(np.arange(0, queries, height, np.int32), queries - height)
+        firsts = np.minimum(np.arange(0, queries, height, dtype=np.int32), queries - height)
         parts = lax.map(jax.checkpoint(of_rows, prevent_cse=False), firsts)
         out, peak, total = (_joined(x, queries) for x in parts)
     return Attended(out.swapaxes(1, 2), peak, total)
@@ -183,10 +187,10 @@ def _over_keys(tile: Tile, v: Array) -> Sequence[Array]:
         return lax.cond(visible.any(), add, lambda _, same: same, visible & is_new, state), None
 
     shape, dtype = (batch, heads, tile.rows.size), widened(v.dtype)
-    fills = [(v.shape[3], 0), (1, jnp.finfo(dtype).min), (1, 0)]
+    fills: list[tuple[int, Any]] = [(v.shape[3], 0), (1, jnp.finfo(dtype).min), (1, 0)]
     start = [jnp.full((*shape, size), fill, dtype) for size, fill in fills]
     start = vary_together([*start, tile.q, tile.k, v, *jax.tree.leaves(tile.scoring)])[:3]
-    firsts = np.arange(0, keys, width, np.int32)
+    firsts = np.arange(0, keys, width, dtype=np.int32)
     return lax.scan(jax.checkpoint(step, prevent_cse=False), start, firsts)[0]
 
 

@@ -146,8 +146,8 @@ class Tile(NamedTuple):
         for shift, factor in HASH_STEPS:
             bits = (bits ^ bits >> shift) * np.uint32(factor)
         is_dropped = (bits >> 8).astype(np.float32) < rate.astype(np.float32) * 2**24
-        factor = divide_or_zero(jnp.ones_like(rate), 1 - rate).astype(weights.dtype)
-        return jnp.where(is_dropped, 0, weights * factor)
+        gain = divide_or_zero(jnp.ones_like(rate), 1 - rate).astype(weights.dtype)
+        return jnp.where(is_dropped, 0, weights * gain)
 
     def mix(self, weights: Array, v: Array) -> Array:
         """`[batch, heads, rows, size]`: the weighted sums of the values."""

@@ -57,7 +57,7 @@ class _Twins:
 
 
 def call_opaque(call: Call, kernel: Kernel, *arrays: Array) -> list[Array]:
-    return _bind(_Twins(call, call.results, call.plain, _in_this_mode(kernel)), arrays)
+    return _bind(_Twins(call, call.results, call.plain, in_this_mode(kernel)), arrays)
 
 
 def call_native(
@@ -80,7 +80,7 @@ def call_native(
         return transpose(cotangent, *args, **kwargs)
 
     rules: list[Any] = [otherwise, kernel, fold, *([cotangent_of] if transpose else [])]
-    twins = _Twins(call, call.results, *map(_in_this_mode, rules))
+    twins = _Twins(call, call.results, *map(in_this_mode, rules))
     return _bind(twins, vary_together(arrays) if transpose else arrays)
 
 
@@ -89,7 +89,7 @@ def on_one_device() -> AbstractContextManager[Any]:
     return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
 
 
-def _in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+def in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     """For what is traced when the program is lowered, outside the caller's `with` blocks."""
     mode, is_wide = mode_context.value, jax.enable_x64.value
 
@@ -134,11 +134,20 @@ def _lower(context: Any, *values: Any, twins: _Twins) -> Any:
                 [ShapedArray(x.shape, x.dtype) for x in types]
                 for types in (context.avals_in, context.avals_out)
             )
-            local = context.replace(avals_in=ins, avals_out=outs)
+            own = module if twins.fold else _with_a_device(module)
+            local = context.replace(avals_in=ins, avals_out=outs, module_context=own)
             return mlir.lower_fun(twins.kernel, multiple_results=True)(local, *values)
     except Declined as refusal:
         plain = twins.plain if twins.fold else twins.fall_back(str(refusal))
         return mlir.lower_fun(plain, multiple_results=True)(context, *values)
+
+
+def _with_a_device(module: Any) -> Any:
+    """cuDNN's primitives count the devices, which JAX lists only if it has seen one of them."""
+    if not isinstance(axes := module.axis_context, mlir.ShardingContext) or axes.device_assignment:
+        return module
+    listed = dataclasses.replace(axes, device_assignment=tuple(jax.devices()[:1]))
+    return module.replace(axis_context=listed)
 
 
 def _is_partitioned(axes: Any) -> bool:

@@ -6,7 +6,7 @@ from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_nam
 
 # The first result overwrites the first operand, but for these.
 _FIRST_RESULT = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
-    ("batch_norm_", "masked_multihead_attention_", "rnn_", "share_data_", "sync_batch_norm_")
+    ("batch_norm_", "rnn_", "share_data_", "sync_batch_norm_")
 )
 # An optimizer's results are named after the state that they overwrite, but for these.
 _STATE = {
@@ -17,6 +17,8 @@ _STATE = {
 
 def overwritten(name: str) -> dict[int, int]:
     """The position of an operand, by that of the result which is written into it."""
+    if name == "masked_multihead_attention_":
+        return {1: 1}  # its cache
     first = _FIRST_RESULT.get(name, 0 if name.endswith("_") else None)
     if first is None:
         return {}

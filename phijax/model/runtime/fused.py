@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
@@ -218,6 +219,13 @@ def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: flo
         x if own == whole else ops.expand(x, [whole[0], -1, whole[1], -1])
         for x, own in zip((q, k, v), scores, strict=True)
     )
+    out: Array = _attention(q, k, v, mask, scale)
+    return out
+
+
+@functools.partial(jax.jit, static_argnames="scale")
+def _attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
+    """A program after all, which a transformer's layers share: it is traced once for a shape."""
     bias = None if mask is None else mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
     scoring = Scoring(np.asarray(scale, np.float32), Masks(bias))
     out: Array = attend(q, k, v, scoring, Options(empty=np.nan)).out

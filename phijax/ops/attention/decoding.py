@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widened
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Index, Int, Tensor
@@ -171,7 +171,7 @@ def _attend(q: Array, cache: Array, steps: Array, mask: Array | None) -> Array:
         mask = jnp.broadcast_to(mask, (batch, heads, 1, capacity))
         mask = mask.reshape(examples, 1, queries, capacity)
     spans = jnp.repeat(jnp.stack([0 * steps, steps + 1], 1), groups, 0)[:, None, None]
-    k, v = cache.astype(widened(q.dtype)).reshape(2, examples, capacity, 1, depth)
+    cache = cache.astype(q.dtype).reshape(2 * examples, capacity, 1, depth)
     q = q.reshape(examples, queries, 1, depth)
-    out: Array = attend(q, k, v, Scoring(None, Masks(mask, spans)), Options()).out
+    out: Array = attend(q, cache, cache, Scoring(None, Masks(mask, spans)), Options()).out
     return out.reshape(batch, heads * depth)

@@ -98,7 +98,7 @@ def fused_rms_norm_quant(
         Array([[ 1., -1.]], dtype=float32)
     """
     total = _rows_of_sum(x, bias, residual, 1, begin_norm_axis)
-    out = rms_norm(total, *_flat(total, norm_weight=norm_weight), epsilon=epsilon).y
+    out = rms_norm(total, _flat(total, norm_weight=norm_weight)[0], epsilon=epsilon).y
     out = out if norm_bias is None else out + along_last("norm_bias", norm_bias, out)
     quantization = Quantization(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
     return RMSNormQuant(

@@ -1,6 +1,5 @@
 """Attention, for a block of queries and a chunk of keys at a time, by the online softmax."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,6 @@ from phijax.lowering.cpu.native.functions import exp
 from phijax.lowering.cpu.native.language import (
     Buffer,
     Int,
-    IntLike,
     Pointer,
     Task,
     Var,
@@ -36,7 +34,7 @@ from phijax.lowering.cpu.native.language import (
 )
 from phijax.lowering.cpu.native.layers.attention_scores import Row, as_arguments, rules_for
 from phijax.lowering.cpu.native.layers.batches import row_parts
-from phijax.lowering.cpu.native.layers.blocks import Left, Packed, multiply_block
+from phijax.lowering.cpu.native.layers.blocks import Left, Packed, carve, multiply_block
 from phijax.lowering.cpu.native.layers.matrices import (
     BLOCK_ROWS,
     Matrix,
@@ -57,18 +55,10 @@ _STRIDE = _CHUNK + 16  # of the scores, whose rows would else share a few sets o
 _LOWEST = float(np.finfo(np.float32).min)
 
 
-def carve(scratch: Pointer, sizes: Sequence[IntLike]) -> list[Pointer]:
-    """Neighbouring parts of these sizes."""
-    starts = [scratch]
-    for size in sizes[:-1]:
-        starts.append(starts[-1] + size)
-    return [start.limited(size) for start, size in zip(starts, sizes, strict=True)]
-
-
 def _room(keys: N, depth: N, size: N, packs: bool) -> list[N | int]:
     """For the scores, the parts of `_State`, and the packed keys and values."""
     rows, sums = BLOCK_ROWS * width(), padded(size) * BLOCK_ROWS
-    packed = [depth * padded(keys) + width() * panel_width(), keys * padded(size)]
+    packed: list[N] = [depth * padded(keys) + width() * panel_width(), keys * padded(size)]
     return [BLOCK_ROWS * _STRIDE, rows, rows, rows, sums, sums, *(packed if packs else [0, 0])]
 
 
@@ -132,11 +122,14 @@ def _attention(
     parts: Int,
     height: Int,
     is_capped: bool,
+    hides: bool,
     packs: bool,
 ) -> None:
     """The `parts` of one group take its blocks of queries in turns, as later ones may see more."""
-    (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
+    (batch, queries, heads, depth), (held, keys, groups, size) = q.shape, v.shape
+    values = v + (held - batch) * keys * groups * size
     rules = rules_for(q, k, scoring, window, factor, softcap if is_capped else None)
+    rules = rules._replace(hides=hides)
     scores, *room = carve(task.scratch, _room(keys, depth, size, packs))
     state, sharing = _State(*room[:5]), heads // groups
     for _, unit, part in each_pair(*task.share(batch * groups * parts), parts):
@@ -145,7 +138,7 @@ def _attention(
         base -= base % panel_width()
         used, line = maximum(end - base, 0), (example * keys + base) * groups + group
         own_keys = Matrix(k + line * depth, groups * depth, depth, used)
-        own_values = Matrix(v + line * size, groups * size, used, size)
+        own_values = Matrix(values + line * size, groups * size, used, size)
         operands = _Operands(own_keys, own_values, room[5:], packs)
         blocks = ceil_div(queries, height)
         for block in loop(part, sharing * blocks, parts):
@@ -230,6 +223,7 @@ def attention(
         empty=options.empty,
         parts=parts,
         height=BLOCK_ROWS if rows > parts * BLOCK_ROWS else ceil_div(rows, parts),
+        hides=options.window != (None, None) or any(x is not None for x in scoring.masks[1:]),
         packs=packs,
         **as_arguments(q, k, scoring, options),
     )

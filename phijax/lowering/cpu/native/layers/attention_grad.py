@@ -1,9 +1,11 @@
 """The gradients of attention. A chunk of keys stays in the cache while all queries pass."""
 
+from typing import NamedTuple
+
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.dtypes import widen_half
-from phijax.core.variants.registry import variant
+from phijax.core.variants.registry import require, variant
 from phijax.kernels import attention as definition
 from phijax.kernels.attention import Attended
 from phijax.kernels.attention_scores import Options, Scoring
@@ -29,10 +31,9 @@ from phijax.lowering.cpu.native.language import (
     when,
     width,
 )
-from phijax.lowering.cpu.native.layers.attention import carve
 from phijax.lowering.cpu.native.layers.attention_scores import Row, as_arguments, rules_for
 from phijax.lowering.cpu.native.layers.batches import row_parts
-from phijax.lowering.cpu.native.layers.blocks import Left, Packed, multiply_block
+from phijax.lowering.cpu.native.layers.blocks import Left, Packed, carve, multiply_block
 from phijax.lowering.cpu.native.layers.matrices import (
     BLOCK_ROWS,
     Matrix,
@@ -49,13 +50,37 @@ _STRIDE = _CHUNK + 16  # as for the forward kernel
 _MOST_PARTS = 8  # Each has a gradient of the queries to itself.
 
 
+class _Scratch(NamedTuple):
+    """`_columns` and `_rows` are packed right operands, and `_sums` are gradients so far."""
+
+    weights: Pointer
+    slopes: Pointer
+    k_columns: Pointer
+    v_columns: Pointer
+    k_rows: Pointer
+    k_sums: Pointer
+    v_sums: Pointer
+    q_rows: Pointer
+    q_sums: Pointer
+    y_rows: Pointer
+
+
 def _room(depth: N, size: N) -> list[N | int]:
-    """For two blocks of scores; keys and values transposed; and the rest, as `_attention_grad`."""
-    spill = width() * panel_width()
-    scores = [BLOCK_ROWS * _STRIDE] * 2
-    of_keys = [padded(x) * _CHUNK for x in (depth, depth, size)]
-    of_queries = [padded(x) * BLOCK_ROWS for x in (depth, depth, size)]
-    return [*scores, depth * _CHUNK + spill, size * _CHUNK + spill, *of_keys, *of_queries]
+    """For the parts of `_Scratch`."""
+    scores, spill = BLOCK_ROWS * _STRIDE, width() * panel_width()
+    of_keys: list[N] = [padded(x) * _CHUNK for x in (depth, depth, size)]
+    of_queries: list[N] = [padded(x) * BLOCK_ROWS for x in (depth, depth, size)]
+    return [scores, scores, depth * _CHUNK + spill, size * _CHUNK + spill, *of_keys, *of_queries]
+
+
+class _Queries(NamedTuple):
+    """The arrays that have a row for each query."""
+
+    q: Buffer
+    done: Attended
+    y_grad: Buffer
+    total_grad: Buffer | None
+    q_grad: Pointer
 
 
 @kernel
@@ -80,22 +105,20 @@ def _attention_grad(
     """The parts of one group take its chunks in turns, and each adds to one of `q_grads`."""
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
     rules = rules_for(q, k, scoring, window, factor, softcap if is_capped else None)
-    weights, slopes, k_columns, v_columns, *room = carve(task.scratch, _room(depth, size))
-    k_rows, k_sums, v_sums, q_rows, q_sums, y_rows = room
-    parts, sharing = q_grads.shape[0], heads // groups
+    room = _Scratch(*carve(task.scratch, _room(depth, size)))
+    parts, sharing, blocks = q_grads.shape[0], heads // groups, ceil_div(queries, BLOCK_ROWS)
     for _, unit, part in each_pair(*task.share(batch * groups * parts), parts):
         example, group = unit // groups, unit % groups
-        q_grad = q_grads + part * q.size
+        arrays = _Queries(q, done, y_grad, total_grad, q_grads + part * q.size)
         for query in loop(example * queries, (example + 1) * queries):
-            _clear(q_grad + (query * heads + group * sharing) * depth, sharing * depth)
+            _clear(arrays.q_grad + (query * heads + group * sharing) * depth, sharing * depth)
         for chunk in loop(part * _CHUNK, keys, parts * _CHUNK):
             used, line = minimum(keys - chunk, _CHUNK), (example * keys + chunk) * groups + group
-            pack_transposed(Matrix(k + line * depth, groups * depth, depth, used), k_columns)
-            pack_transposed(Matrix(v + line * size, groups * size, size, used), v_columns)
-            pack(Matrix(k + line * depth, groups * depth, used, depth), k_rows)
-            _clear(k_sums, used * padded(depth))
-            _clear(v_sums, used * padded(size))
-            blocks = ceil_div(queries, BLOCK_ROWS)
+            pack_transposed(Matrix(k + line * depth, groups * depth, depth, used), room.k_columns)
+            pack_transposed(Matrix(v + line * size, groups * size, size, used), room.v_columns)
+            pack(Matrix(k + line * depth, groups * depth, used, depth), room.k_rows)
+            _clear(room.k_sums, used * padded(depth))
+            _clear(room.v_sums, used * padded(size))
             for _, member, block in each_pair(as_int(0), sharing * blocks, blocks):
                 head, query = group * sharing + member, block * BLOCK_ROWS
                 rows = minimum(queries - query, BLOCK_ROWS)
@@ -104,42 +127,45 @@ def _attention_grad(
                 low, high = rules.narrowed(example, head, (query, query + rows), *limits)
                 with when(low < high):
                     first = low - low % panel_width()
-                    count, at = high - first, first - chunk
-                    place = (example * queries + query) * heads + head
-                    for x, length, columns, packed, products in (
-                        (q, depth, k_columns, q_rows, weights),
-                        (y_grad, size, v_columns, y_rows, slopes),
-                    ):
-                        pack(Matrix(x + place * length, heads * length, rows, length), packed)
-                        left = Left(x + place * length, rows, length, heads * length)
-                        right = Packed(columns, length).at(0, at)
-                        multiply_block(left, right, count, products, _STRIDE, 0)
-                    for row in loop(rows):
-                        own = (place + row * heads) * size
-                        number = (example * heads + head) * queries + query + row
-                        peak, total = done.peak.broadcast(number), done.total.broadcast(number)
-                        mean = _dot(done.out + own, y_grad + own, size)
-                        if total_grad is not None:
-                            mean -= total * total_grad.broadcast(number)
-                        _differentiate(
-                            Row(rules, example, head, query + row, first, count),
-                            *(weights + row * _STRIDE, slopes + row * _STRIDE),
-                            *(peak, total, mean),
-                        )
-                    for scores, length, packed, sums in (
-                        (weights, size, y_rows, v_sums),
-                        (slopes, depth, q_rows, k_sums),
-                    ):
-                        left = Left(scores, rows, count, _STRIDE).transposed()
-                        target = sums + at * padded(length)
-                        multiply_block(
-                            left, Packed(packed, rows), length, target, padded(length), 1
-                        )
-                    left, right = Left(slopes, rows, count, _STRIDE), Packed(k_rows, used).at(at, 0)
-                    multiply_block(left, right, depth, q_sums, padded(depth), 0)
-                    _add_rows(q_sums, q_grad + place * depth, rows, depth, heads * depth)
-            _copy_rows(k_sums, k_grad + line * depth, used, depth, groups * depth)
-            _copy_rows(v_sums, v_grad + line * size, used, size, groups * size)
+                    top = Row(rules, example, head, query, first, high - first)
+                    _add_block(top, rows, first - chunk, used, arrays, room)
+            _copy_rows(room.k_sums, k_grad + line * depth, used, depth, groups * depth)
+            _copy_rows(room.v_sums, v_grad + line * size, used, size, groups * size)
+
+
+def _add_block(top: Row, rows: Int, at: Int, used: Int, arrays: _Queries, room: _Scratch) -> None:
+    """Adds the gradients from the `rows` below `top`, whose keys start `at` one of those `used`."""
+    q, done, y_grad, total_grad, q_grad = arrays
+    (_, queries, heads, depth), size = q.shape, y_grad.shape[3]
+    place = (top.example * queries + top.query) * heads + top.head
+    for x, length, columns, packed, products in (
+        (q, depth, room.k_columns, room.q_rows, room.weights),
+        (y_grad, size, room.v_columns, room.y_rows, room.slopes),
+    ):
+        pack(Matrix(x + place * length, heads * length, rows, length), packed)
+        left = Left(x + place * length, rows, length, heads * length)
+        multiply_block(left, Packed(columns, length).at(0, at), top.size, products, _STRIDE, 0)
+    for i in loop(rows):
+        row, line = top._replace(query=top.query + i), (place + i * heads) * size
+        number = (row.example * heads + row.head) * queries + row.query
+        peak, total = done.peak.broadcast(number), done.total.broadcast(number)
+        mean = _dot(done.out + line, y_grad + line, size)  # of the weights' gradients
+        if total_grad is not None:
+            mean -= total * total_grad.broadcast(number)
+        _differentiate(
+            row, room.weights + i * _STRIDE, room.slopes + i * _STRIDE, peak, total, mean
+        )
+    weights, slopes = (Left(x, rows, top.size, _STRIDE) for x in (room.weights, room.slopes))
+    for left, length, packed, sums in (
+        (weights.transposed(), size, room.y_rows, room.v_sums),
+        (slopes.transposed(), depth, room.q_rows, room.k_sums),
+    ):
+        stride = padded(length)
+        multiply_block(left, Packed(packed, rows), length, sums + at * stride, stride, 1)
+    multiply_block(
+        slopes, Packed(room.k_rows, used).at(at, 0), depth, room.q_sums, padded(depth), 0
+    )
+    _add_rows(room.q_sums, q_grad + place * depth, rows, depth, heads * depth)
 
 
 def _differentiate(
@@ -192,6 +218,7 @@ def attention_grad(
     out_grad: Array,
     total_grad: Array | None,
 ) -> list[Array]:
+    require(len(q) == len(k), "the keys and values are halves of a cache")
     q, k, v = map(widen_half, (q, k, v))
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
     parts = min(row_parts(batch * groups, keys), ceil_div(keys, _CHUNK), _MOST_PARTS)

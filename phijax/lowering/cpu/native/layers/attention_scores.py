@@ -57,6 +57,8 @@ class Rules(NamedTuple):
     window: tuple[Int, Int]
     scale: Vector
     softcap: Vector | None
+    hides: bool = True
+    """False where only a bias hides keys, so that whole vectors need no test."""
 
     def span(self, example: Int, query: Int) -> tuple[Int, Int]:
         """The keys that the window and the spans let a query see. They are all in bounds."""
@@ -142,7 +144,8 @@ class Row(NamedTuple):
             if own_blocks is not None:
                 block = own_blocks.load_int((self.first + i) // MASK_BLOCK, 32)
                 is_seen &= block.to_vector().differs(0.0)
-            yield i, count, select(is_seen, x, -math.inf), slope
+            is_tested = rules.hides or count is not None
+            yield i, count, select(is_seen, x, -math.inf) if is_tested else x, slope
             column.value += float(width())
 
     def dropout(self) -> "Kept | None":

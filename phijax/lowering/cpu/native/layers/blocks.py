@@ -1,5 +1,6 @@
 """Products of small blocks, whose left operand has any strides and whose result may accumulate."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from phijax.lowering.cpu.native.language import (
@@ -20,6 +21,14 @@ from phijax.lowering.cpu.native.language import (
 from phijax.lowering.cpu.native.layers.matrices import panel_width
 from phijax.lowering.cpu.native.products.microkernel import Tile
 from phijax.lowering.cpu.native.products.panels import tile_height
+
+
+def carve(scratch: Pointer, sizes: Sequence[IntLike]) -> list[Pointer]:
+    """Neighbouring parts of these sizes."""
+    starts = [scratch]
+    for size in sizes[:-1]:
+        starts.append(starts[-1] + size)
+    return [start.limited(size) for start, size in zip(starts, sizes, strict=True)]
 
 
 class Left(NamedTuple):
