@@ -1,7 +1,8 @@
-"""Times `weight_only_linear` beside the float32 product."""
+"""Times `weight_only_linear` beside the float32 product, and a quantized model beside its twin."""
 
 import argparse
 import functools
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,10 +13,14 @@ from benchmarks.cases import random_array
 from benchmarks.timing import Job, keep_freed_memory, race
 from phijax.kernels.fused import fused_matmul
 from phijax.lowering.cpu.native import pack_matrix
+from phijax.model.ir import TensorSpec
+from phijax.model.loading import load_graph
+from phijax.model.passes.rewriter import rewrite
 
 # Rows, inputs and outputs: layers of GPT-2 and of a model with 7 billion weights.
 LAYERS = [(1, 768, 3072), (1, 4096, 4096), (1, 4096, 11008), (16, 4096, 4096)]
 KINDS = {"int8": ("int8", -1), "int4": ("int4", -1), "int4, groups of 128": ("int4", 128)}
+LINES = [(1, 3, 32, 100), (8, 3, 32, 320)]
 FLOATS = ("matmul", "packed float32")
 
 
@@ -50,13 +55,49 @@ def layer_table(rounds: int) -> str:
     return report.table(["Milliseconds", *FLOATS, *KINDS], lines)
 
 
+def seeded(path: Path) -> px.Model:
+    """A graph with weights that keep its signals alive, and within the quantizers' scales."""
+    rng, (graph, origin) = np.random.default_rng(0), load_graph(path)
+
+    def draw(spec: TensorSpec) -> np.ndarray:
+        noise = rng.standard_normal(spec.shape, "float32")
+        if len(spec.shape) > 1:
+            return noise * np.float32(np.sqrt(1.5 / np.prod(spec.shape[1:])))
+        if spec.name.endswith(".scale_0"):
+            return 4 * np.exp(0.1 * noise)
+        return np.exp(0.1 * noise) if spec.name.endswith(("_scale", "_variance")) else 0.1 * noise
+
+    return px.Model(graph, {spec.name: draw(spec) for spec in graph.weights}, origin)
+
+
+def float_twin(model: px.Model) -> px.Model:
+    graph = rewrite(model.graph, lambda _, n: [n.arguments["x"]] if "quantize" in n.op else None)
+    return px.Model(graph, model.params | model.buffers)
+
+
+def model_table(path: Path, rounds: int) -> str:
+    model, lines = seeded(path), []
+    models = {"quantized": model, "float twin": float_twin(model)}
+    for shape in LINES:
+        x = random_array("float32", shape, 0)
+        times = race({k: lambda m=m, x=x: np.asarray(m(x)) for k, m in models.items()}, rounds, 0.1)
+        cells = [f"{times[name] * 1e3:.3g}" for name in models]
+        lines.append([str(list(shape)), *cells, f"{times['float twin'] / times['quantized']:.2f}x"])
+    return report.table(["Milliseconds", *models, "speed"], lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--model", type=Path, help="time this text recogniser, from quantization-aware training"
+    )
     options = parser.parse_args()
     jax.config.update("jax_platforms", "cpu")
     keep_freed_memory()
-    print(layer_table(options.rounds))
+    print(
+        model_table(options.model, options.rounds) if options.model else layer_table(options.rounds)
+    )
 
 
 if __name__ == "__main__":

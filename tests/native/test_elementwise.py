@@ -21,7 +21,17 @@ from tests.native.support import compile_for_other_targets, run
 
 PRIMITIVES = [
     *(lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.logistic, lax.erf, lax.erfc),
-    *(lax.sqrt, lax.rsqrt, lax.sign, lax.floor, lax.ceil, lambda x: x**-2, lambda x: x**3.0),
+    *(
+        lax.sqrt,
+        lax.rsqrt,
+        lax.sign,
+        lax.floor,
+        lax.ceil,
+        lax.round,
+        jnp.rint,
+        lambda x: x**-2,
+        lambda x: x**3.0,
+    ),
     *(lambda x: jnp.maximum(x, 1), lambda x: jnp.minimum(1 / x, x), lambda x: (x > 0) + x),
 ]
 OPS = [

@@ -13,7 +13,7 @@ from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_nam
 
 DEEPEST_NESTING = 32
 _COPIES = {"assign", "assign_array", "copy", "depend", "print", "shadow_feed"}
-_COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d"}
+_COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d", "moving_average_abs_max_scale"}
 BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
 
 
@@ -25,6 +25,7 @@ class Assembly:
         self.outputs: list[tuple[int, TensorSpec, Value]] = []
         self.weights: dict[str, tuple[TensorSpec, Value]] = {}
         self.trainable: set[str] = set()
+        self.state: set[str] = set()  # the variables that some op names as its result
         self.gradients = GradientStops()
         self._depth = 0
 
@@ -43,7 +44,9 @@ class Assembly:
 
     def guess_trainable(self) -> None:
         """For files without flags. `normalize` takes out the statistics."""
-        self.trainable = {name for name in self.weights if not BUFFER_NAME.fullmatch(name)}
+        self.trainable = {
+            name for name in self.weights.keys() - self.state if not BUFFER_NAME.fullmatch(name)
+        }
 
     def call(self, op: str, given: dict[str, Argument], results: Sequence[Target]) -> list[Node]:
         """The statements for one op. `given` has Phi's names, and may have more than it takes."""

@@ -25,7 +25,7 @@ _HARMLESS = _names(
     # Which device and kernel run it.
     "op_device place place_type force_cpu ipu_index ipu_stage use_cudnn use_gpudnn use_addto",
     "exhaustive_search workspace_size_MB use_mkldnn use_onednn mkldnn_data_type onednn_data_type",
-    "use_quantizer force_fp32_output x_data_format y_data_format",
+    "use_quantizer support_int8 force_fp32_output x_data_format y_data_format",
     "@ENABLE_CACHE_RUNTIME_CONTEXT@ @ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@",
     # The settings of a fused activation, which `_NEUTRAL` requires to be off.
     "fuse_alpha fuse_beta fuse_brelu_threshold fuse_activation_alpha fuse_activation_beta",
@@ -44,6 +44,7 @@ _HARMLESS_FOR = {
     **dict.fromkeys(("embedding", "hsigmoid_loss", "lookup_table"), _TABLE),  # for its gradient
     **dict.fromkeys(("softmax", "transpose"), _names("data_format")),
     "concat": _names("num sections"),  # where it is the gradient of a split
+    **dict.fromkeys(("dequantize_linear", "quantize_linear"), _names("moving_rate")),  # in training
     "gather": _names("overwrite"),
     "matrix_rank_tol": _names("tol"),
     "repeat_interleave_with_tensor_index": _names("Repeats"),

@@ -17,6 +17,7 @@ from phijax.model.io.layouts import GRAPHS, WEIGHTS, find_graph, find_weights, g
 from phijax.model.io.legacy import read_legacy
 from phijax.model.io.pickles import unpickle
 from phijax.model.io.pir import read_pir
+from phijax.model.io.quantizers import loosely_declared
 from phijax.model.io.stores import DISK, Store, opened
 from phijax.model.io.weights import read_weights
 from phijax.model.ir import Graph, TensorSpec
@@ -65,18 +66,20 @@ def read_arrays(
         weights: Their file, or the folder with a file for each. By default, they are beside it.
     """
     files = find_weights(graph.weights, path, store, weights)
+    loose = loosely_declared(graph)
     return {
         spec.name: x if is_wide(x.dtype) else jax.device_put(x)
         for file in sorted(files, key=store.position)
-        for spec, x in _arrays_in(file, store, files[file], path.name)
+        for spec, x in _arrays_in(file, store, files[file], path.name, loose)
     }
 
 
 def _arrays_in(
-    path: Path, store: Store, specs: Sequence[TensorSpec], graph: str
+    path: Path, store: Store, specs: Sequence[TensorSpec], graph: str, loose: set[str]
 ) -> Iterator[tuple[TensorSpec, HostArray]]:
     with opened(store, path, "a file of weights") as file:
-        yield from zip(specs, read_weights(file, store.size(path), specs, graph), strict=True)
+        arrays = read_weights(file, store.size(path), specs, graph, loose)
+        yield from zip(specs, arrays, strict=True)
 
 
 def graph_to_save(path: PathLike, like: Path) -> Path:

@@ -4,6 +4,7 @@ Paddle also flags whatever it computes from flagged tensors alone. Only a flagge
 that reads an unflagged tensor is a cut, so gradients still reach inputs and buffers.
 """
 
+import collections
 import dataclasses
 from collections.abc import Iterable
 
@@ -16,7 +17,8 @@ class GradientStops:
 
     def __init__(self) -> None:
         self._live: set[Value | None] = set()  # those that Paddle gives a gradient
-        self._stops: set[Node] = set()
+        self._stops: dict[Value, list[Node]] = collections.defaultdict(list)
+        self._lifted: set[Node] = set()
         self._had_gradients = False
 
     def declare(self, variable: Value, is_live: bool) -> None:
@@ -38,21 +40,29 @@ class GradientStops:
         ):
             return []
         stop = Node("share_data", {"x": variable}, (variable,))
-        self._stops.add(stop)
+        self._stops[variable].append(stop)
         return [stop]
+
+    def lift(self, variable: Value) -> None:
+        """Takes back the cuts of a variable, whose flag turns out to have another cause."""
+        self._lifted.update(self._stops.pop(variable, ()))
 
     def finish(self, statements: Iterable[Node]) -> tuple[Node, ...]:
         """An export under `no_grad` has every result flagged, which says nothing of the model."""
-        if self._had_gradients or not self._stops:
-            return tuple(statements)
+        if not self._had_gradients:
+            for variable in list(self._stops):
+                self.lift(variable)
+        return self._without_lifted(statements) if self._lifted else tuple(statements)
+
+    def _without_lifted(self, statements: Iterable[Node]) -> tuple[Node, ...]:
         return tuple(
             dataclasses.replace(
                 node,
                 blocks=tuple(
-                    dataclasses.replace(block, nodes=self.finish(block.nodes))
+                    dataclasses.replace(block, nodes=self._without_lifted(block.nodes))
                     for block in node.blocks
                 ),
             )
             for node in statements
-            if node not in self._stops
+            if node not in self._lifted
         )

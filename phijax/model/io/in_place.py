@@ -13,12 +13,22 @@ _STATE = {
     "adadelta": {"moment_out": "avg_squared_grad", "inf_norm_out": "avg_squared_update"},
     "update_loss_scaling": {"loss_scaling": "prev_loss_scaling"},
 }
+# A quantizer overwrites its state, and only in training.
+_QUANTIZERS = {
+    "dequantize_linear_": {},
+    "fake_quantize_dequantize_moving_average_abs_max_": {1: 1},
+    "fake_quantize_moving_average_abs_max_": {1: 1},
+    "fake_quantize_range_abs_max_": {1: 1},
+    "quantize_linear_": {1: 4, 2: 3, 3: 1},
+}
 
 
-def overwritten(name: str) -> dict[int, int]:
+def overwritten(name: str, is_test: bool = False) -> dict[int, int]:
     """The position of an operand, by that of the result which is written into it."""
     if name == "masked_multihead_attention_":
         return {1: 1}  # its cache
+    if name in _QUANTIZERS:
+        return {} if is_test else _QUANTIZERS[name]
     first = _FIRST_RESULT.get(name, 0 if name.endswith("_") else None)
     if first is None:
         return {}

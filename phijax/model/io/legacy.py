@@ -7,9 +7,11 @@ from phijax.model.errors import Malformed, Refusal, expect, wrong_value
 from phijax.model.io import schema
 from phijax.model.io.assembly import Assembly, tensor_spec
 from phijax.model.io.legacy_gradients import legacy_gradient
-from phijax.model.io.legacy_ops import Slots, translate
+from phijax.model.io.legacy_ops import OldOp, Slots, translate
 from phijax.model.io.old_arithmetic import as_computed_by
+from phijax.model.io.onednn import unfused
 from phijax.model.io.pylayers import with_backward, without_backward
+from phijax.model.io.quantizers import for_inference
 from phijax.model.ir import Block, Graph, Node, TensorSpec, Value, copy, values_in
 
 _UNWANTED = "@EMPTY@"  # in the place of a gradient that nothing needs
@@ -87,6 +89,7 @@ class _Reader:
         if kind == "select_output":
             x, mask = (_only(op, op.inputs, name, scope).value for name in ("X", "Mask"))
             return self.assembly.select_output(x, mask, outputs.get("Out", ()))
+        self.assembly.state.update(value.name for value in values_in(outputs.values()))
         if kind in ("batch_norm", "sync_batch_norm"):  # The statistics stay as they are.
             outputs.pop("MeanOut", None)
             outputs.pop("VarianceOut", None)
@@ -95,8 +98,10 @@ class _Reader:
         if "XShape" in inputs and (x := _differentiated(outputs.get("X@GRAD", []), scope)):
             inputs["X"] = [x]  # An export drops XShape from the forward op.
             del inputs["XShape"]
+        old = for_inference(OldOp(kind, inputs, attributes, outputs))
+        outputs, steps = old.outputs, (translate(self.assembly, *step) for step in unfused(old))
         nodes = legacy_gradient(kind, inputs, attributes, outputs) or as_computed_by(
-            self.release, translate(self.assembly, kind, inputs, attributes, outputs)
+            self.release, [node for step in steps for node in step]
         )
         if self.has_flags:
             nodes += self._stops(inputs, outputs, scope)

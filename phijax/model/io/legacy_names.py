@@ -174,6 +174,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "distribute_fpn_proposals": {"rois_num": None, "pixel_offset": True},
     "box_coder": {"prior_box_var": None},
     "dropout": {"mode": "downgrade_in_infer"},
+    **{f"{prefix}quantize_linear": {"quant_axis": 0} for prefix in ("", "de")},
     "generate_proposals": {"pixel_offset": True},
     "graph_khop_sampler": {"eids": None},
     "rmsprop": {"epsilon": 1e-10, "decay": 0.9},

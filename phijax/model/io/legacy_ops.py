@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from phijax.model.errors import decoding, expect
 from phijax.model.io import legacy_names as names
@@ -13,6 +13,15 @@ from phijax.model.ir import Argument, Node, Target, Value
 from phijax.model.runtime.operations import FUNCTIONS, parameters_of, record_named
 
 Slots = dict[str, list[Value]]
+
+
+class OldOp(NamedTuple):
+    """An op under the names of Paddle 2."""
+
+    kind: str
+    inputs: Slots
+    attributes: dict[str, Any]
+    outputs: Slots
 
 
 def translate(

@@ -138,6 +138,10 @@ class _Reader:
                 return self._loop(op, operands, results)
             case ("1.data" | "1.feed" | "1.fetch" | "2.yield" | "1.if" | "1.while", _, _):
                 raise Refusal(f"is damaged: its {kind[2:]} has the wrong operands or results")
+        if kind.endswith("quantize_linear") and operands and operands[0]:
+            # Paddle has no gradient for these, and so its layers flag what they are given.
+            self.gradients.lift(operands[0])
+            self.stopped.discard(operands[0].name)
         is_reached = self.gradients.reaches(*operands) and not kind.startswith("1.share_data")
         nodes = self._call(op, operands, attributes, list(results))
         return nodes + self._stops(op, [is_reached] * len(results))
@@ -213,7 +217,7 @@ class _Reader:
                 return self.assembly.select_output(x, mask, results)
         name = op["#"].removeprefix("1.")
         unpacked = []  # To overwrite a list is to overwrite the tensors that it was made of.
-        for i, position in overwritten(name).items():
+        for i, position in overwritten(name, bool(attributes.get("is_test"))).items():
             if i < len(results) and position < len(operands) and (operand := operands[position]):
                 results[i] = self.variables[op["O"][i]["%"]] = operand
                 unpacked += [copy(self.items[operand], operand)] if operand in self.items else []

@@ -3,7 +3,7 @@
 import math
 import os
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -19,21 +19,30 @@ _CHUNK = 1 << 22
 
 
 def read_weights(
-    file: BinaryIO, size: int, specs: Sequence[TensorSpec], graph: str
+    file: BinaryIO, size: int, specs: Sequence[TensorSpec], graph: str, loose: Collection[str]
 ) -> Iterator[HostArray]:
-    """One tensor at a time, so that the caller need not hold them twice."""
+    """One tensor at a time, so that the caller need not hold them twice.
+
+    Those that are named in `loose` may be stored as integers, or with other axes of size 1.
+    """
     for i, spec in enumerate(specs):
         if file.tell() == size:
             raise Refusal(f"is truncated, or not for {graph}: it has {i} of {len(specs)} tensors")
         stream = _Stream(file, size, str(spec))
         stream.skip_lod()
         found = stream.header(spec.name)
+        stored = found if spec.name in loose and _is_alike(found, spec) else spec
         # Paddle 2.5 turned weights of the shape [1] into 0-d ones, and reads either as both.
-        if found != spec and {found, spec} != {spec._replace(shape=s) for s in ((), (1,))}:
+        if found != stored and {found, stored} != {stored._replace(shape=s) for s in ((), (1,))}:
             raise Refusal(f"does not match {graph}, which expects {spec}, but it has {found}")
-        yield stream.array(spec)
+        yield stream.array(stored).astype(spec.dtype, copy=False).reshape(spec.shape)
     if rest := size - file.tell():
         raise Refusal(f"does not match {graph}: {rest} bytes follow its {len(specs)} tensors")
+
+
+def _is_alike(found: TensorSpec, spec: TensorSpec) -> bool:
+    sizes, expected = ([size for size in x.shape if size != 1] for x in (found, spec))
+    return sizes == expected and found.dtype in (spec.dtype, "int8", "int32")
 
 
 def read_tensor(file: BinaryIO, size: int) -> HostArray:

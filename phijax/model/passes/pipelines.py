@@ -11,6 +11,7 @@ from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.layout import to_channels_last
 from phijax.model.passes.products import fuse_products
+from phijax.model.passes.quantization import split_quantizers
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 
@@ -22,6 +23,7 @@ def _fusing(treat_affine: Pass) -> tuple[Pass, ...]:
     return (
         drop_gradient_stops,
         simplify,
+        split_quantizers,
         to_channels_last,
         fuse_attention,
         treat_affine,

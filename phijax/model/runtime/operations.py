@@ -16,6 +16,7 @@ from phijax.model.runtime import (
     old_ops,
     preparations,
     pylayer,
+    quantized,
     store,
     tensor_arrays,
     widths,
@@ -30,7 +31,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _FROM_PASSES: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (fused, preparations, store, widths)
+    for module in (fused, preparations, quantized, store, widths)
     for name in module.__all__
 }
 _CONTROL_FLOW = OpRecord(lambda: None)

@@ -50,6 +50,7 @@ _RULES = {
     "clamp": _Rule(lambda low, x, high: minimum(maximum(x, low), high), 1),
     "floor": _intrinsic("floor"),
     "ceil": _intrinsic("ceil"),
+    "round": _Rule(lambda x, to_even: intrinsic("roundeven" if to_even else "round", x), 1),
     "lt": _Rule(operator.lt),
     "le": _Rule(operator.le),
     "gt": _Rule(operator.gt),
@@ -202,6 +203,8 @@ class _Reader:
         require(is_typed, f"{unknown} of {', '.join(map(str, dtypes))} to {result.dtype}")
         require(name != "select_n" or (dtypes[0], len(dtypes)) == (bool, 3), unknown)
         static = (parameters["y"],) if name == "integer_pow" else ()
+        if name == "round":
+            static = (parameters["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN,)
         if name == "pow":
             require(are_constant[1] and operands[1] in range(-4, 5), f"{unknown} of this exponent")
             name, static = "integer_pow", (int(operands.pop()),)

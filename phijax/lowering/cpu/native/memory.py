@@ -92,11 +92,15 @@ class Pointer:
         """
         ints, floats = current().ints, current().floats
         words = emit(f"load {ints}, ptr {self._access(offset, None)}, align 1")
-        signs = sum(1 << bit for bit in range(bits - 1, 31, bits)) - 2**31
-        signed = emit(f"xor {ints} {words}, splat (i32 {signs})")
-        tops = [emit(f"shl {ints} {signed}, splat (i32 {n})") for n in range(32 - bits, -1, -bits)]
-        fields = [emit(f"ashr {ints} {top}, splat (i32 {32 - bits})") for top in tops]
-        return [Vector(emit(f"sitofp {ints} {field} to {floats}")) for field in fields]
+        fields = []
+        for half in (words, emit(f"lshr {ints} {words}, splat (i32 16)")):
+            for shift in range(0, 16, bits):
+                # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
+                field = emit(f"and {ints} {half}, splat (i32 {(1 << bits) - 1 << shift})")
+                number = emit(f"or {ints} {field}, splat (i32 {127 + 23 - shift << 23})")
+                biased = Vector(emit(f"bitcast {ints} {number} to {floats}"))
+                fields.append(biased - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
+        return fields
 
     def prefetch(self, offset: IntLike) -> None:
         """A hint, which may point anywhere."""
