@@ -7,7 +7,7 @@ from jax import Array
 
 from phijax.core.axes import Axes
 from phijax.core.variants.dispatch import tuned
-from phijax.kernels.spans import Spans, pool
+from phijax.kernels.spans import Spans, window_counts, window_maxima, window_sums
 
 
 @tuned(result=lambda x, *_: x, batched=("x", "out_grad"))
@@ -19,6 +19,10 @@ def pool_grad(
     pooling_type: str,
     exclusive: bool,
 ) -> Array:
-    _, pullback = jax.vjp(lambda x: pool(x, axes, spans, pooling_type, exclusive), x)
+    if pooling_type == "max":
+        _, pullback = jax.vjp(lambda x: window_maxima(x, axes, spans)[0], x)
+    else:
+        _, pullback = jax.vjp(lambda x: window_sums(x, axes, spans), x)
+        out_grad = out_grad / window_counts(x, axes, spans, exclusive)
     x_grad: Array = pullback(out_grad)[0]
     return x_grad

@@ -85,10 +85,15 @@ def pool(x: Array, axes: Axes, spans: Sequence[Spans], pooling_type: str, exclus
     """The maximum or the mean of each window."""
     if pooling_type == "max":
         return window_maxima(x, axes, spans)[0]
+    return divide_exactly(window_sums(x, axes, spans), window_counts(x, axes, spans, exclusive))
+
+
+def window_counts(x: Array, axes: Axes, spans: Sequence[Spans], exclusive: bool) -> Array:
+    """What each mean divides by."""
     count = jnp.ones((), x.dtype)
     for axis, span in zip(axes, spans, strict=True):
         count *= along_axis(span.divisors(exclusive).astype(x.dtype), axis, x.ndim)
-    return divide_exactly(window_sums(x, axes, spans), count)
+    return count
 
 
 def _stacked(x: Array, axis: int, spans: Spans, fill: Any) -> Array:

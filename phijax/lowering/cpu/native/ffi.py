@@ -122,13 +122,16 @@ def _dispatch(frame: Int, body: Int) -> Int:
 
 
 def _ask_for_huge_pages(frame: Int) -> None:
-    """As NumPy does for its arrays: a large result is fresh memory, and each page is a fault."""
+    """As NumPy does for its arrays: a large result is fresh memory, and each page is a fault.
+
+    The range is rounded outward, since a program's temporaries share one large allocation.
+    """
     if "linux" not in current().module.target.triple:
         return
     size = Frame(frame).parameter(Frame.BYTES)
-    with when(size >= 2 * _HUGE_PAGE):
+    with when(size >= _HUGE_PAGE // 8):
         address = _read(_read(_read(frame + _RESULTS)) + _DATA)
-        start, end = round_up(address, _HUGE_PAGE), (address + size) // _HUGE_PAGE * _HUGE_PAGE
+        start, end = address // _HUGE_PAGE * _HUGE_PAGE, round_up(address + size, _HUGE_PAGE)
         _call("madvise", start, end - start, as_int(_MADV_HUGEPAGE))
 
 
