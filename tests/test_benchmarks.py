@@ -13,10 +13,12 @@ from benchmarks import (
     report,
     tensor_cases,
     training_networks,
+    training_steps,
     variants,
 )
 from benchmarks.cases import cases
 from benchmarks.jobs import memory_of, tasks
+from benchmarks.training_networks import NETWORKS
 
 pytestmark = [pytest.mark.usefixtures("x32"), pytest.mark.slow]
 
@@ -108,3 +110,13 @@ def test_the_report(tmp_path):
     assert report.speed({"suite": times}).endswith("| 0.50x |")
     report.chart(times, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["residual block", "inverted bottleneck", "transformer block"])
+def test_a_training_step_agrees_with_pytorch(name):
+    torch = pytest.importorskip("torch")
+    network = next(network for network in NETWORKS if network.name == name)
+    small = network._replace(
+        shape=(2, 9, 64) if "transformer" in name else (2, network.shape[1], 9, 9)
+    )
+    training_steps.check(training_steps.steps_for(small, torch, None))

@@ -65,8 +65,8 @@ def _apply(function: Callable[..., Array], mode: Mode, operands: Sequence[Array]
 def _push_forward(function: Callable[..., Array], mode: Mode, primals: Any, tangents: Any) -> Any:
     """As in `core.autodiff`, but only for the operands that move, and with less to trace."""
     moving = {i: x for i, x in enumerate(tangents[0]) if not isinstance(x, SymbolicZero)}
-    out = _apply(function, mode, *primals)
-    pullback = functools.partial(elementwise_grad, function, *primals, list(moving))
+    out = _apply(function, mode, primals[0])
+    pullback = functools.partial(elementwise_grad, function, primals[0], list(moving))
     with mode_context(mode):
         return out, jax.linear_transpose(pullback, out)(list(moving.values()))[0]
 

@@ -177,10 +177,12 @@ def _filter_result(x: Array, y: Array, geometry: Geometry) -> ShapeDtypeStruct:
 
 
 def _missing(x: Any, filter: Any, y: Any, geometry: Geometry) -> Array:
-    """The gradient of `sum(convolve(x, filter) * y)` in the one of the three that is None."""
-    if x is None:
+    """The gradient of `sum(convolve(x, filter) * y)` in whichever of the three is a mere type."""
+    if isinstance(x, ShapeDtypeStruct):
         return convolve_back(y, filter, geometry)
-    return convolve(x, filter, geometry) if y is None else conv_filter_grad(x, y, geometry)
+    if isinstance(y, ShapeDtypeStruct):
+        return convolve(x, filter, geometry)
+    return conv_filter_grad(x, y, geometry)
 
 
 @tuned(result=_result, batched=("x",), transpose=lambda y, x, w, g: _missing(x, w, y, g))
@@ -205,6 +207,6 @@ def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
 def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its filter."""
     filter, _ = vary_together([jnp.zeros(_filter_result(x, y, geometry).shape, x.dtype), x])
-    gradient: Array
-    (gradient,) = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)(y)
+    transpose = jax.linear_transpose(lambda w: plain_convolution(x, w, geometry), filter)
+    gradient: Array = transpose(y)[0]
     return gradient

@@ -15,7 +15,7 @@ def _dense_result(x: Array, w: Array, transpose_w: bool) -> ShapeDtypeStruct:
 
 
 def _dense_transpose(y: Array, x: Any, w: Any, transpose_w: bool) -> Array:
-    if x is None:
+    if isinstance(x, ShapeDtypeStruct):
         return dense(y, w, not transpose_w)
     return outer_sum(y, x) if transpose_w else outer_sum(x, y)
 
@@ -26,9 +26,13 @@ def dense(x: Array, w: Array, transpose_w: bool) -> Array:
     return product(x, w.T if transpose_w else w)
 
 
+def _outer_sum_transpose(w: Array, x: Any, y: Any) -> Array:
+    return dense(y, w, True) if isinstance(x, ShapeDtypeStruct) else dense(x, w, False)
+
+
 @tuned(
     result=lambda x, y: ShapeDtypeStruct((x.shape[-1], y.shape[-1]), x.dtype),
-    transpose=lambda w, x, y: dense(y, w, True) if x is None else dense(x, w, False),
+    transpose=_outer_sum_transpose,
 )
 def outer_sum(x: Array, y: Array) -> Array:
     """`[m, n]` from `[..., m]` and `[..., n]`: the gradient of the matrix of `dense`."""
@@ -43,7 +47,7 @@ def _stacked_result(x: Array, y: Array, transpose_x: bool, transpose_y: bool) ->
 
 
 def _stacked_transpose(z: Array, x: Any, y: Any, transpose_x: bool, transpose_y: bool) -> Array:
-    if x is None:
+    if isinstance(x, ShapeDtypeStruct):
         if transpose_x:
             return stacked_product(y, z, transpose_y, True)
         return stacked_product(z, y, False, not transpose_y)

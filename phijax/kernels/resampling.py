@@ -111,7 +111,12 @@ def _resize_result(x: Array, axes: Axes, taps: Sequence[Taps]) -> ShapeDtypeStru
     return resized(x, axes, [len(own.positions) for own in taps])
 
 
-@tuned(result=_resize_result, batched=("x",))
+def _resize_transpose(y: Array, x: ShapeDtypeStruct, axes: Axes, taps: Sequence[Taps]) -> Array:
+    back = [_transposed(own, x.shape[axis]) for axis, own in zip(axes, taps, strict=True)]
+    return resample_axes(y, axes, back)
+
+
+@tuned(result=_resize_result, batched=("x",), transpose=_resize_transpose)
 def resample_axes(x: Array, axes: Axes, taps: Sequence[Taps]) -> Array:
     """Resamples one axis after another."""
     for axis, own in zip(axes, taps, strict=True):

@@ -9,10 +9,14 @@ from phijax.core.axes import along
 from phijax.core.variants.dispatch import tuned
 
 
+def _from_the_other_end(y: Array, _: object, axis: int, reverse: bool) -> Array:
+    return running_sum(y, axis, not reverse)
+
+
 @tuned(
     result=lambda x, *_: x,
     batched=lambda x, axis, reverse: ("x",) if axis else (),
-    transpose=lambda y, _, axis, reverse: running_sum(y, axis, not reverse),
+    transpose=_from_the_other_end,
 )
 def running_sum(x: Array, axis: int, reverse: bool) -> Array:
     return lax.cumsum(x, axis, reverse)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.grad.fused import differentiable_elementwise
 from phijax.lowering.cpu.native.target import use_target
 from tests.native.support import assert_close, run
 from tests.native.test_products import normal
@@ -66,6 +67,11 @@ CASES = {
     "RMS norm": (lambda *xs: px.rms_norm(*xs).y, [(40, 3), (3,)], "norm_grad"),
     "softmax": (px.softmax, [(5, 7, 43)], "softmax_grad"),
     "log-softmax": (px.log_softmax, [(5, 1043)], "log_normaliser"),
+    "resizing": (
+        lambda x: px.bilinear_interp(x, out_h=11, out_w=4),
+        [(2, 3, 5, 9)],
+        "narrow_pixels",
+    ),
     "max pool, NHWC": (pool("NHWC", "max", 3, 2, 1), [(2, 37, 90, 19)], "pool_grad"),
     "max pool, NCHW": (pool("NCHW", "max", 2, 3, ceil_mode=True), [(1, 3, 9, 7)], "pool_grad"),
     "mean pool, NHWC": (pool("NHWC", "avg", [3, 2], 1, 1), [(2, 8, 9, 3)], "pool_grad"),
@@ -96,6 +102,19 @@ def test_the_first_maximum_or_nan_gets_the_gradient():
     rng = np.random.default_rng(0)
     x = rng.choice(np.float32([0, 1, 1, -np.inf, -np.inf, -np.inf, np.nan]), (2, 9, 9, 20))
     check(pool("NHWC", "max", 3, 2, 1), [x], "pool_grad")
+
+
+def gated(x, gate, residual, bias, factor):
+    return px.hardswish(px.add(px.add(px.multiply(x, gate), residual), bias)) * factor
+
+
+@pytest.mark.slow
+def test_a_run_of_elementwise_ops():
+    rng, full = np.random.default_rng(0), (3, 9, 8, 21)
+    arrays = [normal(rng, *shape) for shape in (full, (3, 1, 1, 21), full, (21,), (1,))]
+    with use_target(checked=True):
+        got = run(with_gradients(lambda *xs: differentiable_elementwise(gated, xs)), *arrays)
+    jax.tree.map(assert_close, got, run(with_gradients(gated), *arrays))
 
 
 def test_batch_statistics_keep_their_digits_over_many_rows():

@@ -44,7 +44,7 @@ def tuned(
             are independent. `jax.vmap` over these gives a native variant a larger batch. If they
             depend on the arguments, as on an `axis`, this is a function of those.
         transpose: For a product, which is linear in each of its arrays. It takes a cotangent and
-            then the arguments, of which one array is None, and gives that array's cotangent.
+            then the arguments, with a `ShapeDtypeStruct` for the array whose cotangent it gives.
     """
     if definition is None:
         return functools.partial(tuned, result=result, batched=batched, transpose=transpose)

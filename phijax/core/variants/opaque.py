@@ -75,12 +75,14 @@ def call_native(
         return results
 
     def cotangent_of(position: int, cotangent: Array, operands: Sequence[Any]) -> Array:
-        args, kwargs = call.arguments([*operands[:position], None, *operands[position + 1 :]])
+        args, kwargs = call.arguments(
+            [*operands[:position], call.operands[position], *operands[position + 1 :]]
+        )
         assert transpose
         return transpose(cotangent, *args, **kwargs)
 
-    rules: list[Any] = [otherwise, kernel, fold, *([cotangent_of] if transpose else [])]
-    twins = _Twins(call, call.results, *map(in_this_mode, rules))
+    plain, native, batch, back = map(in_this_mode, (otherwise, kernel, fold, cotangent_of))
+    twins = _Twins(call, call.results, plain, native, batch, back if transpose else None)
     return _bind(twins, vary_together(arrays) if transpose else arrays)
 
 
