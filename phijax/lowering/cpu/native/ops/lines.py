@@ -21,15 +21,15 @@ from phijax.lowering.cpu.native.language import (
 
 
 class Lines(NamedTuple):
-    """`count` lines of `size` floats. The last one stands in for the lanes beyond."""
+    """`total` lines of `size` floats. The last one stands in for the lanes beyond."""
 
     start: Pointer
     stride: IntLike
-    count: IntLike
+    total: IntLike
     size: IntLike
 
     def of_lanes(self) -> list[Pointer]:
-        return [self.start + minimum(i, self.count - 1) * self.stride for i in range(width())]
+        return [self.start + minimum(i, self.total - 1) * self.stride for i in range(width())]
 
 
 class Places(NamedTuple):

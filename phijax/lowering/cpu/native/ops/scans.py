@@ -80,10 +80,9 @@ def _running_sum(result: ShapeDtypeStruct, x: Array, axis: int, reverse: bool) -
     require_float32(x)
     outer, size, inner = shape = around(x.shape, (axis,))
     tasks = count_tasks(outer * ceil_div(inner, _SPAN), x.size * _CYCLES_PER_FLOAT)
-    y: Array
     if inner == 1:
         long_rows(x, (axis,))
-        y = _along_rows(x, out=result, tasks=tasks, rows=outer, size=size, reverse=reverse)
+        y: Array = _along_rows(x, out=result, tasks=tasks, rows=outer, size=size, reverse=reverse)
     else:
         require(inner >= width(), "the axes after it are shorter than a vector")
         y = _down_columns(

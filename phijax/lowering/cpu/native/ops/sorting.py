@@ -40,7 +40,7 @@ def _word(bits: Int, position: Int, is_float: bool, descending: bool) -> Int:
 
 
 def _digit(word: Int, place: int) -> Int:
-    return word // (_POSITIONS * _RADIX**place) % _RADIX
+    return word // (_POSITIONS << 8 * place) % _RADIX
 
 
 def _sort_by_radix(word_at: Callable[[Int], Int], size: Int, scratch: Pointer) -> None:

@@ -150,8 +150,8 @@ def _add_run(
         for i, count in vectors(size - whole):
             for total, value in zip(rest, at(whole + i, count), strict=True):
                 total.value += value if count is None else select(first_lanes(count), value, 0.0)
-        for total, value in zip(totals, rest, strict=True):
-            total.value += value.value
+        for total, partial in zip(totals, rest, strict=True):
+            total.value += partial.value
 
 
 def _as_channels(shape: tuple[int, ...], axes: Axes) -> tuple[int, int, int, int]:

@@ -78,10 +78,10 @@ def _transform(matrix: Any, read: Callable[[Int, int], Vector]) -> Iterator[tupl
     for i in loop(count):
         for j, value in enumerate(_times(matrix, [read(i, j) for j in range(count)])):
             half[(i * size + j) * lanes] = value
-    for j in loop(size):
-        column = [half[(i * size + j) * lanes] for i in range(count)]
-        for i, value in enumerate(_times(matrix, column)):
-            yield i * size + j, value
+    for column in loop(size):
+        values = [half[(row * size + column) * lanes] for row in range(count)]
+        for row, value in enumerate(_times(matrix, values)):
+            yield row * size + column, value
 
 
 def transform_filter(packed: Array, inputs: int, outputs: int) -> Array:
