@@ -101,6 +101,17 @@ def collect_faults() -> Iterator[list[Fault]]:
         yield collector.faults
 
 
+def may_fault(function: Callable[..., Any], *types: Any) -> bool:
+    """Whether some values of operands of these types would fail a check."""
+
+    def faults_of(*operands: Array) -> list[Any]:
+        with collect_faults() as faults:
+            function(*operands)
+        return [fault.failed for fault in faults]
+
+    return bool(jax.eval_shape(faults_of, *types))
+
+
 @contextlib.contextmanager
 def already_checked() -> Iterator[None]:
     """Drops the checks of the ops called within on traced operands, which would be repeats."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from phijax.core.value_checks import collect_faults
+from phijax.core.value_checks import may_fault
 from phijax.core.variants.mode import mode_context
 from phijax.lowering.cpu.native import can_emit
 from phijax.model.ir import Argument, Block, Graph, Node, Value, values_in
@@ -77,9 +77,9 @@ def _is_fusible(node: Node) -> bool:
 
 @functools.lru_cache(4096)
 def _has_kernel(formula: Formula, count: int) -> bool:
-    with collect_faults() as faults, mode_context("xla"):  # A kernel cannot report a bad value.
-        jax.eval_shape(formula, *[jax.ShapeDtypeStruct((), "float32")] * count)
-    return not faults and can_emit(formula, count)
+    with mode_context("xla"):  # A kernel cannot report a bad value.
+        has_checks = may_fault(formula, *[jax.ShapeDtypeStruct((), "float32")] * count)
+    return not has_checks and can_emit(formula, count)
 
 
 def _formula(group: list[Node]) -> tuple[Formula, list[Argument]]:

@@ -12,6 +12,7 @@ from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.layout import to_channels_last
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.quantization import split_quantizers
+from phijax.model.passes.selections import postpone_selections
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 
@@ -24,6 +25,7 @@ def _fusing(treat_affine: Pass) -> tuple[Pass, ...]:
         drop_gradient_stops,
         simplify,
         split_quantizers,
+        postpone_selections,
         to_channels_last,
         fuse_attention,
         treat_affine,

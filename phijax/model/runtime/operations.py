@@ -17,6 +17,7 @@ from phijax.model.runtime import (
     preparations,
     pylayer,
     quantized,
+    selections,
     store,
     tensor_arrays,
     widths,
@@ -31,7 +32,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _FROM_PASSES: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
-    for module in (fused, preparations, quantized, store, widths)
+    for module in (fused, preparations, quantized, selections, store, widths)
     for name in module.__all__
 }
 _CONTROL_FLOW = OpRecord(lambda: None)

@@ -74,7 +74,8 @@ class Runner:
         values.update(zip(block.parameters, state, strict=True))
         start = 0
         while start < len(block.nodes):
-            if block.nodes[start].op != "narrow":  # That alone is not worth a program.
+            # These are not worth a program, which the lengths of other values would compile anew.
+            if block.nodes[start].op not in ("narrow", "masked_select"):
                 values, start = self._run_segment(block, start, values, caller)
             if start < len(block.nodes):
                 self._run_alone(block.nodes[start], values, caller)
