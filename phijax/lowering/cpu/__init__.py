@@ -5,6 +5,7 @@ from phijax.lowering.cpu import (  # noqa: F401
     convolution,
     functions,
     pad,
+    parts,
     regions,
     scans,
     selected_rows,

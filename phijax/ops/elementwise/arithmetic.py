@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -35,6 +34,7 @@ from phijax.kernels.numerics import (
     nearest_quotient,
     straight_through,
 )
+from phijax.kernels.parts import add_parts
 from phijax.kernels.polar import rescale
 from phijax.ops.selected_rows import merged
 
@@ -230,7 +230,7 @@ def _add_dense(inputs: Operands) -> Array:
     terms = {name: x for name, x in by_name({"inputs": inputs}).items() if x.size}
     first = next(iter(terms.values()), inputs[0])
     check_shape(first.shape, **terms)
-    return functools.reduce(jnp.add, terms.values()) if terms else first
+    return add_parts(list(terms.values())) if terms else first
 
 
 @elementwise(SUMMABLE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.axes import normal_axis
@@ -12,6 +11,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operands, Tensor
 from phijax.core.promotion import by_name
 from phijax.core.shapes import as_shape, check_min_rank, check_rank, check_shape
+from phijax.kernels.parts import join_parts, split_parts
 
 __all__ = ["concat", "split", "split_with_num", "stack", "unbind", "unstack"]
 
@@ -30,7 +30,7 @@ def concat(x: Operands, axis: Int = 0) -> Array:
     for name, part in named.items():
         check_rank(len(shape), **{name: part})
         check_shape((*shape[:axis], part.shape[axis], *shape[axis + 1 :]), **{name: part})
-    return jnp.concatenate(promote(NUMERIC, **named), axis)
+    return join_parts(promote(NUMERIC, **named), axis)
 
 
 @op
@@ -44,7 +44,8 @@ def stack(x: Operands, axis: Int = 0) -> Array:
     """
     named = by_name({"x": x})
     check_shape(x[0].shape, **named)
-    return jnp.stack(promote(NUMERIC, **named), normal_axis(axis, x[0].ndim + 1))
+    axis = normal_axis(axis, x[0].ndim + 1)
+    return join_parts([lax.expand_dims(part, [axis]) for part in promote(NUMERIC, **named)], axis)
 
 
 @op(layout="axis")
@@ -64,7 +65,7 @@ def split(x: Tensor, sections: Ints, axis: Int = 0) -> list[Array]:
         raise ArgumentValueError(
             "sections", f"sizes that add up to {x.shape[axis]}", list(sections), hint
         )
-    return list(lax.split(x, sizes, axis))
+    return split_parts(x, sizes, axis)
 
 
 @op(layout="axis")
@@ -92,7 +93,8 @@ def unbind(input: Tensor, axis: Int = 0) -> list[Array]:
     """
     check_min_rank(1, input=input)
     axis = normal_axis(axis, input.ndim)
-    return list(jnp.unstack(input, axis=axis)) if input.shape[axis] else []
+    parts = split_parts(input, (1,) * input.shape[axis], axis) if input.shape[axis] else []
+    return [lax.squeeze(part, [axis]) for part in parts]
 
 
 @op
