@@ -1,5 +1,6 @@
 """Factorisations by their defining identities, since the signs of their vectors are free."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -91,3 +92,16 @@ def test_complex_norms_and_spreads(dtype):
     assert_equal(px.var(x, 1), widest(x).var(1, ddof=1))
     assert_equal(px.squared_l2_norm(x), np.linalg.norm(widest(x)) ** 2)
     assert_equal(px.solve(x[:, :3], x[:, 3]), np.linalg.solve(widest(x[:, :3]), x[:, 3]))
+
+
+def test_the_factors_without_pivots_change_as_their_product_does(dtype):
+    x, change = (random_array((4, 3), dtype, seed) for seed in range(2))
+
+    def product(x):
+        _, lower, upper = px.lu_unpack(*px.lu(x, False)[:2])
+        return lower @ upper
+
+    tangent = jax.jit(lambda x: jax.jvp(product, [x], [change])[1])(
+        x + 9 * np.eye(4, 3, dtype=dtype)
+    )
+    assert_close(tangent, change)

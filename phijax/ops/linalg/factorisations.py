@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Literal, NamedTuple
 
 import jax
@@ -76,13 +77,45 @@ def lu(x: Operand, pivot: Flag = True) -> LU:
     check_min_rank(2, x=x)
     count = min(x.shape[-2:])
     if pivot and x.size:
-        packed, swaps, _ = lax.linalg.lu(x)
+        packed, swaps, order = lax.linalg.lu(stop_gradient(x))
+        packed = _as_factors_of(jnp.take_along_axis(x, order[..., None], -2), packed)
     else:
-        packed = lax.fori_loop(0, count, _eliminate, x) if x.size else x
         swaps = jnp.broadcast_to(jnp.arange(count, dtype="int32"), (*x.shape[:-2], count))
+        packed = x
+        if x.size:
+            packed = _as_factors_of(x, lax.fori_loop(0, count, _eliminate, stop_gradient(x)))
     is_zero = diagonal(packed, 0, -2, -1) == 0
     first = jnp.where(is_zero, jnp.arange(count), count).min(-1, initial=count)
     return LU(packed, swaps + 1, jnp.where(first < count, first + 1, 0).astype("int32"))
+
+
+@jax.custom_jvp
+def _as_factors_of(x: Array, packed: Array) -> Array:
+    """`packed`, with its derivative by `x = L @ U`.
+
+    JAX would store each step of an elimination, and pad the factors of its own `lu` to squares.
+    """
+    return packed
+
+
+@_as_factors_of.defjvp
+def _factors_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    packed, change, k = _as_factors_of(*primals), tangents[0], min(primals[0].shape[-2:])
+    square = packed[..., :k, :k]
+    by_lower = functools.partial(
+        lax.linalg.triangular_solve, square, left_side=True, lower=True, unit_diagonal=True
+    )
+    by_upper = functools.partial(lax.linalg.triangular_solve, square)
+    inner = by_upper(by_lower(change[..., :k, :k]))
+    lower = jnp.tril(inner, -1) + product(jnp.tril(square, -1), jnp.tril(inner, -1))
+    upper = product(jnp.triu(inner), jnp.triu(square))
+    if packed.shape[-2] > k:
+        below = by_upper(change[..., k:, :] - product(packed[..., k:, :], upper))
+        return packed, jnp.concatenate([lower + upper, below], -2)
+    beside = by_lower(change[..., k:] - product(lower, packed[..., k:]))
+    return packed, jnp.concatenate([lower + upper, beside], -1)
 
 
 def _eliminate(k: Array, x: Array) -> Array:
