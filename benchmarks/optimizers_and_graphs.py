@@ -106,6 +106,8 @@ def message_jobs(graph: tuple[int, int, int], kind: str, backward: bool) -> dict
     x, cotangent = (random_array("float32", (nodes, features), seed) for seed in (1, 2))
     arrays = (x, random_array("float32", (edges, 1), 3), src, dst, cotangent)
 
+    wanted = 2 if kind == "weighted" else 1  # gradients
+
     def send(ops: Any, x: Any, y: Any, src: Any, dst: Any) -> Any:
         if kind == "weighted":
             return ops.send_ue_recv(x, y, src, dst, "MUL", "SUM", [0])
@@ -123,26 +125,25 @@ def message_jobs(graph: tuple[int, int, int], kind: str, backward: bool) -> dict
         def run(x: Any, y: Any, src: Any, dst: Any, cotangent: Any) -> Any:
             if not backward:
                 return [function(x, y, src, dst)]
-            out, pullback = jax.vjp(lambda x: function(x, y, src, dst), x)
-            return [out, *pullback(cotangent)]
+            out, pullback = jax.vjp(lambda x, y: function(x, y, src, dst), x, y)
+            return [out, *pullback(cotangent)[:wanted]]
 
         program, given = transform(run), jax.device_put(arrays)
         return lambda: jax.block_until_ready(program(*given))
 
     def in_paddle() -> Job:
         x, y, src, dst, cotangent = map(paddle.to_tensor, arrays)
-        # Its gradient kernel fails unless both are wanted.
         x.stop_gradient = y.stop_gradient = not backward
 
         def job() -> Any:
             out = send(paddle._C_ops, x, y, src, dst)
-            return [out, *paddle.grad(out, x, cotangent)] if backward else [out]
+            return [out, *paddle.grad(out, [x, y][:wanted], cotangent)] if backward else [out]
 
         return job
 
     def in_torch() -> Job:
         x, y, src, dst, cotangent = map(torch.tensor, arrays)
-        x.requires_grad_(backward)
+        leaves = [leaf.requires_grad_(backward) for leaf in (x, y)[:wanted]]
 
         def job() -> Any:
             messages = x.index_select(0, src)
@@ -152,7 +153,10 @@ def message_jobs(graph: tuple[int, int, int], kind: str, backward: bool) -> dict
             out = x.new_zeros(x.shape).scatter_reduce_(
                 0, index, messages, reduction, include_self=reduction == "sum"
             )
-            return [out.detach(), *(torch.autograd.grad(out, x, cotangent) if backward else ())]
+            return [
+                out.detach(),
+                *(torch.autograd.grad(out, leaves, cotangent) if backward else ()),
+            ]
 
         return job
 
