@@ -99,6 +99,7 @@ def test_adam_overwrites_only_what_was_donated():
     state = jax.device_put(list(abs(floats(3, 99))))
     expected = np.stack(step(*state))
     assert_close(np.stack(jax.jit(step)(*state)), expected)
+    assert "output_operand_alias" in jax.jit(step).lower(*state).as_text()
     np.testing.assert_array_equal(state, abs(floats(3, 99)))
     program = jax.jit(step, donate_argnums=(0, 1, 2)).lower(*state).compile()
     assert program.memory_analysis().temp_size_in_bytes < state[0].nbytes

@@ -65,7 +65,8 @@ RECORDS = [
         [
             Sample(S(4, 3), S(5, 1), SRC, DST, "MUL", "SUM", [0]),
             Sample(S(4, 3), S(5, 2, 1), SRC, DST, "ADD", "MEAN", [6], own_gradient=WRONG),
-            Sample(S(4, 2, 3), S(5, 3), SRC, DST, "MUL", "MAX", [0]),
+            # Its products fit int8, where they would wrap before the maximum, as `multiply`'s do.
+            Sample(S(4, 2, 3), S(5, 3, within=(-3, 3)), SRC, DST, "MUL", "MAX", [0]),
             Sample(S(4, 1), S(5, 3), SRC, DST, "ADD", "MIN", [0]),
         ],
         errors=[
