@@ -14,21 +14,13 @@ from jax.lax import stop_gradient
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
-from phijax.core.errors import (
-    ArgumentOverflowError,
-    ArgumentTypeError,
-    error_context,
-)
+from phijax.core.errors import ArgumentOverflowError, ArgumentTypeError, error_context
 from phijax.core.randomness import key_for
 from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
 from phijax.model.errors import ModelError
 from phijax.model.io.cut_files import as_saved
-from phijax.model.io.files import (
-    PathLike,
-    graph_to_save,
-    save_pair,
-)
+from phijax.model.io.files import PathLike, graph_to_save, save_pair
 from phijax.model.io.state import as_paddle_array
 from phijax.model.io.weights import write_weights
 from phijax.model.ir import Graph, TensorSpec

@@ -69,17 +69,17 @@ class Program:
     """
 
     def __init__(
-        self, graph: Graph, unrounded: Mapping[str, HostArray], origin: Path, fuses: bool = True
+        self, graph: Graph, unrounded: Mapping[str, HostArray], origin: Path, level: Level = "fused"
     ) -> None:
-        self.graph, self.unrounded, self.origin, self._fuses = graph, unrounded, origin, fuses
+        self.graph, self.unrounded, self.origin = graph, unrounded, origin
+        self._level: Level = level
         self.is_random = graph.key in graph.body.last_reads
         self._plans: dict[tuple[Level, bool], Plan] = {}
         self._runs_as_written = False
 
     def __call__(self, inputs: list[Any], weights: Weights, key: Array | None) -> list[Any]:
         narrows = not x64.value
-        level: Level = "unfused" if weights.are_sharded or _any_is_sharded(inputs) else "fused"
-        level = level if self._fuses else "unfused"
+        level: Level = "unfused" if weights.are_sharded or _any_is_sharded(inputs) else self._level
         if not (weights.are_traced or has_tracer([inputs, key])):
             return self._run(level, narrows, inputs, weights, key)
         mode = mode_context.value  # A derivative rule is traced outside the caller's `with` block.
@@ -91,7 +91,7 @@ class Program:
 
         forward: Level = "unfolded" if weights.are_traced else "fused"
         return _with_derivatives_of(
-            None if level == "unfused" else functools.partial(run, forward),
+            functools.partial(run, forward) if level == "fused" else None,
             functools.partial(run, "differentiable" if level == "fused" else level),
             inputs,
             weights.arrays,
@@ -100,7 +100,7 @@ class Program:
 
     @functools.cached_property
     def training(self) -> "Program":
-        """The training mode. It is there to be differentiated, so nothing is fused."""
+        """The training mode. It is there to be differentiated, so it has only the plan for that."""
         graph = self.graph.training or training_graph(self.graph)
         if graph.unsupported:
             listed = "; ".join(graph.unsupported)
@@ -108,7 +108,7 @@ class Program:
                 f"{self.origin} cannot run in training mode: {listed}. "
                 "`apply` is differentiable, and leaves statistics and dropout as they are."
             )
-        return Program(graph, self.unrounded, self.origin, fuses=False)
+        return Program(graph, self.unrounded, self.origin, "differentiable")
 
     @functools.cached_property
     def names(self) -> WeightNames:

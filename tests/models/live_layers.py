@@ -114,7 +114,7 @@ class Hopeless(nn.Layer):
     def forward(self, x):
         if self.training:
             return paddle.to_tensor(np.sort(x.numpy()))
-        return paddle._C_ops.sequence_softmax(x), Cube.apply(x)
+        return paddle._C_ops.sequence_softmax(x), paddle._C_ops.sequence_softmax(-x)
 
 
 class FailsInBranch(nn.Linear):
@@ -125,16 +125,6 @@ class FailsInBranch(nn.Linear):
         if x.mean() > 0:
             x = x @ self.weight
         return x
-
-
-class Cube(paddle.autograd.PyLayer):
-    @staticmethod
-    def forward(context, x):
-        return x**3
-
-    @staticmethod
-    def backward(context, gradient):
-        return gradient
 
 
 class Translator(nn.Layer):

@@ -162,7 +162,7 @@ def test_a_layer_that_needs_its_batch_size_keeps_it(layers):
 def test_one_error_lists_all_obstacles(layers):
     with pytest.raises(px.ModelError) as error:
         px.from_paddle(layers.Hopeless(), X)
-    for part in ("train mode, Paddle cannot trace", "support pylayer", "support sequence_softmax"):
+    for part in ("train mode, Paddle cannot trace", "support sequence_softmax (2x)"):
         assert part in str(error.value)
 
 

@@ -118,13 +118,13 @@ def trace(
             raise TypeError(f"{path} is a {type(x).__name__}, which is no tensor, number or text")
         return x
 
-    @paddle.jit.not_to_static
+    @_as_it_is
     def finish(result: Any) -> Any:
         templates.append(template_of(result, fetch, "out"))
         _write_back(buffers)
         return outputs
 
-    @paddle.jit.not_to_static
+    @_as_it_is
     def nest(inputs: Sequence[Any]) -> Any:
         # After an error Paddle keeps these under the program's address, and crashes on its reuse.
         for record in (_global_parameter_recorder, _global_inplace_map):
@@ -151,6 +151,12 @@ def trace(
         program = static.concrete_program
         weights = {tensor.name: tensor for tensor in program.parameters[0]}
         return Trace(_as_json(program.main_program), templates[-1], weights)
+
+
+def _as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Paddle rewrites every function that traced code calls, but for these."""
+    marked: Callable[..., Any] = paddle.jit.not_to_static(function)
+    return marked
 
 
 def _write_back(buffers: Sequence[tuple[dict[str, Any], str, Any]]) -> None:
@@ -231,13 +237,13 @@ def _faithful_tracing() -> Iterator[None]:
             out, result = kwargs.pop("out", None), function(*args, **kwargs)
             return result if out is None else paddle.utils.map_structure(_overwrite, out, result)
 
-        return paddle.jit.not_to_static(call)
+        return _as_it_is(call)
 
-    @paddle.jit.not_to_static
+    @_as_it_is
     def copy(x: Any, source: Any, blocking: bool = True) -> Any:
         return _overwrite(x, paddle.assign(source).astype(x.dtype))
 
-    @paddle.jit.not_to_static
+    @_as_it_is
     def fill(x: Any, value: float = 0) -> Any:
         return _overwrite(x, paddle.full_like(x, value))
 
@@ -246,7 +252,7 @@ def _faithful_tracing() -> Iterator[None]:
         for name, x in vars(paddle).items()
         if inspect.isroutine(x) and re.search(r"\sout ?\(", x.__doc__ or "")
     }
-    methods = {"set_value": copy, "copy_": copy, "fill_": fill, "zero_": fill}
+    methods: dict[str, Any] = {"set_value": copy, "copy_": copy, "fill_": fill, "zero_": fill}
     with (
         mock.patch.object(Value, "shape", property(shape_with_free_sizes, shape.fset)),
         mock.patch.multiple(Value, create=True, **methods),

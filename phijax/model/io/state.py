@@ -50,7 +50,7 @@ def _plain(name: str, x: Any) -> Any:
         return items if isinstance(x, list) else tuple(items)
     with x64(True):
         array = to_array(name, x)
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
         raise ArgumentTypeError(name, "an array of numbers", "a key", "Save its key_data")
     array = as_paddle_array(np.asarray(array))
     if array.dtype.isbuiltin == 2:

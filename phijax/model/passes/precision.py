@@ -69,7 +69,8 @@ def _converted(graph: Graph, dtype: NumpyDtype, statistics: set[str], running: s
 
     def declared(specs: Sequence[TensorSpec], values: Sequence[Value]) -> tuple[TensorSpec, ...]:
         return tuple(
-            x._replace(dtype=dtypes.get(v, x.dtype)) for x, v in zip(specs, values, strict=False)
+            x._replace(dtype=np.dtype(dtypes.get(v, x.dtype)))
+            for x, v in zip(specs, values, strict=False)
         )
 
     outputs = tuple(converted(spec, i >= first) for i, spec in enumerate(graph.outputs))
