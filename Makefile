@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-models benchmark-training ptx
+.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
@@ -38,6 +38,9 @@ benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
 	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.optimizers_and_graphs
+
+benchmark-growth: $(VENV)/.with-benchmarks
+	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 benchmark-training: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.training_steps $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
