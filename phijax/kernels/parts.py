@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.shapes import Shape
+from phijax.core.sharding import vary_together
 from phijax.core.variants.dispatch import tuned
 
 FEW_PARTS = 32
@@ -31,12 +32,12 @@ def join_parts(parts: Sequence[Array], axis: int) -> Array:
 
 def add_parts(parts: Sequence[Array]) -> Array:
     """From the first to the last."""
-    total = parts[0]
-    for number, group in enumerate(_groups(parts[1:])):
-        total = functools.reduce(
-            jnp.add, group, lax.optimization_barrier(total) if number else total
-        )
-    return total
+    if len(parts) <= _MOST_UNGROUPED:
+        return functools.reduce(jnp.add, parts)
+    # XLA fuses sums across a barrier, so these take a loop.
+    first, *others = vary_together(parts)
+    stacked = join_parts([part[None] for part in others], 0)
+    return lax.scan(lambda total, part: (total + part, None), first, stacked)[0]
 
 
 def split_parts(x: Array, sizes: Shape, axis: int) -> list[Array]:

@@ -14,6 +14,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand
 from phijax.core.shapes import check_rank, check_shape
+from phijax.core.sharding import vary_together
 from phijax.kernels.boxes import overlap
 from phijax.kernels.indexing import read_at, write_at
 from phijax.kernels.numerics import magnitude
@@ -148,10 +149,7 @@ def yolo_loss(
     ).sum(-1)
 
     predicted = stop_gradient(_predicted(heads, sizes[mask], cells, downsample_ratio, scale_x_y))
-    overlaps = overlap(
-        predicted[..., None, :], from_centres(centres, sides)[:, None, None, None], 0
-    )
-    is_ignored = ((overlaps > ignore_thresh) & is_real[:, None, None, None]).any(-1)
+    is_ignored = _overlaps_any(predicted, from_centres(centres, sides), is_real, ignore_thresh)
     presence = write_at(-is_ignored.astype(x.dtype), at, weights, "set")
     objectness = jnp.where(
         presence > 1e-5,
@@ -159,6 +157,17 @@ def yolo_loss(
         jnp.where(presence > -0.5, -logsigmoid(-heads[..., 4]), 0),
     )
     return jnp.where(is_trained, weights * per_box, 0).sum(1) + objectness.sum((1, 2, 3))
+
+
+def _overlaps_any(predicted: Array, boxes: Array, is_real: Array, threshold: Array) -> Array:
+    """One true box of each image at a time, so that no array has all the pairs."""
+
+    def meet(found: Array, true: tuple[Array, Array]) -> tuple[Array, None]:
+        box, counts = (jnp.expand_dims(x, (1, 2, 3)) for x in true)
+        return found | (counts & (overlap(predicted, box, 0) > threshold)), None
+
+    start = vary_together([jnp.zeros(predicted.shape[:-1], bool), predicted, boxes, threshold])[0]
+    return lax.scan(meet, start, (stop_gradient(boxes).swapaxes(0, 1), is_real.T))[0]
 
 
 def _cross_entropy(logits: Array, targets: Array) -> Array:
