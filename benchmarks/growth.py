@@ -52,9 +52,10 @@ def paddle_job(paddle: Any, work: Work) -> Job:
 
 
 def check(name: str, ours: Any, theirs: Any) -> None:
-    for x, y in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        scale = np.abs(y.numpy()).max()
-        np.testing.assert_allclose(x, y.numpy(), 0, _TOLERANCE * scale, err_msg=name)
+    for x, tensor in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        y = tensor.numpy()
+        if x.shape != y.shape or not np.abs(np.asarray(x) - y).max() <= _TOLERANCE * y.max():
+            raise AssertionError(f"{name}: phijax and Paddle disagree")
 
 
 def timed(job: Job) -> tuple[float, Any]:
@@ -95,8 +96,10 @@ def main() -> None:
     keep_freed_memory()
     print(report.setting({"JAX": jax, "Paddle": paddle}), end="\n\n")
     header = ["", "a tenth, ms", "in full, ms", "Paddle, ms", "against Paddle"]
-    rows = [measure(paddle, name) for name in CASES if any(word in name for word in words)]
-    print(report.table([*header, "first call of a tenth, s", "in full, s"], rows))
+    print(report.table([*header, "first call of a tenth, s", "in full, s"], []))
+    for name in CASES:
+        if any(word in name for word in words):
+            print(f"| {' | '.join(measure(paddle, name))} |", flush=True)
     if any(word in "models" for word in words):
         print("", first_calls(), sep="\n")
 

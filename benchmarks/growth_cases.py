@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import random_array
-
 
 class Work(NamedTuple):
     """A call of `phijax` or of `paddle._C_ops`. With `wrt`, so many operands get gradients."""
@@ -17,7 +15,7 @@ class Work(NamedTuple):
 
 
 def _floats(*shape: int, seed: int = 0) -> np.ndarray:
-    return random_array("float32", shape, seed)
+    return np.random.default_rng(seed).random(shape, np.float32) - 0.5
 
 
 def _boxes(*shape: int, image: float, side: float) -> np.ndarray:
@@ -106,7 +104,7 @@ def adaptive_maximum(n: int) -> Work:
 
 
 def deformable_conv(n: int, wrt: int = 0) -> Work:
-    shapes = (n, 64, 64, 64), (n, 18, 64, 64), (64, 64, 3, 3), (n, 9, 64, 64)
+    shapes = (n, 64, 40, 40), (n, 18, 40, 40), (64, 64, 3, 3), (n, 9, 40, 40)
     arrays = [_floats(*shape, seed=i) for i, shape in enumerate(shapes)]
     options = [1, 1], [1, 1], [1, 1], 1, 1, 1
     return Work(lambda ops, *x: ops.deformable_conv(*x, *options), arrays, wrt)
@@ -140,7 +138,7 @@ CASES: dict[str, Callable[[int], Work]] = {
     "adaptive average pooling of [1, 8, 1000, 1000] to 7x7": adaptive_average,
     "adaptive average pooling, with gradient": lambda n: adaptive_average(n, 1),
     "adaptive max pooling, with indices": adaptive_maximum,
-    "deformable_conv 3x3 of [10, 64, 64, 64]": deformable_conv,
+    "deformable_conv 3x3 of [10, 64, 40, 40]": deformable_conv,
     "deformable_conv, with gradients": lambda n: deformable_conv(n, 4),
     "split into 1,000 parts": split,
     "concat of 1,000 parts": lambda n: join(n, "concat", 1),
