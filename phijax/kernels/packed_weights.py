@@ -106,7 +106,7 @@ def _result(x: Array, packed: Array, scale: Array, *_: Any, **__: Any) -> ShapeD
 def packed_matmul(x: Array, packed: Array, scale: Array, packing: Packing) -> Array:
     """`[..., depth]` times the weights. A gradient unpacks them anew, rather than keep them."""
 
-    @jax.checkpoint  # type: ignore[attr-defined]
+    @jax.checkpoint
     def multiply(x: Array, packed: Array, scale: Array) -> Array:
         return jnp.matmul(x, dequantized(packed, scale, packing), precision=matmul_precision())
 

@@ -45,6 +45,7 @@ def test_tuning_and_saving(paddle, tmp_path, name):
     step = jax.jit(jax.value_and_grad(lambda params: ((model.apply(params, x) - 1) ** 2).mean()))
     params, (first, gradients) = model.params, step(model.params)
     assert_matches(first, ((y - 1) ** 2).mean())
+    assert_matches(jax.jit(lambda model, x: model(x))(model, x), y)
     assert all(gradient.any() for gradient in gradients.values())
     for _ in range(20):
         loss, gradients = step(params)
@@ -230,7 +231,7 @@ def test_a_published_recogniser(paddle, tmp_path):
 
 @pytest.mark.slow
 def test_a_published_fused_network(paddle, tmp_path):
-    """Paddle runs the steps one by one, since the file is too old for its oneDNN kernels."""
+    """Paddle runs the steps one by one, since its later releases drop the bias of such a conv2d."""
     model, x = seeded(published("quantized/mobilenet_int8")), floats(1, 3, 32, 32)
     weights = {name: paddle.to_tensor(np.array(w)) for name, w in model.params.items()}
     y, f = paddle.to_tensor(x), paddle.nn.functional

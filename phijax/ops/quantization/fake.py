@@ -12,7 +12,7 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Factor, Flag, Index, Int, Operand
+from phijax.core.parameters import Factor, Flag, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_shape
 from phijax.ops.quantization.levels import (
     channel_axis,
@@ -209,7 +209,7 @@ def _by_average(
 def fake_quantize_range_abs_max(
     x: Operand,
     in_scale: Operand,
-    iter: Index | None = None,
+    iter: Tensor | None = None,
     window_size: Int = 10000,
     bit_length: Int = 8,
     is_test: Flag = False,
