@@ -11,7 +11,8 @@ from paddle import nn
 from paddle.static import InputSpec
 
 import phijax as px
-from phijax.model.io.files import find_graph, read_graph
+from phijax.model.io.files import read_graph
+from phijax.model.io.layouts import find_graph
 from phijax.model.ir import TensorSpec
 
 Shape = tuple[int, ...]

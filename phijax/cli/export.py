@@ -14,6 +14,10 @@ from phijax.model import Model, TensorSpec, load
 from phijax.model.graph_breaks import graph_breaks
 from phijax.model.io.atomic import replace_file
 
+# No file says which free sizes are equal, or that an image's must divide by the network's strides.
+# These are tried in turn: whether the inputs share the size of an axis, and that divisor.
+_GUESSES = ((False, 1), (True, 1), (True, 32))
+
 
 def export(model: str, shapes: list[str], platforms: list[str], output: Path | None) -> None:
     with x64(True):  # The program has Paddle's dtypes.
@@ -21,13 +25,12 @@ def export(model: str, shapes: list[str], platforms: list[str], output: Path | N
     if breaks := graph_breaks(loaded.graph):
         raise Failure(f"{model} cannot be one program, because of the node {breaks[0]}")
     given = read_shapes(shapes, loaded.inputs)
-    # No file says which free sizes are equal. Unless all can differ, those of one axis are.
-    attempts = [_sizes(loaded.inputs, given, are_shared) for are_shared in (False, True)]
+    attempts = [_sizes(loaded.inputs, given, *guess) for guess in _GUESSES]
     for sizes in dict.fromkeys(attempts):
         try:
             exported = _exported(loaded, sizes, platforms)
             break
-        except Failure as failure:
+        except (Failure, jax.errors.InconclusiveDimensionOperation) as failure:
             cause = str(failure).partition("\n")[0]
     else:
         has_symbols = any(not size.isdecimal() for shape in sizes for size in shape)
@@ -43,13 +46,14 @@ def export(model: str, shapes: list[str], platforms: list[str], output: Path | N
 
 
 def _sizes(
-    specs: Sequence[TensorSpec], given: dict[str, list[str]], are_shared: bool
+    specs: Sequence[TensorSpec], given: dict[str, list[str]], are_shared: bool, divisor: int
 ) -> tuple[tuple[str, ...], ...]:
     """The free size of axis 2 is `n2`, and in input 1 it is `n2_1` unless they `are_shared`."""
 
     def text(size: int | None, axis: int, position: int) -> str:
         symbol = f"n{axis}" if are_shared or not position else f"n{axis}_{position}"
-        return symbol if size is None else str(size)
+        is_multiple = divisor > 1 and axis > 1 and len(specs[position].shape) == 4
+        return str(size) if size is not None else f"{divisor}*{symbol}" if is_multiple else symbol
 
     return tuple(
         tuple(given.get(spec.name) or (text(n, axis, i) for axis, n in enumerate(spec.shape)))

@@ -3,6 +3,8 @@
 import jax
 from jax.core import ShapedArray, Tracer, eval_context
 from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state, jaxpr_as_fun
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 __all__ = [
@@ -14,8 +16,10 @@ __all__ = [
     "concrete_or_error",
     "eval_context",
     "get_opaque_trace_state",
+    "ir",
     "jaxpr_as_fun",
     "mlir",
+    "stablehlo",
 ]
 
 _VERSION = jax.__version_info__

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from phijax.core.compat import Primitive, ad, batching, jaxpr_as_fun, mlir
+from phijax.core.compat import Primitive, ad, batching, ir, jaxpr_as_fun, mlir, stablehlo
 from phijax.core.dtypes import INEXACT
 
 _wide = Primitive("phijax_x64")
@@ -34,6 +34,11 @@ def _run(*arrays: Array, call: Any) -> Any:
 
 def _lower(context: Any, *values: Any, call: Any) -> Any:
     with jax.enable_x64(True):
+        # The values of the sizes that `jax.export` has made symbolic must have 64 bits too.
+        wide = ir.RankedTensorType.get((), ir.IntegerType.get_signless(64))
+        context = context.replace(
+            dim_var_values=[stablehlo.convert(wide, x) for x in context.dim_var_values]
+        )
         return mlir.lower_fun(jaxpr_as_fun(call), multiple_results=True)(context, *values)
 
 

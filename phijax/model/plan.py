@@ -24,14 +24,21 @@ class Plan:
     """It computes with 64-bit types on. If it `narrows`, its outputs have JAX's default types."""
 
     def __init__(
-        self, graph: Graph, unrounded: Mapping[str, HostArray], level: Level, narrows: bool
+        self,
+        graph: Graph,
+        unrounded: Mapping[str, HostArray],
+        level: Level,
+        narrows: bool,
+        stores: bool = True,
     ) -> None:
         graph = widen_parameters(graph, unrounded)
         graph = functools.reduce(lambda graph, run_pass: run_pass(graph), PIPELINES[level], graph)
         preparation, self.body = split_preparation(graph)
         if narrows:
             self.body = narrow_outputs(graph.with_body(self.body)).body
-        self._preparation, self._body = store_constants(preparation, graph.with_body(self.body))
+        self._preparation, self._body = preparation, self.body
+        if stores:  # Otherwise `prepare` gives the constants of `body`, whose nodes can run alone.
+            self._preparation, self._body = store_constants(preparation, graph.with_body(self.body))
         self._runner = Runner([*graph.weight_values, *self._preparation.results])
 
     def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:

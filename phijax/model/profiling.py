@@ -38,7 +38,8 @@ def node_times(model: Model, inputs: Sequence[Any]) -> list[tuple[float, str]]:
 
 
 def _times(model: Model, inputs: Sequence[Any], level: Level) -> list[tuple[float, str]]:
-    plan, caller = Plan(model.graph, {}, level, False), Caller(lambda error: error, False)
+    plan = Plan(model.graph, {}, level, narrows=False, stores=False)
+    caller = Caller(lambda error: error, is_narrow_trace=False)
     weights = model.params | model.buffers
     constants = plan.prepare([weights[spec.name] for spec in model.graph.weights], caller)
     state = [*jax.device_put(list(inputs)), *constants, jax.random.key(0)]

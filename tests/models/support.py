@@ -11,7 +11,8 @@ import jax
 import numpy as np
 import pytest
 
-from phijax.model.io.files import find_graph, read_graph
+from phijax.model.io.files import read_graph
+from phijax.model.io.layouts import find_graph
 
 PADDLE2 = Path(__file__).parent / "paddle2"
 TOLERANCE = 1e-4

@@ -14,7 +14,17 @@ import pytest
 
 from phijax.cli import main
 from tests.models.programs import Program
-from tests.models.support import IDS, PADDLE2, X, archived, assert_matches, edit_ops, infer
+from tests.models.support import (
+    IDS,
+    PADDLE2,
+    X,
+    archived,
+    assert_matches,
+    edit_ops,
+    infer,
+    published,
+)
+from tests.support import random_array
 
 
 @pytest.fixture
@@ -136,6 +146,39 @@ def test_export_leaves_free_sizes_symbolic(paddle, phijax, folder):
         inputs = X[:count], IDS[:count]
         with jax.enable_x64(True):
             assert_matches(program.call(*inputs), infer(paddle, folder, *inputs))
+
+
+def test_export_of_pooling_and_resizing_at_any_size(paddle, phijax, tmp_path):
+    program = Program(paddle)
+    x = program.feed(np.zeros((1, 2, 0, 0), "float32"))
+    program.block.vars[-1].type.dense_tensor.tensor.dims[2:] = [-1, -1]
+    window = {"ksize": [3, 2], "strides": [2, 3], "paddings": [1, 0], "ceil_mode": True}
+    for op, attributes in [
+        ("pool2d", {"pooling_type": "max", **window, "ceil_mode": False}),
+        ("pool2d", {"pooling_type": "avg", **window}),
+        ("pool2d", {"pooling_type": "avg", "exclusive": False, **window}),
+        ("pool2d", {"pooling_type": "avg", "ksize": [1, 1], "adaptive": True}),
+        (
+            "nearest_interp_v2",
+            {"scale": [2.0, 4.0], "interp_method": "nearest", "align_corners": False},
+        ),
+    ]:
+        program.op(op, {"X": x}, {"Out": (y := program.variable())}, **attributes)
+        program.fetch(y)
+    assert phijax("export", program.save(tmp_path), "--output", tmp_path / "out")[0] == 0
+    exported = jax.export.deserialize(bytearray((tmp_path / "out").read_bytes()))
+    for sizes in ((4, 5), (7, 4)):
+        image = random_array((1, 2, *sizes), "float32", 0)
+        assert_matches(exported.call(image), infer(paddle, tmp_path, image))
+
+
+@pytest.mark.slow
+def test_export_of_a_published_recogniser(paddle, phijax, tmp_path):
+    text = phijax("export", published("ocr_rec"), "--output", tmp_path / "out")[1]
+    assert "x: float32[n0, 3, 32, 32*n3]" in text
+    exported = jax.export.deserialize(bytearray((tmp_path / "out").read_bytes()))
+    x = random_array((2, 3, 32, 64), "float32", 0)
+    assert_matches(exported.call(x), infer(paddle, published("ocr_rec"), x))
 
 
 def test_export_takes_sizes_platforms_and_a_seed(paddle, phijax, tmp_path, monkeypatch):

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.model.io.files import find_graph, read_graph
+from phijax.model.io.files import read_graph
+from phijax.model.io.layouts import find_graph
 from tests.models import support
 from tests.models.programs import Program
 from tests.support import random_array

@@ -10,7 +10,8 @@ import phijax as px
 from phijax.core.value_checks import collect_faults
 from phijax.model.io import legacy_names
 from phijax.model.io.assembly import Assembly
-from phijax.model.io.files import find_graph, read_graph
+from phijax.model.io.files import read_graph
+from phijax.model.io.layouts import find_graph
 from phijax.model.io.legacy_ops import translate
 from phijax.model.ir import Value
 from phijax.model.runtime import composites

@@ -216,3 +216,11 @@ def test_json_that_an_editor_saved(paddle, folder, expected, resave, tmp_path):
     assert_matches(model(X, IDS), expected)
     model.save(tmp_path / "saved")
     assert_matches(model(X, IDS), infer(paddle, tmp_path / "saved", X, IDS))
+
+
+def test_a_symbolic_batch_with_64_bits_off(small):
+    model, (batch,) = px.load(small[1]), jax.export.symbolic_shape("batch")
+    types = jax.ShapeDtypeStruct((batch, 4), "float32"), jax.ShapeDtypeStruct((batch,), "int32")
+    assert_matches(
+        jax.export.export(jax.jit(lambda *xs: model(*xs)))(*types).call(X, IDS), model(X, IDS)
+    )

@@ -13,7 +13,7 @@ from phijax.core.dtypes import HostArray
 from phijax.core.width import is_wide
 from phijax.model.errors import ModelError, expect
 from phijax.model.io.atomic import Writer, replace_files
-from phijax.model.io.layouts import GRAPHS, WEIGHTS, find_graph, find_weights, graph_at, prefix_of
+from phijax.model.io.layouts import GRAPHS, WEIGHTS, find_weights, graph_at, prefix_of
 from phijax.model.io.legacy import read_legacy
 from phijax.model.io.pickles import unpickle
 from phijax.model.io.pir import read_pir
@@ -22,8 +22,6 @@ from phijax.model.io.stores import DISK, Store, opened
 from phijax.model.io.weights import read_weights
 from phijax.model.ir import Graph, TensorSpec
 from phijax.model.passes.normal_form import normalize
-
-__all__ = ["PathLike", "find_graph", "graph_to_save", "read_arrays", "read_graph", "save_pair"]
 
 PathLike = str | os.PathLike[str]
 

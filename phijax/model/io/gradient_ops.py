@@ -60,6 +60,7 @@ def gradient_statements(derivative: Derivative, call: GradientCall) -> list[Node
     is_complete = bool(tangents) if own else given.get("out_grad") is not None
     if not (is_complete and targets and {*call.targets, *tangents} <= {*parameters_of(op), *own}):
         return refused(derivative, "with other operands than Paddle's", targets)
+    more: dict[str, Argument]
     if own:
         more = {"moving": tuple(tangents), "tangents": list(tangents.values())}
     else:

@@ -95,8 +95,8 @@ class _Reader:
             outputs.pop("VarianceOut", None)
         if kind in ("range", "range_v2"):
             attributes["dtype"] = _only(op, op.outputs, "Out", scope).spec.dtype
-        if "XShape" in inputs and (x := _differentiated(outputs.get("X@GRAD", []), scope)):
-            inputs["X"] = [x]  # An export drops XShape from the forward op.
+        if "XShape" in inputs and (operand := _differentiated(outputs.get("X@GRAD", []), scope)):
+            inputs["X"] = [operand]  # An export drops XShape from the forward op.
             del inputs["XShape"]
         old = for_inference(OldOp(kind, inputs, attributes, outputs))
         outputs, steps = old.outputs, (translate(self.assembly, *step) for step in unfused(old))

@@ -24,11 +24,12 @@ def link_gradients(graph: Graph) -> Graph:
         arguments = dict(node.arguments)
         if (links := arguments.pop("links", None)) is None:
             return None
-        op, given = arguments["op"], {}
+        op, given = arguments["op"], dict[str, Argument]()
         for source in filter(None, map(producer, values_in(links))):
             given |= _arguments_of(source, op)
         given |= {k: x for k, x in _arguments_of(node, op).items() if x is not None}
-        given.pop("out_grad" if node.op == "grad" else "", None)
+        if node.op == "grad":  # It has a parameter of its own for that.
+            del given["out_grad"]
         arguments |= {"names": tuple(given), "operands": list(given.values())}
         completed = Node(node.op, arguments, node.results)
         if lacking := _lacking(completed, is_linear=not links):

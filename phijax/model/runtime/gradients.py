@@ -32,7 +32,7 @@ TANGENTS: dict[str, Callable[[Named, Named], Array]] = {
 
 # A linear op's gradient may not save the operand. These make an array of its shape from the
 # result's gradient, which for the other ops has that shape itself.
-_OPERAND_LIKE: dict[str, Callable[[Array, Named], Any]] = {
+_OPERAND_LIKE: dict[str, Callable[[Any, Named], Any]] = {
     "as_complex": lambda g, _: ops.as_real(g),
     "as_real": lambda g, _: ops.as_complex(g),
     "imag": lambda g, _: ops.complex(g, g),
@@ -58,7 +58,7 @@ def grad(
     """The gradients of the arguments `wrt` of a call of `op`, from that of one of its results."""
     given = dict(zip(names, operands, strict=True))
     if wrt[0] not in given:
-        given[wrt[0]] = _OPERAND_LIKE.get(op, lambda g, _: g)(out_grad, given)
+        given[wrt[0]] = _OPERAND_LIKE[op](out_grad, given) if op in _OPERAND_LIKE else out_grad
     if op in ("expand", "reshape"):
         given["shape"] = out_grad.shape
     if op == "split_with_num":

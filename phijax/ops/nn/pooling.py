@@ -13,12 +13,14 @@ from phijax.core.dtypes import NUMERIC, REAL
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Checked, Flag, Float, Index, Ints, Operand, Tensor, Text
-from phijax.core.shapes import as_shape, check_rank, check_shape
+from phijax.core.shapes import Shape, as_shape, check_rank, check_shape
 from phijax.kernels.indexing import checked_index, write_at
 from phijax.kernels.pool import pool_grad
 from phijax.kernels.spans import Spans, pool, window_maxima, window_sums
+from phijax.kernels.symbolic import has_symbols, pool_any_size
 from phijax.kernels.windows import (
     DataFormat,
+    Padding,
     PaddingAlgorithm,
     padding_for,
     per_axis,
@@ -43,7 +45,30 @@ class Pooled(NamedTuple):
     mask: Array
 
 
-def _spans(
+class _Windows(NamedTuple):
+    """Without `strides` they are adaptive, and `kernel` says how many there are."""
+
+    sizes: Shape
+    kernel: Shape
+    strides: Shape | None = None
+    padding: Padding = ()
+
+    def spans(self) -> list[Spans]:
+        if self.strides is None:
+            return list(map(Spans.adaptive, self.sizes, self.kernel))
+        out_shape = windowed_shape(
+            "kernel_size", self.sizes, self.kernel, self.strides, self.padding
+        )
+        befores = [before for before, _ in self.padding]
+        return list(map(Spans.sliding, self.sizes, self.kernel, self.strides, befores, out_shape))
+
+    def pool(self, x: Array, axes: Axes, pooling_type: str, exclusive: bool) -> Array:
+        if has_symbols(self.sizes) and (self.strides or set(self.kernel) == {1}):
+            return pool_any_size(x, axes, *self[1:], pooling_type, exclusive)
+        return _pool(x, axes, tuple(self.spans()), pooling_type, exclusive)
+
+
+def _windows(
     x: Array,
     rank: int,
     layout: DataFormat,
@@ -54,7 +79,7 @@ def _spans(
     ceil_mode: bool,
     global_pooling: bool,
     adaptive: bool,
-) -> list[Spans]:
+) -> _Windows:
     check_rank(rank + 2, x=x)
     check_not_empty(x, spatial_axes(x, layout))
     sizes = spatial_shape(x, layout)
@@ -63,16 +88,14 @@ def _spans(
     else:
         kernel = per_axis("kernel_size", kernel_size, rank)
     if adaptive or global_pooling:
-        return [Spans.adaptive(size, count) for size, count in zip(sizes, kernel, strict=True)]
+        return _Windows(sizes, kernel)
     steps = kernel if strides is None else per_axis("strides", strides, rank)
     padding = padding_for(paddings, algorithm, sizes, kernel, steps)
     if ceil_mode:
         padding = tuple(
             (before, after + step - 1) for (before, after), step in zip(padding, steps, strict=True)
         )
-    out_shape = windowed_shape("kernel_size", sizes, kernel, steps, padding)
-    befores = [before for before, _ in padding]
-    return list(map(Spans.sliding, sizes, kernel, steps, befores, out_shape))
+    return _Windows(sizes, kernel, steps, padding)
 
 
 @op(grad=pool_grad)
@@ -115,7 +138,7 @@ def pool2d(
         >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])
         Array([[[[2., 4.]]]], dtype=float32)
     """
-    spans = _spans(
+    windows = _windows(
         x,
         2,
         data_format,
@@ -127,7 +150,7 @@ def pool2d(
         global_pooling,
         adaptive,
     )
-    return _pool(x, spatial_axes(x, data_format), tuple(spans), pooling_type, exclusive)
+    return windows.pool(x, spatial_axes(x, data_format), pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True)
@@ -150,7 +173,7 @@ def pool3d(
         >>> px.pool3d(jnp.ones([1, 1, 4, 4, 4]), 2).shape
         (1, 1, 2, 2, 2)
     """
-    spans = _spans(
+    windows = _windows(
         x,
         3,
         data_format,
@@ -162,7 +185,7 @@ def pool3d(
         global_pooling,
         adaptive,
     )
-    return _pool(x, spatial_axes(x, data_format), tuple(spans), pooling_type, exclusive)
+    return windows.pool(x, spatial_axes(x, data_format), pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True, layout="data_format")
@@ -189,7 +212,7 @@ def lp_pool2d(
         >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])
         Array([[[[5.]]]], dtype=float32)
     """
-    spans = _spans(
+    spans = _windows(
         x,
         2,
         data_format,
@@ -200,7 +223,7 @@ def lp_pool2d(
         ceil_mode,
         global_pooling,
         adaptive,
-    )
+    ).spans()
     if norm_type == 0:
         raise ArgumentValueError("norm_type", "a number other than 0", 0)
     if norm_type == math.inf:
@@ -229,7 +252,7 @@ def max_pool2d_with_index(
         >>> px.max_pool2d_with_index([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2]).mask
         Array([[[[1, 2]]]], dtype=int32)
     """
-    spans = _spans(
+    spans = _windows(
         x,
         2,
         "NCHW",
@@ -240,7 +263,7 @@ def max_pool2d_with_index(
         ceil_mode,
         global_pooling,
         adaptive,
-    )
+    ).spans()
     return Pooled(*window_maxima(x, (2, 3), spans))
 
 
@@ -260,7 +283,7 @@ def max_pool3d_with_index(
         >>> px.max_pool3d_with_index(jnp.ones([1, 1, 4, 2, 2]), 2).mask.ravel()
         Array([0, 8], dtype=int32)
     """
-    spans = _spans(
+    spans = _windows(
         x,
         3,
         "NCDHW",
@@ -271,7 +294,7 @@ def max_pool3d_with_index(
         ceil_mode,
         global_pooling,
         adaptive,
-    )
+    ).spans()
     return Pooled(*window_maxima(x, (2, 3, 4), spans))
 
 

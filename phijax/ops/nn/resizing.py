@@ -19,6 +19,7 @@ from phijax.kernels.resampling import (
     resample_axes,
     step_between,
 )
+from phijax.kernels.symbolic import has_symbols
 from phijax.kernels.windows import DataFormat, per_axis, spatial_axes, spatial_shape
 
 __all__ = [
@@ -60,8 +61,14 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         axes, sizes = spatial_axes(x, data_format), spatial_shape(x, data_format)
         check_not_empty(x, axes)
         scales = _scales(() if size_tensor else scale_tensor or scale, len(axes))
-        out_shape = _out_shape(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
         is_copied = interp_method == "nearest" and not antialias
+        # For powers of two the steps are exact, so each element is repeated, whatever the size.
+        repeats = is_copied and scales and {*scales} <= {1, 2, 4, 8, 16, 32} and not align_corners
+        if repeats and has_symbols(sizes) and not out_size:
+            for axis, factor in zip(axes, scales, strict=True):
+                x = jnp.repeat(x, int(factor), axis)
+            return x
+        out_shape = _out_shape(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
         out = x if is_copied or x.dtype in INEXACT else x.astype("float32")
         if out_shape == sizes:
             return _as_result(out, x)
