@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 
+from phijax import ops
 from phijax.cli import main
 from tests.models.programs import Program
 from tests.models.support import (
@@ -200,7 +201,7 @@ def test_export_takes_sizes_platforms_and_a_seed(paddle, phijax, tmp_path, monke
 def test_ops(phijax):
     assert phijax("ops", "log1")[1] == "log10(x)\nlog1p(x)\n"
     assert phijax("ops", "a?s")[1] == "abs(x)\n"
-    assert len(phijax("ops")[1].splitlines()) == 392
+    assert len(phijax("ops")[1].splitlines()) == len(ops.public_ops())
 
 
 @pytest.mark.parametrize(
