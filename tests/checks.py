@@ -13,6 +13,7 @@ from tests.support import is_inexact, random_array, widest
 _OF_THEIR_OWN_DTYPE = (
     "accuracy",
     "auc",
+    "calc_reduced_attn_scores",
     "eig",
     "full_batch_size_like",
     "full_with_tensor",
