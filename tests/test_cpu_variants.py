@@ -75,6 +75,14 @@ def test_running_sums(shape, axis, reverse, odd):
     assert_close(run_variant(lambda x: px.cumsum(x, axis, reverse=reverse), x), exact)
 
 
+@pytest.mark.parametrize("axes", [(2,), (0, 2), (0, 1, 2)])
+def test_sums_along_the_last_axis(axes):
+    x = RNG.uniform(size=(5, 70, 203)).astype("float32")
+    exact = x.sum(axes, float).astype("float32")
+    assert_close(run_variant(lambda x: px.sum(x, axes), x), exact)
+    assert (jax.grad(lambda x: px.sum(x, axes).sum())(x) == 1).all()
+
+
 def _with_ties_and_specials(dtype):
     x = random_array((70, 100), dtype)
     if is_inexact(dtype):

@@ -5,18 +5,25 @@ import math
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.compat import HAS_FAST_COLUMN_SUMS
+from phijax.core.compat import HAS_FAST_COLUMN_SUMS, HAS_FAST_ROW_SUMS
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import sum_axes
+from phijax.kernels.reduce import channel_sums, sum_axes
 
-_MIN_COLUMNS = 2048
+_MIN_COLUMNS, _MIN_ROW, _MIN_SIZE = 2048, 64, 2**16
 _GROUP = 128  # A product adds row after row, so a longer one would lose digits.
 
 
 # Opaque, because XLA would gather a sharded array whose groups of rows straddle its shards.
 @variant("cpu", sum_axes, opaque=True)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
-    return _sum_float16(x, axes) if x.dtype == jnp.float16 else _sum_long_rows(x, axes)
+    if x.dtype == jnp.float16:
+        return _sum_float16(x, axes)
+    if x.ndim - 1 not in axes:
+        return _sum_long_rows(x, axes)
+    require(not HAS_FAST_ROW_SUMS, "the reduction is as fast on this JAX")
+    is_large = x.size >= _MIN_SIZE and x.shape[-1] >= _MIN_ROW
+    require(x.dtype == jnp.float32 and is_large, "it is for long rows of float32")
+    return channel_sums([jnp.positive], [x], [], axes)[0].reshape(result.shape)
 
 
 def _sum_float16(x: Array, axes: tuple[int, ...]) -> Array:
