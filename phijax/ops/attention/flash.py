@@ -112,9 +112,14 @@ def flash_attn_qkvpacked(
     *,
     key: Tensor | None = None,
 ) -> FlashAttn:
-    """`flash_attn` of one array, `[batch, length, heads / groups + 2, groups, depth]`.
+    """`flash_attn` of queries, keys and values that are packed in one array.
 
-    Along its third axis come the queries, then the keys, and last the values.
+    Args:
+        qkv: `[batch, length, heads / groups + 2, groups, depth]`. Along its third axis come the
+            queries, then the keys, and last the values.
+
+    Returns:
+        The results of `flash_attn`, with an `out` of `[batch, length, heads, depth]`.
 
     Example:
         >>> px.flash_attn_qkvpacked(jnp.ones([2, 5, 4, 3, 8])).out.shape
@@ -213,9 +218,13 @@ def flashmask_attention(
     """`flash_attn` with a mask that names, for each key, the queries from which it is hidden.
 
     Args:
+        q: `[batch, queries, heads, depth]`, and `k` and `v` are `[batch, keys, groups, depth]`.
         startend_row_indices: `[batch, 1 or groups or heads, keys, n]`. If `causal`, `[a]` hides the
             key from the queries `a:`, and `[a, b]` from `a:b`. If not, `[a, b]` hides it from `a:`
             and `:b`, and `[a, b, c, d]` from `a:b` and `c:d`.
+
+    Returns:
+        The results of `flash_attn`, with an `out` of `[batch, queries, heads, depth]`.
 
     Example:
         >>> x = jnp.array([1.0, 3.0, 7.0]).reshape(1, 3, 1, 1)
@@ -239,11 +248,14 @@ def flashmask_attention_v2(
     softmax_scale: Factor | None = None,
     is_causal: Flag = False,
 ) -> FlashAttnV3:
-    """`flashmask_attention` with a scale and a mask of blocks. Its results are `flash_attn_v3`'s.
+    """`flashmask_attention` with a scale and a mask of blocks.
 
     Args:
         block_mask: `[batch, 1 or groups or heads, queries / 128, keys / 128]`, rounded up. A block
             of 128 queries by 128 keys is hidden where it is 0.
+
+    Returns:
+        The results of `flash_attn_v3`, with an `out` of `[batch, queries, heads, depth]`.
 
     Example:
         >>> x = jnp.array([1.0, 3.0]).reshape(1, 2, 1, 1)

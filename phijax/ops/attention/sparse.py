@@ -40,6 +40,9 @@ def sparse_attention(
         key_padding_mask: `[batch, length]`, with 0 for a key that is hidden.
         attn_mask: `[length, length]`, with 0 where a key is hidden from a query.
 
+    Returns:
+        `[batch, heads, length, depth]`.
+
     Example:
         >>> x = jnp.array([1.0, 3.0]).reshape(1, 1, 2, 1)
         >>> px.sparse_attention(0 * x, x, x, [[[0, 1, 3]]], [[[1, 0, 1]]]).ravel()

@@ -100,11 +100,15 @@ def flash_attn_varlen_qkvpacked(
     *,
     key: Tensor | None = None,
 ) -> FlashAttnUnpadded:
-    """`flash_attn_unpadded` of one array, `[tokens, heads / groups + 2, groups, depth]`.
+    """`flash_attn_unpadded` of queries, keys and values that are packed in one array.
 
     Args:
+        qkv: `[tokens, heads / groups + 2, groups, depth]`, packed as for `flash_attn_qkvpacked`.
         varlen_padded: Whether each sequence is padded to `max_seqlen_q` tokens, so that the offsets
             give only lengths. Then so is `out`, with zeros.
+
+    Returns:
+        The results of `flash_attn_unpadded`, with an `out` of `[tokens, heads, depth]`.
 
     Example:
         >>> offsets = [0, 1, 3]

@@ -74,11 +74,20 @@ def box_coder(
     axis: Int = 0,
     variance: Floats = (),
 ) -> Array:
-    """Offsets of boxes from priors, or boxes from offsets.
+    """Encodes boxes as offsets from prior boxes, or decodes such offsets.
 
-    An offset is the shift of the centre in units of the prior's size, and the log of the ratio
-    of sizes, divided by `prior_box_var` or `variance`. Encoding pairs `[n, 4]` with `[m, 4]` priors
-    as `[n, m, 4]`. In decoding that, the priors run along `m` for axis 0 and along `n` for 1.
+    An offset is the shift of the centre in units of the prior's size, and the log of the ratio of
+    the sizes, divided by the variances.
+
+    Args:
+        prior_box: `[m, 4]`, each `[x1, y1, x2, y2]`.
+        prior_box_var: The variances, `[m, 4]`. With None they are the four of `variance`, or ones.
+        target_box: Boxes `[n, 4]` to encode, or offsets `[n, m, 4]` to decode.
+        box_normalized: If not, a box includes the pixel at its far corner.
+        axis: With 1, the offsets to decode are `[m, n, 4]`: the priors run along their first axis.
+
+    Returns:
+        The offsets of each box from each prior, `[n, m, 4]`, or boxes in the shape of the offsets.
 
     Example:
         >>> px.box_coder([[0.0, 0.0, 2.0, 2.0]], None, [[1.0, 0.0, 3.0, 2.0]])
@@ -114,9 +123,15 @@ def box_coder(
 
 @op(takes=FLOATING)
 def box_clip(input: Operand, im_info: Operand) -> Array:
-    """Clips boxes `[images, n, 4]`, or `[n, 4]` of one image, to the pixels of their image.
+    """Clips boxes to the pixels of their image, as it was before resizing.
 
-    A row of `im_info` is the height and width after resizing, and the factor it was resized by.
+    Args:
+        input: `[images, n, 4]`, or `[n, 4]` of one image, each `[x1, y1, x2, y2]`.
+        im_info: `[images, 3]`: the height and width after resizing, and the factor it was resized
+            by.
+
+    Returns:
+        An array of the shape of `input`.
 
     Example:
         >>> px.box_clip([[-1.0, 2.0, 30.0, 40.0]], [[10.0, 20.0, 2.0]])
@@ -143,10 +158,22 @@ def prior_box(
     offset: Float = 0.5,
     min_max_aspect_ratios_order: Flag = False,
 ) -> Priors:
-    """SSD's anchors `[height, width, count, 4]` for a feature map, as shares of the image's size.
+    """Makes SSD's anchor boxes for each cell of a feature map.
 
     For each of `min_sizes` come a square, the other aspect ratios, with their inverses if `flip`,
-    and a square of `sqrt(min * max)`, which `min_max_aspect_ratios_order` puts second.
+    and a square of side `sqrt(min * max)`, which `min_max_aspect_ratios_order` puts second.
+
+    Args:
+        input: The feature map, `[batch, channels, height, width]`. Its values are not read.
+        image: The images, also NCHW, whose shape alone is read.
+        min_sizes: Sides in pixels. `max_sizes` has one for each, or none.
+        clip: Clips the boxes to the image.
+        step_w: The pixels between cells, with `step_h`. If either is 0, the cells divide the image.
+        offset: Where in its cell a box is centred, as a share of the step.
+
+    Returns:
+        The boxes `out`, `[height, width, count, 4]`, as `[x1, y1, x2, y2]` in shares of the image's
+        size, and `var`, the `variances` repeated to that shape.
 
     Example:
         >>> px.prior_box(jnp.zeros([1, 1, 1, 1]), jnp.zeros([1, 3, 8, 8]), [4]).out

@@ -89,11 +89,26 @@ def generate_proposals(
     *,
     size: int | None = None,
 ) -> Proposals:
-    """Decodes the best anchors, clips them to the image, drops small ones, and suppresses overlaps.
+    """Turns the outputs of a region proposal network into boxes.
 
-    `scores` is `[images, a, h, w]`, `bbox_deltas` `[images, 4 * a, h, w]`, and `anchors` and
-    `variances` `[h, w, a, 4]`. As in Phi, an image with no box gets one of zeros. Where the arrays
-    are traced, `size` is the number of rows, and spare ones hold zeros.
+    It decodes the best anchors, clips them to the image, drops small ones, and suppresses overlaps.
+    As in Phi, an image with no box gets one of zeros.
+
+    Args:
+        scores: `[images, a, height, width]`, for `a` anchors in each cell.
+        bbox_deltas: `[images, 4 * a, height, width]`, offsets as for `box_coder`.
+        im_shape: `[images, 2]`, heights and widths.
+        anchors: `[height, width, a, 4]`, as are `variances`.
+        pre_nms_top_n: How many of an image's boxes take part, of which `post_nms_top_n` may stay.
+        nms_thresh: The threshold of `nms`. With 0, all that are large enough stay.
+        min_size: The shortest side that stays, taken as at least 1.
+        eta: Below 1, multiplies the threshold after each kept box, while that is above 0.5.
+        pixel_offset: A box includes the pixel at its far corner.
+        size: The number of rows, needed where the arrays are traced. Spare rows hold zeros.
+
+    Returns:
+        The boxes `rpn_rois`, `[rows, 4]`, image after image; their scores `rpn_roi_probs`,
+        `[rows, 1]`; and the counts `rpn_rois_num`, `[images]`.
 
     Example:
         >>> anchors, deltas = jnp.array([[1.0, 1.0, 3.0, 9.0]]), jnp.zeros([1, 4, 1, 1])
@@ -190,10 +205,21 @@ def distribute_fpn_proposals(
     *,
     size: int | None = None,
 ) -> Distributed:
-    """Sorts boxes into the levels `floor(refer_level + log2(sqrt(area) / refer_scale))`, clipped.
+    """Sorts boxes into the levels of a feature pyramid, by their size.
 
-    It gives each level's boxes and their counts by image, and each box's row among the levels
-    joined. Where the boxes are traced, each level has `size` rows; a box past those has the row -1.
+    A box's level is `floor(refer_level + log2(sqrt(area) / refer_scale))`, clipped to the range
+    from `min_level` to `max_level`.
+
+    Args:
+        fpn_rois: `[n, 4]`, image after image.
+        rois_num: `[images]`, how many boxes each has. None means one image.
+        pixel_offset: A box includes the pixel at its far corner.
+        size: The rows of each level, needed where the boxes are traced.
+
+    Returns:
+        For each level, its boxes `[rows, 4]` in `multi_fpn_rois` and their counts `[images]` in
+        `multi_level_rois_num`. `restore_index`, `[n, 1]`, is each box's row among the levels
+        joined, or -1 for a box past `size`.
 
     Example:
         >>> boxes = [[0, 0, 300, 300], [0, 0, 9, 9]]
@@ -251,7 +277,17 @@ def collect_fpn_proposals(
     multi_level_rois_num: Indices | None,
     post_nms_topn: Int,
 ) -> Collected:
-    """The `post_nms_topn` best boxes of all levels and images, ordered by image, and their counts.
+    """Keeps the best boxes among all levels of a feature pyramid and all images.
+
+    Args:
+        multi_level_rois: For each level, boxes `[n, 4]`, image after image.
+        multi_level_scores: For each level, `[n]` or `[n, 1]`.
+        multi_level_rois_num: For each level, the counts `[images]`. None means one image.
+        post_nms_topn: The most boxes to keep.
+
+    Returns:
+        The boxes `fpn_rois`, `[kept, 4]`, ordered by image, and their counts `rois_num`,
+        `[images]`.
 
     Example:
         >>> px.collect_fpn_proposals([jnp.ones([2, 4])], [[[0.1], [0.9]]], [[1, 1]], 1).rois_num
@@ -291,9 +327,15 @@ def bipartite_match(
     match_type: Literal["bipartite", "per_prediction"] = "bipartite",
     dist_threshold: Factor = 0.5,
 ) -> Matches:
-    """Pairs rows and columns, largest entry first: each column's row or -1, and that entry.
+    """Pairs the rows and columns of a matrix greedily, largest entry first.
 
-    With `"per_prediction"`, a column that is left takes its best row if that reaches the threshold.
+    Args:
+        dist_mat: `[rows, columns]`, such as the overlaps of true boxes with predicted ones.
+        match_type: With `"per_prediction"`, a column that is left takes its best row, if that entry
+            reaches `dist_threshold`.
+
+    Returns:
+        Each column's row or -1, and that entry or 0, both `[1, columns]`.
 
     Example:
         >>> px.bipartite_match([[0.1, 0.9, 0.6], [0.8, 0.7, 0.0]]).col_to_row_match_indices

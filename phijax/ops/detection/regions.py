@@ -49,10 +49,18 @@ def roi_align(
     sampling_ratio: Int = -1,
     aligned: Flag = True,
 ) -> Array:
-    """The mean of bilinear samples in each bin of each box, as `[boxes, channels, height, width]`.
+    """Pools each box to a fixed grid of bins, by the mean of bilinear samples in each bin.
 
-    A bin has `sampling_ratio` samples along each side, or one a pixel if that is not above 0.
-    `aligned` shifts the boxes by half a pixel, and lets them be smaller than one.
+    Args:
+        x: `[images, channels, height, width]`.
+        boxes: `[n, 4]`, each `[x1, y1, x2, y2]`, image after image.
+        boxes_num: `[images]`, how many boxes each has. None means one image.
+        spatial_scale: Takes the boxes' coordinates to those of `x`.
+        sampling_ratio: The samples along each side of a bin, or one a pixel if it is not above 0.
+        aligned: Shifts the boxes by half a pixel, and lets them be smaller than one.
+
+    Returns:
+        `[n, channels, pooled_height, pooled_width]`.
 
     Example:
         >>> px.roi_align([[[[1.0, 3.0]]]], [[0.0, 0.0, 2.0, 1.0]])
@@ -97,7 +105,17 @@ def roi_pool(
     pooled_width: Int = 1,
     spatial_scale: Factor = 1.0,
 ) -> Array:
-    """The maximum in each bin of each box, whose corners are rounded to pixels; 0 for an empty bin.
+    """Pools each box to a fixed grid of bins, by the maximum in each bin; 0 for an empty one.
+
+    Args:
+        x: `[images, channels, height, width]`.
+        boxes: `[n, 4]`, each `[x1, y1, x2, y2]`, image after image.
+        boxes_num: `[images]`, how many boxes each has. None means one image.
+        spatial_scale: Takes the boxes' coordinates to those of `x`, where they are rounded to
+            pixels.
+
+    Returns:
+        `[n, channels, pooled_height, pooled_width]`.
 
     Example:
         >>> px.roi_pool([[[[1.0, 3.0, 9.0]]]], [[0.0, 0.0, 1.0, 0.0]])
@@ -122,9 +140,17 @@ def psroi_pool(
     output_channels: Int | None = None,
     spatial_scale: Factor = 1.0,
 ) -> Array:
-    """The mean in each bin of each box, where each bin reads channels of its own.
+    """Pools each box by the mean in each bin, where each bin reads channels of its own (R-FCN).
 
-    `x` has `output_channels * pooled_height * pooled_width` channels, in that order.
+    Args:
+        x: `[images, output_channels * pooled_height * pooled_width, height, width]`, with the
+            channels in that order.
+        boxes: `[n, 4]`, each `[x1, y1, x2, y2]`, image after image.
+        boxes_num: `[images]`, how many boxes each has. None means one image.
+        spatial_scale: Takes the boxes' coordinates, once rounded, to those of `x`.
+
+    Returns:
+        `[n, output_channels, pooled_height, pooled_width]`.
 
     Example:
         >>> px.psroi_pool([[[[1.0, 3.0, 9.0]]]], [[0.0, 0.0, 1.0, 0.0]])

@@ -39,9 +39,15 @@ class MatrixDetections(NamedTuple):
 
 @host_op(data_dependent=True)
 def nms(x: Tensor, threshold: Factor = 0.3, *, size: int | None = None) -> Array:
-    """The indices of the boxes, given best first, that no kept one overlaps above `threshold`.
+    """Non-maximum suppression: keeps each box that no better, kept box overlaps too much.
 
-    Where `x` is traced, `size` says how many there are, and spare slots hold -1.
+    Args:
+        x: `[n, 4]`, each `[x1, y1, x2, y2]`, best first.
+        threshold: The largest intersection over union that is allowed.
+        size: The number of results, needed where `x` is traced. Spare slots hold -1.
+
+    Returns:
+        The indices of the kept boxes, `[kept]` or `[size]`.
 
     Example:
         >>> px.nms([[0.0, 0.0, 2.0, 2.0], [0.0, 0.0, 2.0, 3.0], [5.0, 5.0, 6.0, 6.0]], 0.5)
@@ -80,15 +86,22 @@ def multiclass_nms3(
     *,
     size: int | None = None,
 ) -> Detections:
-    """`nms` within each class: rows `[label, score, *box]`, flat indices, and counts by image.
+    """Non-maximum suppression within each class of each image.
 
     Args:
-        bboxes: `[images, m, 4]` with scores `[images, classes, m]`; or `[m, classes, 4]` with
+        bboxes: `[images, m, 4]` with `scores` of `[images, classes, m]`; or `[m, classes, 4]` with
             `[m, classes]`, of which each image has `rois_num`.
         nms_top_k: How many of a class's scores above `score_threshold` take part; -1 for all.
-        keep_top_k: How many of an image's results stay. They are ordered by class.
+        keep_top_k: How many of an image's results stay; -1 for all. They are ordered by class.
+        nms_threshold: The threshold of `nms`.
         normalized: If not, a box includes the pixel at its far corner.
-        size: The number of rows where the arrays are traced. Spare rows hold zeros.
+        nms_eta: Below 1, multiplies the threshold after each kept box, while that is above 0.5.
+        background_label: A class to leave out; -1 for none.
+        size: The number of rows, needed where the arrays are traced. Spare rows hold zeros.
+
+    Returns:
+        `out`, `[rows, 6]`, each `[label, score, x1, y1, x2, y2]`; `index`, `[rows, 1]`, into the
+        flattened boxes; and the counts `nms_rois_num`, `[images]`.
 
     Example:
         >>> boxes = [[[0, 0, 2, 2], [0, 0, 2, 2]]]
@@ -226,8 +239,16 @@ def matrix_nms(
 ) -> MatrixDetections:
     """Lowers each score by the overlap with better boxes, and keeps those above `post_threshold`.
 
-    The factor is the least `f(overlap) / f(that box's own largest)`, where `f(u)` is `1 - u`
-    or `exp(-gaussian_sigma * u²)`. The rest is as for `multiclass_nms3`, but ordered by score.
+    The factor is the least `f(overlap) / f(that box's own largest)` over the better boxes of its
+    class, where `f(u)` is `1 - u`, or `exp(-gaussian_sigma * u²)` if `use_gaussian`.
+
+    Args:
+        bboxes: `[images, m, 4]`.
+        scores: `[images, classes, m]`. The other attributes are those of `multiclass_nms3`.
+
+    Returns:
+        `out`, `[rows, 6]`, `index`, `[rows, 1]`, and the counts `roisnum`, `[images]`, as from
+        `multiclass_nms3`, but with each image's rows ordered by score.
 
     Example:
         >>> boxes = jnp.float32([[[0, 0, 2, 2], [0, 0, 2, 4]]])

@@ -39,8 +39,17 @@ def deformable_conv(
 ) -> Array:
     """`conv2d` in which each element of each window is read at an offset, and weighted by `mask`.
 
-    `offset` has a `(y, x)` pair of channels for each deformable group and element of the filter,
-    and `mask` one. `im2col_step` sizes a buffer of Phi's, and has no effect.
+    Args:
+        x: `[batch, channels, height, width]`, which is read bilinearly, with zeros around it.
+        offset: `[batch, 2 * deformable_groups * rows * columns, out height, out width]`: a `(y, x)`
+            pair of channels for each deformable group and element of the filter.
+        filter: `[out channels, channels / groups, rows, columns]`.
+        mask: Like `offset`, with one channel for each pair.
+        deformable_groups: How many groups of channels have offsets of their own.
+        im2col_step: No effect: it sizes a buffer of Phi's.
+
+    Returns:
+        `[batch, out channels, out height, out width]`.
 
     Example:
         >>> px.deformable_conv([[[[1.0, 3.0]]]], [[[[0.0, 0.0]], [[0.5, 0.0]]]], [[[[1.0]]]])
@@ -105,8 +114,18 @@ def correlation(
 ) -> Array:
     """FlowNet's cost volume: the mean product of a patch of `input1` and a shifted one of `input2`.
 
-    There is a channel for each shift up to `max_displacement` in steps of `stride2`, and a position
-    every `stride1` pixels that is that far within the padded image.
+    Args:
+        input1: `[batch, channels, height, width]`, as is `input2`.
+        pad_size: The zeros around both.
+        kernel_size: The side of a patch, which is odd.
+        max_displacement: The largest shift along each axis.
+        stride1: The pixels between positions, which lie `max_displacement` within the padded image.
+        stride2: The pixels between shifts.
+        corr_type_multiply: Must be 1.
+
+    Returns:
+        `[batch, (2 * (max_displacement // stride2) + 1) ** 2, out height, out width]`, with a
+        channel for each shift.
 
     Example:
         >>> px.correlation(jnp.ones([1, 3, 4, 4]), jnp.ones([1, 3, 4, 4]), 1, 1, 1, 1, 1).shape

@@ -60,10 +60,22 @@ def yolo_box(
     iou_aware: Flag = False,
     iou_aware_factor: Factor = 0.5,
 ) -> YoloBoxes:
-    """The box in pixels and the class scores of each anchor and cell; zeros below `conf_thresh`.
+    """Decodes the output of a YOLOv3 head into boxes and class scores.
 
-    `img_size` has each image's height and width. With `iou_aware`, a channel for each anchor comes
-    first, whose sigmoid takes the share `iou_aware_factor` in the confidence's geometric mean.
+    Args:
+        x: `[images, a * (5 + class_num), height, width]`. Each of the `a` anchors has channels for
+            x, y, width, height, objectness and the classes.
+        img_size: `[images, 2]`, heights and widths.
+        anchors: The width and height of each anchor in turn, in pixels of the network's input.
+        conf_thresh: A box whose confidence is below it gives zeros.
+        downsample_ratio: The pixels of that input to a cell of `x`.
+        scale_x_y: Stretches the range of a box's centre about the middle of its cell.
+        iou_aware: `x` starts with one more channel for each anchor, whose sigmoid takes the share
+            `iou_aware_factor` in the confidence's geometric mean.
+
+    Returns:
+        `boxes`, `[images, a * height * width, 4]`, as `[x1, y1, x2, y2]` in pixels, and `scores`,
+        `[images, a * height * width, class_num]`.
 
     Example:
         >>> px.yolo_box(jnp.zeros([1, 6, 1, 1]), [[32, 32]], [8, 16], 1).boxes
@@ -109,11 +121,23 @@ def yolo_loss(
     use_label_smooth: Flag = True,
     scale_x_y: Factor = 1.0,
 ) -> Array:
-    """Each image's loss of position, size, objectness and class, for a square feature map.
+    """The loss of a YOLOv3 head: of position, size, objectness and class.
 
-    A true box is its centre, width and height as shares of the image; one with no area is padding.
-    It trains the anchor that fits it best, if that is in `anchor_mask`, with the weight `gt_score`.
-    Any other prediction that overlaps a true box by more than `ignore_thresh` is left alone.
+    A true box trains the anchor that fits it best, if that is in `anchor_mask`. Any other
+    prediction that overlaps a true box by more than `ignore_thresh` is left alone.
+
+    Args:
+        x: `[images, len(anchor_mask) * (5 + class_num), side, side]`, laid out as for `yolo_box`.
+        gt_box: `[images, n, 4]`: centre, width and height as shares of the image. A box with no
+            area is padding.
+        gt_label: `[images, n]`.
+        gt_score: `[images, n]`, the weight of each box. None means ones.
+        anchors: The width and height of each anchor of all heads in turn.
+        anchor_mask: The indices of this head's anchors.
+        use_label_smooth: Moves the classes' targets from 0 and 1 by `min(1 / class_num, 1 / 40)`.
+
+    Returns:
+        `[images]`.
 
     Example:
         >>> px.yolo_loss(jnp.zeros([1, 6, 2, 2]), [[[0.5] * 4]], [[0]], None, [8, 8], [0], 1).shape

@@ -80,11 +80,20 @@ def warpctc(
     blank: Int = 0,
     norm_by_times: Flag = False,
 ) -> Array:
-    """The CTC loss, `[batch, 1]`, of logits `[time, batch, classes]` and labels `[batch, length]`.
+    """The connectionist temporal classification (CTC) loss of each sequence.
 
     It is minus the log probability of all paths that give the labels once repeats and blanks are
-    dropped; as in Phi, 0 if the sequence is too short for any. `norm_by_times` divides the gradient
-    alone by the sequence's length.
+    dropped; as in Phi, 0 if the sequence is too short for any.
+
+    Args:
+        logits: `[time, batch, classes]`, before the softmax.
+        label: `[batch, length]`, padded with anything.
+        logits_length: `[batch]`, as is `labels_length`. By default nothing is padding.
+        blank: The class that stands for no label.
+        norm_by_times: Divides the gradient alone by the sequence's length.
+
+    Returns:
+        `[batch, 1]`.
 
     Example:
         >>> px.warpctc([[[0.0, -100.0]]], [[1]])
@@ -133,10 +142,18 @@ def warprnnt(
     blank: Int = 0,
     fastemit_lambda: Factor = 0.0,
 ) -> Array:
-    """The transducer loss, `[batch]`, of log probabilities `[batch, time, length + 1, classes]`.
+    """The transducer (RNN-T) loss: minus the log probability of all alignments with the labels.
 
-    As in Phi's CPU kernel, no softmax is taken. `fastemit_lambda` adds that share to the gradient
-    of the labels' probabilities.
+    Args:
+        input: Log probabilities, `[batch, time, length + 1, classes]`. As in Phi's CPU kernel, no
+            softmax is taken.
+        label: `[batch, length]`, padded with anything.
+        input_lengths: `[batch]`, as is `label_lengths`.
+        blank: The class that moves on to the next time step.
+        fastemit_lambda: Adds that share to the gradient of the labels' probabilities.
+
+    Returns:
+        `[batch]`.
 
     Example:
         >>> px.warprnnt([[[[-5.0, -1.0], [-2.0, -7.0]]]], [[1]], [1], [1])

@@ -76,10 +76,19 @@ def cross_entropy_with_softmax(
     ignore_index: Int = -100,
     axis: Int = -1,
 ) -> CrossEntropy:
-    """The softmax along `axis`, and `-log(softmax[label])` with size 1 there; 0 for `ignore_index`.
+    """The softmax of logits, and its cross entropy with the labels.
 
-    With `soft_label` the loss is `-sum(label * log(softmax))`. Without `use_softmax`, `input` holds
-    probabilities already. It is always computed in the stable way.
+    `loss = -log(softmax[label])`, or `-sum(label * log(softmax))` with `soft_label`.
+
+    Args:
+        input: Logits with the classes along `axis`, or probabilities without `use_softmax`.
+        label: Classes, in the shape of `input` with size 1 along `axis` or without that axis. With
+            `soft_label`, probabilities in the shape of `input`.
+        numeric_stable_mode: No effect: the loss is always computed in the stable way.
+        ignore_index: A label whose loss is 0.
+
+    Returns:
+        `softmax`, of the shape of `input`, and `loss`, with size 1 along `axis`.
 
     Example:
         >>> px.cross_entropy_with_softmax([[0.0, -200.0]], [[1]]).loss
@@ -121,9 +130,18 @@ def nll_loss(
     ignore_index: Int = -100,
     reduction: Literal["none", "mean", "sum"] = "mean",
 ) -> WeightedLoss:
-    """`-weight[label] * input[label]` for log probabilities along axis 1; 0 for `ignore_index`.
+    """The negative log likelihood of the labels: `-weight[label] * input[label]` for each.
 
-    `"mean"` divides the sum by `total_weight`, that of the labels, which is 0 for `"none"`.
+    Args:
+        input: Log probabilities, `[batch, classes, ...]`.
+        label: `[batch, ...]`.
+        weight: `[classes]`, by default ones.
+        ignore_index: A label whose loss and weight are 0.
+        reduction: `"mean"` divides the sum by `total_weight`.
+
+    Returns:
+        `out`, a scalar, or of the shape of `label` for `"none"`; and the scalar `total_weight`, the
+        sum of the labels' weights, which is 0 for `"none"`.
 
     Example:
         >>> px.nll_loss([[-1.0, -3.0], [-5.0, -7.0]], [1, 0]).out
@@ -157,10 +175,19 @@ def margin_cross_entropy(
     margin3: Factor = 0.0,
     scale: Factor = 64.0,
 ) -> CrossEntropy:
-    """Cross entropy of `scale * cos(θ)`, with `cos(margin1 * θ + margin2) - margin3` at the label.
+    """Cross entropy with a margin on the angle to the true class, as in ArcFace.
 
-    The softmax is None unless asked for. To spread the classes over devices, shard `logits`:
-    `nranks` must be 1.
+    The softmax is of `scale * cos(θ)`, where the label's own cosine is replaced by
+    `cos(margin1 * θ + margin2) - margin3`.
+
+    Args:
+        logits: `[batch, classes]`, the cosines of the angles `θ` between samples and classes.
+        label: `[batch]` or `[batch, 1]`.
+        nranks: Must be 1, and `rank` 0. To spread the classes over devices, shard `logits`.
+
+    Returns:
+        `softmax`, `[batch, classes]` if `return_softmax` and otherwise None, and `loss`,
+        `[batch, 1]`.
 
     Example:
         >>> px.margin_cross_entropy([[1.0, -1.0]], [1], margin2=0, scale=50).loss
@@ -204,11 +231,24 @@ def hsigmoid_loss(
     num_classes: Int = 2,
     is_sparse: Flag = False,
 ) -> HierarchicalLoss:
-    """The sum of `softplus(z) - bit * z` with `z = w[node] @ x + bias[node]`, along a label's path.
+    """The hierarchical sigmoid loss, of the binary choices on the way to a label in a tree.
 
-    The tree is a complete binary one of `num_classes` leaves, or `path` gives the nodes, ended by a
-    negative one, and `code` the bits. As in Phi, `z` is clipped to 40, and each step that a shorter
-    path lacks adds log 2. `pre_out` holds the softplus terms. The gradient is dense.
+    It is the sum of `softplus(z) - bit * z` over the nodes of the path, where `bit` is the branch
+    taken and `z = w[node] @ x + bias[node]`. As in Phi, `z` is clipped to ±40, and each step that a
+    shorter path lacks adds log 2.
+
+    Args:
+        x: `[batch, features]`.
+        label: `[batch]` or `[batch, 1]`: leaves of a complete binary tree with `num_classes` of
+            them.
+        w: `[nodes, features]`, and `bias` is `[nodes]`. That tree has `num_classes - 1` nodes.
+        path: `[batch, depth]`, for another tree: each sample's nodes, ended by a negative one.
+        code: `[batch, depth]`, the bits that go with `path`.
+        is_sparse: No effect: the gradient is dense.
+
+    Returns:
+        The loss `out`, `[batch, 1]`, and the softplus terms `pre_out`, `[batch, depth]`. `w_out` is
+        None.
 
     Example:
         >>> px.hsigmoid_loss([[30.0]], [[0]], [[1.0]]).out

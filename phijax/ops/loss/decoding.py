@@ -41,11 +41,21 @@ def viterbi_decode(
     *,
     size: int | None = None,
 ) -> Viterbi:
-    """The best tags for `potentials` of `[batch, time, tags]`, and the score of that path.
+    """Finds the sequence of tags with the highest score, as in a conditional random field.
 
-    With `include_bos_eos_tag`, the last row of the transitions scores the first tag, and the row
-    before it the last tag. Paths are padded with 0 to the longest length; where `lengths` is
-    traced, to `size`.
+    The score is the sum over the steps `t` of `potentials[t, tag[t]]` and
+    `transition_params[tag[t - 1], tag[t]]`.
+
+    Args:
+        potentials: `[batch, time, tags]`.
+        transition_params: `[tags, tags]`.
+        lengths: `[batch]`.
+        include_bos_eos_tag: The last row of the transitions also scores the first tag, and the row
+            before it the last tag.
+        size: The length of the paths, needed where `lengths` is traced. By default the longest.
+
+    Returns:
+        `scores`, `[batch]`, and `path`, `[batch, size]`, padded with 0.
 
     Example:
         >>> px.viterbi_decode([[[0.0, 1.0], [2.0, 0.0]]], jnp.zeros([2, 2]), [2], False).path
@@ -90,7 +100,14 @@ def _viterbi(
 
 @op(takes=INTEGER)
 def gather_tree(ids: Operand, parents: Index) -> Array:
-    """The whole sequences of a beam search, `[time, batch, beam]`, by following `parents` back.
+    """Recovers the whole sequences of a beam search, by following each beam back from its end.
+
+    Args:
+        ids: `[time, batch, beam]`, the token that each beam chose at each step.
+        parents: Of the same shape: the beam of the step before that it continued.
+
+    Returns:
+        `[time, batch, beam]`, the tokens of each final beam.
 
     Example:
         >>> px.gather_tree([[[1, 2]], [[3, 4]]], [[[0, 0]], [[1, 1]]])[:, 0]
@@ -117,9 +134,16 @@ def edit_distance(
     refslength: Index | None = None,
     normalized: Flag = True,
 ) -> EditDistance:
-    """The number of pairs, and the Levenshtein distance of each as float32 `[batch, 1]`.
+    """The Levenshtein distance: the fewest insertions, deletions and changes between sequences.
 
-    `normalized` divides by the length of the reference.
+    Args:
+        hyps: Integers, `[batch, length]`.
+        refs: Integers, `[batch, reference length]`.
+        hypslength: `[batch]`, as is `refslength`. By default nothing is padding.
+        normalized: Divides by the length of the reference.
+
+    Returns:
+        The number of pairs `sequencenum`, `[1]`, and the distances `out`, float32 `[batch, 1]`.
 
     Example:
         >>> px.edit_distance([[1, 2, 3]], [[1, 3]]).out

@@ -34,9 +34,15 @@ class AUC(NamedTuple):
 
 @op
 def accuracy(x: Shaped, indices: Index, label: Index) -> Accuracy:
-    """The share and number of rows whose `label` is among their `indices`, and the number of rows.
+    """The share of samples whose label is among their `k` best classes.
 
-    `x` and `indices` are the results of `topk`.
+    Args:
+        x: The values from `topk`, which are not read.
+        indices: `[batch, k]`, the indices from `topk`.
+        label: `[batch]` or `[batch, 1]`.
+
+    Returns:
+        Three scalars: the share `accuracy`, the number that are `correct`, and the `total`.
 
     Example:
         >>> px.accuracy(*px.topk([[0.1, 0.9], [0.8, 0.2]]), [[1], [1]]).accuracy
@@ -63,11 +69,20 @@ def auc(
     num_thresholds: Int = 4095,
     slide_steps: Int = 1,
 ) -> AUC:
-    """The area under the ROC curve, from histograms of the last column of `x`, and those updated.
+    """The area under the ROC curve, from histograms of scores that are kept across batches.
 
-    The histograms start as zeros. With `slide_steps` of 0 they have `num_thresholds + 1` counts, of
-    all batches. Otherwise the last so many batches count, and they have that many counts for each,
-    as many for the sum, and a counter. A first `ins_tag_weight` of 0 marks a batch not to count.
+    Args:
+        x: `[batch, classes]`, whose last column is the probability of a positive.
+        label: `[batch]` or `[batch, 1]`: 0 for a negative, and above 0 for a positive.
+        stat_pos: The histogram of the positives, as `stat_neg` is of the negatives. Both are
+            integers, and start as zeros.
+        ins_tag_weight: A first element of 0 marks a batch not to count.
+        slide_steps: With 0, all batches count, and a histogram has `n = num_thresholds + 1`
+            elements. Otherwise the last so many count, and it has `(slide_steps + 1) * n + 1`: `n`
+            for each batch, `n` for their sum, and a counter.
+
+    Returns:
+        The scalar `auc`, and the histograms for the next call, `stat_pos_out` and `stat_neg_out`.
 
     Example:
         >>> px.auc([[0.2], [0.8]], [[0], [1]], [0, 0, 0], [0, 0, 0], None, "ROC", 2, 0).auc

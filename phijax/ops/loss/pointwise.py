@@ -35,7 +35,16 @@ _LOWEST_LOG = -100
 
 @elementwise(FLOATING, grad=bce_loss_grad, wrt=("input",))
 def bce_loss(input: Operand, label: Operand) -> Array:
-    """`-label * log(input) - (1 - label) * log(1 - input)`, with no logarithm below -100.
+    """The binary cross entropy of probabilities.
+
+    `out = -label * log(input) - (1 - label) * log(1 - input)`, with no logarithm below -100.
+
+    Args:
+        input: Probabilities in [0, 1], of any shape.
+        label: Targets of the same shape.
+
+    Returns:
+        The loss of each element.
 
     Example:
         >>> px.bce_loss([0.0, 1.0], [1.0, 1.0])
@@ -57,10 +66,19 @@ def sigmoid_cross_entropy_with_logits(
     normalize: Flag = False,
     ignore_index: Int = -100,
 ) -> Array:
-    """`(1 - label) * x - pos_weight * log(sigmoid(x))`, and 0 where `label` is `ignore_index`.
+    """The binary cross entropy of logits.
 
-    For a weight `w` on positives, `pos_weight` is `1 + (w - 1) * label`. `normalize` divides by the
-    number of labels that count.
+    `out = (1 - label) * x - pos_weight * log(sigmoid(x))`.
+
+    Args:
+        x: Logits of any shape.
+        label: Targets of the same shape.
+        pos_weight: By default 1. For a weight `w` on positives, pass `1 + (w - 1) * label`.
+        normalize: Divides by the number of labels that are not ignored.
+        ignore_index: A label whose loss is 0.
+
+    Returns:
+        The loss of each element.
 
     Example:
         >>> px.sigmoid_cross_entropy_with_logits([-200.0, 5.0], [1.0, -100.0])
@@ -83,7 +101,16 @@ def _weighted(weight: Array, log: Array) -> Array:
 
 @elementwise(REAL, to_float=True)
 def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
-    """`-label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)`.
+    """The binary cross entropy of probabilities, kept finite by `epsilon`.
+
+    `out = -label * log(input + epsilon) - (1 - label) * log(1 - input + epsilon)`.
+
+    Args:
+        input: Probabilities of any shape.
+        label: Targets of the same shape.
+
+    Returns:
+        The loss of each element.
 
     Example:
         >>> px.log_loss([[1.0]], [[1.0]], 0)
@@ -99,7 +126,17 @@ def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
 
 @elementwise(REAL, to_float=True)
 def huber_loss(input: Operand, label: Operand, delta: Factor = 1.0) -> Array:
-    """`r² / 2` where `r = |label - input|` is at most `delta`, or else `delta * (r - delta / 2)`.
+    """A loss that is quadratic for small errors and linear for large ones.
+
+    With `r = |label - input|`, it is `r² / 2` up to `r = delta`, and then
+    `delta * (r - delta / 2)`.
+
+    Args:
+        input: Predictions of any shape.
+        label: Targets of the same shape.
+
+    Returns:
+        The loss of each element.
 
     Example:
         >>> px.huber_loss([0.5, 3.0], [0.0, 0.0])
@@ -113,7 +150,14 @@ def huber_loss(input: Operand, label: Operand, delta: Factor = 1.0) -> Array:
 
 @elementwise(REAL, to_float=True)
 def hinge_loss(logits: Operand, labels: Operand) -> Array:
-    """`max(1 - logits * (2 * labels - 1), 0)`, for labels of 0 and 1.
+    """The loss of a support vector machine: `max(1 - logits * (2 * labels - 1), 0)`.
+
+    Args:
+        logits: Scores of any shape.
+        labels: 0 or 1, in the same shape.
+
+    Returns:
+        The loss of each element.
 
     Example:
         >>> px.hinge_loss([[0.25], [2.0]], [[1.0], [1.0]])
@@ -131,9 +175,18 @@ def kldiv_loss(
     reduction: Literal["none", "mean", "batchmean", "sum"] = "mean",
     log_target: Flag = False,
 ) -> Array:
-    """`label * (log(label) - x)`, and 0 where `label` is not above 0; `x` holds logarithms.
+    """The Kullback-Leibler divergence of a prediction from a target distribution.
 
-    With `log_target` so does `label`. `"batchmean"` divides the sum by the size of the first axis.
+    Each element gives `label * (log(label) - x)`, or 0 where `label` is not above 0.
+
+    Args:
+        x: Log probabilities of any shape.
+        label: Probabilities of the same shape, or their logarithms if `log_target`.
+        reduction: `"mean"` divides the sum by the number of elements, and `"batchmean"` by the size
+            of the first axis.
+
+    Returns:
+        A scalar, or the loss of each element for `"none"`.
 
     Example:
         >>> px.kldiv_loss([-2.0, -jnp.inf], [1.0, 0.0], "none")
@@ -151,7 +204,14 @@ def kldiv_loss(
 
 @op(takes=INEXACT)
 def identity_loss(x: Operand, reduction: Int = 1) -> Array:
-    """The sum of `x` for a `reduction` of 0, its mean for 1, and `x` itself for 2.
+    """Takes an array as the loss, and reduces it.
+
+    Args:
+        x: Any shape.
+        reduction: 0 for the sum, 1 for the mean, and 2 for `x` itself.
+
+    Returns:
+        A scalar, or `x`.
 
     Example:
         >>> px.identity_loss([1.0, 3.0])
@@ -164,7 +224,14 @@ def identity_loss(x: Operand, reduction: Int = 1) -> Array:
 
 @elementwise(REAL, to_float=True, layout=None, mistaken_for={"prior_dist": "epsilon"})
 def label_smooth(label: Operand, prior_dist: Operand | None = None, epsilon: Factor = 0.1) -> Array:
-    """`(1 - epsilon) * label + epsilon * prior_dist`, by default uniform over the last axis.
+    """Softens one-hot labels: `(1 - epsilon) * label + epsilon * prior_dist`.
+
+    Args:
+        label: `[..., classes]`.
+        prior_dist: `[classes]`, or any shape that broadcasts to the labels'. By default uniform.
+
+    Returns:
+        An array of the shape of `label`.
 
     Example:
         >>> px.label_smooth([[1.0, 0.0]], epsilon=0.5)

@@ -52,8 +52,13 @@ def pad3d(
 ) -> Array:
     """Pads the width, height and depth of a batch of volumes, with the modes of `pad`.
 
-    `paddings` starts from the last spatial axis: `[left, right, top, bottom, front, back]`.
-    A negative width crops, and the other end is still padded from the uncropped axis.
+    Args:
+        x: `[batch, channels, depth, height, width]`, or with the channels last for `"NDHWC"`.
+        paddings: From the last spatial axis: `[left, right, top, bottom, front, back]`. A negative
+            width crops, and the other end is still padded from the uncropped axis.
+
+    Returns:
+        The volumes in the layout of `x`, with each size changed by its two widths.
 
     Example:
         >>> x = jnp.arange(1, 5).reshape(1, 1, 1, 1, 4)

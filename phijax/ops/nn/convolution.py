@@ -39,15 +39,24 @@ def conv2d(
     groups: Int = 1,
     data_format: DataFormat = "NCHW",
 ) -> Array:
-    """`out[o, i, j] = sum(filter[o, c, u, v] * input[c, i * s + u * d, j * s + v * d])`.
+    """Convolves a batch of images with a bank of filters, which are not flipped.
+
+    `out[n, o, i, j] = sum(filter[o, c, u, v] * padded[n, c, i * s + u * d, j * s + v * d])` for
+    image `n`, output channel `o`, stride `s` and dilation `d`. The sum is over the input channels
+    `c` of the group of `o`, and the filter's rows `u` and columns `v`.
 
     Args:
-        input: A batch of images.
-        filter: `[out channels, in channels / groups, height, width]`, in either layout.
+        input: `[batch, in channels, height, width]`, or with the channels last for `"NHWC"`.
+        filter: `[out channels, in channels / groups, rows, columns]`, in either layout.
         strides: One for both axes or one for each, as are `dilations`.
         paddings: Likewise, or `[top, bottom, left, right]`.
         padding_algorithm: `"VALID"` pads nothing. `"SAME"` pads for `ceil(size / stride)` results,
             and as in Phi sets the dilations to 1.
+        groups: Splits the input and output channels into so many independent convolutions.
+
+    Returns:
+        `[batch, out channels, out height, out width]`, in the layout of `input`. For a filter of
+        size `k`, an axis has `(padded size - d * (k - 1) - 1) // s + 1` results.
 
     Example:
         >>> px.conv2d([[[[1.0, 2.0, 3.0]]]], [[[[1.0, 10.0]]]])
@@ -79,7 +88,15 @@ def depthwise_conv2d(
     dilations: Ints = (1,),
     data_format: DataFormat = "NCHW",
 ) -> Array:
-    """`conv2d` with a group for each input channel, which may have several filters.
+    """Convolves each channel with filters of its own: `conv2d` with a group for each channel.
+
+    Args:
+        input: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        filter: `[channels * m, 1, rows, columns]`, for `m` filters to a channel.
+        groups: By default the number of channels. The other attributes are those of `conv2d`.
+
+    Returns:
+        `[batch, channels * m, out height, out width]`, in the layout of `input`.
 
     Example:
         >>> px.depthwise_conv2d(jnp.ones([1, 3, 5, 5]), jnp.ones([6, 1, 3, 3])).shape
@@ -103,7 +120,16 @@ def conv3d(
     dilations: Ints = (1,),
     data_format: DataFormat = "NCDHW",
 ) -> Array:
-    """`conv2d` for volumes.
+    """Convolves a batch of volumes, as `conv2d` does images.
+
+    Args:
+        input: `[batch, in channels, depth, height, width]`, or with the channels last for
+            `"NDHWC"`.
+        filter: `[out channels, in channels / groups, planes, rows, columns]`.
+        paddings: One for all axes, one for each, or before and after each in turn.
+
+    Returns:
+        `[batch, out channels, out depth, out height, out width]`, in the layout of `input`.
 
     Example:
         >>> px.conv3d(jnp.ones([1, 3, 4, 5, 5]), jnp.ones([6, 3, 2, 3, 3])).shape
@@ -146,8 +172,19 @@ def conv2d_transpose(
 ) -> Array:
     """The transpose of `conv2d`: each element adds a copy of the filter to the result.
 
-    The filter is `[in channels, out channels / groups, height, width]`. With a stride, several
-    sizes are possible: `output_size` picks one, or `output_padding` adds to the smallest.
+    `x[n, c, i, j] * filter[c, o, u, v]` is added at `[n, o, i * s + u * d, j * s + v * d]`, for
+    image `n`, channels `c` and `o`, stride `s` and dilation `d`. The padding is then cut off.
+
+    Args:
+        x: `[batch, in channels, height, width]`, or with the channels last for `"NHWC"`.
+        filter: `[in channels, out channels / groups, rows, columns]`.
+        output_padding: With a stride, several sizes are possible. This adds to the smallest.
+        output_size: Picks one of those sizes instead. The other attributes are those of `conv2d`.
+
+    Returns:
+        `[batch, out channels, out height, out width]`, in the layout of `x`. For a filter of size
+        `k`, the smallest size is `(size - 1) * s + d * (k - 1) + 1`, less the padding of both
+        sides.
 
     Example:
         >>> px.conv2d_transpose([[[[1.0, 0.0]]]], [[[[1.0, 2.0]]]])
@@ -172,7 +209,15 @@ def depthwise_conv2d_transpose(
     dilations: Ints = (1,),
     data_format: DataFormat = "NCHW",
 ) -> Array:
-    """`conv2d_transpose` with a group for each input channel.
+    """Upsamples each channel by itself: `conv2d_transpose` with a group for each channel.
+
+    Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        filter: `[channels, m, rows, columns]`, for `m` filters to a channel.
+        groups: By default the number of channels.
+
+    Returns:
+        `[batch, channels * m, out height, out width]`, in the layout of `x`.
 
     Example:
         >>> px.depthwise_conv2d_transpose(jnp.ones([1, 3, 4, 4]), jnp.ones([3, 1, 2, 2]), 2).shape
@@ -207,7 +252,14 @@ def conv3d_transpose(
     dilations: Ints = (1,),
     data_format: DataFormat = "NCDHW",
 ) -> Array:
-    """`conv2d_transpose` for volumes.
+    """The transpose of `conv3d`, with the attributes of `conv2d_transpose`.
+
+    Args:
+        x: `[batch, in channels, depth, height, width]`, or with the channels last for `"NDHWC"`.
+        filter: `[in channels, out channels / groups, planes, rows, columns]`.
+
+    Returns:
+        `[batch, out channels, out depth, out height, out width]`, in the layout of `x`.
 
     Example:
         >>> px.conv3d_transpose(jnp.ones([1, 3, 2, 2, 2]), jnp.ones([3, 5, 2, 2, 2]), 2).shape

@@ -40,10 +40,18 @@ def fractional_max_pool2d(
     *,
     key: Tensor | None = None,
 ) -> Pooled:
-    """The maxima, and their flat positions, of `output_size` windows of nearly equal size.
+    """Shrinks images by any factor, to the maxima of windows of nearly equal size.
 
-    `random_u` in (0, 1) shifts the edges; None or 0 draws it. With a `kernel_size` the windows may
-    overlap. As in Phi, the mask comes whatever `return_mask` is.
+    Args:
+        x: `[batch, channels, height, width]`.
+        output_size: The number of windows, for both axes or for each.
+        kernel_size: Gives all windows this size, so that they may overlap.
+        random_u: A number in (0, 1) that shifts the windows' edges. None or 0 draws it from `key`.
+        return_mask: No effect: as in Phi, the mask always comes.
+
+    Returns:
+        The maxima `out`, and as `mask` their positions `row * width + column`, both
+        `[batch, channels, *output_size]`.
 
     Example:
         >>> px.fractional_max_pool2d(jnp.arange(7.0).reshape(1, 1, 1, 7), [1, 3], random_u=0.3).out
@@ -62,7 +70,15 @@ def fractional_max_pool3d(
     *,
     key: Tensor | None = None,
 ) -> Pooled:
-    """`fractional_max_pool2d` for volumes.
+    """Shrinks volumes by any factor, as `fractional_max_pool2d` does images.
+
+    Args:
+        x: `[batch, channels, depth, height, width]`.
+        output_size: The number of windows, for all axes or for each.
+
+    Returns:
+        The maxima `out`, and as `mask` their positions in the flattened volume, both
+        `[batch, channels, *output_size]`.
 
     Example:
         >>> px.fractional_max_pool3d(jnp.ones([1, 1, 5, 5, 5]), 3, random_u=0.3).out.shape

@@ -41,7 +41,15 @@ DropoutMode = Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_in
 def linear_v2(
     input: Operand, weight: Operand, bias: Operand | None = None, transpose_weight: Flag = False
 ) -> Array:
-    """`input @ weight + bias`, with a weight of `[in, out]`, or `[out, in]` if `transpose_weight`.
+    """A dense layer: `input @ weight + bias`.
+
+    Args:
+        input: `[..., in]`.
+        weight: `[in, out]`, or `[out, in]` if `transpose_weight`.
+        bias: `[out]`, or any shape that broadcasts to the result's.
+
+    Returns:
+        `[..., out]`.
 
     Example:
         >>> px.linear_v2([[1.0, 2.0]], [[1.0], [10.0]], [0.5])
@@ -57,7 +65,18 @@ def linear_v2(
 
 @op(takes=FLOATING)
 def bilinear(x: Operand, y: Operand, weight: Operand, bias: Operand | None = None) -> Array:
-    """`out[n, k] = x[n] @ weight[k] @ y[n] + bias[k]`.
+    """A layer that is linear in each of two inputs.
+
+    `out[n, k] = x[n] @ weight[k] @ y[n] + bias[k]` for sample `n` and output feature `k`.
+
+    Args:
+        x: `[batch, x features]`.
+        y: `[batch, y features]`.
+        weight: `[out, x features, y features]`.
+        bias: `[out]` or `[1, out]`.
+
+    Returns:
+        `[batch, out]`.
 
     Example:
         >>> px.bilinear([[1.0, 2.0]], [[3.0]], [[[1.0], [10.0]]])
@@ -74,9 +93,16 @@ def bilinear(x: Operand, y: Operand, weight: Operand, bias: Operand | None = Non
 def embedding(
     x: Index, weight: Operand, padding_idx: Int | None = None, sparse: Flag = False
 ) -> Array:
-    """The row of `weight` for each index, and zeros for `padding_idx`. As in Phi, -1 is none.
+    """Looks up a row of a table for each index: `weight[x]`.
 
-    JAX's gradient is dense whatever `sparse` is; `grad.embedding_sparse_grad` gives the rows.
+    Args:
+        x: Indices of any shape, in `[0, rows)`.
+        weight: `[rows, width]`.
+        padding_idx: An index that gives zeros. As in Phi, -1 means none.
+        sparse: No effect: JAX's gradient is dense. `grad.embedding_sparse_grad` gives the rows.
+
+    Returns:
+        `[*x.shape, width]`.
 
     Example:
         >>> px.embedding([2, 0], [[1.0], [2.0], [3.0]], padding_idx=0)
@@ -91,6 +117,14 @@ def embedding_with_scaled_gradient(
     x: Index, weight: Operand, padding_idx: Int | None = None
 ) -> Array:
     """`embedding`, with the gradient of each row divided by how often its index occurs.
+
+    Args:
+        x: Indices of any shape, in `[0, rows)`.
+        weight: `[rows, width]`.
+        padding_idx: An index that gives zeros. As in Phi, -1 means none.
+
+    Returns:
+        `[*x.shape, width]`.
 
     Example:
         >>> px.embedding_with_scaled_gradient([1, 1], [[1.0], [2.0]])
@@ -143,8 +177,14 @@ def dropout(
 ) -> Array:
     """Sets each element to 0 with probability `p`, unless `is_test`.
 
-    `"upscale_in_train"` divides the others by `1 - p`; the other modes multiply by that in tests.
-    With no `key`, an eager call takes `seed_tensor`, or `seed` if `fix_seed`.
+    Args:
+        x: Any shape.
+        mode: `"upscale_in_train"` divides the other elements by `1 - p`. The other two modes leave
+            them, and multiply by `1 - p` if `is_test`.
+        key: A JAX key. With none, an eager call takes `seed_tensor`, or `seed` if `fix_seed`.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.dropout([4.0], p=0.25, is_test=True, mode="downgrade_in_infer")
@@ -162,9 +202,16 @@ def drop(x: Array, p: Array, key: Array | None) -> Array:
 
 @op(takes=FLOATING)
 def add_position_encoding(x: Operand, alpha: Factor = 1.0, beta: Factor = 1.0) -> Array:
-    """`alpha * x + beta * [sin(a), cos(a)]` for `[batch, time, 2 * half]`.
+    """Adds the Transformer's sines and cosines of the position to a batch of sequences.
 
-    The angles are `a[t, k] = t / 10000 ** (k / (half - 1))`.
+    `out[n, t] = alpha * x[n, t] + beta * [sin(a[t]), cos(a[t])]` for sequence `n` and step `t`,
+    with the angles `a[t, k] = t / 10000 ** (k / (half - 1))` for `k` below `half`.
+
+    Args:
+        x: `[batch, time, 2 * half]`.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.add_position_encoding(jnp.zeros([1, 1, 4]))

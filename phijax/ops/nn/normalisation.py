@@ -113,12 +113,21 @@ def batch_norm(
     use_global_stats: Flag = False,
     trainable_statistics: Flag = False,
 ) -> BatchNorm:
-    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` for each channel, in the dtype of `x`.
+    """Standardises each channel, by running statistics or, in training, by the batch's.
 
-    In training, which is `is_test=False` or `trainable_statistics`, unless `use_global_stats`, it
-    takes the batch's mean and biased variance. `mean_out` and `variance_out` are then `momentum`
-    times the old values plus the rest of the batch's, `saved_mean` is the batch's mean, and
-    `saved_variance` is `1 / sqrt(variance + epsilon)`. Nothing is updated in place.
+    `out = scale * (x - m) / sqrt(v + epsilon) + bias`, where `m` and `v` are `mean` and `variance`,
+    or in training the batch's mean and biased variance. Nothing is updated in place.
+
+    Args:
+        x: `[batch, channels, ...]`, or with the channels last for `"NHWC"`.
+        mean: `[channels]`, as are `variance`, `scale` and `bias`.
+        is_test: Training is `is_test=False` or `trainable_statistics`, unless `use_global_stats`.
+        momentum: The share of the old running statistics in the new ones.
+
+    Returns:
+        `out`, of the shape and dtype of `x`, and the running `mean_out` and `variance_out`. In
+        training those are `momentum * old + (1 - momentum) * batch's`, `saved_mean` is `m`, and
+        `saved_variance` is `1 / sqrt(v + epsilon)`, all `[channels]`.
 
     Example:
         >>> px.batch_norm([[0.0], [4.0]], [0.0], [1.0], is_test=False, momentum=0.5).mean_out
@@ -149,7 +158,15 @@ def sync_batch_norm(
     """`batch_norm` with the statistics of the whole of a batch that is spread over devices.
 
     A sharded array under `jax.jit` needs nothing more. Under `shard_map` the batch spans the mesh
-    axes along which `x` varies and `mean` does not, or else `axis_name`, which may be a `vmap`'s.
+    axes along which `x` varies and `mean` does not.
+
+    Args:
+        x: `[batch, channels, ...]`, or with the channels last for `"NHWC"`.
+        mean: `[channels]`, as are `variance`, `scale` and `bias`.
+        axis_name: Names the axis that the batch spans instead, which may be a `vmap`'s.
+
+    Returns:
+        The results of `batch_norm`: `out` of the shape of `x`, and statistics of `[channels]`.
 
     Example:
         >>> px.sync_batch_norm([[0.0], [4.0]], [0.0], [1.0], is_test=False).saved_mean
@@ -204,7 +221,18 @@ def layer_norm(
     epsilon: Factor = 1e-5,
     begin_norm_axis: Int = -1,
 ) -> Array:
-    """`scale * (x - mean) / sqrt(variance + epsilon) + bias` over the axes from `begin_norm_axis`.
+    """Standardises each sample over its last axes, then scales and shifts each element.
+
+    `out = scale * (x - m) / sqrt(v + epsilon) + bias`, where `m` and `v` are the mean and the
+    biased variance over those axes.
+
+    Args:
+        x: Any shape with at least one axis.
+        scale: As many values as `x.shape[begin_norm_axis:]` has, in any shape. So has `bias`.
+        begin_norm_axis: The first of the axes.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.layer_norm([[1.0, 3.0]], epsilon=0)
@@ -225,7 +253,18 @@ def group_norm(
     groups: Int = 1,
     data_format: DataFormat = "NCHW",
 ) -> Array:
-    """Standardises each of a sample's `groups` of channels, and scales and shifts each channel.
+    """Standardises each of a sample's groups of channels, and scales and shifts each channel.
+
+    `out = scale * (x - m) / sqrt(v + epsilon) + bias`, where `m` and `v` are the mean and the
+    biased variance over the channels and pixels of one group of one sample.
+
+    Args:
+        x: `[batch, channels, ...]`, or with the channels last for `"NHWC"`.
+        scale: `[channels]`, as is `bias`.
+        groups: How many groups there are. It divides the number of channels.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.group_norm([[10000.0, 10002.0]], epsilon=0)
@@ -248,7 +287,17 @@ def group_norm(
 def instance_norm(
     x: Operand, scale: Tensor | None = None, bias: Tensor | None = None, epsilon: Factor = 1e-5
 ) -> Array:
-    """Standardises each channel of each sample, and scales and shifts it. Channels come second.
+    """Standardises each channel of each sample, and scales and shifts it.
+
+    `out = scale * (x - m) / sqrt(v + epsilon) + bias`, where `m` and `v` are the mean and the
+    biased variance over the axes after the channels.
+
+    Args:
+        x: `[batch, channels, ...]`.
+        scale: `[channels]`, as is `bias`.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.instance_norm([[[1.0, 3.0]]], epsilon=0)
@@ -263,9 +312,19 @@ def instance_norm(
 def rms_norm(
     x: Operand, scale: Tensor | None = None, normalized_shape: Ints = (), epsilon: Factor = 1e-5
 ) -> RMSNorm:
-    """`y = scale * x * invvar`, where `invvar = 1 / sqrt(mean(x²) + epsilon)`.
+    """Divides by the root mean square over the last axes, and scales each element.
 
-    The mean is over the last axes, which have `normalized_shape`: by default over the last one.
+    `y = scale * x * invvar`, where `invvar = 1 / sqrt(mean(x²) + epsilon)`.
+
+    Args:
+        x: `[..., *normalized_shape]`.
+        scale: As many values as `normalized_shape` has.
+        normalized_shape: The sizes of the axes that the mean is over. By default it is over the
+            last.
+
+    Returns:
+        `y`, of the shape and dtype of `x`, and `invvar`, without those axes and in at least
+        float32.
 
     Example:
         >>> px.rms_norm([[2.0, -2.0]], epsilon=0).y
@@ -288,7 +347,14 @@ def rms_norm(
 def affine_channel(
     x: Operand, scale: Tensor, bias: Tensor, data_layout: DataFormat = "NCHW"
 ) -> Array:
-    """`scale * x + bias`, with one scale and one bias for each channel.
+    """Scales and shifts each channel: `scale * x + bias`.
+
+    Args:
+        x: `[batch, channels, ...]`, or with the channels last for `"NHWC"`.
+        scale: `[channels]`, as is `bias`.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.affine_channel([[1.0, 2.0]], [10.0, 100.0], [0.5, 0.0])
@@ -303,10 +369,20 @@ def affine_channel(
 def spectral_norm(
     weight: Operand, u: Operand, v: Operand, dim: Int = 0, power_iters: Int = 1, eps: Factor = 1e-12
 ) -> Array:
-    """`weight / (u @ W @ v)`, where `W` is the weight as a matrix with axis `dim` for its rows.
+    """Divides a weight by an estimate of its largest singular value.
 
-    `u` and `v` first take `power_iters` steps toward the leading singular vectors. As in Phi, no
-    gradient flows through those steps.
+    `out = weight / (u @ W @ v)`, where `W` is the weight as a matrix with axis `dim` for its rows.
+
+    Args:
+        weight: Any shape with at least two axes.
+        u: `[rows of W]`, an estimate of the leading left singular vector.
+        v: `[columns of W]`, an estimate of the right one.
+        power_iters: The steps of power iteration that `u` and `v` first take. As in Phi, no
+            gradient flows through those.
+        eps: Is added to the norms that those steps divide by.
+
+    Returns:
+        An array of the shape of `weight`.
 
     Example:
         >>> px.spectral_norm([[4.0, 0.0], [0.0, 1.0]], [1.0, 0.0], [1.0, 0.0])

@@ -126,6 +126,7 @@ def pool2d(
     """The maximum or the mean of each window. A NaN wins, and the first maximum gets the gradient.
 
     Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
         kernel_size: The window, or if `adaptive` the size of the result.
         strides: By default the window's size. `paddings` are as for `conv2d`.
         ceil_mode: Keeps a last window that reaches beyond the padding. One that has no element at
@@ -133,6 +134,10 @@ def pool2d(
         exclusive: Leaves the padding out of the count of a mean.
         global_pooling: Sets `kernel_size` to the image's size. That makes one window, or as in Phi
             one for each pixel if `adaptive`.
+
+    Returns:
+        `[batch, channels, out height, out width]`, in the layout of `x`. An axis has
+        `(padded size - kernel_size) / stride + 1` windows, rounded down, or up if `ceil_mode`.
 
     Example:
         >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])
@@ -167,7 +172,14 @@ def pool3d(
     adaptive: Flag = False,
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
 ) -> Array:
-    """`pool2d` for volumes.
+    """The maximum or the mean of each window of a volume, with the attributes of `pool2d`.
+
+    Args:
+        x: `[batch, channels, depth, height, width]`, or with the channels last for `"NDHWC"`.
+        kernel_size: One for all axes or one for each.
+
+    Returns:
+        `[batch, channels, out depth, out height, out width]`, in the layout of `x`.
 
     Example:
         >>> px.pool3d(jnp.ones([1, 1, 4, 4, 4]), 2).shape
@@ -203,10 +215,17 @@ def lp_pool2d(
     padding_algorithm: PaddingAlgorithm = "EXPLICIT",
     norm_type: Float = 2.0,
 ) -> Array:
-    """`sum(x ** p) ** (1 / p)` over each window of `pool2d`, for `p = norm_type`.
+    """The p-norm of each window of `pool2d`, but with no absolute values taken.
 
-    No `abs` is taken. Where the sum is 0, so is the gradient. `exclusive` and `pooling_type` have
-    no effect.
+    `out = sum(x ** p) ** (1 / p)` over the window. Where the sum is 0, so is the gradient.
+
+    Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        exclusive: No effect, nor has `pooling_type`.
+        norm_type: `p`, which is not 0. Infinity gives the maximum.
+
+    Returns:
+        `[batch, channels, out height, out width]`, in the layout of `x`.
 
     Example:
         >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])
@@ -246,7 +265,15 @@ def max_pool2d_with_index(
     adaptive: Flag = False,
     ceil_mode: Flag = False,
 ) -> Pooled:
-    """The maxima of `pool2d` for NCHW, and as `mask` their positions in the flattened image.
+    """The maximum of each window of `pool2d`, and where it is.
+
+    Args:
+        x: `[batch, channels, height, width]`.
+        kernel_size: The window, or if `adaptive` the size of the result.
+
+    Returns:
+        The maxima `out`, and as `mask` their positions `row * width + column`, both
+        `[batch, channels, out height, out width]`.
 
     Example:
         >>> px.max_pool2d_with_index([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2]).mask
@@ -277,7 +304,15 @@ def max_pool3d_with_index(
     adaptive: Flag = False,
     ceil_mode: Flag = False,
 ) -> Pooled:
-    """`max_pool2d_with_index` for volumes.
+    """The maximum of each window of `pool3d`, and where it is.
+
+    Args:
+        x: `[batch, channels, depth, height, width]`.
+        kernel_size: The window, or if `adaptive` the size of the result.
+
+    Returns:
+        The maxima `out`, and as `mask` their positions in the flattened volume, both
+        `[batch, channels, out depth, out height, out width]`.
 
     Example:
         >>> px.max_pool3d_with_index(jnp.ones([1, 1, 4, 2, 2]), 2).mask.ravel()
@@ -308,9 +343,16 @@ def unpool(
     output_size: Ints = (),
     data_format: Literal["NCHW"] = "NCHW",
 ) -> Array:
-    """Zeros, with each element of `x` at its index from `max_pool2d_with_index`.
+    """Puts maxima back where `max_pool2d_with_index` found them, in images of zeros.
 
-    With no `output_size`, the image is the smallest that pools to the size of `x`.
+    Args:
+        x: `[batch, channels, height, width]`.
+        indices: The pooling's `mask`, of the same shape.
+        ksize: The pooling's window. `strides` and `padding` are the pooling's too.
+        output_size: By default that of the smallest image that pools to the size of `x`.
+
+    Returns:
+        `[batch, channels, out height, out width]`.
 
     Example:
         >>> px.unpool([[[[2.0, 4.0]]]], [[[[1, 2]]]], [1, 2])
@@ -329,7 +371,14 @@ def unpool3d(
     output_size: Ints = (),
     data_format: Literal["NCDHW"] = "NCDHW",
 ) -> Array:
-    """`unpool` for volumes.
+    """Puts maxima back where `max_pool3d_with_index` found them, with the attributes of `unpool`.
+
+    Args:
+        x: `[batch, channels, depth, height, width]`.
+        indices: The pooling's `mask`, of the same shape.
+
+    Returns:
+        `[batch, channels, out depth, out height, out width]`.
 
     Example:
         >>> px.unpool3d([[[[[2.0]]]]], [[[[[1]]]]], [1, 1, 2])

@@ -52,7 +52,16 @@ def _in_layout(x: Array, layout: DataFormat) -> Array:
 
 @op(layout="data_format")
 def pixel_shuffle(x: Tensor, upscale_factor: Int, data_format: DataFormat = "NCHW") -> Array:
-    """Turns each `r * r` channels into `r` by `r` blocks of one, for `r = upscale_factor`.
+    """Enlarges images by turning each `r * r` channels into `r` by `r` blocks of one channel.
+
+    `out[n, c, i * r + u, j * r + v] = x[n, (c * r + u) * r + v, i, j]` for `u` and `v` below `r`.
+
+    Args:
+        x: `[batch, channels * r * r, height, width]`, or with the channels last for `"NHWC"`.
+        upscale_factor: `r`.
+
+    Returns:
+        `[batch, channels, height * r, width * r]`, in the layout of `x`.
 
     Example:
         >>> px.pixel_shuffle(jnp.arange(4).reshape(1, 4, 1, 1), 2)[0, 0]
@@ -68,7 +77,14 @@ def pixel_shuffle(x: Tensor, upscale_factor: Int, data_format: DataFormat = "NCH
 
 @op(layout="data_format")
 def pixel_unshuffle(x: Tensor, downscale_factor: Int, data_format: DataFormat = "NCHW") -> Array:
-    """The inverse of `pixel_shuffle`.
+    """Turns each `r` by `r` block of pixels into channels: the inverse of `pixel_shuffle`.
+
+    Args:
+        x: `[batch, channels, height * r, width * r]`, or with the channels last for `"NHWC"`.
+        downscale_factor: `r`.
+
+    Returns:
+        `[batch, channels * r * r, height, width]`, in the layout of `x`.
 
     Example:
         >>> px.pixel_unshuffle([[[[0, 1], [2, 3]]]], 2).shape
@@ -84,7 +100,14 @@ def pixel_unshuffle(x: Tensor, downscale_factor: Int, data_format: DataFormat = 
 
 @op(layout="data_format")
 def channel_shuffle(x: Tensor, groups: Int, data_format: DataFormat = "NCHW") -> Array:
-    """Interleaves `groups` of channels: the first of each group, then the second, and so on.
+    """Interleaves groups of channels: the first of each group, then the second, and so on.
+
+    Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        groups: How many groups there are. It divides the number of channels.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.channel_shuffle(jnp.arange(6).reshape(1, 6, 1, 1), 2).ravel()
@@ -97,7 +120,14 @@ def channel_shuffle(x: Tensor, groups: Int, data_format: DataFormat = "NCHW") ->
 
 @op
 def shuffle_channel(x: Tensor, group: Int = 1) -> Array:
-    """`channel_shuffle` for NCHW.
+    """Interleaves groups of channels, as `channel_shuffle` does for NCHW.
+
+    Args:
+        x: `[batch, channels, height, width]`.
+        group: How many groups there are.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.shuffle_channel(jnp.arange(4).reshape(1, 4, 1, 1), 2).ravel()
@@ -110,7 +140,15 @@ def shuffle_channel(x: Tensor, group: Int = 1) -> Array:
 def temporal_shift(
     x: Tensor, seg_num: Int, shift_ratio: Float = 0.25, data_format: DataFormat = "NCHW"
 ) -> Array:
-    """In clips of `seg_num` frames, delays a share of the channels by one, and advances as many.
+    """Delays a share of a video's channels by one frame, and advances as many.
+
+    Args:
+        x: `[clips * seg_num, channels, height, width]`, or with the channels last for `"NHWC"`.
+        seg_num: The frames in a clip. Zeros are shifted in at its ends.
+        shift_ratio: The share, at most 0.5. The first channels are delayed, and the next advanced.
+
+    Returns:
+        An array of the shape of `x`.
 
     Example:
         >>> px.temporal_shift(jnp.arange(1, 9).reshape(2, 4, 1, 1), 2).ravel()
@@ -138,9 +176,15 @@ def unfold(
     paddings: Ints = (0,),
     dilations: Ints = (1,),
 ) -> Array:
-    """Each window of NCHW images as a column: `[batch, channels * kernel elements, windows]`.
+    """Copies each sliding window of a batch of images into a column (im2col).
 
-    Four `paddings` are `[top, left, bottom, right]`.
+    Args:
+        x: `[batch, channels, height, width]`.
+        kernel_sizes: One for both axes or one for each, as are `strides` and `dilations`.
+        paddings: Likewise, or `[top, left, bottom, right]`.
+
+    Returns:
+        `[batch, channels * kernel elements, windows]`, with the windows row by row.
 
     Example:
         >>> px.unfold([[[[1, 2, 3]]]], [1, 2])
@@ -172,7 +216,14 @@ def fold(
     paddings: Ints = (0,),
     dilations: Ints = (1,),
 ) -> Array:
-    """The transpose of `unfold`: adds each column onto its window in images of `output_sizes`.
+    """Adds each column onto its window of an image (col2im): the transpose of `unfold`.
+
+    Args:
+        x: `[batch, channels * kernel elements, windows]`.
+        output_sizes: The images' height and width. The other attributes are those of `unfold`.
+
+    Returns:
+        `[batch, channels, *output_sizes]`.
 
     Example:
         >>> px.fold([[[1.0, 2.0], [2.0, 3.0]]], [1, 3], [1, 2])

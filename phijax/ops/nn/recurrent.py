@@ -70,14 +70,25 @@ def rnn(
     *,
     key: Tensor | None = None,
 ) -> Recurrent:
-    """Layers of LSTM, GRU or simple cells over `x` of `[time, batch, input_size]`.
+    """Runs layers of LSTM, GRU or simple cells over a batch of sequences.
+
+    A simple cell's step is `h = f(w_ih @ x[t] + b_ih + w_hh @ h + b_hh)`, where `f` is tanh or
+    relu. The others stack such weights for their gates: an LSTM's are input, forget, cell and
+    output, and a GRU's reset, update and candidate.
 
     Args:
+        x: `[time, batch, input_size]`.
         pre_state: `[h]`, or `[h, c]` for an LSTM, each `[layers * directions, batch, hidden_size]`.
-        weight_list: `w_ih, w_hh` for each layer and direction, and then `b_ih, b_hh` for each. An
-            LSTM's gates are input, forget, cell, output; a GRU's reset, update, candidate.
-        sequence_length: Past it, a sequence gives zeros and keeps its state.
+        weight_list: `w_ih, w_hh` for each layer and direction, and then `b_ih, b_hh` for each. They
+            are `[gates * hidden_size, the layer's inputs]`, `[gates * hidden_size, hidden_size]`
+            and `[gates * hidden_size]`.
+        sequence_length: `[batch]`. Past it, a sequence gives zeros and keeps its state.
         dropout_prob: Dropout between the layers. `key` takes the place of `dropout_state_in`.
+        mode: `"LSTM"`, `"GRU"`, `"RNN_TANH"` or `"RNN_RELU"`.
+
+    Returns:
+        The last layer's `out`, `[time, batch, directions * hidden_size]`, and the final `state`, a
+        list like `pre_state`. `dropout_state_out` is None.
 
     Example:
         >>> weights = [jnp.ones([1, 1]), jnp.ones([1, 1]), jnp.zeros(1), jnp.zeros(1)]
@@ -151,11 +162,22 @@ def gru_unit(
     gate_activation: Int = 1,
     origin_mode: Flag = False,
 ) -> Array:
-    """One step of a GRU whose input is already projected: `u * c + (1 - u) * hidden_prev`.
+    """One step of a GRU whose input is already projected.
 
-    The memory of `weight` holds `[size, 2 * size]` for the update gate `u` and the reset gate, and
-    then `[size, size]` for the candidate `c`. Activations 0 to 3 are identity, sigmoid, tanh and
-    relu. `origin_mode` swaps `u` and `1 - u`.
+    With `h = hidden_prev`, the result is `u * c + (1 - u) * h`. The update and reset gates are
+    `[u, r] = gate_activation(input's first two thirds + h @ W)`, and the candidate is
+    `c = activation(input's last third + (r * h) @ V)`.
+
+    Args:
+        input: `[batch, 3 * size]`, to which `bias` is added.
+        hidden_prev: `[batch, size]`.
+        weight: `[size, 3 * size]`, whose memory holds `W` of `[size, 2 * size]` and then `V` of
+            `[size, size]`.
+        activation: 0 to 3 for identity, sigmoid, tanh and relu, as is `gate_activation`.
+        origin_mode: Swaps `u` and `1 - u`.
+
+    Returns:
+        The new state, `[batch, size]`.
 
     Example:
         >>> px.gru_unit(jnp.zeros([1, 3]), [[2.0]], jnp.zeros([1, 3]))

@@ -121,15 +121,18 @@ bilinear_interp = _resizer(
     "bilinear",
     """Resizes images by linear interpolation along both axes, with no antialiasing.
 
-    uint8 images stay uint8, rounded to the nearest level. Other integers give float32.
-
     Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
         out_size: The new sizes. `size_tensor` overrides it; with neither, they are the old ones
             times `scale_tensor` or `scale`, rounded down, or else `out_d`, `out_h` and `out_w`.
         align_corners: Maps the centres of the corner pixels onto each other.
         align_mode: Otherwise, 0 reads result `i` at `(i + 0.5) * step - 0.5`, and 1 at `i * step`,
             where the step is `1 / scale` or the ratio of the sizes. As in Phi, a result of size 1
             is read at the corner.
+
+    Returns:
+        `[batch, channels, *new sizes]`, in the layout of `x`. uint8 images stay uint8, rounded to
+        the nearest level. Other integers give float32.
 
     Example:
         >>> px.bilinear_interp([[[[1.0, 2.0, 3.0, 4.0]]]], [1, 2])
@@ -139,7 +142,15 @@ bilinear_interp = _resizer(
 nearest_interp = _resizer(
     "nearest_interp",
     "nearest",
-    """Resizes by copying element `floor(i * step)`, with the attributes of `bilinear_interp`.
+    """Resizes by copying pixels: result `i` is element `floor(i * step)` along each axis.
+
+    Args:
+        x: `[batch, channels, *sizes]` with one to three sizes, or with the channels last.
+        out_size: The new sizes. The step and the other attributes are those of `bilinear_interp`.
+        align_corners: Maps the corner pixels onto each other, and rounds to the nearest element.
+
+    Returns:
+        `[batch, channels, *new sizes]`, in the layout and dtype of `x`.
 
     Example:
         >>> px.nearest_interp([[[[1, 2, 3, 4]]]], [1, 2])
@@ -149,7 +160,14 @@ nearest_interp = _resizer(
 linear_interp = _resizer(
     "linear_interp",
     "linear",
-    """`bilinear_interp` for one axis.
+    """Resizes signals by linear interpolation, with the attributes of `bilinear_interp`.
+
+    Args:
+        x: `[batch, channels, width]`, or with the channels last.
+        out_size: The new width.
+
+    Returns:
+        `[batch, channels, new width]`, in the layout of `x`.
 
     Example:
         >>> px.linear_interp([[[1.0, 3.0]]], 3, align_corners=True)
@@ -159,7 +177,14 @@ linear_interp = _resizer(
 trilinear_interp = _resizer(
     "trilinear_interp",
     "trilinear",
-    """`bilinear_interp` for volumes.
+    """Resizes volumes by linear interpolation, with the attributes of `bilinear_interp`.
+
+    Args:
+        x: `[batch, channels, depth, height, width]`, or with the channels last.
+        out_size: The new depth, height and width.
+
+    Returns:
+        `[batch, channels, *new sizes]`, in the layout of `x`.
 
     Example:
         >>> px.trilinear_interp(jnp.ones([1, 1, 2, 3, 4]), scale=2).shape
@@ -169,7 +194,14 @@ trilinear_interp = _resizer(
 bicubic_interp = _resizer(
     "bicubic_interp",
     "bicubic",
-    """`bilinear_interp` with Keys' cubic kernel for a = -0.75. `align_mode` has no effect.
+    """Resizes images by cubic interpolation, with Keys' kernel for a = -0.75.
+
+    Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        align_mode: No effect. The other attributes are those of `bilinear_interp`.
+
+    Returns:
+        `[batch, channels, *new sizes]`, in the layout of `x`.
 
     Example:
         >>> px.bicubic_interp([[[[0.0, 0.0, 8.0, 8.0]] * 2]], [2, 2])[0, 0, 0]
@@ -179,7 +211,14 @@ bicubic_interp = _resizer(
 interp_antialias = _resizer(
     "interp_antialias",
     "bilinear",
-    """`bilinear_interp` with a bilinear or bicubic filter that widens as the image shrinks.
+    """Resizes images with a filter that widens as they shrink, so that they do not alias.
+
+    Args:
+        x: `[batch, channels, height, width]`, or with the channels last for `"NHWC"`.
+        interp_method: `"bilinear"` or `"bicubic"`. The sizes are given as for `bilinear_interp`.
+
+    Returns:
+        `[batch, channels, *new sizes]`, in the layout of `x`.
 
     Example:
         >>> px.interp_antialias([[[[0.0, 4.0]]]], [1, 1])

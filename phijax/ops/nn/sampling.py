@@ -56,9 +56,17 @@ def grid_sample(
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
     align_corners: Flag = True,
 ) -> Array:
-    """Reads NCHW images, or volumes, at the `(x, y)` or `(x, y, z)` along the last axis of `grid`.
+    """Reads images, or volumes, at the positions that a grid gives.
 
-    -1 and 1 are the centres of the edge pixels if `align_corners`, and otherwise their outer edges.
+    Args:
+        x: `[batch, channels, height, width]`, or `[batch, channels, depth, height, width]`.
+        grid: `[batch, *out sizes, 2]` of `(x, y)`, or `[batch, *out sizes, 3]` of `(x, y, z)`,
+            where `x` runs along the width. The image spans -1 to 1.
+        padding_mode: What lies outside it: zeros, the nearest edge pixel, or its mirror image.
+        align_corners: Puts -1 and 1 at the centres of the edge pixels, not at their outer edges.
+
+    Returns:
+        `[batch, channels, *out sizes]`.
 
     Example:
         >>> px.grid_sample([[[[1.0, 3.0]]]], [[[[0.0, 0.0], [1.0, 0.0]]]])
@@ -94,9 +102,17 @@ def _in_pixels(at: Array, size: int, padding_mode: str, align_corners: bool) -> 
 
 @op(takes=REAL, to_float=True)
 def affine_grid(input: Operand, output_shape: Ints, align_corners: Flag = True) -> Array:
-    """The grid for `grid_sample` that is `input @ [x, y, 1]`, or `[x, y, z, 1]`, at each pixel.
+    """Makes the grid with which `grid_sample` applies an affine map.
 
-    `output_shape` is that of the NCHW images or volumes to be made.
+    Each pixel gets `input @ [x, y, 1]`, or `input @ [x, y, z, 1]`, for its own position in -1 to 1.
+
+    Args:
+        input: `[batch, 2, 3]`, or `[batch, 3, 4]` for volumes.
+        output_shape: `[batch, channels, *sizes]`, that of the images or volumes to be made.
+        align_corners: As for `grid_sample`.
+
+    Returns:
+        `[batch, height, width, 2]`, or `[batch, depth, height, width, 3]`.
 
     Example:
         >>> px.affine_grid([[[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]], [1, 1, 1, 2], False)

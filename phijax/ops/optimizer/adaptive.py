@@ -52,6 +52,15 @@ def adagrad(
 
     `moment += grad²` and `param -= learning_rate * grad / (sqrt(moment) + epsilon)`.
 
+    Args:
+        grad: An array of the shape of `param`, or `SelectedRows`.
+        moment: Of the same shape, and zeros at first.
+        master_param: With `multi_precision`, the float32 copy of `param` that takes the step.
+
+    Returns:
+        The new `param_out` and `moment_out`, and `master_param_out` or None, in the shape of
+        `param`.
+
     Example:
         >>> px.adagrad([1.0], [3.0], [7.0], 1.0, epsilon=0.0).param_out
         Array([0.25], dtype=float32)

@@ -71,6 +71,14 @@ def sgd(
 ) -> Sgd:
     """A step of gradient descent, `param - learning_rate * grad`. Note that `grad` comes third.
 
+    Args:
+        param: Any shape.
+        grad: An array of that shape, or `SelectedRows`.
+        master_param: With `multi_precision`, the float32 copy of `param` that takes the step.
+
+    Returns:
+        The new `param_out`, and `master_param_out` or None, in the shape of `param`.
+
     Example:
         >>> px.sgd([1.0, 2.0], 0.5, [1.0, -1.0]).param_out
         Array([0.5, 2.5], dtype=float32)

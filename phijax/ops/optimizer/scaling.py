@@ -35,7 +35,13 @@ class LossScaling(NamedTuple):
 
 @op(takes=REAL, to_float=True, sparse=on_merged_values)
 def clip_by_norm(x: Operand, max_norm: Factor) -> Array:
-    """`x`, scaled down if the norm of all its elements is above `max_norm`.
+    """Scales an array down to a largest norm: `x * min(1, max_norm / sqrt(sum(x²)))`.
+
+    Args:
+        x: An array of any shape, or `SelectedRows`.
+
+    Returns:
+        `x`, scaled if the norm of all its elements is above `max_norm`.
 
     Example:
         >>> px.clip_by_norm([3.0, 4.0], 2.5)
@@ -49,7 +55,11 @@ def clip_by_norm(x: Operand, max_norm: Factor) -> Array:
 
 @op
 def check_finite_and_unscale(x: Operands, scale: Factor) -> Unscaled:
-    """Divides each array of the list `x` by `scale`, and looks for infinities and NaN.
+    """Divides gradients by the loss scale, and looks for infinities and NaN.
+
+    Args:
+        x: A list of arrays of any shapes.
+        scale: The number that the loss was multiplied by.
 
     Returns:
         The list of quotients, and a bool of shape `[1]`, which suits an optimizer's `skip_update`.
