@@ -175,13 +175,16 @@ def _jitted(
             outcome = call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
             return dataclasses.replace(outcome, saved={})
 
-        widen = functools.partial(compute_wide, promote_and_compute, widening)
+        def at_its_width(operands: dict[str, Any]) -> Outcome:
+            if widening is None:
+                return promote_and_compute(operands)
+            return compute_wide(promote_and_compute, widening, operands)
 
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
             with error_context(name):
-                outcome = with_any_sharding(widen if widening else promote_and_compute, operands)
+                outcome = with_any_sharding(at_its_width, operands)
             return outcome if outcome.checks or outcome.faults else outcome.results
 
         program.__name__ = name  # for jaxprs and profiles

@@ -33,9 +33,8 @@ def with_position_checks(
     def call(*args: Any, **kwargs: Any) -> Any:
         for first, last, tensor, meant in pairs:
             value = args[first] if first < len(args) <= last and meant not in kwargs else None
-            if value is None or getattr(value, "ndim", 0):
-                continue
-            if _suits(value, parameters[meant].default):
+            axes = getattr(value, "ndim", 0)
+            if value is not None and axes == 0 and _suits(value, parameters[meant].default):
                 shown = "..." if isinstance(value, Tracer) else value
                 hint = f"Pass {meant}={shown}, or name {tensor}= if that is what you mean"
                 error = ErrorTemplate(ArgumentTypeError, tensor, "a tensor", hint, call.__name__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -189,7 +189,7 @@ def _tall_qr(x: Array) -> tuple[Array, Array]:
 
 
 @_tall_qr.defjvp
-def _tall_qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _tall_qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     """JAX's own rule multiplies at the default precision, which on a GPU has 10 bits."""
     q, r = _tall_qr(*primals)
     solved = lax.linalg.triangular_solve(r, tangents[0], left_side=False, lower=False)
