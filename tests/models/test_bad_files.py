@@ -309,6 +309,13 @@ class TestRandomDamage:
         damage = functools.partial(damaged_program, paddle.base.proto.framework_pb2)
         assert_survives(graph, damage, recorded_calls("Branches")[0][0], count)
 
+    @pytest.mark.slow
+    @pytest.mark.parametrize("name", ["derivatives/Physics", "derivatives/backward_block"])
+    def test_gradient_ops(self, paddle, tmp_path, count, name):
+        graph = copied(name, tmp_path).with_suffix(".pdmodel")
+        damage = functools.partial(damaged_program, paddle.base.proto.framework_pb2)
+        assert_survives(graph, damage, recorded_calls(name)[0][0], count)
+
     @pytest.mark.parametrize("name", ["__model__", "linear_0.w_0"])
     def test_a_file_for_each_weight(self, tmp_path, count, name):
         path = in_old_layout("GrowingLoop", tmp_path / "old", "__model__", None) / name

@@ -105,6 +105,14 @@ def test_a_physics_informed_network_trains(paddle, derivatives, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_live_layer(paddle, derivatives):
+    layer = derivatives.build(derivatives.Physics)
+    (inputs,) = layer.calls
+    model = px.from_paddle(layer, *inputs)
+    assert_matches(model(*inputs), eagerly(paddle, layer, inputs)[1])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SecondOrder", "FirstOrder"])
 def test_many_ops(paddle, derivatives, tmp_path, name):
     layer, model = exported(paddle, getattr(derivatives, name), tmp_path)
