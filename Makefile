@@ -49,6 +49,7 @@ benchmark-training: $(VENV)/.with-benchmarks
 benchmark-models: $(VENV)/.with-model-benchmarks
 	$(BIN)/python -m pip install --quiet --no-deps openvino
 	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
+	$(if $(PHIJAX_MODELS),$(BIN)/python -m benchmarks.inference --models "$(PHIJAX_MODELS)")
 
 # It needs Python 3.12, and a JAX that the package excludes for its faults on the CPU. So it has an
 # environment of its own, and imports phijax from this folder.

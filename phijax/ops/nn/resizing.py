@@ -65,8 +65,8 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         # For powers of two the steps are exact, so each element is repeated, whatever the size.
         repeats = is_copied and scales and {*scales} <= {1, 2, 4, 8, 16, 32} and not align_corners
         if repeats and has_symbols(sizes) and not out_size:
-            for axis, factor in zip(axes, scales, strict=True):
-                x = jnp.repeat(x, int(factor), axis)
+            for axis, times in zip(axes, scales, strict=True):
+                x = jnp.repeat(x, int(times), axis)
             return x
         out_shape = _out_shape(sizes, size_tensor or out_size, scales, (out_d, out_h, out_w))
         out = x if is_copied or x.dtype in INEXACT else x.astype("float32")
