@@ -102,6 +102,12 @@ def test_a_column_of_zeros_comes_back():
     )
 
 
+def test_packed_bytes_must_fit():
+    assert px.weight_dequantize([[-128, 127]], [1.0], "llm.int8").tolist() == [[-128], [127]]
+    with pytest.raises(ValueError, match=r"x: expected values in \[-128, 127\], received 128"):
+        px.weight_dequantize([[-128, 128]], [1.0], "llm.int8")
+
+
 def test_the_range_is_the_largest_of_the_window():
     peaks, scale, window = np.float32([1, 5, 2, 3, 1, 1, 1, 4]), np.zeros(1, "float32"), None
     for step, peak in enumerate(peaks):

@@ -53,7 +53,7 @@ SAMPLES = {
 }
 DTYPES = {
     **dict.fromkeys(("fft_c2c", "fft_c2r", "imag", "real"), "complex64"),
-    "dequantize_abs_max": "int8",
+    **dict.fromkeys(("dequantize_abs_max", "dequantize_log"), "int8"),
     "edit_distance": "int64",
     "weight_quantize": "float16",
 }

@@ -189,6 +189,7 @@ _BAD_BITS = bad("bit_length: expected 2 to 16 bits, received 17", S(2, 3), 17)
 _BAD_ROUNDING = bad("round_type: expected 0 for ties to even, or 1", S(2, 3), 8, 2)
 _BAD_AXIS = bad("quant_axis: expected an axis in [0, 2), received 2", S(2, 3), 8, 1, 2)
 _BAD_SCALES = bad("scale: expected 3 numbers, for axis 1 of x", S(2, 3), S(2), quant_axis=1)
+_MAGNITUDES = Fixed(random_array((128,), "float32"))
 _EVEN_TIES = V([-7.0, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5])
 
 RECORDS = [
@@ -301,9 +302,10 @@ RECORDS = [
     ),
     Record(
         px.dequantize_log,
-        ("int8",),
-        [Sample(T(4, 5), Fixed(random_array((128,), "float32")))],
-        errors=[bad("dict: expected shape [128]", T(2), [1.0, 2.0])],
+        SIGNED,
+        [Sample(T(4, 5, adapt=lambda x: x.astype("int8").astype(x.dtype)), _MAGNITUDES)],
+        lambda x, table: np.concatenate([table, -table])[x],
+        [bad("dict: expected shape [128]", S(2), [1.0, 2.0])],
     ),
     Record(
         px.weight_quantize,
@@ -347,7 +349,7 @@ RECORDS = [
             bad("weight_scale: expected the scales that", S(64), _bytes(2, 64)),
             bad("x: expected shape [2, 64], received [2, 3]", S(2, 3), _bytes(2, 64), None, S(2)),
             bad("bias: expected shape [2]", S(64), _bytes(2, 64), S(3), S(2)),
-            bad("weight: expected the dtype int8", S(64), S(2, 64), None, S(2), error=TypeError),
+            bad("weight: expected a signed integer", S(64), S(2, 64), None, S(2), error=TypeError),
         ],
     ),
     Record(

@@ -217,9 +217,7 @@ class Record:
 
     @property
     def main_dtype(self):
-        return next(
-            d for d in ("float64", "complex128", "int32", "bool", "int8") if d in self.dtypes
-        )
+        return next(d for d in ("float64", "complex128", "int32", "bool") if d in self.dtypes)
 
     def loosely(self, quantity, dtype):
         """The factor on the usual tolerance."""

@@ -6,10 +6,22 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from phijax.core.dtypes import Kind, check_dtype
 from phijax.core.errors import ArgumentValueError
+from phijax.core.value_checks import check_within
 from phijax.kernels import quantization
 from phijax.kernels.numerics import straight_through
 from phijax.kernels.quantization import TIES_AWAY, TIES_TO_EVEN
+
+SIGNED = Kind("a signed integer dtype", (jnp.signedinteger,))
+
+
+def as_bytes(name: str, x: Array) -> Array:
+    """int8, also from wider integers that fit, as those of a list are."""
+    check_dtype(SIGNED, **{name: x})
+    if x.dtype != "int8":
+        check_within(name, -128, 127)
+    return x.astype("int8")
 
 
 def highest_for(bits: int, name: str = "bit_length") -> int:

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from phijax.core.dtypes import FLOATING, REAL_NUMBER, Kind, check_dtype
+from phijax.core.dtypes import FLOATING, REAL_NUMBER, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Ints, Operand, Operands, Shaped, Tensor
 from phijax.core.shapes import check_at_least, check_shape
 from phijax.kernels.quantization import against
 from phijax.ops.quantization.levels import (
+    SIGNED,
+    as_bytes,
     channel_axis,
     from_levels,
     highest_for,
@@ -35,8 +37,6 @@ __all__ = [
     "quantize_linear",
 ]
 
-INT8 = Kind("the dtype int8", (jnp.int8,))
-_SIGNED = Kind("a signed integer dtype", (jnp.signedinteger,))
 _MOVING_RATE = 0.9
 
 
@@ -193,7 +193,7 @@ def dequantize_abs_max(x: Tensor, scale: Operand, max_range: Factor) -> Array:
         >>> px.dequantize_abs_max(jnp.int8([127, 0]), [2.0], 127)
         Array([2., 0.], dtype=float32)
     """
-    check_dtype(_SIGNED, x=x)
+    check_dtype(SIGNED, x=x)
     return from_levels(x.astype(scale.dtype), per_channel("scale", scale, x, None), max_range)
 
 
@@ -205,7 +205,7 @@ def dequantize_log(x: Tensor, dict: Operand) -> Array:
         >>> px.dequantize_log(jnp.int8([3, -125]), jnp.arange(128.0) ** 2)
         Array([ 9., -9.], dtype=float32)
     """
-    check_dtype(INT8, x=x)
+    x = as_bytes("x", x)
     check_shape((128,), dict=dict)
     magnitude = dict[(x & 127).astype("int32")]
     return jnp.where(x < 0, -magnitude, magnitude)

@@ -16,7 +16,7 @@ from phijax.core.shapes import check_min_rank, check_rank, check_shape
 from phijax.kernels.numerics import divide_exactly, straight_through
 from phijax.kernels.packed_weights import Packing, dequantized, for_each_row, pack, packed_matmul
 from phijax.kernels.quantization import dequantize, highest_level, round_away, round_to_dtype
-from phijax.ops.quantization.linear import INT8
+from phijax.ops.quantization.levels import as_bytes
 
 __all__ = [
     "apply_per_channel_scale",
@@ -99,6 +99,7 @@ def weight_dequantize(
                [ 2., 40.]], dtype=float32)
     """
     packing = _packing(algo, arch, group_size)
+    x = as_bytes("x", x)
     _check_packed("x", x, "scale", scale, packing)
     return dequantized(x, scale, packing)
 
@@ -188,6 +189,7 @@ def _linear(
     if scale is None:
         raise ArgumentValueError("weight_scale", "the scales that weight_quantize gave", None)
     check_dtype(FLOATING, weight_scale=scale)
+    weight = as_bytes("weight", weight)
     depth, columns = _check_packed("weight", weight, "weight_scale", scale, packing)
     check_shape((*x.shape[:-1], depth), x=x)
     out = packed_matmul(x, weight, scale.astype(x.dtype), packing)
@@ -217,7 +219,6 @@ def _check_packed(
     name: str, packed: Array, scale_name: str, scale: Array, packing: Packing
 ) -> tuple[int, int]:
     """Gives the shape of the matrix."""
-    check_dtype(INT8, **{name: packed})
     check_rank(2, **{name: packed})
     matrix = packing.matrix_shape(packed.shape)
     _check_grain(name, matrix, packing)
