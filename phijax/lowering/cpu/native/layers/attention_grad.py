@@ -1,6 +1,6 @@
 """The gradients of attention. A chunk of keys stays in the cache while all queries pass."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array, ShapeDtypeStruct
 
@@ -37,7 +37,6 @@ from phijax.lowering.cpu.native.layers.blocks import Left, Packed, carve, multip
 from phijax.lowering.cpu.native.layers.matrices import (
     BLOCK_ROWS,
     Matrix,
-    N,
     pack,
     pack_transposed,
     padded,
@@ -65,11 +64,11 @@ class _Scratch(NamedTuple):
     y_rows: Pointer
 
 
-def _room(depth: N, size: N) -> list[N | int]:
+def _room(depth: Any, size: Any) -> list[Any]:
     """For the parts of `_Scratch`."""
     scores, spill = BLOCK_ROWS * _STRIDE, width() * panel_width()
-    of_keys: list[N] = [padded(x) * _CHUNK for x in (depth, depth, size)]
-    of_queries: list[N] = [padded(x) * BLOCK_ROWS for x in (depth, depth, size)]
+    of_keys = [padded(x) * _CHUNK for x in (depth, depth, size)]
+    of_queries = [padded(x) * BLOCK_ROWS for x in (depth, depth, size)]
     return [scores, scores, depth * _CHUNK + spill, size * _CHUNK + spill, *of_keys, *of_queries]
 
 
