@@ -11,7 +11,10 @@ from jax.lax import stop_gradient
 
 import phijax as px
 from phijax.lowering import cudnn
+from phijax.lowering.cpu.native import compiler
 from tests import attention_reference as formula
+from tests.checks import quick_jit
+from tests.records.attention import RECORDS
 from tests.support import assert_close, widest
 
 PLAIN_AND_NATIVE = pytest.mark.parametrize(
@@ -50,6 +53,16 @@ def test_many_tiles_give_the_formula_and_its_derivatives(x64):
 
     ours, expected = (jax.jit(functools.partial(everything, f))(*arrays) for f in (causal, dense))
     assert_close(ours, expected, loosely=np.sqrt(1601))  # Both round in sums of that many terms.
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_the_native_kernel_gives_the_formula(x64, record):
+    """The records' own test has only float64 where Paddle has no kernel, and that runs in XLA."""
+    sample = record.samples[0]
+    arrays = sample.arrays("float32")
+    lowered = quick_jit(sample.bind(record.op)).lower(*arrays)
+    assert "custom_call @phijax_attention" in lowered.as_text() or not compiler.can_run()
+    assert_close(lowered.compile()(*arrays), sample.bind(record.reference)(*arrays))
 
 
 def packed(q, k, v):
