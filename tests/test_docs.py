@@ -53,6 +53,24 @@ def test_snippets(page, x32):
 
 
 @pytest.mark.slow
+def test_the_calls_beside_paddles_give_its_results(paddle, x32):
+    text = (ROOT / "docs" / "from_paddle.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\| `(.+)` \| `(.+)` \|$", text.split("## Ops")[1].split("## ")[0])
+    shapes = {"a": (3, 4), "x": (1, 4, 6, 6), "w": (4, 4, 3, 3)}
+    shapes |= dict.fromkeys(["b", "mean", "variance", "scale"], (4,))
+    random = np.random.default_rng(0).random
+    arrays = {name: random(shape, "float32") for name, shape in shapes.items()}
+    arrays["labels"] = np.array([2, 0, 3])
+    tensors = {name: paddle.to_tensor(x) for name, x in arrays.items()}
+    assert rows
+    for theirs, ours in rows:
+        expected = np.asarray(eval(theirs, {"paddle": paddle, "F": paddle.nn.functional}, tensors))
+        result = np.asarray(eval(ours, {"px": px}, arrays))
+        assert result.shape == expected.shape, ours
+        np.testing.assert_allclose(result, expected, 1e-5, 1e-5, err_msg=ours)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "output"),
     [("check_gradients.py", "jax.grad: 0.6-0.8j"), ("choose_lowering.py", ": pallas")],
