@@ -77,6 +77,7 @@ def test_ranking_takes_the_first_of_equal_scores_and_no_nan(checked, limit):
         assert positions[at].tolist() == best + [0] * (positions.shape[2] - len(best))
 
 
+@pytest.mark.slow
 def test_vmap_keeps_the_kernels_and_they_compile_for_other_processors():
     _, arrays, options = calls()["gaussian"]
 
