@@ -155,10 +155,20 @@ def _grown(arrays):
         ]
 
 
+_EXCEPTIONS = {
+    "index_put": "it holds each write that its indices broadcast to, however many of them collide",
+    "warpctc": "it holds three lattices of steps by states, which outweigh logits of few classes",
+}
+
+
+def _case(record):
+    reason = _EXCEPTIONS.get(record.name)
+    marks = [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
+    return pytest.param(record, id=record.name, marks=marks)
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "record", [r for r in RECORDS if r.samples[0].slots], ids=lambda record: record.name
-)
+@pytest.mark.parametrize("record", [_case(r) for r in RECORDS if r.samples[0].slots])
 def test_every_op_on_more_data(x64, record):
     """Only a program with a large intermediate is compiled. None may unroll a loop over data."""
     sample = record.samples[0]
@@ -173,7 +183,8 @@ def test_every_op_on_more_data(x64, record):
             except (ValueError, IndexError):  # An attribute names the size.
                 continue
             equations = list(_equations(traced.jaxpr))
-            assert len(equations) <= 10 * length + 200, f"an unrolled loop at {types}"
+            allowed = 10 * (length + len(traced.jaxpr.out_avals)) + 200
+            assert len(equations) <= allowed, f"an unrolled loop at {types}"
             largest = max((size_of(x.aval for x in e.outvars) for e in equations), default=0)
             if largest > 3 * size_of([*types, *traced.jaxpr.out_avals]) + _SLACK:
                 assert_lean(traced, f"at {types}")

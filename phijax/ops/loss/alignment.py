@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -122,7 +123,12 @@ def warpctc(
     start = jnp.where(
         jnp.arange(states.shape[1]) == 0, jnp.zeros_like(states, logits.dtype), _NEVER
     )
-    alpha, _ = lax.scan(step, vary_together([start, emissions])[0], (emissions, is_live))
+    # The gradient keeps only each step's `alpha`, and computes the rest again.
+    alpha, _ = lax.scan(
+        jax.checkpoint(step, prevent_cse=False),
+        vary_together([start, emissions])[0],
+        (emissions, is_live),
+    )
     ends = (
         jnp.take_along_axis(a, 2 * lengths[:, None], 1, mode="fill")
         for a in (alpha, _delayed(alpha, 1, _NEVER))
