@@ -50,7 +50,21 @@ def layers(paddle):
             cut.stop_gradient = True
             return side * cut + kept + paddle.tanh(grown)
 
-    return {layer.__name__: layer for layer in (Teacher, Flagged, Flow)}
+    class Filled(Base):
+        """What starts as a constant has the flag, and must not keep it."""
+
+        def forward(self, x):
+            y, steps, table, total = x, [], paddle.zeros([2, 3]), paddle.zeros([2, 3])
+            for _ in range(paddle.full([], 2, "int64")):
+                y = paddle.tanh(self.a(y))
+                steps.append(y)
+            table[0] = self.b(x)[1]
+            total += self.b(y)
+            with paddle.no_grad():
+                gate = self.c(x)
+            return (paddle.stack(steps).sum(0) + steps[0] * 2) * gate + table.tanh() + total.tanh()
+
+    return {layer.__name__: layer for layer in (Teacher, Flagged, Flow, Filled)}
 
 
 def export(paddle, layer, prefix):
@@ -68,7 +82,7 @@ def count_stops(path):
     return sum(node.op == "share_data" for node in read_graph(find_graph(path)).body.walk())
 
 
-@pytest.mark.parametrize("name", ["Teacher", "Flagged", "Flow"])
+@pytest.mark.parametrize("name", ["Teacher", "Flagged", "Flow", "Filled"])
 def test_gradients_stop_where_the_layer_s_do(paddle, layers, tmp_path, name):
     layer = export(paddle, layers[name], tmp_path / "model")
     expected = support.paddle_gradients(paddle, layer, [layer(paddle.to_tensor(X))])

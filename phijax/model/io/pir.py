@@ -180,6 +180,8 @@ class _Reader:
             # The flags that count for a list are those of its items, once it is taken apart.
             is_list = variable.dtype is None and kind_of(result) == "vec"
             flag = None if is_list or i >= len(flags) else flags[i]
+            # Paddle flags whatever is read from a tensor array, since that starts out empty.
+            flag = flag if is_list or variable.dtype is not None else True
             stops += self.gradients.result(variable, flag, is_reached)
         return stops
 
