@@ -198,3 +198,10 @@ def test_infinite_parts_stay_apart():
     assert_same(px.as_complex([1.0, inf]), expected)
     assert_same(px.as_real(expected), f32([1, inf]))
     assert_same(px.grad.imag_grad(inf), c64(complex(0, inf)))
+
+
+@pytest.mark.parametrize("op", [px.lgamma, px.gammaln])
+def test_the_zeros_of_log_gamma_are_exact(op):
+    values, tangents = jax.jvp(op, [np.float32([1, 2])], [np.float32([1, 1])])
+    assert values.tolist() == [0, 0]
+    np.testing.assert_allclose(tangents, [-np.euler_gamma, 1 - np.euler_gamma], rtol=1e-5)

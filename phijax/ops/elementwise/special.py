@@ -10,7 +10,7 @@ from phijax.core.dtypes import REAL
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand
 from phijax.core.shapes import check_at_least
-from phijax.kernels.numerics import magnitude
+from phijax.kernels.numerics import magnitude, straight_through
 
 __all__ = [
     "digamma",
@@ -57,7 +57,7 @@ def lgamma(x: Operand) -> Array:
         >>> px.round(px.lgamma([4.0, 0.0]), 3)
         Array([1.792,   inf], dtype=float32)
     """
-    return lax.lgamma(x)
+    return _log_gamma(x)
 
 
 @elementwise(REAL, to_float=True)
@@ -68,7 +68,13 @@ def gammaln(x: Operand) -> Array:
         >>> px.round(px.gammaln([4.0, 0.0]), 3)
         Array([1.792,   inf], dtype=float32)
     """
-    return lax.lgamma(x)
+    return _log_gamma(x)
+
+
+def _log_gamma(x: Array) -> Array:
+    """XLA's series misses the zeros at 1 and 2, which are the logarithms of 0! and 1!."""
+    estimate = lax.lgamma(x)
+    return straight_through(jnp.where((x == 1) | (x == 2), 0, estimate), estimate)
 
 
 @elementwise(REAL, to_float=True)
