@@ -55,7 +55,9 @@ def sample_means(
     sizes, counts = x.shape[2:], jnp.maximum(samples, 1)
     # Samples lie over half a pixel apart, so those of a huge box mostly miss the image.
     gaps = stop_gradient(jnp.abs(bins / counts))
-    reach = jnp.minimum(jnp.maximum(samples, 0), jnp.floor((np.array(sizes) + 1) / gaps) + 3)
+    reach = jnp.minimum(
+        jnp.maximum(samples, 0), jnp.floor((np.array([sizes], gaps.dtype) + 1) / gaps) + 3
+    )
     reach = jnp.where(jnp.isfinite(gaps), reach, 1).astype(int)
 
     def read(box: Array, turn: list[Array], pixels: Array, *of_boxes: Array) -> Array:
@@ -68,7 +70,7 @@ def sample_means(
             for i, (n, size) in enumerate(zip(shape, sizes, strict=True))
         )
         rows, up = rows[:, None, :, :, None], up[:, None, :, :, None, None]
-        columns, left = columns[:, :, None], left[:, :, None, :, None]
+        columns, left = columns[:, :, None], left[None, :, :, None, :, None]
         corners = read_at(pixels, [image[:, None, None], rows, columns], fill=0)
         (a, b), (c, d) = weighted(corners, [up, left])
         return (a + b) + (c + d)
@@ -83,11 +85,13 @@ def _positions(
     turn: Array, start: Array, side: Array, count: Array, turns: Array, bins: int, size: int
 ) -> Array:
     """Where this turn's sample lies in each bin along one axis. -2 stands for none."""
-    turn, start, side, count, turns = (x[:, None] for x in (turn, start, side, count, turns))
+    turn, start, side, count, turns = (
+        x[:, None].astype(side.dtype) for x in (turn, start, side, count, turns)
+    )
     gap = side / count
     first = start + side * np.arange(bins, dtype=side.dtype)[None] + gap / 2
     outside = stop_gradient(jnp.floor((jnp.where(gap > 0, -1, size) - first) / gap))
-    number = turn.astype(side.dtype) + jnp.where(turns < count, jnp.maximum(outside, 0), 0)
+    number = turn + jnp.where(turns < count, jnp.maximum(outside, 0), 0)
     return jnp.where(number >= count, -2, first + number * gap)
 
 

@@ -164,9 +164,11 @@ def _propose(
             jnp.moveaxis(deltas, 0, -1).reshape(count, 4)[best] * variances.reshape(count, 4)[best]
         )
         offsets = jnp.minimum(
-            offsets, jnp.array([jnp.inf] * 2 + [_LARGEST_GROWTH] * 2, offsets.dtype)
+            offsets, jnp.array([[jnp.inf] * 2 + [_LARGEST_GROWTH] * 2], offsets.dtype)
         )
-        boxes = clip_to_image(decode(anchors.reshape(count, 4)[best], offsets, pixel), sides, pixel)
+        boxes = clip_to_image(
+            decode(anchors.reshape(count, 4)[best], offsets, pixel), sides[None], pixel
+        )
         return boxes, scores[best, None]
 
     boxes, best = jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))

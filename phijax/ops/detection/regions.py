@@ -69,7 +69,7 @@ def roi_align(
     images = _prepared(x, boxes, boxes_num, pooled_height, pooled_width)
     corners = (boxes * spatial_scale - 0.5 * aligned)[:, np.array([1, 0, 3, 2])]
     sides = extent(corners, 0) if aligned else jnp.maximum(extent(corners, 0), 1)
-    bins = sides / jnp.array([pooled_height, pooled_width], x.dtype)
+    bins = sides / jnp.array([[pooled_height, pooled_width]], x.dtype)
     samples = (
         jnp.full(bins.shape, sampling_ratio, x.dtype)
         if sampling_ratio > 0
