@@ -1,6 +1,7 @@
 """Each pass alone: what it makes of a graph, and that the graph still computes the same."""
 
 import dataclasses
+import functools
 import re
 import textwrap
 
@@ -18,6 +19,7 @@ from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.keys import thread_keys
 from phijax.model.passes.layout import to_channels_last
+from phijax.model.passes.means import fuse_means
 from phijax.model.passes.preparation import split_preparation
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.pruning import prune
@@ -298,6 +300,19 @@ def test_small_constants_share_a_buffer(b):
     assert len(store.items) == 9
     assert store.apart[0] is model.params["w1"]
     assert len(store.apart) <= 2  # the large matrix, and its packed twin
+
+
+def test_global_pooling_is_a_mean(b, check):
+    x = b.input("x", (2, 5, 4, 3))
+    pool = functools.partial(b.pool2d, x=x, pooling_type="avg", data_format="NHWC")
+    whole = [pool(kernel_size=[1, 1], adaptive=True), pool(kernel_size=[2], global_pooling=True)]
+    others = [
+        pool(kernel_size=[1, 1]),
+        pool(kernel_size=[1, 2], adaptive=True),
+        pool(kernel_size=[1, 1], adaptive=True, global_pooling=True),
+        pool(kernel_size=[1, 1], adaptive=True, pooling_type="max"),
+    ]
+    assert ops_of(check([fuse_means], *whole, *others)) == ["fused_image_mean"] * 2 + ["pool2d"] * 4
 
 
 def test_copies_merge(b, check):

@@ -10,6 +10,7 @@ from phijax.model.passes.attention import fuse_attention
 from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.layout import to_channels_last
+from phijax.model.passes.means import fuse_means
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.quantization import split_quantizers
 from phijax.model.passes.selections import postpone_selections
@@ -33,6 +34,7 @@ def _fusing(treat_affine: Pass) -> tuple[Pass, ...]:
         fuse_products,
         fuse_sequences,
         fuse_copies,
+        fuse_means,
     )
 
 

@@ -24,6 +24,7 @@ from phijax.kernels import fused, fused_layers
 from phijax.kernels.attention import attend
 from phijax.kernels.attention_scores import Masks, Options, Scoring
 from phijax.kernels.conv import Geometry, check_channels, geometry_of, transposed
+from phijax.kernels.reduce import mean_axes
 from phijax.kernels.windows import PaddingAlgorithm
 from phijax.model.runtime.declarations import Misdeclared
 from phijax.model.runtime.formula import Formula
@@ -37,6 +38,7 @@ __all__ = [
     "fused_conv_transpose",
     "fused_copy",
     "fused_elementwise",
+    "fused_image_mean",
     "fused_matmul",
     "fused_shuffle",
     "fused_split",
@@ -230,6 +232,14 @@ def _attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -
     scoring = Scoring(np.asarray(scale, np.float32), Masks(bias))
     out: Array = attend(q, k, v, scoring, Options(empty=np.nan)).out
     return out
+
+
+@host_op
+def fused_image_mean(x: Array) -> Array:
+    """Global average pooling in NHWC."""
+    _expect_float32(x)
+    _expect(x.ndim == 4 and 0 not in x.shape[1:3])
+    return mean_axes(x, (1, 2))
 
 
 @host_op

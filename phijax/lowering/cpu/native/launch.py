@@ -10,12 +10,13 @@ from typing import Any, NamedTuple, ParamSpec
 
 import jax
 import numpy as np
-from jax import ShapeDtypeStruct
 
+from phijax.core.compat import ShapedArray
 from phijax.core.variants.registry import require
 from phijax.core.variants.views import is_view
 from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.builder import Module, call, current, emit
+from phijax.lowering.cpu.native.custom_call import custom_call
 from phijax.lowering.cpu.native.ffi import Frame, emit_handler
 from phijax.lowering.cpu.native.memory import Buffer, Pointer
 from phijax.lowering.cpu.native.target import Target, current_target, is_chosen, threads
@@ -25,6 +26,7 @@ P = ParamSpec("P")
 
 _CYCLES_PER_TASK = 5000  # about what it costs to share work with another thread
 _TASKS_PER_THREAD = 8
+_FLOAT = np.dtype("float32")
 
 
 class Task(NamedTuple):
@@ -103,7 +105,7 @@ class Kernel:
         target = current_target()
         require(compiler.can_run() and (target.runs or is_chosen()), "llvmlite cannot run code")
         results, result_tree = jax.tree.flatten(out)
-        results = [ShapeDtypeStruct(x.shape, x.dtype) for x in results]
+        results = [ShapedArray(tuple(x.shape), np.dtype(x.dtype)) for x in results]
         arrays, buffers = jax.tree.flatten(operands, is_leaf=is_view)
         dynamic = {k: self._encode(k, v) for k, v in keywords.items() if k in self._dynamic}
         numbers, parameters = jax.tree.flatten(dynamic)
@@ -119,15 +121,13 @@ class Kernel:
             tuple(sorted((k, v) for k, v in keywords.items() if k not in dynamic)),
         )
         workers = max(1, min(tasks, threads()))
-        spare = [ShapeDtypeStruct((workers, round_up(scratch, 32)), np.float32)] if scratch else []
-        function = jax.ffi.ffi_call(
-            self._register(target, signature), [*results, *spare], input_output_aliases=aliases
-        )
+        spare = [ShapedArray((workers, round_up(scratch, 32)), _FLOAT)] if scratch else []
         for view in filter(is_view, arrays):
             numbers += [view.offset, *view.shape * has_ranks]
         arrays = [x.buffer if is_view(x) else x for x in arrays]
         header = tasks, workers, results[0].size * results[0].dtype.itemsize
-        values = function(*arrays, parameters=np.array([*header, *numbers], np.int64))
+        name = self._register(target, signature)
+        values = custom_call(name, arrays, results + spare, [*header, *numbers], aliases or {})
         return jax.tree.unflatten(result_tree, values[: len(results)])
 
     def _encode(self, name: str, value: Any) -> Any:

@@ -168,7 +168,7 @@ def _table(taps: Taps, divisors: HostArray | float = 1.0) -> HostArray:
     is_read = taps.weights != 0
     head = np.empty((len(is_read), 3), np.int32)
     head[:, 1] = head.size + 2 * np.cumsum(is_read.sum(1))
-    head[:, 0] = np.append(head.size, head[:-1, 1])
+    head[:, 0] = [head.size, *head[:-1, 1]]
     head[:, 2] = np.asarray(divisors, np.float32).view(np.int32)
     weights = taps.weights[is_read].astype(np.float32).view(np.int32)
     pairs = np.stack([taps.positions[is_read], weights], 1)
