@@ -163,7 +163,7 @@ def sliding_maxima(x: Array, at: Array, axis: int, length: int) -> list[Array]:
     Each step doubles the windows. The last `length - 1` results mean nothing.
     """
 
-    def widen(state: list[Array], shift: Array) -> tuple[list[Array], None]:
+    def widen(state: list[Array], shift: Any) -> tuple[list[Array], None]:
         (x, at), (value, place) = state, (jnp.roll(array, -shift, axis) for array in state)
         wins = (~(value <= x) & ~jnp.isnan(x)) | (at < 0)
         return [jnp.where(wins, value, x), jnp.where(wins, place, at)], None

@@ -81,7 +81,8 @@ def call_native(
         assert transpose
         return transpose(cotangent, *args, **kwargs)
 
-    plain, native, batch, back = map(in_this_mode, (otherwise, kernel, fold, cotangent_of))
+    functions: list[Callable[..., Any]] = [otherwise, kernel, fold, cotangent_of]
+    plain, native, batch, back = map(in_this_mode, functions)
     twins = _Twins(call, call.results, plain, native, batch, back if transpose else None)
     return _bind(twins, vary_together(arrays) if transpose else arrays)
 

@@ -75,7 +75,7 @@ def _quantizer(rewriter: Rewriter, node: Node) -> Replacement:
     levels = _to_levels(rewriter, x, out, grid, round_type)
     if levels and "dequantize" in node.op:
         levels = _from_levels(rewriter, levels, out, grid)
-    return levels and [levels, scale][: 1 + measures]
+    return [levels, scale][: 1 + measures] if levels else None
 
 
 def _to_levels(
@@ -104,7 +104,7 @@ def _dequantizer(rewriter: Rewriter, node: Node) -> Replacement:
     if node.arguments.get("only_observer"):
         return [x] if is_float32(x) else None
     out = _from_levels(rewriter, x, result_of(node), grid)
-    return out and [out]
+    return [out] if out else None
 
 
 def _grid_of(node: Node) -> _Grid | None:

@@ -155,9 +155,8 @@ def fused_conv_sequence(x: Array, layers: Sequence[dict[str, Any]]) -> Array:
         image, fits = ShapeDtypeStruct(shapes[-1], x.dtype), _have_shapes(own, shapes)
     if not fits:
         return functools.reduce(lambda x, layer: fused_conv(x, **layer), layers, x)
-    filters, packed, epilogues = (
-        [layer.get(name) for layer in layers] for name in ("filter", "packed", "epilogue")
-    )
+    filters, packed = ([layer[name] for layer in layers] for name in ("filter", "packed"))
+    epilogues = [layer.get("epilogue") for layer in layers]
     from_nchw = layers[0].get("from_nchw", False)
     return fused.fused_conv_sequence(
         x, filters, packed, extras, geometries, epilogues, scale, from_nchw=from_nchw

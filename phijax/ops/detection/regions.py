@@ -126,7 +126,11 @@ def roi_pool(
     edges = _edges(x, corners, jnp.maximum(extent(corners, 1), 1), pooled_height, pooled_width)
     best, maps = argmax_of_bins(stop_gradient(x), images, *edges), lax.collapse(x, 2, 4)
     channels = np.arange(x.shape[1], dtype="int32")[:, None, None]
-    at = [images[:, None, None, None], channels, jnp.where(best < 0, maps.shape[2], best)]
+    at = [
+        images[:, None, None, None],
+        jnp.asarray(channels),
+        jnp.where(best < 0, maps.shape[2], best),
+    ]
     return read_at(maps, at, fill=0)
 
 

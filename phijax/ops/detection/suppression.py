@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -267,9 +267,16 @@ def matrix_nms(
         background_label,
         normalized,
     )
-    gather = functools.partial(
-        _matrix_rows, bboxes, scores, *kept, *arrays, use_gaussian, gaussian_sigma, normalized
+    given: tuple[Any, ...] = (
+        bboxes,
+        scores,
+        *kept,
+        *arrays,
+        use_gaussian,
+        gaussian_sigma,
+        normalized,
     )
+    gather = functools.partial(_matrix_rows, *given)
     return MatrixDetections(*gather_rows(gather, kept, size))
 
 

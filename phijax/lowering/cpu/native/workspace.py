@@ -33,7 +33,7 @@ class Workspaces:
     """Lends buffers to the programs of one model. They are freed with it."""
 
     def __init__(self) -> None:
-        self._kept: collections.deque[tuple[_Kind, list[Array]]]
+        self._kept: collections.deque[tuple[_Kind, list[Any]]]
         self._kept = collections.deque(maxlen=_MOST_KEPT)
 
     def lend_to(self, program: Any, example: list[Any]) -> Any:

@@ -81,7 +81,7 @@ class Part(NamedTuple):
     pooled: Buffer
     image: Int
     first: Int
-    count: Int
+    channels: Int
     pixels: Pointer
     pitch: Int
     line: Int
@@ -102,14 +102,21 @@ class Part(NamedTuple):
         """The arguments of `to_lanes` and `from_lanes` for a row of the maps."""
         _, channels, rows, columns = self.maps.shape
         start = self.maps + ((self.image * channels + self.first) * rows + row) * columns
-        return start, rows * columns, self.count, columns, self.pixels + row * self.line, self.pitch
+        return (
+            start,
+            rows * columns,
+            self.channels,
+            columns,
+            self.pixels + row * self.line,
+            self.pitch,
+        )
 
     def of_box(self, box: Int) -> tuple[Pointer, Int, Int, Int, Pointer, Int]:
         """Likewise for the bins of a box."""
         _, channels, rows, columns = self.pooled.shape
         size = rows * columns
         start = self.pooled + (box * channels + self.first) * size
-        return start, size, self.count, size, self.bins, as_int(width())
+        return start, size, self.channels, size, self.bins, as_int(width())
 
 
 def each_part(task: Task, maps: Buffer, pooled: Buffer) -> Iterator[Part]:

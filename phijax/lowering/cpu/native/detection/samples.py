@@ -5,7 +5,7 @@ Along each axis, the samples of a bin merge into one weight for each pixel that 
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array, ShapeDtypeStruct
 
@@ -151,7 +151,7 @@ def _spread(
             from_lanes(*part.of_row(row))
 
 
-def _launch(maps: Shape, pooled: Shape) -> dict[str, int]:
+def _launch(maps: Shape, pooled: Shape) -> dict[str, Any]:
     tables = sum(n + bins * (2 * n + 1) + 1 for n, bins in zip(maps[2:], pooled[2:], strict=True))
     require(tables < 2**31, "the bins are too many")
     cycles = math.prod(maps) + math.prod(pooled) * _CYCLES_PER_RESULT

@@ -116,7 +116,7 @@ def _plan(
         entries.append(np.stack([offsets, weights * width()], -1).ravel())
         heads.append(member * written.plane + (a * written.length + b) * width())
     stops = 3 * len(heads) + np.cumsum([len(own) for own in entries])
-    head = np.stack([heads, np.append(3 * len(heads), stops[:-1]), stops], -1)
+    head = np.stack([heads, [3 * len(heads), *stops[:-1]], stops], -1)
     plan = _Plan(images, down, across, band, source, target, read, written, outputs * inputs * taps)
     return plan, np.concatenate([head.ravel(), *entries]).astype(np.int32)
 

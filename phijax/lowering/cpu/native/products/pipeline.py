@@ -187,9 +187,9 @@ def _run_stage(
     elif isinstance(kind, Dense):
         _dense_rows(x, weights, epilogue, y, stage, *span, scratch, kind=kind)
     else:
-        pixels = (row * stage.window.columns.out for row in span)
+        start, stop = (row * stage.window.columns.out for row in span)
         sizes = stage.window.channels, stage.columns, stage.block
-        _pointwise_rows(x, scale, weights, epilogue, y, *sizes, *pixels, scratch, panels=kind)
+        _pointwise_rows(x, scale, weights, epilogue, y, *sizes, start, stop, scratch, panels=kind)
 
 
 @routine

@@ -185,7 +185,7 @@ def native_conv_sequence(
             ]
             x = convolve_in_bands(out, x, input_scale, operands, group, from_nchw)
         else:
-            own = (column[start] for column in (filters, packed, extras, geometries, epilogues))
+            own = filters[start], packed[start], extras[start], geometries[start], epilogues[start]
             x = native_conv(out, x, *own, input_scale, from_nchw=from_nchw)
         start, input_scale, from_nchw = stop, None, False
     return x

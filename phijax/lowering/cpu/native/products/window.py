@@ -17,7 +17,7 @@ class Axis(NamedTuple, Generic[N]):
     dilation: N
     before: N
 
-    def reach(self, count: N) -> N:
+    def reach(self, count: N) -> N:  # type: ignore[misc]  # mypy misreads generic named tuples
         """How many inputs so many results span, padding included."""
         return (count - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 

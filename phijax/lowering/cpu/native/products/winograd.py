@@ -186,9 +186,9 @@ def _winograd(
                 multiply_panel(
                     left, count, panel, output, 0, Partial(inputs, 0, 0), vectors=vectors
                 )
-            panel = _Panel(packed + column * 9 * channels, column, breadth)
+            direct = _Panel(packed + column * 9 * channels, column, breadth)
             output = Output(y, columns.size, columns.size, epilogue)
-            _transform_products(products, strides.products, output, x, panel, window, first, count)
+            _transform_products(products, strides.products, output, x, direct, window, first, count)
 
 
 class _Panel(NamedTuple):
@@ -230,9 +230,9 @@ def transform_inputs(
                         source.prefetch(j * channels)
                     for j, value in enumerate(_forward([place[0] for place in places])):
                         half[(i * 6 + j) * lanes] = value
-            for j in loop(6):
-                for k, value in enumerate(_forward([half[(k * 6 + j) * lanes] for k in range(6)])):
-                    inputs[(k * 6 + j) * stride + tile * channels + channel] = value
+            for n in loop(6):
+                for k, value in enumerate(_forward([half[(k * 6 + n) * lanes] for k in range(6)])):
+                    inputs[(k * 6 + n) * stride + tile * channels + channel] = value
 
 
 @routine
