@@ -26,7 +26,7 @@ from phijax.model.passes.pruning import prune
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import simplify
 from phijax.model.passes.single_assignment import single_assignment
-from phijax.model.runtime import operations
+from phijax.model.runtime import operations, segments
 from tests.models.graphs import Builder
 from tests.models.support import assert_matches
 
@@ -409,6 +409,17 @@ def test_fused_models_under_every_transformation(b, network):
     with px.lowering.use("xla"):
         assert variants(model.apply, model.params, x) == {"xla"}
         assert_matches(model(x), expected)
+
+
+def test_a_long_graph_runs_in_several_segments(b, monkeypatch):
+    x = b.input("x", (2, 3))
+    for i in range(5):
+        x = b.tanh(x=b.add(x=x, y=b.matmul(x=x, y=b.weight(f"w{i}", (3, 3)))))
+    monkeypatch.setattr(segments, "MOST_NODES", 4)
+    model = b.model(x)
+    assert_matches(model(*b.arrays), b.values[x])
+    assert model._program.plan("fused", True)._runner._programs.cache_info().currsize == 3
+    assert_matches(jax.jit(model.apply)(model.params, *b.arrays), b.values[x])
 
 
 def test_gradients_reach_the_files_own_weights(b, network):

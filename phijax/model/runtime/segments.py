@@ -25,6 +25,8 @@ from phijax.model.runtime.tracing import needs_values, trace_node
 
 MOST_PROGRAMS = 128
 """How many compiled segments a model keeps. A process can map only so many."""
+MOST_NODES = 1500
+"""About how many a segment has. XLA's time to compile a longer one grows faster than it does."""
 
 
 class Caller(NamedTuple):
@@ -76,7 +78,10 @@ class Runner:
         while start < len(block.nodes):
             # These are not worth a program, which the lengths of other values would compile anew.
             if block.nodes[start].op not in ("narrow", "masked_select"):
+                stop = _longest_end(block, start)
                 values, start = self._run_segment(block, start, values, caller)
+                if start == stop:
+                    continue
             if start < len(block.nodes):
                 self._run_alone(block.nodes[start], values, caller)
             start += 1
@@ -98,10 +103,8 @@ class Runner:
         given = [value for value in variables if not isinstance(values[value], TensorArray)]
         shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves([values[v] for v in given]))
         names = (*given, *constants)
-        slot, arrays = (
-            self._programs(block, start, names, shapes, caller.place),
-            [*map(values.get, names)],
-        )
+        slot = self._programs(block, start, names, shapes, caller.place)
+        arrays = [*map(values.get, names)]
         if not slot:
             program = _compiled(block, start, names)
             slot.append(self._workspaces.lend_to(program, arrays) if caller.place else program)
@@ -130,12 +133,20 @@ class Runner:
             values.update(zip(made, arrays, strict=True))
 
 
+def _longest_end(block: Block, start: int) -> int:
+    end = start + MOST_NODES
+    # A view that left its program would take a copy of the whole store along.
+    while end < len(block.nodes) and block.nodes[end - 1].op == "take_from_store":
+        end += 1
+    return end
+
+
 def _compiled(block: Block, start: int, names: tuple[Value, ...]) -> Callable[..., Any]:
     """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
 
     def model(*arrays: Any) -> _Segment:
         values, end, faults = dict(zip(names, arrays, strict=True)), start, Faults(FaultTable())
-        for node in block.nodes[start:]:
+        for node in block.nodes[start : _longest_end(block, start)]:
             if not all(value in values for value in node.reads):
                 break
             try:
