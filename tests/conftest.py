@@ -20,6 +20,14 @@ def paddle():
 
 
 @pytest.fixture
+def small_heap():
+    """For a test that collects garbage: it passes over what earlier tests have left."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.fixture
 def x64():
     with jax.enable_x64(True):
         yield

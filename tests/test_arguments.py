@@ -129,7 +129,7 @@ def test_repeated_calls_tell_similar_arguments_apart():
         px.pad(x, [1.0, 0], 0.0)
 
 
-def test_a_call_under_jit_leaks_no_tracer_into_later_calls():
+def test_a_call_under_jit_leaks_no_tracer_into_later_calls(small_heap):
     x = jnp.ones(11)
     with jax.checking_leaks():
         jax.jit(lambda x: px.pad(x, [0, 1], 17.0))(x)

@@ -139,7 +139,7 @@ def test_concrete_operands_raise_at_once_within_a_collector():
     assert with_faults(lambda x: px.gather(px.exp(x), [3]))(X) == []
 
 
-def test_no_tracer_leaves_an_inner_trace():
+def test_no_tracer_leaves_an_inner_trace(small_heap):
     def loop(i):
         return jax.lax.scan(lambda _, at: (None, next_rows(X, at[None])), None, i)
 

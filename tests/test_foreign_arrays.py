@@ -240,7 +240,7 @@ def test_a_later_write_reaches_neither_a_trace_nor_a_pullback(library):
     assert jax.grad(lambda w: product(w)[0])(1.0) == 2
 
 
-def test_asarray_shares_aligned_memory(library):
+def test_asarray_shares_aligned_memory(library, small_heap):
     x = aligned(library, np.ones(1 << 14, "float32"))
     address = np.from_dlpack(x).ctypes.data
     shared = [px.asarray(x), px.asarray(x, copy=False), px.asarray(x[16:])]

@@ -28,7 +28,7 @@ def upsampled_positions(x):
 @pytest.mark.parametrize(
     ("function", "shape"), [(split_heads, (4, 2, 3)), (upsampled_positions, (6, 33))]
 )
-def test_under_each_transformation(function, shape, bits, request):
+def test_under_each_transformation(function, shape, bits, request, small_heap):
     request.getfixturevalue(bits)
     x = jnp.arange(24.0).reshape(4, 6)
     expected = function(x)

@@ -86,7 +86,7 @@ def test_weights_are_prepared_once(linear, monkeypatch):
     assert linear(np.ones((3, 2), "float32")).tolist() == [[4]] * 3
 
 
-def test_only_so_many_programs_are_kept(linear, monkeypatch):
+def test_only_so_many_programs_are_kept(linear, monkeypatch, small_heap):
     monkeypatch.setattr(segments, "MOST_PROGRAMS", 2)
     made, compile_segment = [], segments._compiled
 

@@ -7,7 +7,7 @@ from phijax.lowering.cpu.native import compiler
 from phijax.lowering.cpu.native.target import use_target
 
 _cache = tempfile.TemporaryDirectory()
-os.environ["PHIJAX_CACHE_DIR"] = _cache.name
+os.environ.setdefault("PHIJAX_CACHE_DIR", _cache.name)
 
 
 @pytest.fixture(autouse=True)

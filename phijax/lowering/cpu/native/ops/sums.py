@@ -34,7 +34,7 @@ from phijax.lowering.cpu.native.layers.rows import add_pairwise
 from phijax.lowering.cpu.native.layers.strided import require_float32
 
 # Terms are added as a tree of groups, chunks and parts, so that no chain loses digits.
-_GROUP, _CHUNK = 8, 256
+_GROUP, _CHUNK = 8, 64
 _CYCLES_PER_FLOAT = 0.15
 _SPAN = 1024  # floats of each part that are added at once
 

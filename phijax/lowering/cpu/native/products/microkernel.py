@@ -55,9 +55,9 @@ class Tile:
             for total, vector in zip(sums, right, strict=True):
                 total.value = fma(left, vector, total.value)
 
-    def load(self, source: Pointer) -> None:
+    def add(self, source: Pointer) -> None:
         for i, total in enumerate(total for row in self.sums for total in row):
-            total.value = source[i * width()]
+            total.value += source[i * width()]
 
     def store(self, destination: Pointer) -> None:
         for i, total in enumerate(total for row in self.sums for total in row):
@@ -198,8 +198,6 @@ def multiply_panel(
         for place in loop(start, stop, size):
             first, tile, step = minimum(place, rows - size), Tile(size, vectors), Var(0)
             waiting = partial.sums + place * (vectors * lanes)
-            with when(as_int(partial.before) > 0):
-                tile.load(waiting)
             starts = [left.row(first + i) for i in range(size)]
             for run in left.each_run():
                 for k in loop(run, run + length):
@@ -209,6 +207,8 @@ def multiply_panel(
                     if size > 1 and vectors > 1:
                         panel.prefetch(ahead.value)
                         ahead.value += pace
+            with when(as_int(partial.before) > 0):  # Added last, so that no chain grows long.
+                tile.add(waiting)
             for continues in branch(as_int(partial.after) > 0):
                 if continues:
                     tile.store(waiting)
