@@ -8,10 +8,10 @@ demo: $(VENV)/.with-examples
 	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-slow: $(VENV)/.with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m slow
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m "slow and not sweep"
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep

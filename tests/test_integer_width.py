@@ -173,7 +173,8 @@ def test_no_other_op_overflows_unseen(record):
     with jax.enable_x64(True):
         arrays = sample.arrays("int64")
         types = jax.tree.leaves(jax.eval_shape(record.traceable(sample, arrays), *arrays))
-    if record.is_random or not any(x.dtype.kind in "biu" for x in types):
+    reads_bytes = record.name == "view_dtype"  # of which int64 has twice as many
+    if record.is_random or reads_bytes or not any(x.dtype.kind in "biu" for x in types):
         return
     for _ in range(4):
         arrays = extreme_arrays(sample, rng)

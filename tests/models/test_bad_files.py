@@ -289,6 +289,7 @@ def assert_survives(path, damage, inputs, count, folder=None):
     assert outcomes == {"result", "error"}
 
 
+@pytest.mark.misdeclared  # Damage may hit a declared type.
 @pytest.mark.parametrize("count", [60, pytest.param(1500, marks=pytest.mark.sweep)])
 class TestRandomDamage:
     def test_json_as_bytes(self, folder, count):

@@ -43,6 +43,7 @@ NOT_RUN_BY_PADDLE |= {"full_int_array", "set_value"}  # It crashes, and reads st
 
 # As Paddle's Python would write them: with axes from the front, and sizes that are worked out.
 SAMPLES = {
+    "bitwise_left_shift": Sample(Fixed([1, -3, 7]), Fixed([0, 2, 20]), True),  # no overflow
     "crop": Sample(S(3, 4), [2, 2], [1, 1]),
     "fill_diagonal_tensor": Sample(S(3, 2, 4), S(2, 3), 1, 0, 2),
     "full_int_array": Sample([2, 3], "int64"),
