@@ -62,9 +62,11 @@ def test_output_and_gradients(paddle, zoo, tmp_path, family):
     layer = zoo.build(lambda: getattr(paddle.vision.models, name)(**{"num_classes": 5} | options))
     enliven(paddle, layer, zoo.normal(16, *shape, seed=1))
     x = zoo.normal(2, *shape)
-    expected = [y.numpy() for y in zoo.run(layer, [x])]
+    single = exported_in("float32", paddle, layer, tmp_path, shape)
+    layer.to(dtype="float64")  # In float32, Paddle's own result is up to half the tolerance off.
+    expected = [y.numpy() for y in zoo.run(layer, [x.astype("float64")])]
     assert all(np.abs(y[0] - y[1]).max() > 1e-2 * np.abs(y).max() for y in expected)
-    support.assert_matches(exported_in("float32", paddle, layer, tmp_path, shape)(x), expected)
+    support.assert_matches(single(x), expected)
 
     # In single precision, rounding decides for a few of millions of ReLUs and maxima which way
     # their gradient goes.

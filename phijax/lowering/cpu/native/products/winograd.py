@@ -3,6 +3,7 @@
 A block of tiles is transformed, multiplied by 36 matrices of weights, and transformed back.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
@@ -86,12 +87,17 @@ def filter_matrix() -> Any:
 
 def transform_filter(filter: Any) -> Any:
     """Packed weights, in which each panel has its 36 matrices one after the other."""
-    matrix = filter_matrix()
+    matrix = np.kron(filter_matrix(), filter_matrix())
 
     def transform(panels: Any) -> Any:
         taps = panels.reshape(*panels.shape[:2], 9, -1)
-        with np.errstate(all="ignore"):
-            return np.matmul(np.kron(matrix, matrix).astype(np.float32), taps)
+        out = np.empty((*taps.shape[:2], 36, taps.shape[3]), np.float32)
+        # In float64, since the transform back magnifies their error, and in parts that stay cached.
+        for panel, start in itertools.product(range(taps.shape[1]), range(0, taps.shape[3], 1024)):
+            part = np.s_[0, panel, :, start : start + 1024]
+            with np.errstate(all="ignore"):
+                out[part] = matrix @ taps[part]
+        return out
 
     return pack_panels(np.moveaxis(filter, (0, 1), (3, 2))[None], transform)
 
