@@ -142,7 +142,15 @@ def measure(library: str, subject: str, steps: int) -> dict[str, float]:
 
 
 def in_fresh_process(library: str, subject: str, steps: int) -> dict[str, float] | None:
-    command = [sys.executable, "-m", "benchmarks.training", "-k", subject, "--steps", str(steps)]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.training_epochs",
+        "-k",
+        subject,
+        "--steps",
+        str(steps),
+    ]
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(os.cpu_count())}
     run = subprocess.run([*command, "--only", library], env=environment, capture_output=True)
     if run.returncode:  # Its cells stay empty.
