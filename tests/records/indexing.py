@@ -7,6 +7,7 @@ from tests.support import ALL, INTEGERS
 _NONE = Fixed([], "int64")
 _MASK = Fixed([[True, False, True], [False, False, True]])
 _OUTSIDE = "expected indices in [-3, 3), received 3"
+_SPARE = "Paddle leaves the gradient of an update without an index uninitialised"
 _REPEATED = "it gives a gradient to values that are overwritten"
 
 
@@ -127,7 +128,7 @@ RECORDS = [
             Sample(S(4, 2), Fixed([1, 3, 1]), S(3, 2), False),
             Sample(S(3), Fixed([1, -1, 1], "int32"), S(3), True, own_gradient=_REPEATED),
             Sample(S(3, 2), Fixed(1), S(2), True),
-            Sample(S(3), Fixed([[2]]), S(2), True),
+            Sample(S(3), Fixed([[2]]), S(2), True, own_gradient=_SPARE),
             Sample(S(3), _NONE, S(0), True),
         ],
         errors=[
