@@ -11,7 +11,7 @@ from phijax.interop.exchange import asarray as asarray
 from phijax.interop.exchange import to_library as to_library
 from phijax.ops import *  # noqa: F403
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Imported on first use, since protobuf would slow down every `import phijax`.
 _FROM_MODEL = (
