@@ -1,8 +1,10 @@
 """The annotations that tell `op` how to read each argument.
 
 A `Traced` parameter reaches the op's body as a `jax.Array`. Any other is an attribute: it is
-static, and reaches the body in a hashable form. `Array | Any` lets callers pass lists and NumPy
-arrays, while the body is still type-checked against `Array`.
+static, and reaches the body in a hashable form.
+
+One annotation serves both sides of the decorator. With `Array | Any`, the body is type-checked
+against the `Array` that it gets, and callers may pass whatever becomes one, such as a list.
 """
 
 import dataclasses
@@ -246,20 +248,20 @@ Factor = Annotated[Array | Any, Traced(_adopt_factor, _cast_factor)]
 Shaped = Annotated[Array | Any, Static(read_abstract)]
 """A tensor of which the op uses the shape, but neither the values nor the dtype."""
 
-Ints = Annotated[Sequence[int | np.integer[Any]] | HostArray | Array, Static(read_ints)]
-"""Concrete integers. The body gets a tuple of `int`."""
+Ints = Annotated[Sequence[int] | Any, Static(read_ints)]
+"""One concrete integer, or a list or array of them. The body gets a tuple of `int`."""
 
-Int = Annotated[int, Static(read_int)]
-"""A concrete integer."""
+Int = Annotated[int | Any, Static(read_int)]
+"""A concrete integer, of Python or NumPy, or an array of one."""
 
 Flag = Annotated[bool, Static(read_flag)]
 """True or False."""
 
-Float = Annotated[float, Static(read_number)]
+Float = Annotated[float | Any, Static(read_number)]
 """A concrete real number, which decides a code path."""
 
-Floats = Annotated[Sequence[float], Static(_read_numbers)]
-"""Concrete real numbers. The body gets a tuple."""
+Floats = Annotated[Sequence[float] | Any, Static(_read_numbers)]
+"""One concrete real number, or a list or array of them. The body gets a tuple."""
 
 Checked = Annotated[T, Static(lambda _, value: value)]
 """For an op within an op: a hashable value that needs no reading."""

@@ -121,7 +121,7 @@ def _is_list_of_arrays(hint: Any) -> bool:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (list, tuple, Sequence):
         return not {int, float}.intersection(arguments)
-    return hint != Ints and any(map(_is_list_of_arrays, arguments))
+    return any(map(_is_list_of_arrays, arguments))
 
 
 def _is_exact(hint: Any) -> bool:
