@@ -19,6 +19,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from phijax.core.dtypes import COMPLEX, INEXACT
 from phijax.core.sharding import shard_like, vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.value_checks import Outcome
 from phijax.core.variants.mode import mode_context
 
@@ -68,6 +69,7 @@ def with_gradient(
     def both_modes(derives_saved: bool) -> Callable[[_Named], Outcome]:
         function = jax.custom_jvp(lambda operands: body(operands))
 
+        @without_strict_modes
         def push_forward(primals: tuple[_Named], tangents: tuple[_Named]) -> tuple[Outcome, Any]:
             (operands,), moving = primals, _moving(primals[0], tangents[0])
             written = {name: x for name, x in moving.items() if name in wrt}

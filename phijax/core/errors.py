@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
+from phijax.core.strict_modes import without_strict_modes
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -65,6 +67,7 @@ class ErrorTemplate:
 def with_error_context(function: Callable[P, R]) -> Callable[P, R]:
     """`error_context` for the whole of an op that has no `@op` of its own."""
 
+    @without_strict_modes
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:

@@ -21,6 +21,7 @@ from phijax.core.registry import LayoutRule, OpRecord, register
 from phijax.core.running import Plan
 from phijax.core.sharding import with_any_sharding
 from phijax.core.slips import with_position_checks
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
 from phijax.core.width import Overflow, Widening, compute_wide, widenings
 
@@ -116,6 +117,7 @@ def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> A
     if definition is None:
         return functools.partial(host_op, **traits)
 
+    @without_strict_modes
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         faults = collected()
@@ -180,6 +182,7 @@ def _jitted(
                 return promote_and_compute(operands)
             return compute_wide(promote_and_compute, widening, operands)
 
+        @without_strict_modes
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
@@ -190,6 +193,7 @@ def _jitted(
         program.__name__ = name  # for jaxprs and profiles
         return jax.jit(program)
 
+    @without_strict_modes
     def plan_call(*args: Any, **kwargs: Any) -> Plan:
         layout = lay_out(definition, len(args), *kwargs)
         values = (*args, *kwargs.values(), *layout.defaults)

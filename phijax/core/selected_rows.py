@@ -15,6 +15,7 @@ from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_con
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.width import ARITHMETIC, narrow
 from phijax.interop.conversion import to_array, to_index
 
@@ -111,6 +112,7 @@ def join_rows(name: str, parts: Sequence[SelectedRows]) -> SelectedRows:
     return SelectedRows.tree_unflatten(shapes[0][0], (rows, value))
 
 
+@without_strict_modes
 def _checked(rows: Any, value: Any, height: int) -> tuple[Array, Array]:
     rows, value = to_index("rows", rows), to_array("value", value)
     if rows.size == 0:

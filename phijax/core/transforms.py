@@ -16,7 +16,12 @@ to_device = jax.jit(lambda value: value)
 
 def is_staging() -> bool:
     """Whether calls are being recorded, as under `jax.jit`, rather than run."""
-    return get_opaque_trace_state() != _no_trace() and isinstance(to_device(np.False_), Tracer)
+    return is_within_trace() and isinstance(to_device(np.False_), Tracer)
+
+
+def is_within_trace() -> bool:
+    """Whether any transformation is under way."""
+    return bool(get_opaque_trace_state() != _no_trace())
 
 
 @functools.cache
@@ -36,6 +41,10 @@ def is_transformed(operands: Any) -> bool:
 
 @contextlib.contextmanager
 def eager_context() -> Iterator[None]:
-    """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one."""
-    with eval_context(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
+    """Outside the trace, and off the mesh: `shard_map` cannot close over an array on one.
+
+    It is for work on constants, which is done once, and so no transfer guard applies.
+    """
+    no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+    with eval_context(), no_mesh, jax.transfer_guard("allow"):
         yield

@@ -22,6 +22,7 @@ from jax.lax import stop_gradient
 from phijax.core.compat import Tracer, concrete_or_error, get_opaque_trace_state
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
+from phijax.core.strict_modes import without_strict_modes
 
 _ONE_PASS_SIZE = 1 << 14  # For large arrays, one reduction of pairs is faster than two plain ones.
 
@@ -224,6 +225,7 @@ def _defer(check: Check, arrays: list[Any]) -> None:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
+@without_strict_modes
 def _check_on_device(find: Callable[..., Any], error: ErrorTemplate, *operands: Array) -> Fault:
     is_bad, values = find(*stop_gradient(operands))
     return fault_where(is_bad, values, error)

@@ -11,6 +11,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.mode import Mode, mode_context
 from phijax.kernels.fused_layers import fused_elementwise
 from phijax.kernels.reduce import channel_sums, unbroadcast
@@ -62,6 +63,7 @@ def _apply(function: Callable[..., Array], mode: Mode, operands: Sequence[Array]
         return fused_elementwise(function, tuple(operands))
 
 
+@without_strict_modes
 def _push_forward(function: Callable[..., Array], mode: Mode, primals: Any, tangents: Any) -> Any:
     """As in `core.autodiff`, but only for the operands that move, and with less to trace."""
     moving = {i: x for i, x in enumerate(tangents[0]) if not isinstance(x, SymbolicZero)}

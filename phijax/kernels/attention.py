@@ -15,6 +15,7 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import widened
 from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.attention_scores import Options, Range, Scoring, Tile
 from phijax.kernels.numerics import divide_or_zero, log_or_minus_inf
@@ -104,6 +105,7 @@ def _smooth_part(scoring: Scoring, options: Options, *operands: Array) -> tuple[
     return out, total
 
 
+@without_strict_modes
 def _attend_jvp(options: Options, primals: Any, tangents: Any) -> Any:
     def is_zero(x: Any) -> bool:
         return isinstance(x, SymbolicZero) or x.dtype == jax.dtypes.float0

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.dtypes import COMPLEX
+from phijax.core.strict_modes import without_strict_modes
 from phijax.kernels.numerics import log_one_plus
 
 Function = Callable[[Array], Array]
@@ -46,7 +47,7 @@ def _analytic(
             is_mirrored = is_left ^ is_below if parity == "even" else is_below
             return lax.complex(re, jnp.where(is_mirrored, -im, im))
 
-        function.defjvps(lambda step, out, z: step * derivative(z, out))
+        function.defjvps(without_strict_modes(lambda step, out, z: step * derivative(z, out)))
         return functools.wraps(folded)(lambda x: function(x) if x.dtype in COMPLEX else real(x))
 
     return decorate

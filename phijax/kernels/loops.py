@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from phijax.core.compat import Primitive, ShapedArray, ad, batching, mlir
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 
 _Term = Callable[..., list[Array]]
 
@@ -33,6 +34,7 @@ def loop_sum(term: Callable[..., Array], count: Array, *arrays: Array) -> Array:
 def _bind(term: _Term, count: Array, *arrays: Array) -> list[Array]:
     is_wide = jax.enable_x64.value
 
+    @without_strict_modes
     def at_this_width(*args: Array) -> list[Array]:
         """It is traced again when the program is lowered."""
         with jax.enable_x64(is_wide):

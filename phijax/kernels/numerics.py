@@ -11,6 +11,7 @@ from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
 from phijax.core.dtypes import widened
+from phijax.core.strict_modes import without_strict_modes
 
 
 def divide_exactly(x: Array, y: ArrayLike) -> Array:
@@ -78,6 +79,7 @@ def weighted(x: Array, weights: list[Array]) -> Array:
     return jnp.where(weight == 0, 0, x) * weight
 
 
+@without_strict_modes
 def _weighted_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """The derivative by a weight of 0 is still `x`, which a plain `where` would hide."""
     (x, weights), (x_tangent, weight_tangents) = primals, tangents

@@ -15,6 +15,7 @@ from phijax.core.compat import Tracer
 from phijax.core.dtypes import INEXACT, HostArray, canonical
 from phijax.core.errors import TracedValueError
 from phijax.core.sharding import committed_device, is_sharded
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.variants.mode import mode_context
 from phijax.core.width import x64
@@ -120,6 +121,7 @@ class Program:
                 self._plans[level, narrows] = Plan(self.graph, self.unrounded, level, narrows)
         return self._plans[level, narrows]
 
+    @without_strict_modes
     def _run(
         self, level: Level, narrows: bool, inputs: list[Any], weights: Weights, key: Any
     ) -> list[Any]:

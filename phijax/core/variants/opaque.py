@@ -17,6 +17,7 @@ from jax import Array
 
 from phijax.core.compat import Primitive, ShapedArray, ad, batching, mlir
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.call import Call, Kernel
 from phijax.core.variants.choices import report, report_fallback
 from phijax.core.variants.mode import mode_context
@@ -57,7 +58,9 @@ class _Twins:
 
 
 def call_opaque(call: Call, kernel: Kernel, *arrays: Array) -> list[Array]:
-    return _bind(_Twins(call, call.results, call.plain, in_this_mode(kernel)), arrays)
+    return _bind(
+        _Twins(call, call.results, without_strict_modes(call.plain), in_this_mode(kernel)), arrays
+    )
 
 
 def call_native(
@@ -96,6 +99,7 @@ def in_this_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     """For what is traced when the program is lowered, outside the caller's `with` blocks."""
     mode, is_wide = mode_context.value, jax.enable_x64.value
 
+    @without_strict_modes
     def in_mode(*args: Any) -> Any:
         with mode_context(mode), jax.enable_x64(is_wide):
             return function(*args)

@@ -10,6 +10,7 @@ from jax.lax import stop_gradient
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INEXACT
 from phijax.core.op import host_op
+from phijax.core.strict_modes import without_strict_modes
 
 __all__ = ["with_backward"]
 
@@ -37,6 +38,7 @@ def with_backward(
     moving = list(_floats(inputs))
     types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs]
 
+    @without_strict_modes
     def pull(traced: Any, cotangents: Any) -> Any:
         if backward is None:
             raise ValueError(

@@ -16,6 +16,7 @@ from phijax.core.errors import ArgumentIndexError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.value_checks import check_values, outside
 from phijax.kernels.numerics import product, straight_through
 from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from
@@ -99,6 +100,7 @@ def _as_factors_of(x: Array, packed: Array) -> Array:
 
 
 @_as_factors_of.defjvp
+@without_strict_modes
 def _factors_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
@@ -189,6 +191,7 @@ def _tall_qr(x: Array) -> tuple[Array, Array]:
 
 
 @_tall_qr.defjvp
+@without_strict_modes
 def _tall_qr_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     """JAX's own rule multiplies at the default precision, which on a GPU has 10 bits."""
     q, r = _tall_qr(*primals)

@@ -13,6 +13,7 @@ from jax.lax import stop_gradient
 from phijax.core.dtypes import NUMERIC
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Operand
+from phijax.core.strict_modes import without_strict_modes
 from phijax.kernels.numerics import product, straight_through
 from phijax.ops.linalg.factorisations import row_order
 from phijax.ops.linalg.matrices import adjoint, check_square, linear_system
@@ -177,6 +178,7 @@ def pseudoinverse(x: Array, cutoff: Array) -> Array:
 
 
 @pseudoinverse.defjvp
+@without_strict_modes
 def _pseudoinverse_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
