@@ -1,7 +1,7 @@
 """Phi, PaddlePaddle's operator library, on JAX."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from phijax import grad as grad
 from phijax import lowering as lowering
@@ -9,11 +9,11 @@ from phijax import ops as ops
 from phijax.core.selected_rows import SelectedRows as SelectedRows
 from phijax.interop.exchange import asarray as asarray
 from phijax.interop.exchange import to_library as to_library
-from phijax.ops import *  # noqa: F403
 
 __version__ = "0.4.0"
 
-# Imported on first use, since protobuf would slow down every `import phijax`.
+# These, like the ops, are imported on first use.
+_PACKAGES = ("array_api", "cli", "inference", "model")
 _FROM_MODEL = (
     "Model",
     "ModelError",
@@ -24,7 +24,7 @@ _FROM_MODEL = (
     "save_params",
 )
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # What editors and type checkers see.
     from phijax import array_api as array_api
     from phijax import inference as inference
     from phijax.model import Model as Model
@@ -34,13 +34,20 @@ if TYPE_CHECKING:
     from phijax.model import load as load
     from phijax.model import load_params as load_params
     from phijax.model import save_params as save_params
-else:  # Type checkers follow the star import, but not a computed list.
-    __all__ = ["SelectedRows", "asarray", "grad", "lowering", "ops", "to_library"]
-    __all__ += [*_FROM_MODEL, *ops.__all__]
+    from phijax.ops import *  # noqa: F403
+else:
 
-    def __getattr__(name: str) -> Any:
-        if name in ("array_api", "inference"):
+    def __getattr__(name):
+        if name in _PACKAGES:
             return importlib.import_module(f"phijax.{name}")
         if name in _FROM_MODEL:
             return getattr(importlib.import_module("phijax.model"), name)
+        if name == "__all__":
+            own = ["SelectedRows", "asarray", "grad", "lowering", "ops", "to_library"]
+            return [*own, *_FROM_MODEL, *ops.__all__]
+        if op := ops._find(name):
+            return globals().setdefault(name, op)
         raise AttributeError(f"module 'phijax' has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*__getattr__("__all__"), *_PACKAGES, *globals()})

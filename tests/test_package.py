@@ -1,15 +1,16 @@
 """The package as a whole: its layers, its import, its wheel and its environment variables."""
 
 import ast
+import importlib
+import inspect
 import os
+import pickle
 import re
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import chex
-import numpy as np
 import pytest
 
 import phijax as px
@@ -64,6 +65,10 @@ def test_importing_changes_nothing_and_starts_nothing():
     # With a platform that does not exist, starting a back end or making an array would raise.
     run = python(
         "import sys, jax; before = dict(jax.config.values); import phijax\n"
+        "assert not [name for name in sys.modules if name.startswith('phijax.ops.')]\n"
+        "phijax.add; assert 'phijax.ops.nn' not in sys.modules\n"
+        "phijax.ops.public_ops(); exec('from phijax.grad import *', {})\n"
+        "import phijax.lowering.cpu, phijax.lowering.cuda\n"
         "assert all(jax.config.values[name] == value for name, value in before.items())\n"
         "assert not [name for name in sys.modules if 'pallas' in name and 'phijax' in name]\n"
         "assert not {'jax.experimental.pallas', 'llvmlite', 'phijax.model'} & set(sys.modules)\n"
@@ -71,6 +76,49 @@ def test_importing_changes_nothing_and_starts_nothing():
         JAX_PLATFORMS="nowhere",
     )
     assert run.returncode == 0, run.stderr
+
+
+def test_ops_that_are_not_imported_yet_work_from_threads_and_under_chex():
+    """chex patches `jax.lax.stop_gradient` with ones, and jit would keep what it then traced."""
+    run = python(
+        "import concurrent.futures, chex, numpy as np, phijax as px\n"
+        "x = np.float32([3, 1, 2])\n"
+        "chex.assert_numerical_grads(lambda x: px.argsort(x).out, (x,), order=1, eps=0.1)\n"
+        "assert px.argsort(x).out.tolist() == [1, 2, 3]\n"
+        "names = ['nms', 'adamw', 'conv2d', 'send_uv', 'flash_attn', 'svd', 'bernoulli', 'nms']\n"
+        "with concurrent.futures.ThreadPoolExecutor(8) as pool:\n"
+        "    assert [op.__name__ for op in pool.map(px.__getattr__, names)] == names\n"
+    )
+    assert run.returncode == 0, run.stderr
+
+
+def test_what_is_imported_on_first_use_keeps_nothing_of_that_moment():
+    for path in (ROOT / "phijax").rglob("*.py"):
+        source = path.read_text(encoding="utf-8")
+        takes_it_from_jax = re.search(r"\.stop_gradient\(|jax.lax import .*stop_gradient", source)
+        assert path.name == "compat.py" or not takes_it_from_jax, path
+        assert "make_user_context" not in source or "core" in path.parts[-3:], path
+
+
+def test_type_checkers_see_the_names_that_a_program_finds():
+    """They follow the star imports in `ops`, which never run."""
+    starred = imported_modules(ROOT / "phijax" / "ops" / "__init__.py")
+    modules = [importlib.import_module(name[:-2]) for name in starred if name.endswith("*")]
+    assert sorted(name for module in modules for name in module.__all__) == px.ops.__all__
+    folders = {path.stem for path in (ROOT / "phijax" / "ops").glob("[a-z]*")}
+    assert folders == set(px.ops._FAMILIES)
+    named = imported_modules(ROOT / "phijax" / "grad" / "__init__.py")
+    for module, name in (x.rsplit(".", 1) for x in named if x.startswith("phijax.grad.")):
+        assert getattr(px.grad, name) is getattr(sys.modules[module], name)
+
+
+@pytest.mark.parametrize("package", [px, px.ops, px.grad], ids=lambda x: x.__name__)
+def test_every_name_is_listed_and_can_be_imported_and_pickled(package):
+    names = {}
+    exec(f"from {package.__name__} import *", names)
+    assert set(package.__all__) == names.keys() - {"__builtins__"} <= set(dir(package))
+    for function in filter(inspect.isfunction, names.values()):
+        assert pickle.loads(pickle.dumps(function)) is function
 
 
 def test_environment_variables():
@@ -94,12 +142,3 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert (tmp_path / "phijax" / "py.typed").exists()
     code = "import phijax as px; px.lowering.measured.winners(); print(px.__file__, px.abs(-2))"
     assert python(code, cwd=tmp_path).stdout == f"{tmp_path / 'phijax' / '__init__.py'} 2\n"
-
-
-def test_chex_cannot_replace_the_stop_gradient_of_an_op():
-    """It patches `jax.lax.stop_gradient` with ones, and jit would keep what it traced meanwhile."""
-    for path in (ROOT / "phijax").rglob("*.py"):
-        assert ".stop_gradient(" not in path.read_text(encoding="utf-8"), path
-    x = np.float32([[3, 1, 2, 9, 5, 4, 7]])
-    chex.assert_numerical_grads(lambda x: px.argsort(x).out, (x,), order=1, eps=0.1)
-    assert px.argsort(x).out.tolist() == [[1, 2, 3, 4, 5, 7, 9]]

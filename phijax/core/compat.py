@@ -1,4 +1,4 @@
-"""Every name outside JAX's promise of compatibility, and every test of its version."""
+"""Every name of JAX that may change under us, and every test of its version."""
 
 import jax
 from jax.core import ShapedArray, Tracer, eval_context
@@ -6,6 +6,10 @@ from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
+
+# Others take it from here. chex replaces JAX's while it checks gradients, and a module that is
+# first imported just then would keep the replacement.
+from jax.lax import stop_gradient
 
 __all__ = [
     "Primitive",
@@ -20,6 +24,7 @@ __all__ = [
     "jaxpr_as_fun",
     "mlir",
     "stablehlo",
+    "stop_gradient",
 ]
 
 _VERSION = jax.__version_info__

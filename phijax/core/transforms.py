@@ -13,6 +13,10 @@ from phijax.core.compat import Tracer, eval_context, get_opaque_trace_state
 
 to_device = jax.jit(lambda value: value)
 
+# Made here, as the package is imported: a new context changes the key of all that jit has cached.
+in_place = jax.make_user_context(None)
+"""Whether the optimizer step that is being traced may write over its state, or None outside one."""
+
 
 def is_staging() -> bool:
     """Whether calls are being recorded, as under `jax.jit`, rather than run."""

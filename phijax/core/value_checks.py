@@ -17,9 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
-from phijax.core.compat import Tracer, concrete_or_error, get_opaque_trace_state
+from phijax.core.compat import Tracer, concrete_or_error, get_opaque_trace_state, stop_gradient
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.strict_modes import without_strict_modes

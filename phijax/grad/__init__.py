@@ -3,28 +3,9 @@
 For complex numbers they follow Paddle's convention, the conjugate of `jax.grad`'s.
 """
 
-from phijax.grad.activation import gelu_grad, log_softmax_grad, relu_grad, softmax_grad
-from phijax.grad.arithmetic import divide_grad, remainder_grad
-from phijax.grad.complex import (
-    abs_double_grad,
-    abs_grad,
-    angle_grad,
-    as_real_grad,
-    complex_grad,
-    imag_grad,
-    real_grad,
-)
-from phijax.grad.convolution import conv2d_grad
-from phijax.grad.embedding import embedding_sparse_grad
-from phijax.grad.expand import expand_as_grad, expand_grad
-from phijax.grad.gathering import gather_grad
-from phijax.grad.losses import bce_loss_grad
-from phijax.grad.messages import send_u_recv_grad, send_ue_recv_grad
-from phijax.grad.norms import p_norm_grad
-from phijax.grad.pad import pad3d_grad, pad_grad
-from phijax.grad.powers import elementwise_pow_grad, pow_grad
-from phijax.grad.scans import cumsum_grad
-from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad
+import typing
+
+from phijax.core import exports as _exports
 
 __all__ = [
     "abs_double_grad",
@@ -58,3 +39,37 @@ __all__ = [
     "sin_grad",
     "softmax_grad",
 ]
+
+if typing.TYPE_CHECKING:  # What editors and type checkers see.
+    from phijax.grad.activation import gelu_grad, log_softmax_grad, relu_grad, softmax_grad
+    from phijax.grad.arithmetic import divide_grad, remainder_grad
+    from phijax.grad.complex import (
+        abs_double_grad,
+        abs_grad,
+        angle_grad,
+        as_real_grad,
+        complex_grad,
+        imag_grad,
+        real_grad,
+    )
+    from phijax.grad.convolution import conv2d_grad
+    from phijax.grad.embedding import embedding_sparse_grad
+    from phijax.grad.expand import expand_as_grad, expand_grad
+    from phijax.grad.gathering import gather_grad
+    from phijax.grad.losses import bce_loss_grad
+    from phijax.grad.messages import send_u_recv_grad, send_ue_recv_grad
+    from phijax.grad.norms import p_norm_grad
+    from phijax.grad.pad import pad3d_grad, pad_grad
+    from phijax.grad.powers import elementwise_pow_grad, pow_grad
+    from phijax.grad.scans import cumsum_grad
+    from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad
+else:
+
+    def __getattr__(name):
+        for module in _exports.modules_of(__name__) if name in __all__ else ():
+            if hasattr(module, name):
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*__all__, *globals()})

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import widened
 from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together

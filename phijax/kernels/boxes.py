@@ -2,8 +2,8 @@
 
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.kernels.numerics import divide_or_zero
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, count_along
+from phijax.core.compat import stop_gradient
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.numerics import divide_exactly
 from phijax.kernels.reduce import channel_sums

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import widened
 from phijax.core.strict_modes import without_strict_modes
 

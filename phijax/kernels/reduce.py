@@ -5,10 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, count_along
-from phijax.core.compat import MAX_KEEPS_NAN
+from phijax.core.compat import MAX_KEEPS_NAN, stop_gradient
 from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned

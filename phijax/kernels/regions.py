@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.indexing import read_at

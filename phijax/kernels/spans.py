@@ -9,9 +9,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import HostArray
 from phijax.core.sharding import vary_together
 from phijax.core.variants.dispatch import tuned

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
-from jax.lax import stop_gradient
 from jax.typing import ArrayLike
 
+from phijax.core.compat import stop_gradient
 from phijax.core.sharding import vary_together
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.boxes import jaccard_overlap, overlap

@@ -2,7 +2,6 @@
 
 from phijax.core.variants.choices import Choice
 from phijax.core.variants.dispatch import tuned
-from phijax.lowering import cpu, cuda  # noqa: F401 - importing them registers their variants
 from phijax.lowering.explanation import explain
 from phijax.lowering.modes import current, use
 

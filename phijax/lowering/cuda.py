@@ -9,6 +9,7 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.variants.registry import require, variant
 from phijax.kernels import bitwise
+from phijax.lowering import cudnn  # noqa: F401 - importing it registers its variants
 
 
 def _on_words(logic: Callable[..., Array], result: ShapeDtypeStruct, *operands: Array) -> Array:

@@ -11,9 +11,6 @@ from phijax.core.variants.registry import Declined, require, variant
 from phijax.kernels.attention import Attended, attention, attention_grad, in_tiles
 from phijax.kernels.attention_scores import Options, Scoring
 
-DEFINITIONS = (attention.__name__, attention_grad.__name__)
-"""Those for which `auto` takes these variants, with no table of measurements."""
-
 
 def has_fused_kernels() -> bool:
     """They need a card from Ampere on."""

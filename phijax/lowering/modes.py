@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from phijax.core.variants.call import Call
 from phijax.core.variants.mode import Mode, check_mode, mode_context
 from phijax.core.variants.registry import Family, selects
-from phijax.lowering import cudnn
 from phijax.lowering.measured import fastest_on_gpu
+
+_IN_CUDNN = ("attention", "attention_grad")
+"""The definitions for which `auto` takes a CUDA variant with no table of measurements."""
 
 
 @contextlib.contextmanager
@@ -41,17 +43,17 @@ def _pallas(call: Call, mode: str, platform: str) -> str | None:
     return _measured("pallas", call, mode, platform)
 
 
-@selects("cuda")
+@selects("cuda", module="phijax.lowering.cuda")
 def _cuda(call: Call, mode: str, platform: str) -> str | None:
     if mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
         return "it is being measured"
-    if platform == "cuda" and mode in ("auto", "pallas") and call.name in cudnn.DEFINITIONS:
+    if platform == "cuda" and mode in ("auto", "pallas") and call.name in _IN_CUDNN:
         return "cuDNN has a fused kernel"
     return _measured("cuda", call, mode, platform)
 
 
 @selects("native", module="phijax.lowering.cpu.native")
-@selects("cpu")
+@selects("cpu", module="phijax.lowering.cpu")
 def _cpu(call: Call, mode: str, platform: str) -> str | None:
     return "measured faster on CPU" if platform == "cpu" and mode in ("auto", "pallas") else None
 

@@ -10,9 +10,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
-from phijax.core.compat import Tracer
+from phijax.core.compat import Tracer, stop_gradient
 from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
 from phijax.core.errors import ArgumentOverflowError, ArgumentTypeError, error_context
 from phijax.core.randomness import key_for

@@ -29,7 +29,7 @@ class Declined(Exception):
 
 VARIANTS: dict[Callable[..., Any], dict[Family, Variant]] = {}
 RULES: dict[Family, Rule] = {}
-_MODULES: dict[Family, str | None] = {}
+_MODULES: dict[Family, str] = {}
 
 
 def variant(
@@ -50,7 +50,7 @@ def variant(
     return register
 
 
-def selects(family: Family, *, module: str | None = None) -> Callable[[Rule], Rule]:
+def selects(family: Family, *, module: str) -> Callable[[Rule], Rule]:
     """Registers a family's rule. Its variants are in `module`, which is imported on first use."""
 
     def register(rule: Rule) -> Rule:
@@ -61,8 +61,7 @@ def selects(family: Family, *, module: str | None = None) -> Callable[[Rule], Ru
 
 
 def variant_for(call: Call, family: Family) -> Variant:
-    if module := _MODULES[family]:
-        importlib.import_module(module)
+    importlib.import_module(_MODULES[family])
     require(family in VARIANTS[call.definition], "none is written")
     return VARIANTS[call.definition][family]
 

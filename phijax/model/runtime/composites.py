@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax import ops
-from phijax.core.compat import Tracer
+from phijax.core.compat import Tracer, stop_gradient
 from phijax.core.dtypes import FLOATING, INTEGER
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op

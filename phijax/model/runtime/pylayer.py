@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.lax import stop_gradient
 
-from phijax.core.compat import Tracer
+from phijax.core.compat import Tracer, stop_gradient
 from phijax.core.dtypes import INEXACT
 from phijax.core.op import host_op
 from phijax.core.strict_modes import without_strict_modes

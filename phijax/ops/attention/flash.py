@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, INTEGER, INTEGRAL, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import host_op, op

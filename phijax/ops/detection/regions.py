@@ -5,9 +5,9 @@ from __future__ import annotations
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import check_not_empty
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, NumpyDtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import (
     COMPLEX,
     FLOATING,

@@ -17,7 +17,14 @@ from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
 from phijax.core.shapes import broadcast_shape
 from phijax.core.width import ARITHMETIC
-from phijax.grad import abs_grad, angle_grad, as_real_grad, complex_grad, imag_grad, real_grad
+from phijax.grad.complex import (
+    abs_grad,
+    angle_grad,
+    as_real_grad,
+    complex_grad,
+    imag_grad,
+    real_grad,
+)
 from phijax.kernels import complex as complex_kernels
 from phijax.kernels.complex import join_pairs
 

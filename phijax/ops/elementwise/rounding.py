@@ -7,8 +7,8 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import COMPLEX, FLOATING, INTEGER, REAL, SUMMABLE
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand

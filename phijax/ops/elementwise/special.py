@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import REAL
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand

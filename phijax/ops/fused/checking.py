@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import COMPLEX, INEXACT, canonical, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import host_op, op

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.shapes import check_min_rank

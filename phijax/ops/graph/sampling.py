@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import host_op, op
 from phijax.core.parameters import (

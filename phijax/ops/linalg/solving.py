@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import NUMERIC
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Operand

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import NUMERIC, REAL, check_dtype
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Operand, Tensor

@@ -9,7 +9,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Ints, Shaped, Tensor
 from phijax.core.shapes import check_target_shape, expanded_shape
 from phijax.core.sharding import is_sharded, shard_further
-from phijax.grad import expand_as_grad, expand_grad
+from phijax.grad.expand import expand_as_grad, expand_grad
 
 __all__ = ["expand", "expand_as"]
 

@@ -7,7 +7,7 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Ints, Scalar, Tensor
 from phijax.core.sharding import gather_axes, shard_like
-from phijax.grad import pad3d_grad, pad_grad
+from phijax.grad.pad import pad3d_grad, pad_grad
 from phijax.kernels.pad import (
     PadMode,
     VolumeFormat,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, merge_to_last, normal_axis
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

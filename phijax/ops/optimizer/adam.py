@@ -6,14 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operands, Tensor
 from phijax.core.selected_rows import in_definition
-from phijax.core.transforms import has_tracer
+from phijax.core.transforms import has_tracer, in_place
 from phijax.kernels.optimizers import AdamNumbers, adam_step
 from phijax.ops.optimizer.state import (
     Gradient,
@@ -29,8 +28,6 @@ __all__ = ["adam", "adamw", "merged_adam"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_in_place = jax.make_user_context(None)
 
 
 class Adam(NamedTuple):
@@ -58,9 +55,9 @@ def _in_place_if_traced(step: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(step)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _in_place.value is not None:
+        if in_place.value is not None:
             return step(*args, **kwargs)
-        with _in_place(has_tracer(args[0] if args else kwargs.get("param"))):
+        with in_place(has_tracer(args[0] if args else kwargs.get("param"))):
             return step(*args, **kwargs)
 
     return call
@@ -177,7 +174,7 @@ def adamw(
     numbers = AdamNumbers(rate, decay, beta1, beta2, power1, power2, epsilon)
 
     def rule(weights: Array, grad: Array, *moments: Any) -> tuple[Array, ...]:
-        step = functools.partial(adam_step, numbers, grad, weights, in_place=bool(_in_place.value))
+        step = functools.partial(adam_step, numbers, grad, weights, in_place=bool(in_place.value))
         return step(*moments) if amsgrad else (*step(*moments[:2]), moments[2])
 
     *new, master = update(

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import Kind, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.value_checks import check_within

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, check_dtype, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

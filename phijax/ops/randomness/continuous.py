@@ -8,10 +8,10 @@ from typing import Any, cast
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 from jax.scipy.special import ndtr, ndtri
 
 from phijax.core.axes import normal_axis
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import (
     COMPLEX,
     FLOATING,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import REAL, check_dtype, to_inexact
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Factor, Flag, Index, Int, Tensor, read_int

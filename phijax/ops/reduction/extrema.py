@@ -7,9 +7,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import REAL, NumpyDtype
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Ints, Operand

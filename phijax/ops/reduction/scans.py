@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import along
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import INTEGRAL, NUMERIC, REAL, REAL_NUMBER, SUMMABLE, NumpyDtype, summed
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Flag, Int, Operand, Terms

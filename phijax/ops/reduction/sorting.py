@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import along, check_not_empty, merge_to_last, reduced_axes, reduced_shape
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, REAL, REAL_NUMBER
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.lax import stop_gradient
 
 from phijax.core.axes import Axes, check_not_empty, count_along, reduced_axes
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import INEXACT, NUMERIC, REAL, NumpyDtype, convert, summed
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.lax import stop_gradient
 
 from phijax.core.axes import normal_axes
+from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import read_dtype, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import host_op, op
