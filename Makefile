@@ -5,7 +5,9 @@ BIN = $(VENV)/bin
 .PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
-	$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
+	@test ! "$(IMAGE)" -ef demo.png || { echo "The demo writes demo.png: give IMAGE another name."; exit 2; }
+	@$(BIN)/python examples/demo.py
+	@$(BIN)/python examples/hologram.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
@@ -26,10 +28,16 @@ array-api: $(VENV)/.with-conformance
 		$(BIN)/python -m pytest "$(SUITE)/array_api_tests" -p tests.array_api_plugin -q --tb=no \
 		--max-examples $(EXAMPLES) --derandomize --disable-deadline $(ARGS)
 
+# build/readme.py is the README's code, at the README's line numbers. The variable keeps pyright from
+# asking the network for a newer release.
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	mkdir -p build
+	awk '/^```/ { code = /python/; $$0 = "" } { print code ? $$0 : "" }' README.md > build/readme.py
+	$(BIN)/mypy build/readme.py
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --warnings --pythonpath $(BIN)/python build/readme.py
 
 docs: $(VENV)/.with-test
 	$(BIN)/python -m docs.reference

@@ -68,7 +68,7 @@ def design(picture: np.ndarray, steps: int) -> tuple[jax.Array, jax.Array]:
 
     phase = jax.random.uniform(jax.random.key(0), (side, side), minval=-jnp.pi, maxval=jnp.pi)
     state = optimiser.init(phase)
-    with trange(steps, desc="designing") as progress:
+    with trange(steps, desc="designing", leave=False, disable=None) as progress:
         for _ in progress:
             phase, state, error = step(phase, state, picture)
             progress.set_postfix(error=f"{error:.2e}", refresh=False)
@@ -108,9 +108,11 @@ def main() -> None:
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         parser.error(f"cannot use {options.image}: {error}")
 
+    print(f"Designing a hologram of {options.image.name}, by gradient descent.", flush=True)
     phase, result = design(picture, options.steps)
     draw(picture, phase, result, options.out)
-    print(f"PSNR {-10 * jnp.log10(jnp.mean((result - picture) ** 2)):.1f} dB. Wrote {options.out}")
+    psnr = -10 * jnp.log10(jnp.mean((result - picture) ** 2))
+    print(f"  Its light shows the picture at PSNR {psnr:.1f} dB. Wrote {options.out}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -15,15 +16,29 @@ from PIL import Image
 
 import phijax as px
 from docs import reference
-from examples import hologram
+from examples import faces, hologram
+from phijax import cli
+from tests.models.support import infer
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+README, PAGES = ROOT / "README.md", sorted(ROOT.glob("docs/**/*.md"))
+
+
+def run_python(*args, cwd):
+    return subprocess.run([sys.executable, *args], cwd=cwd, capture_output=True, text=True)
 
 
 def run_example(name, *args, cwd):
-    command = [sys.executable, ROOT / "examples" / name, *args]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    return run_python(ROOT / "examples" / name, *args, cwd=cwd)
+
+
+def without(*modules):
+    """Code after which importing any of these fails."""
+    return f"import sys; sys.modules.update(dict.fromkeys({modules}))\n"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_the_reference_is_current():
@@ -42,14 +57,70 @@ def test_every_op_has_an_example():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_snippets(page, x32):
     """The reference holds the examples of all docstrings."""
-    text = page.read_text(encoding="utf-8")
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+    for code in blocks(page, "python"):
         exec(textwrap.dedent(code), {"__name__": "snippet"})
-    sessions = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    sessions = "\n".join(blocks(page, "pycon"))
     test = doctest.DocTestParser().get_doctest(sessions, {"px": px, "jnp": jnp}, page.name, None, 0)
     assert doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE).run(test).failed == 0
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+
+
+def test_links_lead_to_files():
+    for page in (README, ROOT / "CHANGELOG.md", *PAGES):
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+            assert (page.parent / target).exists(), (page, target)
+
+
+def test_the_readmes_commands_exist(monkeypatch):
+    """Its other blocks are all Python, whose types `make lint` checks."""
+    monkeypatch.chdir(ROOT)
+    fences = re.findall(r"```(.*)", README.read_text(encoding="utf-8"))
+    assert set(fences[::2]) == {"sh", "python"}
+    for line in "".join(blocks(README, "sh")).splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "make":
+            subprocess.run(["make", "--dry-run", *arguments], check=True)
+        elif program == "phijax":
+            assert not cli.main(arguments)
+        else:
+            assert program in ("python3", "pip")
+
+
+@pytest.mark.slow
+def test_the_readme_runs_as_pasted(tmp_path):
+    """In order, with none of the extras, and it prints what its comments say."""
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    code = "".join(blocks(README, "python"))
+    run = run_python("-c", without("paddle", "optax", "matplotlib", "PIL") + code, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.splitlines() == re.findall(r"(?m)^print\(.*\)  # (.*)$", code)
+
+
+@pytest.mark.slow
+def test_the_demo_needs_no_paddle_and_paddle_runs_its_model(paddle, tmp_path):
+    code = (
+        without("paddle") + f"sys.path += [{str(ROOT)!r}]; from examples import demo; demo.main()"
+    )
+    run = run_python("-c", code, "--steps", "200", cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    assert Image.open(tmp_path / "demo.png").width > 1000
+
+    images, moods = faces.random_faces(np.random.default_rng(7), 400, tilt=180)
+    scores = []
+    for folder in (ROOT / "examples/moods", tmp_path / "tuned/moods"):
+        (logits,) = infer(paddle, folder, images)
+        scores.append(100 * np.mean(logits.argmax(1) == moods))
+    assert scores[0] < 60 < 75 < scores[1]
+    printed = np.float32(re.findall(r"and (\S+)% of", run.stdout))
+    np.testing.assert_allclose(printed, scores, atol=10)  # They are of other faces.
+
+
+@pytest.mark.slow
+def test_the_demos_model_is_what_its_script_makes(paddle, tmp_path):
+    run = run_example("train_moods.py", "--steps", "2", "--out", tmp_path, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    shipped = ROOT / "examples/moods"
+    assert str(px.load(tmp_path).graph) == str(px.load(shipped).graph)
+    assert sum(path.stat().st_size for path in shipped.iterdir()) < 300_000
 
 
 @pytest.mark.slow
