@@ -1,4 +1,7 @@
-"""The checks that records go through. Each compiles one program, since compiling dominates."""
+"""The checks that records go through. Each compiles one program, since compiling dominates.
+
+Those programs run under JAX's strict modes, which so cost no compilation of their own.
+"""
 
 import functools
 
@@ -8,7 +11,7 @@ import numpy as np
 
 from tests import finite_differences, oracle
 from tests.records.record import FINITE_DIFFERENCES, GRADIENT, VALUE, Fixed
-from tests.support import is_inexact, random_array, widest
+from tests.support import is_inexact, random_array, strict_modes, widest
 
 _OF_THEIR_OWN_DTYPE = (
     "accuracy",
@@ -22,6 +25,12 @@ _OF_THEIR_OWN_DTYPE = (
 
 # XLA still rewrites the program. Only LLVM's tuning, which takes most of the time, is left out.
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def strict_jit(function):
+    """`quick_jit`, traced, lowered and run under JAX's strict modes."""
+    program = strict_modes()(quick_jit(function))
+    return lambda *args: program(*jax.device_put(args))
 
 
 def of_inexact(record, sample, arrays, constrain=lambda x: x):
@@ -85,7 +94,7 @@ def _with_gradients(record, samples, inputs, weights=None):
         return results, [g.conj() for g in pullback(cotangents)[0]]
 
     weights = weights or [None] * len(samples)
-    return quick_jit(lambda inputs: list(map(one, functions, inputs, weights)))
+    return strict_jit(lambda inputs: list(map(one, functions, inputs, weights)))
 
 
 def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients):
@@ -194,7 +203,7 @@ def check_batching(record, samples):
     samples = [sample for sample in samples if sample.slots]
     ops = [record.traceable(sample, pair[0]) for sample, pair in zip(samples, pairs, strict=True)]
 
-    @quick_jit
+    @strict_jit
     def both_ways(batches):
         ways = []
         for op, batch in zip(ops, batches, strict=True):
@@ -220,7 +229,7 @@ def check_derivatives(record, cases):
     def run_all(points):
         return [function(point)[0] for function, point in zip(functions, points, strict=True)]
 
-    @quick_jit
+    @strict_jit
     def both_modes(points):
         out, forward = jax.jvp(run_all, [points], [directions])
         weights = [oracle.cotangents(results) for results in out]

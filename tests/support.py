@@ -1,5 +1,7 @@
 """Dtypes, random arrays and comparisons."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,6 +23,14 @@ needs_interpreter = pytest.mark.skipif(
 )
 
 _TOLERANCE_IN_EPSILONS = {"float16": 1, "bfloat16": 1, "float32": 8, "float64": 8}
+
+
+@contextlib.contextmanager
+def strict_modes(transfers="disallow"):
+    """JAX's strictest settings. An eager call, or one with host arrays, needs its transfers."""
+    ranks, dtypes = jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict")
+    with ranks, dtypes, jax.transfer_guard(transfers):
+        yield
 
 
 def allowed_error(dtype, loosely=1):

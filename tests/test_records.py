@@ -10,7 +10,7 @@ import pytest
 import phijax as px
 from tests import checks, oracle
 from tests.records import RECORDS
-from tests.support import ALL, assert_close
+from tests.support import ALL, assert_close, strict_modes
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -65,7 +65,7 @@ def test_eager_calls_with_32_bits(record):
         return record.op(**dict(reversed(named.items())))
 
     expected = jax.eval_shape(record.traceable(sample, arrays), *arrays)
-    with jax.enable_x64(False):
+    with jax.enable_x64(False), strict_modes(transfers="allow"):
         results = sample.bind(record.op)(*arrays)
         on_device = [jax.device_put(x) for x in arrays]
         for op in (record.op, record.op, by_keyword, by_keyword):
