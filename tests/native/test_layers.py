@@ -15,7 +15,7 @@ from phijax.kernels.fused_layers import (
     fused_copy,
     fused_elementwise,
 )
-from phijax.kernels.recurrent import GATES, Weights, recurrent_layers
+from phijax.kernels.recurrent import GATES, Weights, recur
 from phijax.lowering.cpu.native.target import AARCH64, AVX512, use_target
 from tests.native.support import assert_close
 
@@ -170,7 +170,7 @@ def recurrences(rng):
         cells = [Weights(normal(rows, n), normal(rows, size), *normal(2, rows)) for n in depths]
         starts = [normal(len(cells), batch, size) for _ in range(1 + (mode == "LSTM"))]
         arrays = sample(rng, 5, batch, 7), starts, cells, lengths
-        return case(recurrent_layers, *arrays, mode=mode, directions=directions)
+        return case(recur, *arrays, mode=mode, directions=directions)
 
     yield layers("LSTM", 2, 2, 7, 19, np.array([5, 0, 1, 2, 3, 4, 5], np.int32))
     yield layers("LSTM", 1, 1, 101, 3)

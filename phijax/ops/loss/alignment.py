@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,14 +16,12 @@ from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
 from phijax.core.value_checks import check_values, outside
+from phijax.kernels.ctc import NEVER, ctc_likelihood, delayed, floored, log_sum, unfloored
 from phijax.kernels.indexing import checked_index, without_unit_column
 from phijax.kernels.numerics import straight_through
 from phijax.kernels.windows import with_padding
-from phijax.ops.activation.softmax import log_softmax
 
 __all__ = ["warpctc", "warprnnt"]
-
-_NEVER = -1e30  # Finite, so that no derivative is NaN.
 
 
 def read_lengths(name: str, lengths: Array | None, batch: int, longest: int) -> Array:
@@ -52,24 +48,7 @@ def _labels(
     error = ErrorTemplate(ArgumentIndexError, "label", f"indices in [0, {classes})")
     check_values(find, error, "label", *[lengths_name] if lengths_name else [])
     label = jnp.where(label < 0, classes, label.astype(int))
-    return jnp.where(jnp.arange(label.shape[1]) < lengths[:, None], label, blank)
-
-
-def _log_sum(*terms: Array) -> Array:
-    peak = stop_gradient(functools.reduce(jnp.maximum, terms))
-    return peak + jnp.log(sum(jnp.exp(term - peak) for term in terms))
-
-
-def _floored(logs: Array) -> Array:
-    return jnp.where(logs < _NEVER, _NEVER, logs)
-
-
-def _delayed(x: Array, by: int, fill: float) -> Array:
-    return (
-        with_padding(x, (x.ndim - 1,), ((by, -by),), fill)
-        if by <= x.shape[-1]
-        else jnp.full_like(x, fill)
-    )
+    return jnp.where(jnp.arange(label.shape[1])[None] < lengths[:, None], label, blank)
 
 
 @op(takes=FLOATING)
@@ -109,34 +88,12 @@ def warpctc(
     label = _labels(
         label, lengths, None if labels_length is None else "labels_length", classes, blank
     )
-    states = jnp.full((batch, 2 * label.shape[1] + 1), blank).at[:, 1::2].set(label)
-    may_skip = (states != blank) & (states != _delayed(states, 2, blank))
-    is_live = (jnp.arange(steps)[:, None] < times)[..., None]
-    logs = log_softmax(jnp.where(is_live, logits, 0))
-    emissions = _floored(jnp.take_along_axis(logs, states[None], 2, mode="fill"))
-
-    def step(alpha: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-        skipping = jnp.where(may_skip, _delayed(alpha, 2, _NEVER), _NEVER)
-        new = _log_sum(alpha, _delayed(alpha, 1, _NEVER), skipping) + inputs[0]
-        return jnp.where(inputs[1], _floored(new), alpha), None
-
-    start = jnp.where(
-        jnp.arange(states.shape[1]) == 0, jnp.zeros_like(states, logits.dtype), _NEVER
-    )
-    # The gradient keeps only each step's `alpha`, and computes the rest again.
-    alpha, _ = lax.scan(
-        jax.checkpoint(step, prevent_cse=False),
-        vary_together([start, emissions])[0],
-        (emissions, is_live),
-    )
-    ends = (
-        jnp.take_along_axis(a, 2 * lengths[:, None], 1, mode="fill")
-        for a in (alpha, _delayed(alpha, 1, _NEVER))
-    )
-    total = _log_sum(*ends)
-    needed = lengths + ((label == _delayed(label, 1, blank)) & (label != blank)).sum(1)
-    loss = jnp.where((needed > times)[:, None], 0, jnp.where(total < _NEVER / 2, jnp.inf, -total))
-    return straight_through(loss, loss / jnp.maximum(times, 1)[:, None]) if norm_by_times else loss
+    needed = lengths + ((label == delayed(label, 1, blank)) & (label != blank)).sum(1)
+    total = ctc_likelihood(logits, label, times, lengths, blank)
+    loss = jnp.where(needed > times, 0, -total)[:, None]
+    if not norm_by_times:
+        return loss
+    return straight_through(loss, loss / jnp.maximum(times, 1)[:, None].astype(loss.dtype))
 
 
 @op(takes=FLOATING)
@@ -174,24 +131,22 @@ def warprnnt(
     is_live = (jnp.arange(steps) < times[:, None])[..., None]
     is_used = is_live & (jnp.arange(places) <= lengths[:, None, None])
     emits = jnp.take_along_axis(input[:, :, :-1], label[:, None, :, None], 3, mode="fill")[..., 0]
-    emits = jnp.where(is_used, _floored(with_padding(emits, (2,), ((1, 0),))), 0)
+    emits = jnp.where(is_used, floored(with_padding(emits, (2,), ((1, 0),))), 0)
     emits = straight_through(emits, emits * (1 + fastemit_lambda))
-    blanks = jnp.where(is_used, _floored(input[..., blank]), 0)
+    blanks = jnp.where(is_used, floored(input[..., blank]), 0)
 
     def extend(run: tuple[Array, Array], more: tuple[Array, Array]) -> tuple[Array, Array]:
-        return _log_sum(run[0] + more[1], more[0]), run[1] + more[1]
+        return log_sum(run[0] + more[1], more[0]), run[1] + more[1]
 
     def step(arrived: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, None]:
         alpha, _ = lax.associative_scan(extend, (arrived, inputs[0]), axis=1)
-        return jnp.where(inputs[2], _floored(alpha + inputs[1]), arrived), None
+        return jnp.where(inputs[2], floored(alpha + inputs[1]), arrived), None
 
-    start = jnp.where(
-        jnp.arange(places) == 0, jnp.zeros_like(blanks, shape=(batch, places)), _NEVER
-    )
+    start = jnp.where(jnp.arange(places) == 0, jnp.zeros_like(blanks, shape=(batch, places)), NEVER)
     end, _ = lax.scan(
         step,
         vary_together([start, emits])[0],
         (emits.swapaxes(0, 1), blanks.swapaxes(0, 1), is_live.swapaxes(0, 1)),
     )
     total = jnp.take_along_axis(end, lengths[:, None], 1, mode="fill")[:, 0]
-    return jnp.where(total < _NEVER / 2, jnp.inf, -total)
+    return -unfloored(total)

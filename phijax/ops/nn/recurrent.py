@@ -28,7 +28,7 @@ from phijax.core.randomness import Arguments, Draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
 from phijax.kernels.indexing import checked_index
 from phijax.kernels.numerics import product
-from phijax.kernels.recurrent import GATES, Cell, Weights, recurrent_layers
+from phijax.kernels.recurrent import GATES, Cell, Weights, recur
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.nn.layers import dropout
 
@@ -112,7 +112,7 @@ def rnn(
     count = num_layers * directions
     cells = [Weights(*w, *b) for w, b in zip(pairs[:count], pairs[count:], strict=True)]
     if key is None:
-        out, state = recurrent_layers(x, pre_state, cells, lengths, mode, directions)
+        out, state = recur(x, pre_state, cells, lengths, mode, directions)
         return Recurrent(out, None, state)
     finals = []
     for layer in range(num_layers):
@@ -120,7 +120,7 @@ def rnn(
             x = dropout(x, p=dropout_prob, key=jax.random.fold_in(key, layer))
         own = slice(layer * directions, (layer + 1) * directions)
         start = [state[own] for state in pre_state]
-        x, final = recurrent_layers(x, start, cells[own], lengths, mode, directions)
+        x, final = recur(x, start, cells[own], lengths, mode, directions)
         finals.append(final)
     return Recurrent(x, None, [jnp.concatenate(states) for states in zip(*finals, strict=True)])
 

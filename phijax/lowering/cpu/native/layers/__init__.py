@@ -12,5 +12,6 @@ from phijax.lowering.cpu.native.layers import (  # noqa: F401
     norms,
     optimizers,
     recurrent,
+    recurrent_grad,
     windows,
 )

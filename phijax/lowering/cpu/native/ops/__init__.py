@@ -2,6 +2,7 @@
 
 from phijax.lowering.cpu.native.ops import (  # noqa: F401
     convolution,
+    ctc,
     extrema,
     matmul,
     norms,
