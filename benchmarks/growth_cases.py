@@ -47,6 +47,13 @@ def multiclass_nms3(n: int, floor: float = 0.99, top: int = -1, keep: int = 100)
     return Work(lambda ops, *x: ops.multiclass_nms3(*x, *options)[0], _detections(22743 * n // 10))
 
 
+def nms_by_class(n: int) -> Work:
+    counts = np.int32([200 * n] + [100] * (20 * n))
+    arrays = [_boxes(counts.sum(), 20, image=608, side=160), _scores(counts.sum(), 20), counts]
+    options = 0.9, -1, 100, 0.45, True, 1.0, -1
+    return Work(lambda ops, *x: ops.multiclass_nms3(*x, *options)[0], arrays)
+
+
 def nms(n: int) -> Work:
     return Work(lambda ops, x: ops.nms(x, 0.5), [_boxes(600 * n, image=608, side=160)])
 
@@ -125,6 +132,7 @@ CASES: dict[str, Callable[[int], Work]] = {
     "multiclass_nms3, 22,743 boxes, 80 classes, 1% candidates": multiclass_nms3,
     "multiclass_nms3, the same with no limit": lambda n: multiclass_nms3(n, keep=-1),
     "multiclass_nms3, all candidates, the best 1,000": lambda n: multiclass_nms3(n, 0, 100 * n),
+    "multiclass_nms3, boxes by class, 2,000 in one image and 100 in 200": nms_by_class,
     "nms, 6,000 boxes": nms,
     "generate_proposals, 1,000 of 6,000 of 45,600, twice": generate_proposals,
     "roi_align, 100 boxes on each of [10, 256, 100, 150]": roi_align,

@@ -107,6 +107,11 @@ _OTHERS = {
     "matrix_power": (_with(px.matrix_power, 1000), floats(500, 500)),
     "nms": (_with(px.nms, size=100), floats(100_000, 4)),
     "warpctc": (px.warpctc, floats(1000, 16, 500), integers(16, 200)),
+    "warpctc of few classes": (px.warpctc, floats(1000, 64, 5), integers(64, 200)),
+    "multiclass_nms3 of many images": (
+        _with(px.multiclass_nms3, size=100),
+        *(floats(20_000, 20, 4), floats(20_000, 20), integers(1000)),
+    ),
     "warprnnt": (px.warprnnt, floats(4, 300, 201, 30), integers(4, 200), integers(4), integers(4)),
     "viterbi_decode": (
         _with(px.viterbi_decode, size=500),
@@ -129,6 +134,7 @@ _OTHERS = {
         *(pytest.param(name, "auto", marks=pytest.mark.slow) for name in _MENDED),
         *(pytest.param(name, "xla", marks=pytest.mark.sweep) for name in _MENDED),
         *(pytest.param(name, "auto", marks=pytest.mark.sweep) for name in _OTHERS),
+        pytest.param("warpctc of few classes", "xla", marks=pytest.mark.sweep),
     ],
 )
 def test_large_windows_and_many_boxes(x32, name, mode):
@@ -155,20 +161,8 @@ def _grown(arrays):
         ]
 
 
-_EXCEPTIONS = {
-    "index_put": "it holds each write that its indices broadcast to, however many of them collide",
-    "warpctc": "it holds three lattices of steps by states, which outweigh logits of few classes",
-}
-
-
-def _case(record):
-    reason = _EXCEPTIONS.get(record.name)
-    marks = [pytest.mark.xfail(reason=reason, strict=True)] if reason else []
-    return pytest.param(record, id=record.name, marks=marks)
-
-
 @pytest.mark.sweep
-@pytest.mark.parametrize("record", [_case(r) for r in RECORDS if r.samples[0].slots])
+@pytest.mark.parametrize("record", [r for r in RECORDS if r.samples[0].slots], ids=lambda r: r.name)
 def test_every_op_on_more_data(x64, record):
     """Only a program with a large intermediate is compiled. None may unroll a loop over data."""
     sample = record.samples[0]
@@ -209,6 +203,28 @@ def test_the_gradient_through_very_many_parts(x32):
     x = np.arange(260, dtype="float32")
     reverse = jax.jit(lambda x: px.concat(px.split_with_num(x, 130)[::-1]))
     assert_close(jax.vjp(reverse, x)[1](x)[0], x.reshape(130, 2)[::-1].ravel())
+
+
+@pytest.mark.parametrize("accumulate", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_very_many_writes(x32, accumulate):
+    rng = np.random.default_rng(0)
+    x, value = (rng.integers(9, size=shape).astype("f") for shape in [(9, 80, 3), (70, 1, 3)])
+    indices = rng.integers(-8, 0, (5, 70, 1)), rng.integers(80, size=(5, 1, 61))
+
+    def put(x, value):
+        out, pullback = jax.vjp(
+            lambda *xs: px.index_put(xs[0], indices, xs[1], accumulate), x, value
+        )
+        return out, *pullback(x)
+
+    out, x_grad, value_grad = x.copy(), x.copy(), np.zeros_like(value)
+    writes = [(indices[0][i, j, 0], indices[1][i, 0, k], j) for i, j, k in np.ndindex(5, 70, 61)]
+    for row, column, j in writes:
+        out[row, column] = accumulate * out[row, column] + value[j, 0]
+    for row, column, j in writes[::-1]:
+        value_grad[j, 0] += x_grad[row, column]
+        x_grad[row, column] *= accumulate
+    assert_close(jax.jit(put)(x, value), (out, x_grad, value_grad))
 
 
 @pytest.mark.sweep

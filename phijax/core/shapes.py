@@ -41,12 +41,16 @@ def check_at_least(lowest: int, **attributes: int | Ints) -> None:
 
 
 def broadcast_into(shape: Shape, name: str, x: Array) -> Array:
-    """Broadcasts a value that is to be written, and whose leading axes of 1 do not count."""
+    return jnp.broadcast_to(fitted(shape, name, x), shape)
+
+
+def fitted(shape: Shape, name: str, x: Array) -> Array:
+    """A value that is to be written into `shape`, without the leading axes of 1 beyond that."""
     spare = max(x.ndim - len(shape), 0)
     pairs = zip(x.shape[::-1], shape[::-1] + (1,) * spare, strict=False)
     if any(size not in (1, wanted) for size, wanted in pairs):
         raise ArgumentValueError(name, f"a shape that broadcasts to {list(shape)}", list(x.shape))
-    return jnp.broadcast_to(x.reshape(x.shape[spare:]), shape)
+    return x.reshape(x.shape[spare:])
 
 
 def broadcast_shape(**arrays: Array | HostArray) -> Shape:

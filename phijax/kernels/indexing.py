@@ -4,13 +4,14 @@ The functions that read and write take the results of `checked_index`, one for e
 neighbouring axes from `axis` on.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.binding import read_array
 from phijax.core.compat import Tracer, eval_context
@@ -28,11 +29,14 @@ from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
+from phijax.core.sharding import vary_together
 from phijax.core.value_checks import check_values, outside
 from phijax.core.variants.dispatch import tuned
 from phijax.core.width import narrow
 
 Combine = Literal["set", "add", "multiply", "min", "max"]
+
+_FEWEST_WRITES = 1 << 13  # of a block
 
 
 def index_dtype(dtype: NumpyDtype, largest: int) -> NumpyDtype:
@@ -112,6 +116,41 @@ def write_at(
     write = getattr(_at(x, indices, axis), combine)
     out: Array = write(values, mode="drop", unique_indices=combine == "set")
     return out
+
+
+def write_broadcast(x: Array, indices: Sequence[Array], value: Array, combine: Combine) -> Array:
+    """`write_at` for a `value` that broadcasts.
+
+    Small operands can broadcast to very many writes. Those are made in order, a block at a time.
+    """
+    shape, rest = selection_shape(x, indices), x.shape[len(indices) :]
+    common, writes = shape[: len(shape) - len(rest)], math.prod(shape)
+    room = _FEWEST_WRITES + sum(own.size for own in (x, value, *indices))
+    if not (isinstance(writes, int) and isinstance(room, int) and writes > room and x.size):
+        return write_at(x, indices, jnp.broadcast_to(value, shape), combine)
+    count = room // math.prod(rest)
+
+    def part(array: Array, rank: int, at: Sequence[Array]) -> Array:
+        array = lax.broadcast_to_rank(array, rank)
+        return array[tuple(i if n > 1 else 0 for i, n in zip(at, array.shape, strict=False))]
+
+    def write_block(state: tuple[Array, list[Array]], _: None) -> tuple[Any, None]:
+        x, first = state
+        # Counting axis by axis, no number overflows. The last place starts the next block.
+        beyond, places = jnp.arange(count + 1, dtype=int), list[Array]()
+        for start, size in zip(first[::-1], common[::-1], strict=True):
+            beyond, place = jnp.divmod(beyond + start, size)
+            places.insert(0, place)
+        at = [place[:-1] for place in places]
+        rows, *others = (part(index, len(common), at) for index in indices)
+        own = [jnp.where(beyond[:-1] > 0, len(x), rows), *others]
+        values = jnp.broadcast_to(part(value, len(shape), at), (count, *rest))
+        return (write_at(x, own, values, combine), [place[-1] for place in places]), None
+
+    start = vary_together([x, value, *indices])[0], [jnp.zeros((), int)] * len(common)
+    blocks = -(-math.prod(common) // count)
+    (x, _), _ = lax.scan(jax.checkpoint(write_block, prevent_cse=False), start, length=blocks)
+    return x
 
 
 def _without_overwritten(indices: Sequence[Array], sizes: Shape) -> list[Array]:

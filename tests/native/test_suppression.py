@@ -65,6 +65,19 @@ def test_many_candidates(paddle, mode, name, monkeypatch):
         assert_as_in_paddle(paddle, name)
 
 
+@pytest.mark.slow
+def test_images_of_very_different_sizes(paddle):
+    rng, counts = np.random.default_rng(0), np.int32([3, 257, 0, 256, 40])
+    own = np.cumsum(rng.random((counts.sum(), 3, 4), "f"), -1)
+    arrays = own, rng.permutation(3 * len(own)).astype("f").reshape(-1, 3), counts
+    options = 100.0, -1, 50, 0.5, True, 1.0, 1
+    theirs = paddle._C_ops.multiclass_nms3(*map(paddle.to_tensor, arrays), *options)
+    traced = run(lambda *xs: px.multiclass_nms3(*xs, *options, size=len(theirs[0])), *arrays)
+    for ours in (traced, px.multiclass_nms3(*arrays, *options)):
+        for got, want in zip(ours, theirs, strict=True):
+            np.testing.assert_array_equal(got, want.numpy())
+
+
 @pytest.mark.parametrize("limit", [1, 20, -1])
 def test_ranking_takes_the_first_of_equal_scores_and_no_nan(checked, limit):
     values = np.float32([-np.inf, -2, -1, -0.0, 0, 0.5, 3, np.inf, np.nan])

@@ -1,15 +1,17 @@
-"""Lays the boxes that each image keeps end to end, in rows whose number depends on values."""
+"""The boxes of several images, which lie end to end in rows whose number depends on values."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.shapes import check_at_least
+from phijax.core.sharding import vary_together
 from phijax.core.value_checks import values_for
 from phijax.kernels.indexing import read_at, take_found
-from phijax.kernels.suppression import Ranking
+from phijax.kernels.suppression import Ranking, rank_above
 
 _SHORTEST = 256
 
@@ -20,6 +22,53 @@ def padded_length(count: int) -> int:
     while length < count:
         length *= 4
     return length
+
+
+def choose_by_image(
+    choose: Callable[[Array, Array], Ranking],
+    boxes: Array,
+    scores: Array,
+    starts: Array,
+    windows: Sequence[int] | None,
+) -> Ranking:
+    """Shows `choose` each image in the shortest window that holds it, so that cost follows size.
+
+    Args:
+        choose: It takes `[1, classes, window, 4]` and `[1, classes, window]`, with -inf for the
+            scores of other images.
+        boxes: `[m, classes, 4]`, with `scores` of `[m, classes]`.
+        starts: The first row of each image, and the end of the last.
+        windows: Their lengths, ascending. By default any image finds one.
+
+    Returns:
+        The chosen rows of all images, ascending, `[1, classes, m]`; and how many each image has,
+        `[images, classes, 1]`.
+    """
+    (total, classes), sizes = scores.shape, jnp.diff(starts)
+    ladder = (padded_length(1 << bits) for bits in range(total.bit_length() + 1))
+    lengths = sorted({min(x, total) for x in (ladder if windows is None else windows)} - {0})
+    order = jnp.argsort(sizes).astype("int32")
+    bounds = jnp.searchsorted(sizes[order], np.int32([0, *lengths]), "right").astype("int32")
+
+    def mark(length: int, turn: Array, state: list[Array]) -> list[Array]:
+        (marks, counts), image = state, order[turn]
+        first = jnp.minimum(starts[image], total - length)
+        own, table = (
+            lax.dynamic_slice_in_dim(x, first, length).swapaxes(0, 1)[None] for x in (boxes, scores)
+        )
+        rows = first + lax.broadcasted_iota("int32", table.shape, 2)
+        is_own = (starts[image] <= rows) & (rows < starts[image + 1])
+        kept = choose(own, jnp.where(is_own, table, -np.inf))
+        chosen = jnp.where(kept.is_taken, first + kept.positions, total)[0]
+        marks = marks.at[np.arange(classes)[:, None], chosen].set(1, mode="drop")
+        return [marks, lax.dynamic_update_slice_in_dim(counts, kept.counts, image, 0)]
+
+    state = [jnp.zeros((classes, total), "float32"), jnp.zeros((len(sizes), classes, 1), "int32")]
+    *state, _, _, _ = vary_together([*state, boxes, scores, starts])
+    for i, length in enumerate(lengths if len(sizes) else ()):
+        state = lax.fori_loop(bounds[i], bounds[i + 1], functools.partial(mark, length), state)
+    # Of equal scores, the earlier ranks first.
+    return Ranking(rank_above(state[0][None], 0, -1).positions, state[1])
 
 
 def gather_rows(

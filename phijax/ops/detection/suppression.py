@@ -12,7 +12,7 @@ from jax import Array
 from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, REAL
 from phijax.core.op import host_op, op
-from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
+from phijax.core.parameters import Factor, Flag, Index, Int, Ints, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.value_checks import concrete, values_for
 from phijax.kernels.boxes import jaccard_overlap
@@ -20,7 +20,7 @@ from phijax.kernels.indexing import from_host, read_at, read_index
 from phijax.kernels.numerics import straight_through
 from phijax.kernels.suppression import Ranking, decay, decay_factor, rank_above, survivors
 from phijax.ops.detection.boxes import check_boxes, image_of_each
-from phijax.ops.detection.ragged import gather_rows, locate_rows, padded_length
+from phijax.ops.detection.ragged import choose_by_image, gather_rows, locate_rows, padded_length
 
 __all__ = ["matrix_nms", "multiclass_nms3", "nms"]
 
@@ -120,7 +120,7 @@ def multiclass_nms3(
         normalized,
         nms_eta,
         background_label,
-        None if known is None else padded_length(int(known.max(initial=0))),
+        None if known is None else sorted(set(map(padded_length, known.ravel().tolist()))),
     )
     gather = functools.partial(_multiclass_rows, bboxes, scores, *kept)
     return Detections(*gather_rows(gather, kept, size))
@@ -138,44 +138,35 @@ def _multiclass(
     normalized: Flag,
     nms_eta: Factor,
     background_label: Int,
-    most_per_image: Int | None,
+    windows: Ints | None,
 ) -> Ranking:
-    """The boxes that stay of each image and class, in Phi's order."""
+    """The boxes that stay of each image and class, in Phi's order.
+
+    Where classes have boxes of their own, that is by index, and all images share one row of
+    positions for each class.
+    """
     check_rank((2, 3), scores=scores)
     bboxes, scores = stop_gradient((bboxes, scores))
+
+    def choose(boxes: Array, table: Array) -> Ranking:
+        candidates = _candidates(table, score_threshold, nms_top_k, background_label)
+        pixel = float(not normalized)
+        kept = survivors(boxes, candidates, nms_threshold, nms_eta, keep_top_k, pixel)
+        return _best_of_each_image(table, kept, keep_top_k) if keep_top_k >= 0 else kept
+
     if scores.ndim == 3:
-        boxes, table = _shared_boxes(bboxes, scores), scores
-    else:
-        boxes, table, starts = _boxes_by_class(bboxes, scores, rois_num, most_per_image)
-    candidates = _candidates(table, score_threshold, nms_top_k, background_label)
-    kept = survivors(boxes, candidates, nms_threshold, nms_eta, keep_top_k, float(not normalized))
-    if keep_top_k >= 0:
-        kept = _best_of_each_image(table, kept, keep_top_k)
-    if scores.ndim == 3:
-        return kept
-    # Where classes have boxes of their own, Phi orders them by index.
-    rows = jnp.where(kept.is_taken, kept.positions + starts[:, None, None], len(scores))
-    return Ranking(jnp.sort(rows), kept.counts)
+        return choose(_shared_boxes(bboxes, scores), scores)
+    check_shape((*scores.shape, 4), bboxes=bboxes)
+    images = image_of_each("rois_num", rois_num, len(scores))
+    count, windows = (1, [len(scores)]) if rois_num is None else (rois_num.size, windows)
+    starts = jnp.searchsorted(images, jnp.arange(count + 1)).astype("int32")
+    return choose_by_image(choose, bboxes, scores, starts, windows)
 
 
 def _shared_boxes(bboxes: Array, scores: Array) -> Array:
     check_rank(3, scores=scores)
     check_shape((scores.shape[0], scores.shape[2], 4), bboxes=bboxes)
     return bboxes[:, None]
-
-
-def _boxes_by_class(
-    bboxes: Array, scores: Array, rois_num: Array | None, most_per_image: int | None
-) -> tuple[Array, Array, Array]:
-    """Boxes and scores as `[images, classes, slots, ...]`, and the first row of each image."""
-    check_shape((*scores.shape, 4), bboxes=bboxes)
-    images = image_of_each("rois_num", rois_num, len(scores))
-    numbers = jnp.arange(1 if rois_num is None else rois_num.size)
-    starts = jnp.searchsorted(images, numbers).astype("int32")
-    rows = starts[:, None] + np.arange(min(most_per_image or len(scores), len(scores)))[None]
-    rows = jnp.where(read_at(images, [rows], fill=-1) == numbers[:, None], rows, len(scores))
-    boxes, table = read_at(bboxes, [rows], fill=0), read_at(scores, [rows], fill=-np.inf)
-    return boxes.swapaxes(1, 2), table.swapaxes(1, 2), starts
 
 
 def _candidates(scores: Array, threshold: Array, count: int, background: int) -> Ranking:
@@ -203,15 +194,17 @@ def _multiclass_rows(
     bboxes: Operand, scores: Operand, positions: Tensor, counts: Tensor, size: Int
 ) -> list[Array]:
     image, label, slot, by_image = locate_rows(counts, size)
-    at, is_found = read_at(positions, [image, label, slot], fill=0), image < len(positions)
+    is_found = image < len(counts)
     if scores.ndim == 3:
+        at = read_at(positions, [image, label, slot], fill=0)
         score, box = (
             read_at(scores, [image, label, at], fill=0),
             read_at(bboxes, [image, at], 0, 0),
         )
         index = image * scores.shape[2] + at
     else:
-        row = jnp.where(is_found, at, len(scores))
+        earlier = read_at((counts.cumsum(0) - counts)[..., 0], [image, label], fill=0)
+        row = jnp.where(is_found, read_at(positions[0], [label, earlier + slot]), len(scores))
         score, box = (read_at(x, [row, label], fill=0) for x in (scores, bboxes))
         index = row * scores.shape[1] + label
     return [*_as_rows(is_found, label, score, box, index), by_image]

@@ -32,11 +32,18 @@ from phijax.core.shapes import (
     check_min_rank,
     check_rank,
     check_shape,
+    fitted,
 )
 from phijax.core.value_checks import check_values, concrete
 from phijax.core.width import ARITHMETIC, PRODUCTS, Overflow, converted, full_width
 from phijax.interop.conversion import refuse_results, to_array
-from phijax.kernels.indexing import checked_index, read_at, selection_shape, write_at
+from phijax.kernels.indexing import (
+    checked_index,
+    read_at,
+    selection_shape,
+    write_at,
+    write_broadcast,
+)
 from phijax.ops.manipulation.gathering import index_columns, index_grid, index_vector
 
 __all__ = ["index_add", "index_put", "put_along_axis", "scatter", "scatter_nd_add"]
@@ -145,10 +152,9 @@ def _put_at(x: Operand, indices: Indices, value: Filler, accumulate: Flag) -> Ar
         checked_index(*item, size) for item, size in zip(named.items(), x.shape, strict=False)
     ]
     value = widen_half(converted("value", value, x.dtype))
-    values = broadcast_into(selection_shape(x, positions), "value", value)
-    return write_at(widen_half(x), positions, values, "add" if accumulate else "set").astype(
-        x.dtype
-    )
+    value = fitted(selection_shape(x, positions), "value", value)
+    out = write_broadcast(widen_half(x), positions, value, "add" if accumulate else "set")
+    return out.astype(x.dtype)
 
 
 @op(overflow=Overflow(when=lambda a: a["accumulate"]))
