@@ -10,8 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
-from jax.lax import stop_gradient
 
+from phijax.core.compat import stop_gradient
 from phijax.core.sharding import vary_together
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.symbolic import has_symbols

@@ -99,7 +99,7 @@ def expected_of_layers(name):
     return in_float64(with_gradients(functools.partial(plain_layers, name)), *operands(name))
 
 
-def check_layers(name, kernel="@phijax_steps_back_"):
+def check_layers(name, kernel):
     lowered = jax.jit(with_gradients(functools.partial(layers, name))).lower(*operands(name))
     assert kernel in lowered.as_text()
     assert_all_close(lowered.compile()(*operands(name)), expected_of_layers(name))
@@ -107,23 +107,23 @@ def check_layers(name, kernel="@phijax_steps_back_"):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(x, marks=[pytest.mark.sweep] * (i > 1)) for i, x in enumerate(LAYERS)],
+    [pytest.param(x, marks=[pytest.mark.sweep] * (x != "LSTM")) for x in LAYERS],
 )
 def test_recurrent_layers(checked, name):
-    check_layers(name)
+    check_layers(name, "@phijax_steps_back_")
 
 
 @pytest.mark.parametrize(
     "name",
     [pytest.param(x, marks=pytest.mark.slow if x == "GRU" else pytest.mark.sweep) for x in LAYERS],
 )
-@pytest.mark.parametrize(("mode", "kernel"), [("auto", "@phijax_steps_back_"), ("xla", "while")])
-def test_recurrent_layers_as_they_run(name, mode, kernel):
+@pytest.mark.parametrize("mode", ["auto", "xla"])
+def test_recurrent_layers_as_they_run(name, mode):
     with px.lowering.use(mode):
-        check_layers(name, kernel)
+        check_layers(name, "while" if mode == "xla" else "@phijax_steps_back_")
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_forward_mode_and_second_derivatives_of_recurrent_layers():
     name = "GRU of one sequence"
 
@@ -184,7 +184,7 @@ def test_ctc(checked, sizes):
     check_ctc(sizes, "@phijax_sum_alignments_")
 
 
-@pytest.mark.slow
+@pytest.mark.sweep
 def test_ctc_of_few_classes_in_blocks_of_steps():
     with px.lowering.use("xla"):
         check_ctc((14, 3, 7, 0), "while")
@@ -229,3 +229,19 @@ def test_gradients_export_for_any_batch_and_length():
 def test_they_compile_for_other_processors():
     arrays = *operands("GRU of one sequence"), np.int32([[1, 2]])
     assert compile_for_other_targets(jax.grad(both_losses), *arrays) >= 4
+
+
+@pytest.mark.sweep
+def test_shards_sum_the_gradients_of_shared_weights():
+    _, starts, weights = operands("GRU of one sequence")
+    x, label = np.random.default_rng(0).standard_normal((6, 2, INPUTS), "f"), [[1, 2], [3, 3]]
+    arrays, split = (x, starts, weights, np.int32(label)), jax.P("batch")
+    mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Auto,))
+    sharded = jax.shard_map(
+        lambda *own: jax.lax.psum(both_losses(*own), "batch"),
+        mesh=mesh,
+        in_specs=(jax.P(None, "batch"), jax.P(), jax.P(), split),
+        out_specs=jax.P(),
+    )
+    got, want = (run(jax.grad(loss, (0, 1, 2)), *arrays) for loss in (sharded, both_losses))
+    assert_all_close(got, want, 1e-5)

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import op

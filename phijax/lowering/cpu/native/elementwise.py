@@ -45,6 +45,7 @@ _RULES = {
     "abs": _Rule(abs),
     "sign": _Rule(lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, x)), 2),
     "square": _Rule(lambda x: x * x),
+    "one_minus_square": _Rule(lambda x: (1.0 + x) * (1.0 - x), 1),
     "max": _Rule(maximum),
     "min": _Rule(minimum),
     "clamp": _Rule(lambda low, x, high: minimum(maximum(x, low), high), 1),
