@@ -6,20 +6,22 @@ plain integers here. All but `emit_handler` and `Frame` is compiled once, as the
 
 from collections.abc import Callable
 
-from phijax.lowering.cpu.native.builder import Module, call, current, emit, stack_slot, statement
+from phijax.lowering.cpu.native.addresses import (
+    address_of,
+    as_pointer,
+    atomic,
+    call_c,
+    observe,
+    read,
+    structure,
+    write,
+)
+from phijax.lowering.cpu.native.builder import Module, call, current, emit, statement
 from phijax.lowering.cpu.native.control import Var, branch, loop, loop_while, when
 from phijax.lowering.cpu.native.memory import CHECK, Buffer
+from phijax.lowering.cpu.native.pages import ask_for_huge_pages
 from phijax.lowering.cpu.native.target import MAX_THREADS
-from phijax.lowering.cpu.native.values import (
-    Bool,
-    Int,
-    IntLike,
-    as_int,
-    clamp,
-    minimum,
-    round_up,
-    select,
-)
+from phijax.lowering.cpu.native.values import Bool, Int, IntLike, as_int, clamp, minimum, select
 
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 8, 16, 24, 72, 112, 160  # of a frame
 _DATA, _DIMS = 24, 40  # of a buffer
@@ -35,8 +37,6 @@ _ABSENT, _PRESENT = 0, 1
 # Waking a thread takes longer than many a layer, so a helper stays for about 0.1 ms after a job.
 _LINGER_ROUNDS, _PAUSES_PER_ROUND = 24, 256
 
-_HUGE_PAGE, _MADV_HUGEPAGE = 2**21, 14
-
 _MESSAGE = "phijax: a native kernel read or wrote out of bounds"
 _INTERNAL_ERROR = 13
 
@@ -47,15 +47,15 @@ class Frame:
     TASKS, THREADS, BYTES, HEADER = 0, 1, 2, 3
     """The places of the parameters that the runtime reads, and their number.
 
-    `BYTES` is the size of the first result.
+    `BYTES` is the size of the first result, or 0 where the system grants no huge pages.
     """
 
     def __init__(self, address: Int) -> None:
         self._address = address
-        self._parameters = _read(_read(_read(address + _ATTRIBUTES)) + 16)
+        self._parameters = read(read(read(address + _ATTRIBUTES)) + 16)
 
     def parameter(self, index: int) -> Int:
-        return _read(self._parameters + 8 * index)
+        return read(self._parameters + 8 * index)
 
     def operand(self, index: int, rank: int, itemsize: int) -> Buffer:
         return self._buffer(_OPERANDS, index, rank, itemsize)
@@ -64,9 +64,9 @@ class Frame:
         return self._buffer(_RESULTS, index, rank, itemsize)
 
     def _buffer(self, field: int, index: int, rank: int, itemsize: int) -> Buffer:
-        buffer = _read(_read(self._address + field) + 8 * index)
-        shape = [_read(_read(buffer + _DIMS) + 8 * axis) for axis in range(rank)]
-        return Buffer(emit(f"load ptr, ptr {_pointer(buffer + _DATA)}"), shape, itemsize)
+        buffer = read(read(self._address + field) + 8 * index)
+        shape = [read(read(buffer + _DIMS) + 8 * axis) for axis in range(rank)]
+        return Buffer(emit(f"load ptr, ptr {as_pointer(buffer + _DATA)}"), shape, itemsize)
 
 
 def emit_handler(module: Module, name: str, body: Callable[[Frame, Int, Int], None]) -> None:
@@ -75,7 +75,7 @@ def emit_handler(module: Module, name: str, body: Callable[[Frame, Int, Int], No
         frame, task, thread, current().fault = arguments
         body(Frame(Int(frame)), Int(task), Int(thread))
     with module.function(name, ["i64"], "i64") as (frame,):
-        error = _call("phijax_dispatch", Int(frame), _address_of(f"@{name}_task"))
+        error = call_c("phijax_dispatch", Int(frame), address_of(f"@{name}_task"))
         statement(f"ret i64 {error.name}")
 
 
@@ -100,39 +100,26 @@ def emit_runtime(module: Module, name: str) -> None:
 def _check(address: Int, start: Int, end: Int, fault: Int, count: Int) -> Int:
     is_outside = (count > 0) & ((address < start) | (address + count * 4 > end))
     with when(is_outside):
-        _write(fault, 1)
-    return select(is_outside, _address_of("@nowhere"), address)
+        write(fault, 1)
+    return select(is_outside, address_of("@nowhere"), address)
 
 
 def _dispatch(frame: Int, body: Int) -> Int:
-    extension, error, is_query = _read(frame + _EXTENSION), Var(0), Var(Bool("false"))
+    extension, error, is_query = read(frame + _EXTENSION), Var(0), Var(Bool("false"))
     with when(extension.differs(0)):
-        is_query.value = (_read(extension + 8) % 2**32).equals(1)
+        is_query.value = (read(extension + 8) % 2**32).equals(1)
     for asks_for_metadata in branch(is_query.value):
         if asks_for_metadata:
-            metadata = _read(extension + 24)
-            _write(metadata + 8, 24, 0, 1 << 32)  # version 0.1
-            statement(f"store i32 0, ptr {_pointer(metadata + 32)}")  # no traits
+            metadata = read(extension + 24)
+            write(metadata + 8, 24, 0, 1 << 32)  # version 0.1
+            statement(f"store i32 0, ptr {as_pointer(metadata + 32)}")  # no traits
         else:
-            _ask_for_huge_pages(frame)
+            first_result = read(read(read(frame + _RESULTS)) + _DATA)
+            ask_for_huge_pages(first_result, Frame(frame).parameter(Frame.BYTES))
             with when(_run(frame, body)):
-                arguments = _address_of("@message"), _INTERNAL_ERROR
+                arguments = address_of("@message"), _INTERNAL_ERROR
                 error.value = _call_api(frame, _CREATE_ERROR, *arguments)
     return error.value
-
-
-def _ask_for_huge_pages(frame: Int) -> None:
-    """As NumPy does for its arrays: a large result is fresh memory, and each page is a fault.
-
-    The range is rounded outward, since a program's temporaries share one large allocation.
-    """
-    if "linux" not in current().module.target.triple:
-        return
-    size = Frame(frame).parameter(Frame.BYTES)
-    with when(size >= _HUGE_PAGE // 8):
-        address = _read(_read(_read(frame + _RESULTS)) + _DATA)
-        start, end = address // _HUGE_PAGE * _HUGE_PAGE, round_up(address + size, _HUGE_PAGE)
-        _call("madvise", start, end - start, as_int(_MADV_HUGEPAGE))
 
 
 def _run(frame: Int, body: Int) -> Bool:
@@ -144,69 +131,69 @@ def _run(frame: Int, body: Int) -> Bool:
     tasks, threads = Frame(frame).parameter(Frame.TASKS), Var(1)
     wanted = minimum(tasks, Frame(frame).parameter(Frame.THREADS))
     with when(wanted > 1):
-        answer = _structure(1)
-        _succeeds(frame, _COUNT_THREADS, _read(frame + _CONTEXT), answer)
-        threads.value = clamp(_read(answer), 1, wanted)
+        answer = structure(1)
+        _succeeds(frame, _COUNT_THREADS, read(frame + _CONTEXT), answer)
+        threads.value = clamp(read(answer), 1, wanted)
     count, fault = threads.value, Var(0)
-    job = _call("malloc", _NEXT + count * _LINE)
+    job = call_c("malloc", _NEXT + count * _LINE)
     for has_memory in branch(job.differs(0)):
         if not has_memory:
             fault.value = as_int(1)
             continue
-        _write(job, count, frame, body, tasks, count, 0)
-        _write(job + _DONE, 0)
+        write(job, count, frame, body, tasks, count, 0)
+        write(job + _DONE, 0)
         for thread in loop(count):
-            _write(job + _NEXT + thread * _LINE, thread * tasks // count)
+            write(job + _NEXT + thread * _LINE, thread * tasks // count)
         for thread in loop(1, count):
             _post(frame, job, thread)
         call("void", "phijax_work", ("i64", job.name), ("i64", "0"))
-        for _ in loop_while(lambda: _observe(job + _DONE) < tasks):
-            _wait(lambda: _observe(job + _DONE) < tasks)
-        fault.value = _read(job + _FAULT)
+        for _ in loop_while(lambda: observe(job + _DONE) < tasks):
+            _wait(lambda: observe(job + _DONE) < tasks)
+        fault.value = read(job + _FAULT)
         _release(job)
     return fault.value.differs(0)
 
 
 def _work(job: Int, thread: Int) -> None:
     """A thread starts with its own run of tasks, whose data it had in the layer before as well."""
-    tasks, count, done = _read(job + _TASKS), _read(job + _THREADS), Var(0)
+    tasks, count, done = read(job + _TASKS), read(job + _THREADS), Var(0)
     for turn in loop(count):
         owner = (thread + turn) % count
         counter, end = job + _NEXT + owner * _LINE, (owner + 1) * tasks // count
-        task = Var(_atomic("add", counter, 1))
+        task = Var(atomic("add", counter, 1))
         for _ in loop_while(lambda: task.value < end):  # noqa: B023
-            arguments = f"i64 {_read(job + _FRAME).name}, i64 {task.value.name}, i64 {thread.name}"
-            fault = _pointer(job + _FAULT)
-            statement(f"call void {_pointer(_read(job + _BODY))}({arguments}, ptr {fault})")
+            arguments = f"i64 {read(job + _FRAME).name}, i64 {task.value.name}, i64 {thread.name}"
+            fault = as_pointer(job + _FAULT)
+            statement(f"call void {as_pointer(read(job + _BODY))}({arguments}, ptr {fault})")
             done.value += 1
-            task.value = _atomic("add", counter, 1)
-    _atomic("add", job + _DONE, done.value)
+            task.value = atomic("add", counter, 1)
+    atomic("add", job + _DONE, done.value)
 
 
 def _post(frame: Int, job: Int, thread: Int) -> None:
     """Hands a job to a helper, in place of any that it has not looked at yet."""
-    before = _atomic("xchg", _mailbox(thread), job)
+    before = atomic("xchg", _mailbox(thread), job)
     _discard(before)
     with when(before.equals(_ABSENT)):
-        arguments = _read(frame + _CONTEXT), _address_of("@phijax_help"), thread
+        arguments = read(frame + _CONTEXT), address_of("@phijax_help"), thread
         with when(~_succeeds(frame, _SCHEDULE, *arguments)):
-            _discard(_atomic("xchg", _mailbox(thread), _ABSENT))
+            _discard(atomic("xchg", _mailbox(thread), _ABSENT))
 
 
 def _help(thread: Int) -> None:
     mailbox, idle_rounds, stays = _mailbox(thread), Var(0), Var(Bool("true"))
     for _ in loop_while(lambda: stays.value):
-        for has_job in branch(_observe(mailbox) > _PRESENT):
+        for has_job in branch(observe(mailbox) > _PRESENT):
             if has_job:
-                job = _atomic("xchg", mailbox, _PRESENT)
+                job = atomic("xchg", mailbox, _PRESENT)
                 call("void", "phijax_work", ("i64", job.name), ("i64", thread.name))
                 _release(job)
                 idle_rounds.value = as_int(0)
             else:
-                _wait(lambda: _observe(mailbox) <= _PRESENT)
+                _wait(lambda: observe(mailbox) <= _PRESENT)
                 idle_rounds.value += 1
         with when(idle_rounds.value >= _LINGER_ROUNDS):
-            swap = f"ptr {_pointer(mailbox)}, i64 {_PRESENT}, i64 {_ABSENT} acq_rel acquire"
+            swap = f"ptr {as_pointer(mailbox)}, i64 {_PRESENT}, i64 {_ABSENT} acq_rel acquire"
             stays.value = ~Bool(emit(f"extractvalue {{i64, i1}} {emit(f'cmpxchg {swap}')}, 1"))
 
 
@@ -224,7 +211,7 @@ def _wait(is_waiting: Callable[[], Bool]) -> None:
 
 
 def _mailbox(thread: Int) -> Int:
-    return _address_of("@mailboxes") + thread * _LINE
+    return address_of("@mailboxes") + thread * _LINE
 
 
 def _discard(mail: Int) -> None:
@@ -233,7 +220,7 @@ def _discard(mail: Int) -> None:
 
 
 def _release(job: Int) -> None:
-    with when(_atomic("add", job + _USERS, -1).equals(1)):
+    with when(atomic("add", job + _USERS, -1).equals(1)):
         call("void", "free", ("i64", job.name))
 
 
@@ -246,43 +233,6 @@ def _succeeds(frame: Int, function: int, *fields: IntLike) -> Bool:
 
 def _call_api(frame: Int, function: int, *fields: IntLike) -> Int:
     """Each function takes one structure, which starts with its size and an empty extension."""
-    arguments = _structure(16 + 8 * len(fields), 0, *fields)
-    address = _pointer(_read(_read(frame + _API) + function))
+    arguments = structure(16 + 8 * len(fields), 0, *fields)
+    address = as_pointer(read(read(frame + _API) + function))
     return Int(emit(f"call i64 {address}(i64 {arguments.name})"))
-
-
-def _structure(*fields: IntLike) -> Int:
-    address = _address_of(stack_slot(f"[{len(fields)} x i64]"))
-    _write(address, *fields)
-    return address
-
-
-def _call(name: str, *arguments: Int) -> Int:
-    return Int(call("i64", name, *(("i64", x.name) for x in arguments)))
-
-
-def _address_of(pointer: str) -> Int:
-    return Int(emit(f"ptrtoint ptr {pointer} to i64"))
-
-
-def _pointer(address: Int) -> str:
-    return emit(f"inttoptr i64 {address.name} to ptr")
-
-
-def _read(address: Int) -> Int:
-    return Int(emit(f"load i64, ptr {_pointer(address)}"))
-
-
-def _write(address: Int, *values: IntLike) -> None:
-    for i, value in enumerate(values):
-        statement(f"store i64 {as_int(value).name}, ptr {_pointer(address + 8 * i)}")
-
-
-def _observe(address: Int) -> Int:
-    return Int(emit(f"load atomic i64, ptr {_pointer(address)} acquire, align 8"))
-
-
-def _atomic(operation: str, address: Int, value: IntLike) -> Int:
-    """Gives the value from before."""
-    operands = f"ptr {_pointer(address)}, i64 {as_int(value).name}"
-    return Int(emit(f"atomicrmw {operation} {operands} acq_rel"))

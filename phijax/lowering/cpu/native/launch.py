@@ -19,6 +19,7 @@ from phijax.lowering.cpu.native.builder import Module, call, current, emit
 from phijax.lowering.cpu.native.custom_call import custom_call
 from phijax.lowering.cpu.native.ffi import Frame, emit_handler
 from phijax.lowering.cpu.native.memory import Buffer, Pointer
+from phijax.lowering.cpu.native.pages import has_huge_pages
 from phijax.lowering.cpu.native.target import Target, current_target, is_chosen, threads
 from phijax.lowering.cpu.native.values import Int, IntLike, Vector, as_int, round_up, splat
 
@@ -125,7 +126,7 @@ class Kernel:
         for view in filter(is_view, arrays):
             numbers += [view.offset, *view.shape * has_ranks]
         arrays = [x.buffer if is_view(x) else x for x in arrays]
-        header = tasks, workers, results[0].size * results[0].dtype.itemsize
+        header = tasks, workers, results[0].size * results[0].dtype.itemsize * has_huge_pages()
         name = self._register(target, signature)
         values = custom_call(name, arrays, results + spare, [*header, *numbers], aliases or {})
         return jax.tree.unflatten(result_tree, values[: len(results)])
