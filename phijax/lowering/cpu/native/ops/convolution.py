@@ -19,11 +19,13 @@ from phijax.lowering.cpu.native.ops.packing import (
     depth_first,
     pack,
     pack_patches,
+    pack_taps,
     unpack,
 )
 from phijax.lowering.cpu.native.ops.pointwise import multiply_planes
 from phijax.lowering.cpu.native.ops.small_groups import convolve_groups, groups_filter_grad
 from phijax.lowering.cpu.native.ops.widening import in_float32
+from phijax.lowering.cpu.native.products.depthwise import MAX_UNROLLED_SIZE, convolve_depthwise
 from phijax.lowering.cpu.native.products.direct import MAX_PLANES, convolve_directly
 from phijax.lowering.cpu.native.products.epilogue import IDENTITY
 from phijax.lowering.cpu.native.products.matmul import matmul
@@ -69,11 +71,23 @@ def _suits_winograd(images: int, inputs: int, outputs: int, geometry: Geometry) 
     return suits and winograd.pays(images, window_of(geometry, inputs))
 
 
+def _leads_back_by_convolving(geometry: Geometry) -> bool:
+    return {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
+
+
+def _back_geometry(geometry: Geometry) -> Geometry:
+    return geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
+
+
 def _in_groups(
     result: ShapeDtypeStruct, x: Array, filter: Array, geometry: Geometry, is_back: bool
 ) -> Array:
     is_last, groups = has_channels_last(geometry.layout), geometry.groups
     stays_last = is_last and filter.shape[:2] == (groups, 1)
+    slides = stays_last and max(geometry.kernel) <= MAX_UNROLLED_SIZE
+    if slides and (not is_back or _leads_back_by_convolving(geometry)):
+        window = window_of(_back_geometry(geometry) if is_back else geometry, groups)
+        return convolve_depthwise(result, x, pack_taps(filter, x, is_back), IDENTITY, window)
     x, window = _in_layout(x, is_last, stays_last), window_of(geometry, groups * filter.shape[1])
     own = _result_in(result, is_last, stays_last)
     y = convolve_groups(own, x, filter, window, not stays_last, is_back)
@@ -145,10 +159,9 @@ def back(result: ShapeDtypeStruct, y: Array, filter: Array, geometry: Geometry) 
     if _has_long_planes(geometry):
         turned = filter if 1 in (inputs, outputs) else transposed(filter, 1, outputs, inputs)
         return multiply_planes(result, turned, y)
-    is_convolution = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
-    if is_convolution and (taps == 1 or 2 * inputs > width()):
-        own = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
-        return _dense(result, y, filter, depth_first(outputs, inputs, taps, groups), own)
+    if _leads_back_by_convolving(geometry) and (taps == 1 or 2 * inputs > width()):
+        layout = depth_first(outputs, inputs, taps, groups)
+        return _dense(result, y, filter, layout, _back_geometry(geometry))
     window, phases = window_of(geometry, groups * inputs), math.prod(geometry.strides)
     if {groups, *geometry.dilations} == {1} and 2 * inputs <= width() and 1 < phases < taps:
         return _back_in_phases(y, filter, geometry)

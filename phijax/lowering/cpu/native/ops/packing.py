@@ -20,6 +20,7 @@ from phijax.lowering.cpu.native.language import (
     kernel,
     loop,
     minimum,
+    overlapping,
     routine,
     select,
     width,
@@ -92,6 +93,37 @@ def pack_patches(filter: Array, groups: int, after: Array) -> Array:
     outputs, inputs, taps = *filter.shape[:2], math.prod(filter.shape[2:])
     patches = filter if 1 in (inputs, taps) else transposed(filter, outputs, inputs, taps)
     return pack(patches, depth_first(outputs // groups, taps * inputs, 1, groups), after)
+
+
+def pack_taps(filter: Array, after: Array, is_flipped: bool = False) -> Array:
+    """For `convolve_depthwise`: `[taps, channels]`."""
+    shape = filter.size // len(filter), len(filter)
+    packed: Array = _taps_first(
+        *(filter, after),
+        out=ShapeDtypeStruct(shape, filter.dtype),
+        tasks=1,
+        shape=shape,
+        is_flipped=int(is_flipped),
+    )
+    return packed
+
+
+@kernel
+def _taps_first(
+    task: Task, x: Pointer, after: Pointer, y: Pointer, *, shape: tuple[Int, Int], is_flipped: Int
+) -> None:
+    taps, channels = shape
+    step, lanes = select(is_flipped > 0, -channels, channels), minimum(channels, width())
+    first = y + is_flipped * (taps - 1) * channels
+    for is_short in branch(channels < width()):
+        if is_short:
+            for channel in loop(channels):
+                for tap in loop(taps):
+                    first.store_first(tap * step + channel, x.broadcast(channel * taps + tap))
+            continue
+        for channel in overlapping(channels, width()):
+            lines = Lines(x + channel * taps, taps, lanes, taps)
+            from_lines(lines, Places(first + channel, taps, step, 0))
 
 
 def unpack(

@@ -36,7 +36,7 @@ from phijax.lowering.cpu.native.products.panels import vector_start
 from phijax.lowering.cpu.native.products.splitting import Split, own_blocks
 from phijax.lowering.cpu.native.products.window import Window
 
-_MAX_UNROLLED_SIZE = 5
+MAX_UNROLLED_SIZE = 5
 
 
 class Stencil(NamedTuple):
@@ -51,7 +51,7 @@ class Stencil(NamedTuple):
 
 def stencil_of(window: Window[int]) -> Stencil:
     rows, across, channels = window
-    unrolled = rows.kernel if max(rows.kernel, across.kernel) <= _MAX_UNROLLED_SIZE else 0
+    unrolled = rows.kernel if max(rows.kernel, across.kernel) <= MAX_UNROLLED_SIZE else 0
     return Stencil(unrolled, across.kernel, across.stride, channels < width())
 
 

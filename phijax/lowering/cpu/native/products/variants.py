@@ -18,7 +18,6 @@ from phijax.kernels.fused import (
     fused_matmul,
 )
 from phijax.lowering.cpu.native.compiler import can_run
-from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops import winograd as run_time
 from phijax.lowering.cpu.native.ops.packing import (
     Layout,
@@ -26,6 +25,7 @@ from phijax.lowering.cpu.native.ops.packing import (
     depth_first,
     pack,
     pack_patches,
+    pack_taps,
     packed_type,
 )
 from phijax.lowering.cpu.native.products import packing, winograd
@@ -127,7 +127,7 @@ def _packed_directly(packed: Any, filter: Array, groups: int, x: Array) -> Array
         layout = columns_first(inputs, outputs // groups, math.prod(kernel), groups)
         return _packed(given, filter, layout, x)
     if not _fits(given, (*kernel, groups)):
-        given = transposed(filter, 1, groups, math.prod(kernel))
+        given = pack_taps(filter, x)
     return cast(Array, given)
 
 
