@@ -14,7 +14,8 @@ from phijax.core.sharding import vary_together
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.mode import Mode, mode_context
 from phijax.kernels.fused_layers import fused_elementwise
-from phijax.kernels.reduce import channel_sums, unbroadcast
+from phijax.kernels.reduce import maps_and_sums, unbroadcast
+from phijax.lowering.cpu.native.elementwise import can_emit, trace_elementwise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,20 +37,28 @@ class _Pullback:
 def elementwise_grad(
     function: Callable[..., Array], operands: Sequence[Array], wrt: Sequence[int], out_grad: Array
 ) -> list[Array]:
-    """The gradients of the operands at `wrt`. All that are broadcast share one pass."""
+    """The gradients of the operands at `wrt`. If one is broadcast, all share one pass."""
     full = [i for i, x in enumerate(operands) if x.shape == out_grad.shape]
     small = [i for i in range(len(operands)) if i not in full]
     arrays, centres = [out_grad, *(operands[i] for i in full)], [operands[i] for i in small]
     terms = {i: _Pullback(function, i, (*full, *small)) for i in wrt}
-    gradients = {i: fused_elementwise(terms[i], (*arrays, *centres)) for i in wrt if i in full}
-    if summed := [i for i in wrt if i in small]:
+    mapped = [i for i in wrt if i in full and not _passes_on(terms[i])]
+    maps, summed = [terms[i] for i in mapped], [i for i in wrt if i in small]
+    if summed:
         shape = jnp.broadcast_shapes((1,) * out_grad.ndim, *(x.shape for x in centres))
         axes = tuple(axis for axis, size in enumerate(shape) if size != out_grad.shape[axis])
         centres = [jnp.broadcast_to(x, shape) for x in centres]
-        totals = channel_sums([terms[i] for i in summed], arrays, centres, axes)
-        for i, total in zip(summed, totals, strict=True):
-            gradients[i] = unbroadcast(total, operands[i].shape)
-    return [gradients[i] for i in wrt]
+        results = maps_and_sums(maps, [terms[i] for i in summed], arrays, centres, axes)
+    else:
+        results = [fused_elementwise(own, (*arrays, *centres)) for own in maps]
+    gradients = dict(zip(mapped + summed, results, strict=True))
+    return [unbroadcast(gradients.get(i, out_grad), operands[i].shape) for i in wrt]
+
+
+def _passes_on(pullback: _Pullback) -> bool:
+    """Whether the gradient is the cotangent itself, as that of a term of a sum is."""
+    count = 1 + len(pullback.order)
+    return can_emit(pullback, count) and trace_elementwise(pullback, count).result == 0
 
 
 def differentiable_elementwise(function: Callable[..., Array], operands: Sequence[Array]) -> Array:

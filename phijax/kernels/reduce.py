@@ -58,6 +58,22 @@ def channel_sums(
     return [term(*arrays, *centres).sum(axes, keepdims=True) for term in terms]
 
 
+@tuned(
+    result=lambda maps, terms, arrays, *rest: (
+        [arrays[0]] * len(maps) + _sums_result(terms, arrays, *rest)
+    )
+)
+def maps_and_sums(
+    maps: Sequence[Callable[..., Array]],
+    terms: Sequence[Callable[..., Array]],
+    arrays: Sequence[Array],
+    centres: Sequence[Array],
+    axes: Axes,
+) -> list[Array]:
+    """Each `map(*arrays, *centres)`, and then the `channel_sums`: for a kernel, one pass."""
+    return [own(*arrays, *centres) for own in maps] + channel_sums(terms, arrays, centres, axes)
+
+
 @tuned(result=lambda x, axis, _: ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], int))
 def first_extreme(x: Array, axis: int, largest: bool) -> Array:
     return x.argmax(axis) if largest else x.argmin(axis)

@@ -47,6 +47,10 @@ def pool(layout, kind, *args, **options):
     return lambda x: px.pool2d(x, *args, pooling_type=kind, data_format=layout, **options)
 
 
+def depthwise(groups, padding):
+    return functools.partial(px.conv2d, paddings=padding, groups=groups, data_format="NHWC")
+
+
 def matmul(*flags):
     return lambda x, y: px.matmul(x, y, *flags)
 
@@ -57,6 +61,8 @@ CASES = {
     "outer sum": (matmul(True), [(33, 150), (33, 140)], "sum_outer_products"),
     "stacks": (matmul(), [(2, 3, 17, 20), (2, 3, 20, 35)], "batched_matmul"),
     "stacks, transposed": (matmul(True, True), [(2, 20, 17), (2, 35, 20)], "batched_matmul"),
+    "depthwise": (depthwise(19, [1, 0]), [(2, 6, 11, 19), (19, 1, 3, 5)], "taps_first"),
+    "depthwise, few": (depthwise(3, 1), [(2, 5, 7, 3), (3, 1, 3, 2)], "taps_first"),
     "batch norm, NHWC": (batch_norm("NHWC"), [(5, 23, 21, 37), (37,), (37,)], "sum_columns"),
     "batch norm, NCHW": (batch_norm("NCHW"), [(5, 3, 61, 47), (3,), (3,)], "sum_planes"),
     "batch norm, tiny planes": (batch_norm("NCHW"), [(9, 7, 3, 1), (7,), (7,)], "sum_columns"),
@@ -109,9 +115,11 @@ def gated(x, gate, residual, bias, factor):
 
 
 @pytest.mark.slow
-def test_a_run_of_elementwise_ops():
-    rng, full = np.random.default_rng(0), (3, 9, 8, 21)
-    arrays = [normal(rng, *shape) for shape in (full, (3, 1, 1, 21), full, (21,), (1,))]
+@pytest.mark.parametrize("channels", [21, 6, 1])
+def test_a_run_of_elementwise_ops(channels):
+    """Rows of 6 channels are joined into whole vectors, and those of 1 are summed as planes."""
+    rng, full = np.random.default_rng(0), (3, 9, 80, channels)
+    arrays = [normal(rng, *shape) for shape in (full, (3, 1, 1, channels), full, full[3:], (1,))]
     with use_target(checked=True):
         got = run(with_gradients(lambda *xs: differentiable_elementwise(gated, xs)), *arrays)
     jax.tree.map(assert_close, got, run(with_gradients(gated), *arrays))

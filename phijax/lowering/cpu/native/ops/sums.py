@@ -8,7 +8,7 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import channel_sums
+from phijax.kernels.reduce import channel_sums, maps_and_sums
 from phijax.lowering.cpu.native.language import (
     Elementwise,
     Int,
@@ -30,6 +30,7 @@ from phijax.lowering.cpu.native.language import (
     when,
     width,
 )
+from phijax.lowering.cpu.native.layers.chains import chain
 from phijax.lowering.cpu.native.layers.rows import add_pairwise
 from phijax.lowering.cpu.native.layers.strided import require_float32
 
@@ -37,35 +38,43 @@ from phijax.lowering.cpu.native.layers.strided import require_float32
 _GROUP, _CHUNK = 8, 64
 _CYCLES_PER_FLOAT = 0.15
 _SPAN = 1024  # floats of each part that are added at once
+_SHORT = 256  # channels
 
 _Shape = tuple[Int, Int, Int, Int]
 
 
-def add_parts(parts: Array, result: ShapeDtypeStruct, images: int = 1) -> Array:
-    """Reads `parts` as `[images, count, size]`, and sums along the middle."""
-    size = result.size // images
-    count = parts.size // result.size
+def add_parts(parts: Array, result: ShapeDtypeStruct) -> Array:
+    """Sums along the first axis."""
+    return _add_each([parts], result, 1)[0]
+
+
+def _add_each(arrays: Sequence[Array], result: ShapeDtypeStruct, images: int) -> list[Array]:
+    """Reads each array as `[images, count, size]`, and sums along the middle."""
+    size, count = result.size // images, arrays[0].size // result.size
     if count == 1:
-        return parts.reshape(result.shape)
-    tasks = count_tasks(images * ceil_div(size, _SPAN), parts.size * _CYCLES_PER_FLOAT)
-    total: Array = _add_parts(parts, out=result, tasks=tasks, shape=(images, count, size))
-    return total
+        return [x.reshape(result.shape) for x in arrays]
+    cycles = len(arrays) * arrays[0].size * _CYCLES_PER_FLOAT
+    tasks, out = count_tasks(images * ceil_div(size, _SPAN), cycles), (result,) * len(arrays)
+    return list(_add_parts(tuple(arrays), out=out, tasks=tasks, shape=(images, count, size)))
 
 
 @kernel
-def _add_parts(task: Task, x: Pointer, y: Pointer, *, shape: tuple[Int, Int, Int]) -> None:
+def _add_parts(
+    task: Task, arrays: tuple[Pointer, ...], *results: Pointer, shape: tuple[Int, Int, Int]
+) -> None:
     images, count, size = shape
     spans = ceil_div(size, _SPAN)
     for span in loop(*task.share(images * spans)):
         image, start = span // spans, span % spans * _SPAN
-        for i, lanes in vectors(minimum(size - start, _SPAN)):
-            total = Var(0.0)
-            for chunk in loop(0, count, 32):
-                partial = Var(0.0)
-                for part in loop(chunk, minimum(chunk + 32, count)):
-                    partial.value += x.load((image * count + part) * size + start + i, lanes)
-                total.value += partial.value
-            y.store(image * size + start + i, total.value, lanes)
+        for x, y in zip(arrays, results, strict=True):
+            for i, lanes in vectors(minimum(size - start, _SPAN)):
+                total = Var(0.0)
+                for chunk in loop(0, count, 32):
+                    partial = Var(0.0)
+                    for part in loop(chunk, minimum(chunk + 32, count)):
+                        partial.value += x.load((image * count + part) * size + start + i, lanes)
+                    total.value += partial.value
+                y.store(image * size + start + i, total.value, lanes)
 
 
 @kernel
@@ -76,29 +85,42 @@ def _sum_columns(
     *results: Pointer,
     shape: _Shape,
     parts: Int,
+    maps: tuple[Elementwise, ...],
     terms: tuple[Elementwise, ...],
 ) -> None:
-    """From `[images, rows, channels]` to `[images, parts, channels]`."""
-    images, rows, channels, _ = shape
-    totals = [task.scratch + i * round_up(channels, width()) for i in range(len(terms))]
+    """From `[images, rows, copies, channels]` to the maps, and to `[images, parts, channels]`."""
+    images, rows, copies, channels = shape
+    length, padded = copies * channels, round_up(copies * channels, width())
+    totals = [task.scratch + i * padded for i in range(len(terms))]
+    tiled = [task.scratch + (len(terms) + i) * padded for i in range(len(centres))]
     for part in loop(*task.share(images * parts)):
         image = part // parts
         start, stop = Task(part % parts, parts, task.scratch).share(rows)
-        for j in loop(0, channels, width()):
+        for j in loop(0, length, width()):
             for total in totals:
                 total[j] = 0.0
+        for copy in loop(0, length, channels):
+            for j, count in vectors(channels):
+                for own, centre in zip(tiled, centres, strict=True):
+                    own.store(copy + j, centre.load(image * channels + j, count), count)
         whole = stop - (stop - start) % _GROUP
         for size, first, last in ((_GROUP, start, whole), (1, whole, stop)):
             for row in loop(first, last, size):
-                for j, count in vectors(channels):
-                    fixed = [centre.load(image * channels + j, count) for centre in centres]
-                    offsets = [(image * rows + row + i) * channels + j for i in range(size)]
-                    values = [[x.load(offset, count) for x in arrays] for offset in offsets]
-                    for term, total in zip(terms, totals, strict=True):
-                        total[j] += add_pairwise([term(*own, *fixed) for own in values])
+                for j, count in vectors(length):
+                    fixed, groups = [own.load(j, count) for own in tiled], []
+                    for offset in [(image * rows + row + i) * length + j for i in range(size)]:
+                        values = [*(x.load(offset, count) for x in arrays), *fixed]
+                        groups.append([term(*values) for term in terms])
+                        for y, own in zip(results, maps, strict=False):
+                            y.store(offset, own(*values), count)
+                    for total, group in zip(totals, zip(*groups, strict=True), strict=True):
+                        total[j] += add_pairwise(list(group))
         for j, count in vectors(channels):
-            for y, total in zip(results, totals, strict=True):
-                y.store(part * channels + j, total[j], count)
+            for y, total in zip(results[len(maps) :], totals, strict=True):
+                merged = Var(0.0)
+                for copy in loop(0, length, channels):
+                    merged.value += total.load(copy + j, count)
+                y.store(part * channels + j, merged.value, count)
 
 
 @kernel
@@ -184,22 +206,65 @@ def sums(
         types = [ShapeDtypeStruct((images, 1, channels * inner), "f")] * len(terms)
         columns = sums(types, terms, [x.reshape(wide) for x in arrays], spread, (1,))
         return [x.reshape(-1, inner).sum(1).reshape(result[0].shape) for x in columns]
-    tasks = count_tasks(size, size * len(arrays) * _CYCLES_PER_FLOAT)
     if inner == 1:
-        function, items = _sum_columns, images
-        parts = max(ceil_div(rows, _GROUP * _CHUNK), min(ceil_div(tasks, items), rows // 32))
-    else:
-        function, items = _sum_planes, images * channels
-        parts = max(ceil_div(rows * inner, _GROUP * _CHUNK * width()), ceil_div(tasks, items))
-        parts = max(parts, ceil_div(rows, _CHUNK))
-    partial = ShapeDtypeStruct((images, parts, channels) if parts > 1 else result[0].shape, "f")
-    partials = function(
+        return _in_columns(result, (), terms, arrays, centres, shape)
+    tasks, items = count_tasks(size, size * len(arrays) * _CYCLES_PER_FLOAT), images * channels
+    parts = max(ceil_div(rows * inner, _GROUP * _CHUNK * width()), ceil_div(tasks, items))
+    parts = max(parts, ceil_div(rows, _CHUNK))
+    partials = _sum_planes(
         *(tuple(arrays), tuple(centres)),
-        out=(partial,) * len(terms),
+        out=(_partial_sums(result[0], images, parts),) * len(terms),
         tasks=min(tasks, items * parts),
-        scratch=len(terms) * round_up(channels, width()) * (inner == 1),
         shape=shape,
         parts=parts,
         terms=tuple(trace_elementwise(term, len(arrays) + len(centres)) for term in terms),
     )
-    return [add_parts(x, own, images) for x, own in zip(partials, result, strict=True)]
+    return _add_each(partials, result[0], images)
+
+
+@variant("native", maps_and_sums)
+def _maps_and_sums(
+    result: Sequence[ShapeDtypeStruct],
+    maps: Sequence[Callable[..., Array]],
+    terms: Sequence[Callable[..., Array]],
+    arrays: Sequence[Array],
+    centres: Sequence[Array],
+    axes: Axes,
+) -> list[Array]:
+    require_float32(*arrays, *centres)
+    _, rows, channels, inner = shape = _as_channels(arrays[0].shape, axes)
+    if inner == 1 < rows and channels > 1:
+        return _in_columns(result, maps, terms, arrays, centres, shape)
+    mapped = [chain(result[0], own, (*arrays, *centres)) for own in maps]
+    return mapped + sums(result[len(maps) :], terms, arrays, centres, axes)
+
+
+def _in_columns(
+    result: Sequence[ShapeDtypeStruct],
+    maps: Sequence[Callable[..., Array]],
+    terms: Sequence[Callable[..., Array]],
+    arrays: Sequence[Array],
+    centres: Sequence[Array],
+    shape: tuple[int, int, int, int],
+) -> list[Array]:
+    (images, rows, channels, _), size = shape, math.prod(shape)
+    # A few short rows together fill whole vectors.
+    copies = math.gcd(rows, width() // math.gcd(channels, width())) if channels <= _SHORT else 1
+    rows, count = rows // copies, len(arrays) + len(centres)
+    tasks = count_tasks(size, size * (len(arrays) + len(maps)) * _CYCLES_PER_FLOAT)
+    parts = max(ceil_div(rows, _GROUP * _CHUNK), min(ceil_div(tasks, images), rows // 32))
+    results = _sum_columns(
+        *(tuple(arrays), tuple(centres)),
+        out=(*result[: len(maps)], *[_partial_sums(result[-1], images, parts)] * len(terms)),
+        tasks=min(tasks, images * parts),
+        scratch=(len(terms) + len(centres)) * round_up(copies * channels, width()),
+        shape=(images, rows, copies, channels),
+        parts=parts,
+        maps=tuple(trace_elementwise(own, count) for own in maps),
+        terms=tuple(trace_elementwise(term, count) for term in terms),
+    )
+    return [*results[: len(maps)], *_add_each(results[len(maps) :], result[-1], images)]
+
+
+def _partial_sums(result: ShapeDtypeStruct, images: int, parts: int) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((images, parts, result.size // images), "f") if parts > 1 else result
