@@ -239,3 +239,8 @@ def test_the_derivative_of_i1e_near_its_peak(x64):
     )
     exact = float(i0 - i1 * (1 + 1 / Fraction(x))) * np.exp(-x)
     assert abs(jax.grad(px.i1e)(x) - exact) <= 2 * np.finfo(float).eps * float(i0) * np.exp(-x)
+
+
+def test_the_kronecker_product_of_bools():
+    x, y = np.array([[True, False]]), np.array([[True], [False]])
+    assert_same(px.kron(x, y), np.kron(x, y))

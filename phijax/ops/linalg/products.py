@@ -211,6 +211,8 @@ def kron(x: Operand, y: Operand) -> Array:
         >>> px.kron([1, 10], [1, 2])
         Array([ 1,  2, 10, 20], dtype=int32)
     """
+    if x.dtype == bool:  # `jnp.kron` cannot multiply those.
+        return jnp.kron(x.astype("uint8"), y.astype("uint8")).astype(bool)
     return jnp.kron(x, y)
 
 
