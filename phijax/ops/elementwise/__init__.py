@@ -1,1 +1,1 @@
-"""Operands are broadcast and promoted. Where the result is a fraction, integers give float32."""
+"""Operands are broadcast, and promoted by [these rules](../usage.md#arguments)."""

@@ -84,6 +84,7 @@ def angle(x: Tensor) -> Array:
     """The argument `atan2(imag, real)`, from -pi to pi.
 
     A real number gives pi if it is below zero, NaN if it is NaN, and otherwise 0, also for -0.0.
+    Integers give float64.
 
     Example:
         >>> px.angle([1j, -1 + 0j])

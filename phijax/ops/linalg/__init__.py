@@ -1,1 +1,4 @@
-"""Products, norms, factorisations and solvers. Axes before a matrix's two are a batch."""
+"""Products, norms, factorisations and solvers.
+
+Unless an op takes axes, a matrix is in the last two, and those before them are a batch.
+"""

@@ -1,1 +1,4 @@
-"""Shapes, joining, slicing and indexing. A negative index counts from the end."""
+"""Shapes, joining, slicing and indexing.
+
+A negative index counts from the end, but `index_sample` and `multiplex` refuse one.
+"""

@@ -1,1 +1,4 @@
-"""Reductions, scans, sorting and counting. An `axis` of None or `[]` stands for all axes."""
+"""Reductions, scans, sorting and counting.
+
+Where `axis` may be a list, None or `[]` stands for all axes. In a scan, None flattens the array.
+"""
