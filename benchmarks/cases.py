@@ -31,6 +31,7 @@ class Case:
     convention, and also gets the result as `out` if it asks for that. `adapt` turns the random
     inputs into those that the case needs. A case that is `on_host` is not jitted. Where NumPy
     has no such op, `array` is for JAX alone, and with its derived gradient is the reference.
+    An op that `reads_part` of its inputs reads so many times the size of its result.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Case:
     adapt: Function = lambda *inputs: inputs
     on_host: bool = False
     has_numpy: bool = True
+    reads_part: int = 0
 
 
 def random_array(dtype: str, shape: tuple[int, ...], seed: int) -> np.ndarray:

@@ -55,18 +55,33 @@ class Task:
 
         return backward, [self.out_grad.conj(), *self.inputs]
 
-    def jax_job(self, function: Function) -> Job:
+    def _jitted(self, function: Function) -> tuple[Any, list[Any]]:
         """As on a tape, a backward pass starts from what the forward pass has saved."""
         arrays = jax.device_put(self.inputs)
-        if self.case.on_host:
-            return lambda: function(*arrays)
         if self.out_grad is None:
-            compiled = jax.jit(function)
-        else:
-            pullback = jax.jit(functools.partial(_pullback, function))(*arrays)
-            compiled = jax.jit(lambda pullback, out_grad: pullback(out_grad))
-            arrays = [pullback, jax.device_put(self.out_grad.conj())]
+            return jax.jit(function), arrays
+        pullback = jax.jit(functools.partial(_pullback, function))(*arrays)
+        backward = jax.jit(lambda pullback, out_grad: pullback(out_grad))
+        return backward, [pullback, jax.device_put(self.out_grad.conj())]
+
+    def jax_job(self, function: Function) -> Job:
+        if self.case.on_host:
+            return functools.partial(function, *jax.device_put(self.inputs))
+        compiled, arrays = self._jitted(function)
         return lambda: jax.block_until_ready(compiled(*arrays))
+
+    def eager_job(self) -> Job:
+        arrays = jax.device_put(self.inputs)
+        return lambda: jax.block_until_ready(self.case.phijax(*arrays))
+
+    def copy_job(self, torch: Any) -> Job:
+        """PyTorch's copy, which reads and writes as many bytes as the task must."""
+        compiled, arrays = self._jitted(self.case.phijax)
+        sizes = compiled.lower(*arrays).compile().memory_analysis()
+        read, written = sizes.argument_size_in_bytes, sizes.output_size_in_bytes
+        if self.case.reads_part and self.out_grad is None:
+            read = min(read, self.case.reads_part * written)
+        return torch.ones((read + written) // 8).clone  # type: ignore[no-any-return]
 
     def torch_job(self, torch: Any, device: str = "cpu") -> Job:
         def place(array: np.ndarray) -> Any:

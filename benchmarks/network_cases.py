@@ -126,7 +126,7 @@ def _others() -> Iterator[Case]:
         _floats(_TOKENS, (768,), (768,)),
         px.layer_norm,
         lambda x, scale, bias: _standardised(x, -1) * scale + bias,
-        lambda f, x, scale, bias: f.layer_norm(x, [768], scale, bias),
+        lambda f, x, scale, bias: f.layer_norm(x, [x.shape[-1]], scale, bias),
     )
     yield _layer(
         "embedding",
@@ -135,6 +135,7 @@ def _others() -> Iterator[Case]:
         lambda ids, table: table[ids],
         lambda f, ids, table: f.embedding(ids, table),
         adapt=lambda ids, table: (spread(ids, 8000), table),
+        reads_part=1,
     )
     yield _layer(
         "cross entropy",

@@ -42,6 +42,7 @@ def _view(
         lambda torch, x: peers.get("torch", view)(x).clone(memory_format=torch.contiguous_format),
         lambda _, x: _owned(view(x)),
         lambda g, x: [undo(g, x)],
+        reads_part=1,
     )
 
 
@@ -302,6 +303,7 @@ def chains(scale: int = 1) -> list[Case]:
             array=lambda _, table, ids, weights: (table[ids] * weights).sum(1),
             numpy_grad=bag_grad,
             adapt=lambda table, ids, weights: (table, spread(ids, _VOCABULARY), weights),
+            reads_part=tokens[1],
         ),
     ]
 
@@ -379,6 +381,7 @@ def hard(scale: int = 1) -> list[Case]:
             torch=lambda m, table, ids: m.index_select(table, 0, ids),
             numpy_grad=lambda g, table, ids: [_rows_added(table.shape, ids, g)],
             adapt=with_ids,
+            reads_part=1,
         ),
         Case(
             "scatter rows",

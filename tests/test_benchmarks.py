@@ -12,9 +12,11 @@ from benchmarks import (
     ptx,
     report,
     tensor_cases,
+    timing,
     training_networks,
     training_steps,
     variants,
+    ways,
 )
 from benchmarks.cases import cases
 from benchmarks.jobs import memory_of, tasks
@@ -103,11 +105,27 @@ def test_reading_access_widths_from_ptx():
     assert (ptx.widest_access(text, "ld"), ptx.widest_access(text, "st")) == (128, 8)
 
 
+def test_a_stalled_burst_is_measured_again(monkeypatch):
+    bursts = iter([0.00799, 0.016, 0.0003, 0.0091])
+    monkeypatch.setattr(timing, "_median", lambda job, burst: next(bursts))
+    assert timing.race({"a": int, "b": int}, 1, rest=0) == {"a": 0.0003, "b": 0.0091}
+
+
+def test_each_way_of_calling_agrees_with_pytorch():
+    torch = pytest.importorskip("torch")
+    ((case, axes),) = ways.sample("layer_norm, small")
+    jobs = ways.jobs_for(next(tasks(case)), axes, "bfloat16", torch)
+    assert ways.tabulate({"case": dict.fromkeys(jobs, 1.0) | {"vmap": 2.0}}).endswith("| 0.50x |")
+
+
 def test_the_report(tmp_path):
     peers = dict.fromkeys(report.PEERS, 0.004)
     times = {"win": peers | {"phijax": 0.0005}, "loss": peers | {"phijax": 0.008}}
-    assert "| suite | 2 | 2.00x |" in report.speed({"suite": times})
-    assert report.speed({"suite": times}).endswith("| 0.50x |")
+    times["loss"] |= {"eager": 0.005, "copy": 0.0045}
+    text = report.speed({"suite": times})
+    assert "| suite, jit | 2 | 2.00x | 2.00x | 2.00x | 2.00x | 2.00x | 1 | 1 |" in text
+    assert "| suite, eager | 1 | 0.80x | 0.80x | 0.80x | 0.80x | 0.80x | 1 | 0 |" in text
+    assert text.endswith("| 4.5 | 0.50x | 0.80x (copy) |")
     report.chart(times, tmp_path / "chart.png")
     assert (tmp_path / "chart.png").stat().st_size
 
