@@ -32,7 +32,7 @@ def ulps(actual, exact):
 
 
 @pytest.mark.parametrize("name", ["sin", "cos"])
-@pytest.mark.parametrize("reach", [1e-3, 4, 8192, 1e30])
+@pytest.mark.parametrize("reach", [1e-3, 4, 8192, 1e5, 1e10, 3e38])
 def test_sine_and_cosine(name, reach):
     zeros = np.arange(-2000, 2000) * (np.pi / 2) * min(reach / 4000, 1)
     x = np.concatenate([RNG.uniform(-reach, reach, 50000), zeros, [0.0, -0.0]]).astype("float32")
@@ -75,8 +75,8 @@ def test_running_sums(shape, axis, reverse, odd):
     assert_close(run_variant(lambda x: px.cumsum(x, axis, reverse=reverse), x), exact)
 
 
-@pytest.mark.parametrize("axes", [(2,), (0, 2), (0, 1, 2)])
-def test_sums_along_the_last_axis(axes):
+@pytest.mark.parametrize("axes", [(2,), (0, 2), (0, 1, 2), (0, 1), (1,)])
+def test_sums_of_long_runs(axes):
     x = RNG.uniform(size=(5, 70, 203)).astype("float32")
     exact = x.sum(axes, float).astype("float32")
     assert_close(run_variant(lambda x: px.sum(x, axes), x), exact)

@@ -23,6 +23,7 @@ from phijax.core.sharding import with_any_sharding
 from phijax.core.slips import with_position_checks
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
+from phijax.core.variants.alone import is_large, when_alone
 from phijax.core.width import Overflow, Widening, compute_wide, widenings
 
 P = ParamSpec("P")
@@ -207,6 +208,8 @@ def _jitted(
             traced, eager = widenings(kinds, named, attributes, overflow, via_float64)
             if eager:
                 program, eager_program = (program_for(x, **attributes) for x in (traced, eager))
+        if eager_program is program and is_large(operands, attributes):
+            eager_program = when_alone(program)
         return Plan(name, program, eager_program, operands, layout, attributes.get("place"))
 
     return with_dispatch_cache(definition, plan_call)

@@ -18,7 +18,8 @@ _LONGEST_SHAPE = 64
 class Plan(NamedTuple):
     """A call once its arguments are read: it remains to run `program(*operands)`.
 
-    Concrete operands go to `eager_program`, which differs where it looks for an overflow.
+    Concrete operands go to `eager_program`, which differs where it looks for an overflow, and
+    where a kernel may take a large call as a whole.
     """
 
     name: str

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,12 +10,7 @@ from phijax.core.dtypes import FLOATING
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_shape
-from phijax.kernels.activation import (
-    GELU_CUBIC,
-    GELU_GAIN,
-    gelu_distance,
-    gelu_tail,
-)
+from phijax.kernels.activation import gelu_of_grad
 from phijax.kernels.norms import softmax_axes_grad
 
 
@@ -40,14 +33,7 @@ def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array
         >>> px.grad.gelu_grad([0.0, jnp.inf], [1.0, 1.0])
         Array([0.5, 1. ], dtype=float32)
     """
-    z = gelu_distance(x)
-    tail = gelu_tail(z, approximate)
-    if approximate:
-        density = tail * (1 - tail) * GELU_GAIN * (1 + 3 * GELU_CUBIC * z * z)
-    else:
-        density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
-    derivative_below = tail - z * density
-    return out_grad * jnp.where(x < 0, derivative_below, 1 - derivative_below)
+    return gelu_of_grad(x, out_grad, approximate)
 
 
 @op(takes=FLOATING)

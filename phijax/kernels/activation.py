@@ -1,34 +1,53 @@
-"""The tail of the normal distribution, which `gelu` and its gradient share."""
+"""`gelu` and its gradient, and the tail of the normal distribution that they share."""
 
 import math
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.dispatch import tuned
+from phijax.kernels.numerics import polynomial
+
+# The minimax fit of Φ(-z) = exp(-z² / 2) * P(z) / Q(z) on [0, 14.5], with a relative error of 6e-9.
+_TAIL_P = (0.00408548793, 0.0404410329, 0.182687808, 0.437591789, 0.5)
+_TAIL_Q = (0.010240677, 0.101377216, 0.468018809, 1.20028716, 1.67306842, 1.0)
 
 _TAIL_END = 40
+_CUBIC, _GAIN = 0.044715, 2 * math.sqrt(2 / math.pi)
 
 
-GELU_CUBIC = 0.044715
+@tuned(result=lambda x, approximate: x, batched=("x",))
+def gelu_of(x: Array, approximate: bool) -> Array:
+    z = _distance(x)
+    return jnp.where(x < 0, 0, x) - z * _tail(z, approximate)
 
 
-GELU_GAIN = 2 * math.sqrt(2 / math.pi)
+def _grad_result(x: Array, out_grad: Array, approximate: bool) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(jnp.broadcast_shapes(x.shape, out_grad.shape), x.dtype)
 
 
-def gelu_distance(x: Array) -> Array:
+@tuned(result=_grad_result, batched=("x", "out_grad"))
+def gelu_of_grad(x: Array, out_grad: Array, approximate: bool) -> Array:
+    z = _distance(x)
+    tail = _tail(z, approximate)
+    if approximate:
+        density = tail * (1 - tail) * _GAIN * (1 + 3 * _CUBIC * z * z)
+    else:
+        density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+    derivative_below = tail - z * density
+    return out_grad * jnp.where(x < 0, derivative_below, 1 - derivative_below)
+
+
+def _distance(x: Array) -> Array:
     """`|x|`, limited to where the tail has become 0, so that no `0 * inf` arises."""
     z = jnp.where(x < 0, -x, x)
     return jnp.where(z > _TAIL_END, _TAIL_END, z)
 
 
-def gelu_tail(z: Array, approximate: bool) -> Array:
+def _tail(z: Array, approximate: bool) -> Array:
     """Φ(-z), in forms that keep their digits for a large `z`, unlike `1 - erf` and `1 - tanh`."""
-    return (
-        lax.logistic(-GELU_GAIN * (z + GELU_CUBIC * z * z * z)) if approximate else normal_tail(z)
-    )
-
-
-@tuned
-def normal_tail(z: Array) -> Array:
+    if approximate:
+        return lax.logistic(-_GAIN * (z + _CUBIC * z * z * z))
+    if z.dtype == jnp.float32:  # One formula for all `z`, where `erfc` evaluates three and selects.
+        return jnp.exp(-0.5 * z * z) * polynomial(_TAIL_P, z) / polynomial(_TAIL_Q, z)
     return 0.5 * lax.erfc(math.sqrt(0.5) * z)

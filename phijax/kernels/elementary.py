@@ -7,7 +7,7 @@ from phijax.core.variants.dispatch import tuned
 from phijax.kernels import complex_math
 
 
-@tuned
+@tuned(result=lambda x, quarter_turns: x, batched=("x",))
 def sine(x: Array, quarter_turns: int) -> Array:
     """The sine, or with one quarter turn the cosine."""
     return complex_math.cos(x) if quarter_turns else complex_math.sin(x)

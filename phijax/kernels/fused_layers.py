@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.dispatch import tuned
-from phijax.kernels.numerics import matmul_precision
 
 Repeats = Sequence[Sequence[int] | None] | None
 
@@ -96,13 +95,3 @@ def fused_copy(
 ) -> Array:
     """A slice of `x`, transposed: also a part of a split, or a channel shuffle."""
     return lax.transpose(lax.slice(x, starts, limits), perm)
-
-
-def _batched_matmul_result(x: Array, y: Array, transpose_y: bool) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((*x.shape[:-1], y.shape[-2 if transpose_y else -1]), x.dtype)
-
-
-@tuned(result=_batched_matmul_result, batched=lambda x, *_: ("x", "y") if x.ndim > 2 else ())
-def fused_batched_matmul(x: Array, y: Array, transpose_y: bool) -> Array:
-    """`[..., m, k]` times `[..., k, n]` or the transpose of `[..., n, k]`, with equal `...`."""
-    return jnp.matmul(x, y.mT if transpose_y else y, precision=matmul_precision())

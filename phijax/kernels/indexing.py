@@ -11,7 +11,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.binding import read_array
 from phijax.core.compat import Tracer, eval_context
@@ -196,6 +196,6 @@ def without_unit_column(index: Array) -> Array:
     return index[:, 0] if index.shape[1:] == (1,) else index
 
 
-@tuned
+@tuned(result=lambda slots, value, size: ShapeDtypeStruct((size, *value.shape[1:]), value.dtype))
 def merge_rows(slots: Array, value: Array, size: int) -> Array:
     return sum_rows(slots, value, size)

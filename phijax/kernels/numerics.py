@@ -1,6 +1,7 @@
 """Arithmetic that XLA or its derivatives would get slightly wrong."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -105,3 +106,11 @@ def product(x: Array, y: Array) -> Array:
     return jnp.matmul(x, y, precision=matmul_precision(), preferred_element_type=working).astype(
         x.dtype
     )
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """By Horner's rule, from the highest power down."""
+    total = jnp.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total

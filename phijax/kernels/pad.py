@@ -4,7 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.errors import ArgumentValueError
 from phijax.core.parameters import Ints
@@ -83,7 +83,16 @@ def take_along(x: Array, index: Array, axis: int) -> Array:
     return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-@tuned
+def resized_by(x: Array, widths: Widths, sign: int) -> ShapeDtypeStruct:
+    """The type of `x` with the widths added, or for a `sign` of -1 taken away."""
+    shape = [size + sign * sum(pair) for size, pair in zip(x.shape, widths, strict=True)]
+    return ShapeDtypeStruct(shape, x.dtype)
+
+
+@tuned(
+    result=lambda x, value, widths, mode: resized_by(x, widths, 1),
+    batched=lambda x, value, widths, mode: () if 0 in padded_axes(widths) else ("x",),
+)
 def pad_axes(x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
     if mode == "constant":
         config = [(before, after, 0) for before, after in widths]

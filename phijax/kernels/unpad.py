@@ -5,11 +5,7 @@ from jax import Array, lax
 
 from phijax.core.dtypes import widen_half
 from phijax.core.variants.dispatch import tuned
-from phijax.kernels.pad import (
-    PadMode,
-    Widths,
-    padded_axes,
-)
+from phijax.kernels.pad import PadMode, Widths, padded_axes, resized_by
 
 
 def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
@@ -55,7 +51,10 @@ def _with_zeros(x: Array, widths: dict[int, tuple[int, int]]) -> Array:
     return lax.pad(x, jnp.zeros((), x.dtype), config)
 
 
-@tuned
+@tuned(
+    result=lambda out_grad, widths, mode: resized_by(out_grad, widths, -1),
+    batched=lambda out_grad, widths, mode: () if 0 in padded_axes(widths) else ("out_grad",),
+)
 def unpad_axes(out_grad: Array, widths: Widths, mode: PadMode) -> Array:
     axes = padded_axes(widths)
     if mode == "constant":

@@ -22,6 +22,8 @@ from tests.native.support import compile_for_other_targets, run
 PRIMITIVES = [
     *(lax.exp, lax.expm1, lax.log, lax.log1p, lax.tanh, lax.logistic, lax.erf, lax.erfc),
     *(
+        lax.sin,
+        lax.cos,
         lax.sqrt,
         lax.rsqrt,
         lax.sign,

@@ -9,13 +9,9 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.kernels.fused_layers import (
-    fused_batched_matmul,
-    fused_concat,
-    fused_copy,
-    fused_elementwise,
-)
+from phijax.kernels.fused_layers import fused_concat, fused_copy, fused_elementwise
 from phijax.kernels.recurrent import GATES, Weights, recur
+from phijax.lowering.cpu.native.layers.batches import multiply_batches
 from phijax.lowering.cpu.native.target import AARCH64, AVX512, use_target
 from tests.native.support import assert_close
 
@@ -152,12 +148,20 @@ def norms(rng):
     yield case(lambda x: px.layer_norm(x, begin_norm_axis=0), sample(rng, 5, 7))
 
 
+def batched_product(x, y, transposed):
+    """The kernel itself, since its variant leaves short sides to XLA."""
+    if px.lowering.current() == "xla":
+        return x @ (y.mT if transposed else y)
+    shape = (*x.shape[:-1], y.shape[1 if transposed else 2])
+    return multiply_batches(jax.ShapeDtypeStruct(shape, x.dtype), x, y, transposed)
+
+
 def batched_products(rng):
     sizes = [(3, 1, 37, 70), (1, 2, 5, 19), (1, 99, 530, 300), (2, 50, 1, 1), (5, 7, 17, 33)]
     for batch, rows, depth, size in sizes:
         x, y = sample(rng, batch, rows, depth), sample(rng, batch, depth, size)
-        yield case(fused_batched_matmul, x, y, transpose_y=False)
-        yield case(fused_batched_matmul, x, y.swapaxes(1, 2), transpose_y=True)
+        yield case(batched_product, x, y, transposed=False)
+        yield case(batched_product, x, y.swapaxes(1, 2), transposed=True)
 
 
 def recurrences(rng):

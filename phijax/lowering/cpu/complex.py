@@ -5,7 +5,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.registry import require, variant
 from phijax.kernels import complex as complex_kernels
-from phijax.lowering.cpu.functions import polynomial
+from phijax.kernels.numerics import polynomial
 
 # The minimax fit of atan(t) = t + t**3 * P(t**2) on [0, 1], with a relative error of 1.7e-8.
 _ATAN = (

@@ -14,7 +14,7 @@ from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.value_checks import check_values
 from phijax.grad.activation import gelu_grad
-from phijax.kernels.activation import gelu_distance, gelu_tail
+from phijax.kernels.activation import gelu_of
 from phijax.kernels.numerics import magnitude, straight_through
 
 __all__ = [
@@ -136,8 +136,7 @@ def gelu(x: Operand, approximate: Flag = False) -> Array:
         >>> px.round(px.gelu([-1.0, 0.0, 1.0]), 3)
         Array([-0.159,  0.   ,  0.841], dtype=float32)
     """
-    z = gelu_distance(x)
-    return jnp.where(x < 0, 0, x) - z * gelu_tail(z, approximate)
+    return gelu_of(x, approximate)
 
 
 def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from phijax.core.variants.mode import mode_context
 from phijax.core.variants.registry import Declined, require
-from phijax.lowering.cpu.native import functions
+from phijax.lowering.cpu.native import functions, lanes
 from phijax.lowering.cpu.native.values import (
     Mask,
     Vector,
@@ -48,6 +48,8 @@ _RULES = {
     "one_minus_square": _Rule(lambda x: (1.0 + x) * (1.0 - x), 1),
     "max": _Rule(maximum),
     "min": _Rule(minimum),
+    "maximum": _intrinsic("maximum"),
+    "minimum": _intrinsic("minimum"),
     "clamp": _Rule(lambda low, x, high: minimum(maximum(x, low), high), 1),
     "floor": _intrinsic("floor"),
     "ceil": _intrinsic("ceil"),
@@ -63,10 +65,8 @@ _RULES = {
     "or": _Rule(operator.or_),
     "xor": _Rule(operator.xor),
     "not": _Rule(operator.invert),
-    "select_n": _Rule(lambda which, no, yes: select(which, yes, no)),
-    "convert_element_type": _Rule(
-        lambda x: select(x, 1.0, 0.0) if isinstance(x, Mask) else x.differs(0.0)
-    ),
+    "select_n": _Rule(lambda which, no, yes: lanes.choose(which, yes, no)),
+    "convert_element_type": _Rule(lanes.convert),
     "sqrt": _Rule(functions.sqrt, 5),
     "rsqrt": _Rule(functions.rsqrt, 10),
     "exp": _Rule(functions.exp, 8),
@@ -77,10 +77,14 @@ _RULES = {
     "tanh": _Rule(functions.tanh, 14),
     "erf": _Rule(functions.erf, 22),
     "erfc": _Rule(functions.erfc, 18),
+    "sin": _Rule(functions.sin, 14),
+    "cos": _Rule(functions.cos, 14),
     "integer_pow": _Rule(functions.integer_pow, 1),
+    **{f"integer {name}": _Rule(rule) for name, rule in lanes.INTEGER_RULES.items()},
 }
-_TAKE_MASKS = {"eq", "ne", "and", "or", "xor", "not", "select_n", "convert_element_type"}
-_IDENTITIES = {"convert_element_type", "copy", "stop_gradient", "broadcast_in_dim", "reshape"}
+_TAKE_MASKS = {"eq", "ne", "and", "or", "xor", "not"}
+_RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
+_IDENTITIES = {"convert_element_type", "copy", "stop_gradient", *_RESHAPES}
 _BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "select_n": lambda which, *options: options[int(which)],
@@ -114,6 +118,8 @@ class Elementwise:
                 values.append(_RULES[primitive].emit(*(values[i] for i in numbers), *static))
             elif primitive == "bool":
                 values.append(Mask.of(*static))
+            elif primitive == "bits":
+                values.append(lanes.constant(*static))
             else:
                 values.append(as_vector(float.fromhex(*static)))
         result: Vector = values[self.result]
@@ -147,12 +153,39 @@ def _traced(function: Callable[..., Any] | None, count: int) -> Elementwise | st
     try:
         types = [(x.shape, x.dtype) for x in closed.out_avals]
         require(types == [((), np.float32)], "the elementwise function gives no single float32")
-        reader = _Reader(count)
-        (result,) = reader.read(closed, range(count))
-        result = reader.number(result)
-        return Elementwise(count, tuple(reader.numbers), result)
+        return read_elementwise(closed)
     except Declined as refusal:
         return str(refusal)
+
+
+def read_elementwise(closed: Any) -> Elementwise:
+    """Reads the jaxpr of one result, whose operands have any dtypes and broadcast as in NumPy."""
+    types = (*closed.in_avals, *closed.out_avals)
+    require(all(lanes.has_lanes(x.dtype) for x in types), "kernels have no vectors of this dtype")
+    reader = _Reader(count := len(closed.in_avals))
+    (result,) = interpret(closed, range(count), reader.apply)
+    result = reader.number(result)
+    return Elementwise(count, tuple(reader.numbers), result)
+
+
+def interpret(closed: Any, operands: Sequence[Any], apply: Callable[..., Any]) -> list[Any]:
+    """Calls `apply(equation, operands)` for each primitive, in nested calls too."""
+    jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
+    values = dict(zip(jaxpr.constvars, map(_constant, constants), strict=True))
+    values.update(zip(jaxpr.invars, operands, strict=True))
+
+    def look_up(atoms: Sequence[Any]) -> list[Any]:
+        return [_constant(x.val, x.aval) if hasattr(x, "val") else values[x] for x in atoms]
+
+    for equation in jaxpr.eqns:
+        given = look_up(equation.invars)
+        if body := _BODIES.get(equation.primitive.name):
+            results = interpret(equation.params[body], given, apply)
+        else:
+            require(len(equation.outvars) == 1, f"kernels have no rule for {equation.primitive}")
+            results = [apply(equation, given)]
+        values.update(zip(equation.outvars, results, strict=True))
+    return look_up(jaxpr.outvars)
 
 
 class _Reader:
@@ -162,56 +195,67 @@ class _Reader:
         self._count = count
         self.numbers: dict[_Step, int] = {}
 
-    def read(self, closed: Any, operands: Sequence[Any]) -> list[Any]:
-        jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
-        values = dict(zip(jaxpr.constvars, map(_constant, constants), strict=True))
-        values.update(zip(jaxpr.invars, operands, strict=True))
-
-        def look_up(atoms: Sequence[Any]) -> list[Any]:
-            return [_constant(x.val, x.aval) if hasattr(x, "val") else values[x] for x in atoms]
-
-        for equation in jaxpr.eqns:
-            results = self._apply(equation, look_up(equation.invars))
-            values.update(zip(equation.outvars, results, strict=True))
-        return look_up(jaxpr.outvars)
-
     def number(self, value: Any) -> int:
         if isinstance(value, int):
             return value
         if value.dtype == bool:
             return self._add(_Step("bool", (), (bool(value),)))
+        if value.dtype != np.float32:
+            bits = int(np.asarray(value).view(f"i{value.dtype.itemsize}"))
+            return self._add(_Step("bits", (), (bits, value.dtype.name)))
         # As text, since 0.0 equals -0.0 and NaN equals nothing.
         return self._add(_Step("float", (), (float(value).hex(),)))
 
     def _add(self, step: _Step) -> int:
         return self.numbers.setdefault(step, self._count + len(self.numbers))
 
-    def _apply(self, equation: Any, operands: list[Any]) -> list[Any]:
+    def apply(self, equation: Any, operands: list[Any]) -> Any:
         name, parameters = equation.primitive.name, equation.params
-        if name in _BODIES:
-            return self.read(parameters[_BODIES[name]], operands)
-        unknown = f"kernels have no rule for {name}"
-        require(name in _RULES or name in _IDENTITIES or name == "pow", unknown)
         result, dtypes = equation.outvars[0].aval, [x.aval.dtype for x in equation.invars]
-        require(result.shape == (), "the function is not elementwise")
         are_constant = [not isinstance(x, int) for x in operands]
+        require(name not in _RESHAPES or _keeps_axes(equation), "the function is not elementwise")
         if name in _IDENTITIES and (are_constant[0] or dtypes == [result.dtype]):
-            return [_constant(operands[0], result) if are_constant[0] else operands[0]]
+            return _constant(operands[0], result) if are_constant[0] else operands[0]
         if all(are_constant) and name in _FOLDS:
-            return [_constant(_FOLDS[name](*operands), result)]
-        allowed = (np.float32, bool) if name in _TAKE_MASKS else (np.float32,)
-        is_typed = result.dtype in (np.float32, bool) and all(t in allowed for t in dtypes)
-        require(is_typed, f"{unknown} of {', '.join(map(str, dtypes))} to {result.dtype}")
-        require(name != "select_n" or (dtypes[0], len(dtypes)) == (bool, 3), unknown)
+            return _constant(_FOLDS[name](*operands), result)
+        unknown = f"kernels have no rule for {name} of {', '.join(map(str, dtypes))}"
+        require(bool(name := _rule_for(name, dtypes, result.dtype)), unknown)
         static = (parameters["y"],) if name == "integer_pow" else ()
+        if name == "convert_element_type":
+            static = (result.dtype.name,)
         if name == "round":
             static = (parameters["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN,)
         if name == "pow":
-            require(are_constant[1] and operands[1] in range(-4, 5), f"{unknown} of this exponent")
+            require(are_constant[1] and operands[1] in range(-4, 5), f"{unknown} to this power")
             name, static = "integer_pow", (int(operands.pop()),)
+        if name in ("max", "min") and not any(are_constant):
+            name += "imum"  # It is slower, and orders -0 before 0.
         if name == "div" and are_constant[1] and 1e-30 < abs(operands[1]) < 1e30:
             name, operands[1] = "mul", 1 / operands[1]  # as XLA does
-        return [self._add(_Step(name, tuple(map(self.number, operands)), static))]
+        return self._add(_Step(name, tuple(map(self.number, operands)), static))
+
+
+def _keeps_axes(equation: Any) -> bool:
+    """Whether each axis of more than one element stays where it is, counted from the last."""
+    old, new = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+    if (axes := equation.params.get("broadcast_dimensions")) is not None:
+        return all(old[i] == 1 or axis - len(new) == i - len(old) for i, axis in enumerate(axes))
+    is_reordered = equation.primitive.name == "reshape" and equation.params["dimensions"]
+    return not is_reordered and (1,) * len(new) + old == (1,) * len(old) + new
+
+
+def _rule_for(name: str, dtypes: Sequence[Any], result: Any) -> str:
+    """The name of the rule for a primitive of these dtypes, which is empty if there is none."""
+    if not all(map(lanes.has_lanes, (*dtypes, result))):
+        return ""
+    if name == "convert_element_type":
+        return name if lanes.can_convert(dtypes[0], result) else ""
+    if name == "select_n":
+        return name if (dtypes[0], len(dtypes)) == (bool, 3) else ""
+    if all(map(lanes.is_integer, dtypes)):
+        return f"integer {name}" if name in lanes.INTEGER_RULES else ""
+    allowed = (np.float32, bool) if name in _TAKE_MASKS else (np.float32,)
+    return name if (name in _RULES or name == "pow") and all(x in allowed for x in dtypes) else ""
 
 
 def _constant(value: Any, type: Any = None) -> Any:

@@ -3,7 +3,6 @@
 from phijax.lowering.cpu.native.layers import (  # noqa: F401
     attention,
     attention_grad,
-    batches,
     chains,
     copies,
     maxima,

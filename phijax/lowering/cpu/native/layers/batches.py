@@ -5,8 +5,6 @@ from collections.abc import Iterator
 
 from jax import Array, ShapeDtypeStruct
 
-from phijax.core.variants.registry import require, variant
-from phijax.kernels.fused_layers import fused_batched_matmul
 from phijax.lowering.cpu.native.language import (
     Int,
     Pointer,
@@ -29,7 +27,7 @@ from phijax.lowering.cpu.native.layers.matrices import (
     panel_width,
     room_for,
 )
-from phijax.lowering.cpu.native.layers.strided import each_pair, require_float32
+from phijax.lowering.cpu.native.layers.strided import each_pair
 from phijax.lowering.cpu.native.target import threads
 
 _PACKED_FLOATS = 2**16  # what stays in the cache while the rows pass
@@ -103,11 +101,3 @@ def multiply_batches(result: ShapeDtypeStruct, x: Array, y: Array, transposed: b
         packs=is_worth_packing(height, size % block or block),
     )
     return out
-
-
-@variant("native", fused_batched_matmul)
-def batched_matmul(result: ShapeDtypeStruct, x: Array, y: Array, transpose_y: bool) -> Array:
-    require_float32(x, y)
-    require(x.shape[:-2] == y.shape[:-2], "the leading axes differ")
-    require(x.shape[-1] == y.shape[-1 if transpose_y else -2], "the depths differ")
-    return multiply_batches(result, x, y, transpose_y)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from jax import Array, ShapeDtypeStruct
 
-from phijax.core.variants.registry import variant
+from phijax.core.variants.registry import require, variant
 from phijax.kernels.fused_layers import Repeats, fused_elementwise, repeat_counts
+from phijax.lowering.cpu.native.lanes import Elements
 from phijax.lowering.cpu.native.language import (
     Elementwise,
     Pointer,
@@ -28,6 +29,7 @@ from phijax.lowering.cpu.native.layers.strided import (
     strides_of,
     walk,
 )
+from phijax.lowering.cpu.native.target import is_chosen, use_target
 
 _FEW_FLOATS = 2**13
 _MOST_PERIODS = 64
@@ -42,9 +44,11 @@ def _chain(
     nest: Nest,
     function: Elementwise,
     varies: tuple[bool, ...],
+    dtypes: tuple[str, ...],
 ) -> None:
     """`varies` tells which operands are not broadcast along the last axis."""
-    for (size,), (*xs, y) in walk(task.number, task.total, nest, [*operands, result]):
+    arrays = list(map(Elements, (*operands, result), dtypes))
+    for (size,), (*xs, y) in walk(task.number, task.total, nest, arrays):
         fixed = [None if own else x.broadcast(0) for x, own in zip(xs, varies, strict=True)]
         for i, count in covering_vectors(size):
             values = [x.load(i, count) if v is None else v for x, v in zip(xs, fixed, strict=True)]
@@ -81,6 +85,25 @@ def chain(
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
     if result.size > _FEW_FLOATS and axes[-1].size < width():
         operands, axes = _lengthened(operands, axes)
+    return _launch(result, traced, operands, axes)
+
+
+def long_chain(result: ShapeDtypeStruct, function: Elementwise, operands: Sequence[Array]) -> Array:
+    """A chain of any dtypes, over rows of at least a vector."""
+    shapes = [x.shape for x in operands]
+    counts = repeat_counts(operands, None)
+    axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
+    require(bool(axes) and axes[-1].size >= width(), "the rows are shorter than a vector")
+    # LLVM splits a double vector and interleaves the halves, which hides the latency of each step.
+    if is_chosen() or axes[-1].size < 8 * width():
+        return _launch(result, function, operands, axes)
+    with use_target(width=2 * width()):
+        return _launch(result, function, operands, axes)
+
+
+def _launch(
+    result: ShapeDtypeStruct, traced: Elementwise, operands: Sequence[Array], axes: list[Axis]
+) -> Array:
     nest = as_nest(axes, len(operands) + 1)
     cycles = result.size / width() * (traced.cycles + len(operands) + 1)
     y: Array = _chain(
@@ -90,5 +113,6 @@ def chain(
         nest=nest,
         function=traced,
         varies=tuple(map(bool, nest.strides[-1][:-1])),
+        dtypes=tuple(x.dtype.name for x in (*operands, result)),
     )
     return y

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from jax import Array, ShapeDtypeStruct
 
@@ -40,6 +41,14 @@ _CYCLES_PER_FLOAT = 0.25
 _FLOATS_PER_TASK = 2**15  # so that the parts of a concatenation meet in the cache
 _MOST_INTERLEAVED = 8
 _BLOCK = 32
+
+
+class Place(NamedTuple):
+    """Where a part is read from, where it is written to, and the axes that it spans."""
+
+    source: int
+    target: int
+    axes: list[Axis]
 
 
 @routine
@@ -126,10 +135,20 @@ def _tile(columns: Axis, rows: Axis) -> tuple[int, int] | None:
     return tile if fits_rows and fits_columns and width() in tile else None
 
 
+def _columns(axes: list[Axis]) -> Axis | None:
+    return next((axis for axis in axes[:-1] if axis.strides[0] == 1), None)
+
+
+def has_tiles(axes: list[Axis]) -> bool:
+    """Whether a copy transposes, and can do so in vectors."""
+    columns = _columns(axes)
+    return bool(columns and _tile(columns, axes[-1]))
+
+
 def copy_along(result: ShapeDtypeStruct, x: Array, axes: list[Axis], start: int = 0) -> Array:
     """Fills the result from `x`, which is read from `start` on. The axes are in its order."""
     tasks = count_tasks(result.size, result.size * _CYCLES_PER_FLOAT)
-    columns = next((axis for axis in axes[:-1] if axis.strides[0] == 1), None)
+    columns = _columns(axes)
     if columns and (tile := _tile(columns, axes[-1])):
         outer = [axis for axis in axes[:-1] if axis is not columns]
         nest = as_nest([*outer, columns, axes[-1]], 2, inner=2)
@@ -172,9 +191,17 @@ def concat(
     strides, start, places = strides_of(result.shape), 0, []
     for x, counts in zip(parts, repeat_counts(parts, repeats), strict=True):
         shape = tuple(map(math.prod, zip(x.shape, counts, strict=True)))
-        places.append((0, start, _copy_nest(broadcast_axes(shape, strides, [x.shape], [counts]))))
+        places.append(Place(0, start, broadcast_axes(shape, strides, [x.shape], [counts])))
         start += shape[axis] * strides[axis]
-    tasks = count_tasks(result.size, result.size * _CYCLES_PER_FLOAT)
-    tasks *= max(result.size // (tasks * _FLOATS_PER_TASK), 1)
-    y: Array = _copy(tuple(parts), out=result, tasks=tasks, places=tuple(places))
+    return copy_parts(result, parts, places)
+
+
+def copy_parts(result: ShapeDtypeStruct, parts: Sequence[Array], places: Sequence[Place]) -> Array:
+    """The places count 4 bytes, whatever the dtype."""
+    floats = result.size * result.dtype.itemsize // 4
+    tasks = count_tasks(floats, floats * _CYCLES_PER_FLOAT)
+    if len(parts) > 1:
+        tasks *= max(floats // (tasks * _FLOATS_PER_TASK), 1)
+    nests = tuple((source, target, _copy_nest(axes)) for source, target, axes in places)
+    y: Array = _copy(tuple(parts), out=result, tasks=tasks, places=nests)
     return y

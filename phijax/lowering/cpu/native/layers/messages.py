@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.variants.registry import require, variant
+from phijax.kernels.indexing import merge_rows
 from phijax.kernels.messages import Combine, MessageOp, aggregate, identity, to_extremes
 from phijax.lowering.cpu.native.language import (
     Int,
@@ -49,7 +50,7 @@ class _Sizes(NamedTuple):
 
 def _own_edges(
     task: Task,
-    ends: tuple[Pointer, Pointer],
+    ends: tuple[Pointer | None, Pointer],
     bits: tuple[int, int],
     sizes: _Sizes,
     out: Pointer,
@@ -59,7 +60,8 @@ def _own_edges(
     """Fills this task's rows of `out` with `start`, and yields its edges with their two ends."""
 
     def end(which: int, edge: Int) -> Int:
-        return ends[which].load_int(edge, bits[which])
+        table = ends[which]
+        return table.load_int(edge, bits[which]) if table else edge
 
     first, last = task.share(sizes.targets)
     for i, count in vectors((last - first) * sizes.features):
@@ -85,7 +87,7 @@ def _aggregate(
     task: Task,
     x: Pointer,
     y: Pointer | None,
-    ends: tuple[Pointer, Pointer],
+    ends: tuple[Pointer | None, Pointer],
     out: Pointer,
     *,
     sizes: _Sizes,
@@ -136,9 +138,9 @@ def _to_extremes(
                 x_grad.store(here + i, x_grad.load(here + i, count) + term, count)
 
 
-def _launch(result: ShapeDtypeStruct, x: Array, src: Array, dst: Array) -> dict[str, Any]:
+def _launch(result: ShapeDtypeStruct, x: Array, src: Array | None, dst: Array) -> dict[str, Any]:
     """Each task reads all of `dst`, so there are more tasks than threads only for long rows."""
-    edges, features = len(src), math.prod(result.shape[1:])
+    edges, features = len(dst), math.prod(result.shape[1:])
     parts = min(result.shape[0], max(threads(), features // 32))
     cycles = edges * (10 + 2 * features / width()) + result.size / width()
     return {
@@ -146,7 +148,7 @@ def _launch(result: ShapeDtypeStruct, x: Array, src: Array, dst: Array) -> dict[
         "tasks": count_tasks(parts, cycles),
         "scratch": 2 * _BLOCK,
         "sizes": _Sizes._make([edges, len(x), result.shape[0], features]),
-        "bits": (8 * src.dtype.itemsize, 8 * dst.dtype.itemsize),
+        "bits": tuple(0 if end is None else 8 * end.dtype.itemsize for end in (src, dst)),
     }
 
 
@@ -155,13 +157,14 @@ def aggregate_rows(
     result: ShapeDtypeStruct,
     x: Array,
     y: Array | None,
-    src: Array,
+    src: Array | None,
     dst: Array,
     size: int,
     message_op: MessageOp,
     combine: Combine,
     fill: float | None,
 ) -> Array:
+    """Without `src`, each edge has a row of `x` to itself."""
     require_float32(x, y)
     require(x.shape[1:] == result.shape[1:], "the rows of x are broadcast")
     own, is_grouped = (
@@ -183,6 +186,13 @@ def aggregate_rows(
         combine=combine,
     )
     return out
+
+
+@variant("native", merge_rows)
+def _merge_rows(result: ShapeDtypeStruct, slots: Array, value: Array, size: int) -> Array:
+    """The gradient of an embedding is a message from each row to its slot."""
+    require(value.size >= len(value) * width(), "the rows are shorter than a vector")
+    return aggregate_rows(result, value, None, None, slots, size, "ADD", "add", None)
 
 
 @variant("native", to_extremes)

@@ -1,13 +1,16 @@
 """Kernels for single ops and for their gradients. Importing registers them."""
 
 from phijax.lowering.cpu.native.ops import (  # noqa: F401
+    activations,
     convolution,
     ctc,
     extrema,
     matmul,
     norms,
+    padding,
     pooling,
     powers,
+    programs,
     scans,
     sorting,
     sums,

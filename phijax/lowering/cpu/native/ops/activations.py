@@ -1,0 +1,46 @@
+"""Elementwise functions that XLA computes so slowly that a kernel wins in a chain too."""
+
+import functools
+from collections.abc import Callable
+
+from jax import Array, ShapeDtypeStruct
+
+from phijax.core.compat import VECTORISES_SINE
+from phijax.core.variants.registry import require, variant
+from phijax.kernels.activation import gelu_of, gelu_of_grad
+from phijax.kernels.elementary import sine
+from phijax.lowering.cpu.native.language import trace_elementwise
+from phijax.lowering.cpu.native.layers.chains import long_chain
+from phijax.lowering.cpu.native.layers.strided import require_float32
+
+_MIN_SIZE = 4096
+
+
+@functools.cache
+def _with_option(definition: Callable[..., Array], option: int) -> Callable[..., Array]:
+    return lambda *arrays: definition(*arrays, option)
+
+
+def _from_definition(
+    definition: Callable[..., Array], result: ShapeDtypeStruct, option: int, *arrays: Array
+) -> Array:
+    require_float32(*arrays)
+    require(result.size >= _MIN_SIZE, "a small array is better fused")
+    function = trace_elementwise(_with_option(definition, option), len(arrays))
+    return long_chain(result, function, arrays)
+
+
+@variant("native", gelu_of)
+def _gelu(result: ShapeDtypeStruct, x: Array, approximate: bool) -> Array:
+    return _from_definition(gelu_of, result, approximate, x)
+
+
+@variant("native", gelu_of_grad)
+def _gelu_grad(result: ShapeDtypeStruct, x: Array, out_grad: Array, approximate: bool) -> Array:
+    return _from_definition(gelu_of_grad, result, approximate, x, out_grad)
+
+
+@variant("native", sine)
+def _sine(result: ShapeDtypeStruct, x: Array, quarter_turns: int) -> Array:
+    require(not VECTORISES_SINE, "the sine is vectorised on this JAX")
+    return _from_definition(sine, result, quarter_turns, x)
