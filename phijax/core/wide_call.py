@@ -5,7 +5,6 @@ many of their rules trace again, which would cut `argmax`, a scan or a float64 s
 So the function goes into a primitive, each of whose rules is the same primitive again.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -70,17 +69,17 @@ def _push_forward(primals: Sequence[Array], tangents: Sequence[Any], *, call: An
 def _transpose(cotangents: Sequence[Any], *operands: Any, call: Any) -> list[Array | None]:
     linear = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
 
-    def transposed(known: list[Any], given: list[Any]) -> Any:
-        filled = [
-            ad.instantiate_zeros(c) if x is None else x
-            for x, c in zip(given, cotangents, strict=True)
-        ]
-        return jax.linear_transpose(functools.partial(_of_some, call, known), linear)(filled)[0]
+    def transposed(known: list[Any], given: dict[int, Array]) -> Any:
+        def used(some: dict[int, Array]) -> dict[int, Array]:
+            """Zeros for the other results would be carried back through all that led to them."""
+            results = _of_some(call, known, some)
+            return {i: results[i] for i in given}
+
+        return jax.linear_transpose(used, linear)(given)[0]
 
     known = [None if i in linear else x for i, x in enumerate(operands)]
-    results = call_wide(
-        transposed, known, [None if isinstance(x, ad.Zero) else x for x in cotangents]
-    )
+    given = {i: x for i, x in enumerate(cotangents) if not isinstance(x, ad.Zero)}
+    results = call_wide(transposed, known, given) if given else {}
     return [results.get(i) for i in range(len(operands))]
 
 
