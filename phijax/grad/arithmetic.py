@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.dtypes import COMPLEX, INEXACT
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand
 from phijax.kernels.numerics import floor_quotient, nearest_quotient
-from phijax.kernels.reduce import unbroadcast
+from phijax.kernels.reduce import channel_sums, unbroadcast
 
 
 @elementwise(INEXACT, layout=None)
@@ -33,3 +34,9 @@ def remainder_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Array, Ar
     """
     quotient = nearest_quotient(x, y).conj() if x.dtype in COMPLEX else floor_quotient(x, y)
     return unbroadcast(out_grad, x.shape), unbroadcast(-out_grad * quotient, y.shape)
+
+
+def bias_grad(out_grad: Array) -> tuple[Array, Array]:
+    """Of adding a vector along the last axis. XLA's own sum would stride across the rows."""
+    (total,) = channel_sums([jnp.positive], [out_grad], [], tuple(range(out_grad.ndim - 1)))
+    return out_grad, total.ravel()

@@ -18,6 +18,7 @@ from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
 from phijax.core.value_checks import already_checked, check_within
 from phijax.core.width import PRODUCTS
+from phijax.grad.arithmetic import bias_grad
 from phijax.interop.conversion import to_view
 from phijax.kernels.indexing import checked_index, read_at
 from phijax.kernels.numerics import divide_or_zero, matmul_precision, straight_through
@@ -60,7 +61,13 @@ def linear_v2(
     if bias is None:
         return out
     broadcast_into(out.shape, "bias", bias)
-    return add(out, bias)
+    is_usual = out.dtype == bias.dtype == jnp.float32 and bias.shape == out.shape[-1:]
+    return _add_bias(out, bias) if is_usual else add(out, bias)
+
+
+@op(grad=bias_grad, wrt=("x", "bias"))
+def _add_bias(x: Tensor, bias: Tensor) -> Array:
+    return x + bias
 
 
 @op(takes=FLOATING)

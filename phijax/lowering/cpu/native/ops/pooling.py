@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
@@ -70,6 +71,9 @@ def gradient(
     require_float32(x, out_grad)
     require(len(axes) == 2, "it is for two axes")
     is_max, (down, across) = pooling_type == "max", spans
+    if not is_max and all(own.lengths().tolist() == [own.size] for own in spans):
+        count = math.prod(own.divisors(exclusive).item() for own in spans)
+        return jnp.broadcast_to(out_grad / count, x.shape)  # which XLA fuses with what follows
     require(is_max or out_grad.shape[axes[0]] * out_grad.shape[axes[1]] > 1, "it is a broadcast")
     visits = math.prod(own.lengths().sum() / own.size for own in spans)
     require(visits <= _MOST_VISITS, "the windows overlap too much")
