@@ -3,19 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from phijax.core.sharding import vary_together
+from phijax.core.sharding import vary_together, varying_axes
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.mode import Mode, mode_context
+from phijax.grad.norms import share_of_moments_grad, variance_grad_from
 from phijax.kernels.fused_layers import fused_elementwise
 from phijax.kernels.reduce import maps_and_sums, unbroadcast
-from phijax.lowering.cpu.native.elementwise import can_emit, trace_elementwise
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +42,7 @@ def elementwise_grad(
     small = [i for i in range(len(operands)) if i not in full]
     arrays, centres = [out_grad, *(operands[i] for i in full)], [operands[i] for i in small]
     terms = {i: _Pullback(function, i, (*full, *small)) for i in wrt}
-    mapped = [i for i in wrt if i in full and not _passes_on(terms[i])]
+    mapped = [i for i in wrt if i in full]
     maps, summed = [terms[i] for i in mapped], [i for i in wrt if i in small]
     if summed:
         shape = jnp.broadcast_shapes((1,) * out_grad.ndim, *(x.shape for x in centres))
@@ -52,34 +52,94 @@ def elementwise_grad(
     else:
         results = [fused_elementwise(own, (*arrays, *centres)) for own in maps]
     gradients = dict(zip(mapped + summed, results, strict=True))
-    return [unbroadcast(gradients.get(i, out_grad), operands[i].shape) for i in wrt]
+    return [unbroadcast(gradients[i], operands[i].shape) for i in wrt]
 
 
-def _passes_on(pullback: _Pullback) -> bool:
-    """Whether the gradient is the cotangent itself, as that of a term of a sum is."""
-    count = 1 + len(pullback.order)
-    return can_emit(pullback, count) and trace_elementwise(pullback, count).result == 0
+class Standardised(NamedTuple):
+    """The positions of an operand, and of the centre and the factor of its own `Statistics`."""
+
+    x: int
+    centre: int
+    factor: int
 
 
-def differentiable_elementwise(function: Callable[..., Array], operands: Sequence[Array]) -> Array:
+@dataclasses.dataclass(frozen=True)
+class _TotalPullback:
+    """Adds what reaches a standardised operand through its statistics."""
+
+    direct: _Pullback
+    places: Standardised
+
+    def __call__(self, cotangent: Array, *given: Array) -> Array:
+        *operands, centre_grad, factor_grad, share = given
+        x, centre, factor = (operands[i] for i in self.places)
+        variance_grad = variance_grad_from(factor, factor_grad)
+        indirect = share_of_moments_grad(x, centre, centre_grad, variance_grad, share)
+        return self.direct(cotangent, *operands) + indirect
+
+
+def _standardising_grad(
+    function: Callable[..., Array],
+    places: Standardised,
+    operands: Sequence[Array],
+    others: Sequence[int],
+    out_grad: Array,
+) -> list[Array]:
+    """The gradients of the `others` and of `x`, in two passes that write no part of the latter."""
+    *gradients, centre_grad, factor_grad = elementwise_grad(
+        function, operands, [*others, places.centre, places.factor], out_grad
+    )
+    total = _TotalPullback(_Pullback(function, places.x, tuple(range(len(operands)))), places)
+    share = jnp.asarray(centre_grad.size, out_grad.dtype) / jnp.asarray(
+        out_grad.size, out_grad.dtype
+    )
+    x_grad = fused_elementwise(total, (out_grad, *operands, centre_grad, factor_grad, share))
+    return [*gradients, x_grad]
+
+
+def differentiable_elementwise(
+    function: Callable[..., Array],
+    operands: Sequence[Array],
+    standardised: Standardised | None = None,
+) -> Array:
     """`fused_elementwise` with `elementwise_grad`, which saves nothing but the operands."""
-    return _apply(function, mode_context.value, vary_together(operands))
+    if standardised:
+        shape, x = jnp.broadcast_shapes(*(x.shape for x in operands)), operands[standardised.x]
+        # Under shard_map, the statistics are of more than this array.
+        is_whole = x.size and x.shape == shape and not any(map(varying_axes, operands))
+        standardised = standardised if is_whole else None
+    out: Array = _shared(function, standardised, mode_context.value, vary_together(operands))
+    return out
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _apply(function: Callable[..., Array], mode: Mode, operands: Sequence[Array]) -> Array:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _apply(
+    function: Callable[..., Array], _: Standardised | None, mode: Mode, operands: Sequence[Array]
+) -> Array:
     with mode_context(mode):
         return fused_elementwise(function, tuple(operands))
 
 
 @without_strict_modes
-def _push_forward(function: Callable[..., Array], mode: Mode, primals: Any, tangents: Any) -> Any:
+def _push_forward(
+    function: Callable[..., Array],
+    places: Standardised | None,
+    mode: Mode,
+    primals: Any,
+    tangents: Any,
+) -> Any:
     """As in `core.autodiff`, but only for the operands that move, and with less to trace."""
-    moving = {i: x for i, x in enumerate(tangents[0]) if not isinstance(x, SymbolicZero)}
-    out = _apply(function, mode, primals[0])
-    pullback = functools.partial(elementwise_grad, function, primals[0], list(moving))
+    (operands,), (given,) = primals, tangents
+    wrt = [i for i, x in enumerate(given) if not isinstance(x, SymbolicZero)]
+    pullback = functools.partial(elementwise_grad, function, operands, wrt)
+    if places and places.x in wrt:
+        others = [i for i in wrt if i not in places]
+        pullback = functools.partial(_standardising_grad, function, places, operands, others)
+        wrt = [*others, places.x]
+    out = _apply(function, places, mode, operands)
     with mode_context(mode):
-        return out, jax.linear_transpose(pullback, out)(list(moving.values()))[0]
+        return out, jax.linear_transpose(pullback, out)([given[i] for i in wrt])[0]
 
 
 _apply.defjvp(_push_forward, symbolic_zeros=True)
+_shared = jax.jit(_apply, static_argnums=(0, 1, 2))  # Equal layers are traced once.

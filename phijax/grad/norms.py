@@ -59,7 +59,35 @@ def moments_grad(
     x: Array, mean: Array, mean_grad: Array, variance_grad: Array, axes: Axes
 ) -> Array:
     share = 1 / jnp.asarray(count_along(x, axes), x.dtype)
+    return share_of_moments_grad(x, mean, mean_grad, variance_grad, share)
+
+
+def share_of_moments_grad(
+    x: Array, mean: Array, mean_grad: Array, variance_grad: Array, share: Array
+) -> Array:
+    """For elements that each have this `share` in the moments."""
     return mean_grad * share + (x - mean) * (variance_grad * (2 * share))
+
+
+def statistics_grad(
+    x: Array,
+    centre: Array,
+    factor: Array,
+    momentum: Array,
+    centre_grad: Array,
+    factor_grad: Array,
+    mean_out_grad: Array,
+    variance_out_grad: Array,
+    axes: Axes,
+) -> Array:
+    mean_grad = centre_grad + (1 - momentum) * mean_out_grad
+    variance_grad = variance_grad_from(factor, factor_grad) + (1 - momentum) * variance_out_grad
+    return moments_grad(x, centre, mean_grad, variance_grad, axes)
+
+
+def variance_grad_from(factor: Array, factor_grad: Array) -> Array:
+    """Of `factor = rsqrt(variance + epsilon)`, whose cube alone might overflow."""
+    return factor_grad * factor * factor * (-0.5 * factor)
 
 
 def _cotangent(out_grad: Array, x: Array, centre: Array) -> Array:

@@ -1,7 +1,8 @@
 """Softmax, and norms whose variances come from centred values."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
@@ -9,7 +10,9 @@ from jax import Array, ShapeDtypeStruct, lax
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import stop_gradient
 from phijax.core.variants.dispatch import tuned
+from phijax.kernels.fused_layers import fused_elementwise
 from phijax.kernels.numerics import divide_exactly
+from phijax.kernels.optimizers import moving_average
 from phijax.kernels.reduce import channel_sums
 from phijax.kernels.windows import resized
 
@@ -55,10 +58,40 @@ def _squared_distance(x: Array, centre: Array) -> Array:
 
 
 def channel_moments(x: Array, axes: Axes) -> tuple[Array, Array]:
-    """`moments`, for axes around those of the channels."""
-    count = count_along(x, axes)
-    mean = divide_exactly(channel_sums([jnp.positive], [x], [], axes)[0], count)
-    return mean, channel_sums([_squared_distance], [x], [mean], axes)[0] / count
+    """`moments`, for axes around those of the channels.
+
+    Even the small steps are kernels here and below, since XLA would compile each for each layer.
+    """
+    count = jnp.asarray(count_along(x, axes), x.dtype)
+
+    def mean_of(term: Callable[..., Array], *centres: Array) -> Array:
+        (total,) = channel_sums([term], [x], centres, axes)
+        return fused_elementwise(divide_exactly, (total, count))
+
+    mean = mean_of(jnp.positive)
+    return mean, mean_of(_squared_distance, mean)
+
+
+class Statistics(NamedTuple):
+    """A batch is standardised as `(x - centre) * factor`. The others are the running statistics."""
+
+    centre: Array
+    factor: Array
+    mean_out: Array
+    variance_out: Array
+
+
+def statistics_from(
+    batch: Sequence[Array], running: Sequence[Array], momentum: Array, epsilon: Array
+) -> Statistics:
+    """From the mean and the variance of a batch, and the running ones."""
+    pairs = zip(running, batch, strict=True)
+    updated = [fused_elementwise(moving_average, (*pair, momentum)) for pair in pairs]
+    return Statistics(batch[0], fused_elementwise(_factor, (batch[1], epsilon)), *updated)
+
+
+def _factor(variance: Array, epsilon: Array) -> Array:
+    return lax.rsqrt(variance + epsilon)
 
 
 def standardised(x: Array, axes: Axes, epsilon: Array) -> Array:

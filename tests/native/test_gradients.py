@@ -110,8 +110,8 @@ def test_the_first_maximum_or_nan_gets_the_gradient():
     check(pool("NHWC", "max", 3, 2, 1), [x], "pool_grad")
 
 
-def gated(x, gate, residual, bias, factor):
-    return px.hardswish(px.add(px.add(px.multiply(x, gate), residual), bias)) * factor
+def gated(x, gate, residual, bias, factor, skip):
+    return px.hardswish(px.add(px.add(px.multiply(x, gate), residual), bias)) * factor + skip
 
 
 @pytest.mark.slow
@@ -119,7 +119,8 @@ def gated(x, gate, residual, bias, factor):
 def test_a_run_of_elementwise_ops(channels):
     """Rows of 6 channels are joined into whole vectors, and those of 1 are summed as planes."""
     rng, full = np.random.default_rng(0), (3, 9, 80, channels)
-    arrays = [normal(rng, *shape) for shape in (full, (3, 1, 1, channels), full, full[3:], (1,))]
+    shapes = full, (3, 1, 1, channels), full, (channels,), (1,), full
+    arrays = [normal(rng, *shape) for shape in shapes]
     with use_target(checked=True):
         got = run(with_gradients(lambda *xs: differentiable_elementwise(gated, xs)), *arrays)
     jax.tree.map(assert_close, got, run(with_gradients(gated), *arrays))

@@ -10,6 +10,7 @@ from phijax.model.passes.patterns import (
     is_float32,
     number_in,
     result_of,
+    takes_batch_statistics,
 )
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
@@ -39,9 +40,7 @@ def _stored_statistics(rewriter: Rewriter, node: Node) -> dict[str, Argument] | 
     out = result_of(node)
     names = ("mean", "variance", "scale", "bias", "epsilon")
     given = {name: argument_of(node, name) for name in names}
-    is_stored = argument_of(node, "use_global_stats") or (
-        argument_of(node, "is_test") and not argument_of(node, "trainable_statistics")
-    )
+    is_stored = not takes_batch_statistics(node)
     is_last = argument_of(node, "data_format") == "NHWC" or out.ndim == 2
     if not (is_stored and is_last and is_float32(out, 2) and is_float32(given["mean"])):
         return None
@@ -53,7 +52,7 @@ def _stored_statistics(rewriter: Rewriter, node: Node) -> dict[str, Argument] | 
 def _spell_out(rewriter: Rewriter, node: Node) -> Replacement:
     if not (given := _stored_statistics(rewriter, node)):
         return None
-    epsilon, variance, out = number_in(given.pop("epsilon")), given["variance"], result_of(node)
+    epsilon, variance = number_in(given.pop("epsilon")), given["variance"]
     vectors = [x for x in given.values() if x is not None]
     if epsilon is None or not all(is_float32(x) and x.ndim == 1 for x in vectors):
         return None
@@ -61,10 +60,16 @@ def _spell_out(rewriter: Rewriter, node: Node) -> Replacement:
     factor = rewriter.emit(
         "rsqrt", variance, x=rewriter.emit("add", variance, x=variance, y=epsilon)
     )
-    x = rewriter.emit("subtract", out, x=node.arguments["x"], y=given["mean"])
-    for op, y in (("multiply", factor), ("multiply", given["scale"]), ("add", given["bias"])):
+    return [normalised(rewriter, node, given["mean"], factor)]
+
+
+def normalised(rewriter: Rewriter, node: Node, centre: Argument, factor: Value) -> Value:
+    """Adds the elementwise steps of a batch norm."""
+    out, (scale, bias) = result_of(node), (argument_of(node, name) for name in ("scale", "bias"))
+    x = rewriter.emit("subtract", out, x=node.arguments["x"], y=centre)
+    for op, y in (("multiply", factor), ("multiply", scale), ("add", bias)):
         x = x if y is None else rewriter.emit(op, out, x=x, y=y)
-    return [x]
+    return x
 
 
 def _expand_batch_norm(rewriter: Rewriter, node: Node) -> Replacement:

@@ -35,6 +35,12 @@ def argument_of(node: Node, name: str) -> Argument:
     return record_for(node).parameters[name].default
 
 
+def takes_batch_statistics(node: Node) -> bool:
+    """Whether a batch norm is in training, and does not go by the stored statistics."""
+    is_training = argument_of(node, "trainable_statistics") or not argument_of(node, "is_test")
+    return bool(is_training) and not argument_of(node, "use_global_stats")
+
+
 def is_float32(x: Argument, lowest_rank: int = 0) -> bool:
     """Whether it is declared so. Fused kernels are for this dtype."""
     return isinstance(x, Value) and x.dtype == "float32" and (x.ndim or 0) >= lowest_rank

@@ -16,6 +16,7 @@ from phijax.model.passes.quantization import split_quantizers
 from phijax.model.passes.selections import postpone_selections
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
+from phijax.model.passes.statistics import link_statistics, split_statistics
 
 Level = Literal["as written", "unfused", "differentiable", "unfolded", "fused"]
 Pass = Callable[[Graph], Graph]
@@ -48,7 +49,9 @@ PIPELINES: dict[Level, tuple[Pass, ...]] = {
         simplify,
         to_channels_last,
         spell_out_batch_norm,
+        split_statistics,
         functools.partial(fuse_elementwise, op="differentiable_elementwise"),
+        link_statistics,
     ),
     # For weights that are traced: folding them would be a pass over them in every call.
     "unfolded": _fusing(spell_out_batch_norm),

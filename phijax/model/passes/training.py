@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from phijax.model.ir import Graph, Node, Value, copy, values_in
 from phijax.model.passes.normal_form import normalize
-from phijax.model.passes.patterns import argument_of
+from phijax.model.passes.patterns import argument_of, takes_batch_statistics
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
 from phijax.model.passes.single_assignment import as_statements, written
 
@@ -35,8 +35,7 @@ def with_updates(statements: Graph) -> Graph:
     specs = dict(zip(statements.weight_values, statements.weights, strict=True))
 
     def write_back(rewriter: Rewriter, node: Node) -> Replacement:
-        is_training = argument_of(node, "trainable_statistics") or not argument_of(node, "is_test")
-        if argument_of(node, "use_global_stats") or not is_training:
+        if not takes_batch_statistics(node):
             return None
         out, mean, variance, *_ = (x or Value() for x in (*node.results, None, None))
         # Under `shard_map` too, the statistics are then those of the whole batch.

@@ -24,12 +24,15 @@ from phijax.kernels import fused, fused_layers
 from phijax.kernels.attention import attend
 from phijax.kernels.attention_scores import Masks, Options, Scoring
 from phijax.kernels.conv import Geometry, check_channels, geometry_of, transposed
+from phijax.kernels.norms import Statistics
 from phijax.kernels.reduce import mean_axes
 from phijax.kernels.windows import PaddingAlgorithm
 from phijax.model.runtime.declarations import Misdeclared
 from phijax.model.runtime.formula import Formula
+from phijax.ops.nn import normalisation
 
 __all__ = [
+    "batch_statistics",
     "differentiable_elementwise",
     "fused_attention",
     "fused_concat",
@@ -64,11 +67,27 @@ def fused_elementwise(formula: Formula, operands: Sequence[Array], repeats: Any 
 
 
 @host_op
-def differentiable_elementwise(formula: Formula, operands: Sequence[Array]) -> Array:
+def differentiable_elementwise(
+    formula: Formula, operands: Sequence[Array], standardised: Any = None
+) -> Array:
     _expect_float32(*operands)
     if not has_tracer(operands):
         return formula(*operands)
-    return gradients.differentiable_elementwise(formula, operands)
+    places = standardised and gradients.Standardised(*standardised)
+    return gradients.differentiable_elementwise(formula, operands, places)
+
+
+@host_op
+def batch_statistics(
+    x: Array, mean: Array, variance: Array, momentum: float, epsilon: float
+) -> Statistics:
+    """Those of `sync_batch_norm` in training, with the channels last. Each is a vector."""
+    _expect_float32(x, mean, variance)
+    _expect(mean.shape == variance.shape == x.shape[-1:])
+    axes, devices = tuple(range(x.ndim - 1)), normalisation.spanned_devices(x, mean)
+    running = [lax.expand_dims(own, axes) for own in (mean, variance)]
+    results = normalisation.batch_statistics(x, running, (momentum, epsilon), axes, devices)
+    return Statistics(*(own.reshape(mean.shape) for own in results))
 
 
 def _with_epilogue(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -16,8 +17,22 @@ from phijax.core.op import op
 from phijax.core.parameters import Checked, Factor, Flag, Int, Ints, Operand, Tensor, Text
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_shape
 from phijax.core.sharding import varying_axes
-from phijax.grad.norms import layer_norm_grad, moments_grad, rescale_grad, rms_norm_grad
-from phijax.kernels.norms import affine, channel_moments, layer_normalised, moments, rms_normalised
+from phijax.grad.norms import (
+    layer_norm_grad,
+    moments_grad,
+    rescale_grad,
+    rms_norm_grad,
+    statistics_grad,
+)
+from phijax.kernels.norms import (
+    Statistics,
+    affine,
+    channel_moments,
+    layer_normalised,
+    moments,
+    rms_normalised,
+    statistics_from,
+)
 from phijax.kernels.numerics import product
 from phijax.kernels.windows import DataFormat, channel_axis
 
@@ -55,6 +70,34 @@ class _Moments(NamedTuple):
 @op(grad=moments_grad)
 def _moments(x: Tensor, axes: Checked[Axes]) -> _Moments:
     return _Moments(*channel_moments(x, axes))
+
+
+@op(grad=statistics_grad)
+def _statistics(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    momentum: Tensor,
+    epsilon: Tensor,
+    axes: Checked[Axes],
+) -> Statistics:
+    return statistics_from(channel_moments(x, axes), (mean, variance), momentum, epsilon)
+
+
+def batch_statistics(
+    x: Array, running: Sequence[Array], rates: Sequence[Any], axes: Axes, devices: tuple[Any, ...]
+) -> Statistics:
+    """`rates` are the momentum and epsilon. `running` has the shape of the results."""
+    momentum, epsilon = (jnp.asarray(rate, x.dtype) for rate in rates)
+    if x.size and not devices:
+        return _statistics(x, running[0], running[1], momentum, epsilon, axes)
+    batch = moments(x, axes, devices) if x.size else running
+    return statistics_from(batch, running, momentum, epsilon)
+
+
+def spanned_devices(x: Array, mean: Array) -> tuple[Any, ...]:
+    """The `shard_map` axes that a batch is spread over."""
+    return tuple(sorted(varying_axes(x) - varying_axes(mean)))
 
 
 @op(grad=rescale_grad, wrt=("x", "centre", "factor", "shift"))
@@ -173,7 +216,7 @@ def sync_batch_norm(
         Array([2.], dtype=float32)
     """
     is_training = (trainable_statistics or not is_test) and not use_global_stats
-    devices = (axis_name,) if axis_name else tuple(sorted(varying_axes(x) - varying_axes(mean)))
+    devices = (axis_name,) if axis_name else spanned_devices(x, mean)
     return _batch_norm(
         x, mean, variance, scale, bias, momentum, epsilon, data_format, is_training, devices
     )
@@ -199,16 +242,16 @@ def _batch_norm(
         _parameter("mean", mean, shape, wide.dtype),
         _parameter("variance", variance, shape, wide.dtype),
     )
-    centre, spread = old
-    if is_training and x.size:
-        centre, spread = moments(wide, axes, devices) if devices else _moments(wide, axes)
-    factor = lax.rsqrt(spread + epsilon)
+    if is_training:
+        centre, factor, *updated = batch_statistics(wide, old, (momentum, epsilon), axes, devices)
+    else:
+        centre, factor = old[0], lax.rsqrt(old[1] + epsilon)
     out = _normalised(wide, centre, factor, shape, scale, bias).astype(x.dtype)
     if not is_training:
         return BatchNorm(out, mean, variance)
     mean_out, variance_out = (
-        (momentum * before + (1 - momentum) * now).reshape(like.shape).astype(like.dtype)
-        for before, now, like in zip(old, (centre, spread), (mean, variance), strict=True)
+        new.reshape(like.shape).astype(like.dtype)
+        for new, like in zip(updated, (mean, variance), strict=True)
     )
     return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
 

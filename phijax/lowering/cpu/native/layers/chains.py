@@ -81,6 +81,8 @@ def chain(
 ) -> Array:
     require_float32(result, *operands)
     traced = trace_elementwise(function, len(operands))
+    if traced.result == 0 and operands[0].shape == result.shape:
+        return operands[0]  # as the gradient of a sum does
     shapes, counts = [x.shape for x in operands], repeat_counts(operands, repeats)
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
     if result.size > _FEW_FLOATS and axes[-1].size < width():

@@ -207,7 +207,7 @@ def sums(
         columns = sums(types, terms, [x.reshape(wide) for x in arrays], spread, (1,))
         return [x.reshape(-1, inner).sum(1).reshape(result[0].shape) for x in columns]
     if inner == 1:
-        return _in_columns(result, (), terms, arrays, centres, shape)
+        return _in_columns(result[0], (), terms, arrays, centres, shape)
     tasks, items = count_tasks(size, size * len(arrays) * _CYCLES_PER_FLOAT), images * channels
     parts = max(ceil_div(rows * inner, _GROUP * _CHUNK * width()), ceil_div(tasks, items))
     parts = max(parts, ceil_div(rows, _CHUNK))
@@ -233,14 +233,19 @@ def _maps_and_sums(
 ) -> list[Array]:
     require_float32(*arrays, *centres)
     _, rows, channels, inner = shape = _as_channels(arrays[0].shape, axes)
-    if inner == 1 < rows and channels > 1:
-        return _in_columns(result, maps, terms, arrays, centres, shape)
-    mapped = [chain(result[0], own, (*arrays, *centres)) for own in maps]
-    return mapped + sums(result[len(maps) :], terms, arrays, centres, axes)
+    operands, totals = (*arrays, *centres), result[len(maps) :]
+    if not (inner == 1 < rows and channels > 1):
+        mapped = [chain(result[0], own, operands) for own in maps]
+        return mapped + sums(totals, terms, arrays, centres, axes)
+    # A map may give an array as it is, as the gradient of a residual does.
+    numbers = [trace_elementwise(own, len(operands)).result for own in maps]
+    written = [own for own, number in zip(maps, numbers, strict=True) if number >= len(arrays)]
+    results = iter(_in_columns(totals[0], written, terms, arrays, centres, shape))
+    return [*(arrays[i] if i < len(arrays) else next(results) for i in numbers), *results]
 
 
 def _in_columns(
-    result: Sequence[ShapeDtypeStruct],
+    total: ShapeDtypeStruct,
     maps: Sequence[Callable[..., Array]],
     terms: Sequence[Callable[..., Array]],
     arrays: Sequence[Array],
@@ -255,7 +260,7 @@ def _in_columns(
     parts = max(ceil_div(rows, _GROUP * _CHUNK), min(ceil_div(tasks, images), rows // 32))
     results = _sum_columns(
         *(tuple(arrays), tuple(centres)),
-        out=(*result[: len(maps)], *[_partial_sums(result[-1], images, parts)] * len(terms)),
+        out=(arrays[0],) * len(maps) + (_partial_sums(total, images, parts),) * len(terms),
         tasks=min(tasks, images * parts),
         scratch=(len(terms) + len(centres)) * round_up(copies * channels, width()),
         shape=(images, rows, copies, channels),
@@ -263,7 +268,7 @@ def _in_columns(
         maps=tuple(trace_elementwise(own, count) for own in maps),
         terms=tuple(trace_elementwise(term, count) for term in terms),
     )
-    return [*results[: len(maps)], *_add_each(results[len(maps) :], result[-1], images)]
+    return [*results[: len(maps)], *_add_each(results[len(maps) :], total, images)]
 
 
 def _partial_sums(result: ShapeDtypeStruct, images: int, parts: int) -> ShapeDtypeStruct:
