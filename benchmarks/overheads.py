@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from tqdm import tqdm
 
 import phijax as px
@@ -16,9 +17,10 @@ _CALLS = 50
 def eager(rounds: int) -> str:
     """Each op on 2 x 3 arrays, beside a bare jitted function that traces the same arguments.
 
-    `n` is int32, whose arithmetic waits to see that it has not overflowed.
+    `n` is int32, whose arithmetic waits to see that it has not overflowed. `h` is NumPy's.
     """
     x, n = jnp.ones((2, 3)), jnp.ones((2, 3), int)
+    h = np.ones((2, 3), "float32")
     absolute, both = jax.jit(jnp.abs), jax.jit(jnp.bitwise_and)
     add, total = jax.jit(jnp.add), jax.jit(jnp.sum)
     spread = jax.jit(lambda x: jnp.broadcast_to(x, (2, 2, 3)))
@@ -26,6 +28,7 @@ def eager(rounds: int) -> str:
     pairs = {
         "abs(x)": (lambda: px.abs(x), lambda: absolute(x)),
         "add(x, x)": (lambda: px.add(x, x), lambda: add(x, x)),
+        "add(x, h)": (lambda: px.add(x, h), lambda: add(x, h)),
         "add(n, n)": (lambda: px.add(n, n), lambda: add(n, n)),
         "sum(n)": (lambda: px.sum(n), lambda: total(n)),
         "bitwise_and(n, n)": (lambda: px.bitwise_and(n, n), lambda: both(n, n)),

@@ -7,6 +7,8 @@ from phijax import grad as grad
 from phijax import lowering as lowering
 from phijax import ops as ops
 from phijax.core.selected_rows import SelectedRows as SelectedRows
+from phijax.core.suggestions import no_such_op as _no_such_op
+from phijax.core.tracebacks import with_short_tracebacks as _with_short_tracebacks
 from phijax.interop.exchange import asarray as asarray
 from phijax.interop.exchange import to_library as to_library
 
@@ -37,6 +39,7 @@ if TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops import *  # noqa: F403
 else:
 
+    @_with_short_tracebacks
     def __getattr__(name):
         if name in _PACKAGES:
             return importlib.import_module(f"phijax.{name}")
@@ -47,7 +50,7 @@ else:
             return [*own, *_FROM_MODEL, *ops.__all__]
         if op := ops._find(name):
             return globals().setdefault(name, op)
-        raise AttributeError(f"module 'phijax' has no attribute {name!r}")
+        raise _no_such_op(__name__, name, () if name.startswith("_") else __getattr__("__all__"))
 
     def __dir__():
         return sorted({*__getattr__("__all__"), *_PACKAGES, *globals()})

@@ -193,3 +193,38 @@ def test_a_random_op_never_freezes_its_draw():
     for transformed in (jax.jit(px.rrelu), jax.vmap(px.rrelu), jax.jit(lambda _: px.rrelu(x))):
         with pytest.raises(ValueError, match=r"rrelu: key: .* pass key="):
             transformed(x)
+
+
+def test_repeated_calls_read_numpy_arrays_afresh():
+    x, wide, index = np.zeros(3, "float32"), np.zeros(3), np.array([0])
+    results = []
+    for i in range(3):
+        x[:], wide[:], index[:] = [i, 1, 2], 10 * i, i
+        results.append(px.gather(px.add(px.add(x, wide), np.float32(i)), index))
+    assert np.concatenate(results).tolist() == [0, 12, 24]
+    with pytest.raises(ValueError, match=r"^add: y: .*JAX_ENABLE_X64=1"):
+        px.add(x, wide + 1e300)
+    with pytest.raises(IndexError, match=r"^gather: index: "):
+        px.gather(results[0].repeat(3), index + 2**32)
+    assert [px.concat([x[:1] + k, jnp.ones(1)]).tolist() for k in (0, 1)] == [[2, 1], [3, 1]]
+    assert [px.scale(x, np.float32([k])).tolist()[2] for k in (2, 3)] == [4, 6]
+    assert [px.sum(np.ones((1, 2)), np.int64(k)).shape for k in (0, 1)] == [(2,), (1,)]
+
+
+def test_repeated_calls_tell_lists_of_numbers_apart():
+    x, items = jnp.int32([1, 2]), [1, 1]
+    for _ in range(2):
+        assert_same(px.maximum(x, [2, 0]), np.int32([2, 2]))
+        assert_same(px.maximum(x, [2.0, 0]), np.float32([2, 2]))
+        items[0] += 5
+        assert px.maximum(x, items)[0] == items[0]
+
+
+def test_an_overflow_is_found_in_a_call_like_an_earlier_one():
+    small, large = jnp.int32([1, 2]), jnp.int32([1, 2**30])
+    for call in (lambda x: px.add(x, x), lambda x: px.multiply(np.asarray(x), 2)):
+        assert call(small).tolist() == call(small).tolist() == [2, 4]
+        with pytest.raises(OverflowError, match="received 2147483648"):
+            call(large)
+        with pytest.raises(OverflowError):
+            jax.jit(lambda call=call: call(large))()

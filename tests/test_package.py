@@ -20,7 +20,7 @@ LAYERS = ["interop", "core", "kernels", "lowering", "grad", "ops", "array_api", 
 LAYERS += ["inference", "cli"]
 # The op mechanism converts its arguments with `interop`, which in turn needs these of the core.
 BELOW_INTEROP = {"compat", "dtypes", "errors", "strict_modes", "symbols", "transforms"}
-BELOW_INTEROP |= {"value_checks", "wide_call", "width"}
+BELOW_INTEROP |= {"suggestions", "tracebacks", "value_checks", "wide_call", "width"}
 OWN_LIBRARIES = {"model": ("google.protobuf", "safetensors"), "lowering": ("llvmlite",)}
 
 

@@ -6,7 +6,8 @@ from typing import Any, ParamSpec, TypeVar
 
 from jax import Array
 
-from phijax.core.errors import with_error_context
+from phijax.core.errors import finish_error, with_error_context
+from phijax.core.tracebacks import mistake
 from phijax.interop.exchange import asarray
 
 P = ParamSpec("P")
@@ -19,7 +20,13 @@ def from_jax(function: Callable[P, R]) -> Callable[P, R]:
     @with_error_context
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> R:
-        return function(*map(_taken, args), **{name: _taken(x) for name, x in kwargs.items()})
+        taken, named = [*map(_taken, args)], {name: _taken(x) for name, x in kwargs.items()}
+        try:
+            return function(*taken, **named)
+        except (IndexError, TypeError, ValueError) as error:  # JAX has refused the arguments.
+            finish_error(error, function, args, kwargs)
+            mistake(error)
+            raise
 
     return call
 

@@ -40,11 +40,8 @@ class Layout(NamedTuple):
 def lay_out(definition: Callable[..., Any], count: int, *keywords: str) -> Layout:
     """The layout of a call with `count` positional arguments and these keywords."""
     signature = inspect.signature(definition)
-    try:
-        named = {keyword: count + i for i, keyword in enumerate(keywords)}
-        positions = signature.bind(*range(count), **named).arguments
-    except TypeError as error:
-        raise TypeError(f"{definition.__name__}: {error}") from None
+    named = {keyword: count + i for i, keyword in enumerate(keywords)}
+    positions = signature.bind(*range(count), **named).arguments
     omitted = [p for p in signature.parameters.values() if p.name not in positions]
     positions |= {p.name: len(positions) + i for i, p in enumerate(omitted)}
     slots = [Slot(name, positions[name], *kind) for name, kind in kinds_of(definition).items()]
@@ -99,7 +96,7 @@ def read_operands(
         if value is None and slot.optional:
             continue
         if slot.kind.many:
-            operands[slot] = _read_list(slot, value)
+            operands[slot] = read_list(slot, value)
         elif type(value) is slot.kind.keeps:
             operands[slot] = value
         elif slot.kind.adopt and type(value) in NUMBER_TYPES:
@@ -118,7 +115,7 @@ def read_array(name: str, kind: Traced, value: Any) -> Array | HostArray:
     return to_index(name, value) if kind.width == "index" else to_array(name, value)
 
 
-def _read_list(slot: Slot, value: Any) -> list[Any]:
+def read_list(slot: Slot, value: Any) -> list[Any]:
     if not isinstance(value, list | tuple):
         raise ArgumentTypeError(slot.name, "a list of arrays", type(value).__name__)
     refuse_results(slot.name, value)

@@ -9,28 +9,31 @@ from __future__ import annotations
 import functools
 import marshal
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
+from phijax.core.binding import read_array, read_list
+from phijax.core.dtypes import canonical
 from phijax.core.parameters import read_abstract
-from phijax.core.running import Plan, could_be_shapes, run
-from phijax.core.transforms import is_staging, to_device
-from phijax.core.value_checks import Outcome
+from phijax.core.running import Plan, run_first
+from phijax.core.slips import finish_op_error
+from phijax.core.transforms import is_within_trace, to_device
 from phijax.core.width import x64
-from phijax.interop.conversion import NUMBER_TYPES
+from phijax.interop.conversion import NUMBER_TYPES, snapshot
 
 _LIMIT = 1024
+_LONGEST_LIST = 64  # of numbers, that is kept as an operand
 _ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))
 
 
 class _Entry(NamedTuple):
     program: Callable[..., Any]
-    pick_operands: Callable[[tuple[Any, ...]], tuple[Any, ...]]
+    pick_operands: Callable[[tuple[Any, ...]], Sequence[Any]]
     constants: tuple[Any, ...]
 
 
@@ -45,21 +48,24 @@ def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[...,
         nonlocal literals
         values = (*args, *kwargs.values()) if kwargs else args
         parts = [x64.value, *kwargs]
-        try:
-            for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
+        for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
+            try:
                 parts.append(marshal.dumps(value, 2) if type(value) in literals else value.aval)
-            key: Hashable = tuple(parts)
-        except (AttributeError, ValueError):
-            key = _fingerprint(values, kwargs)
-        if entry := cache.get(key):
-            program, pick_operands, constants = entry
-            return program(*pick_operands(values + constants))
-
-        plan = plan_call(*args, **kwargs)
-        results = run(plan, *plan.operands)
+            except (AttributeError, ValueError):
+                parts.append(_describe(value))
+        key = tuple(parts)
+        try:
+            if entry := cache.get(key):
+                program, pick_operands, constants = entry
+                return program(*pick_operands(values + constants))
+            plan = plan_call(*args, **kwargs)
+            results, program = run_first(plan)
+        except Exception as error:
+            finish_op_error(error, definition, args, kwargs)
+            raise
         if not plan.layout.has_lists:
             literals = _ATOMS | _SEQUENCES
-        if key and (entry := _entry_for(plan, values)):
+        if all(part is not None for part in key) and (entry := _entry_for(plan, program, values)):
             if len(cache) >= _LIMIT:
                 cache.clear()
             cache[key] = entry
@@ -68,62 +74,75 @@ def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[...,
     return call
 
 
-def _fingerprint(values: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
-    """The slower fingerprint, which also knows dtypes and lists of arrays."""
+def _describe(value: Any) -> Any:
+    """The fingerprint of what is neither one JAX array nor a literal, or None if it has none."""
+    if _is_from_numpy(value):
+        return type(value), value.dtype, value.shape
+    if _is_dtype(value):
+        return type(value), value
+    if type(value) not in _SEQUENCES:
+        return None
+    if _is_plain(value):
+        return marshal.dumps(value, 2)
     try:
-        return (x64.value, *keywords, *map(_describe, values))
+        return tuple([_describe(x) if type(x) is np.ndarray else x.aval for x in value])
     except AttributeError:
         return None
 
 
-def _describe(value: Any) -> Hashable:
-    if _is_plain(value):
-        return marshal.dumps(value, 2)
-    if _is_dtype(value):
-        return repr(value)
-    described: Hashable = tuple(x.aval for x in value) if type(value) in _SEQUENCES else value.aval
-    return described
-
-
-def _entry_for(plan: Plan, values: tuple[Any, ...]) -> _Entry | None:
-    """None, unless the fingerprint settles everything but the arrays on the device."""
+def _entry_for(plan: Plan, program: Callable[..., Any], values: tuple[Any, ...]) -> _Entry | None:
+    """None, unless the fingerprint settles everything but the contents of the arrays."""
     given = dict(enumerate(values))
     for slot in plan.layout.attributes:
         value = given.get(slot.position)
-        is_abstract = slot.kind.read is read_abstract and isinstance(value, Array)
+        is_abstract = slot.kind.read is read_abstract and isinstance(value, Array | np.ndarray)
         if not (is_abstract or _is_plain(value) or _is_dtype(value)):
             return None
     positions: list[int] = []
     constants: list[Any] = []
-    for slot, operand in zip(plan.layout.operands, plan.operands, strict=True):
-        value = given.get(slot.position)
-        if all(isinstance(x, Array) for x in (value if slot.kind.many and value else [value])):
-            positions.append(slot.position)
-        elif value is None or type(value) in NUMBER_TYPES:
-            positions.append(len(values) + len(constants))
+    readers: list[tuple[int, Callable[[Any], Any]]] = []
+    for i, (slot, operand) in enumerate(zip(plan.layout.operands, plan.operands, strict=True)):
+        value, position = given.get(slot.position), slot.position
+        if type(value) in NUMBER_TYPES or (value is None and operand is not None):
+            # A constant placed now would belong to this trace or mesh.
+            if is_within_trace() or not jax.sharding.get_abstract_mesh().empty:
+                return None
+            position = len(values) + len(constants)
+            constants.append(to_device(operand))
+        elif value is None or (_is_plain(value) and len(value) <= _LONGEST_LIST):
+            position = len(values) + len(constants)
             constants.append(operand)
-        else:
+        elif slot.kind.many and not all(isinstance(x, Array) for x in value):
+            readers.append((i, functools.partial(read_list, slot)))
+        elif _is_from_numpy(value) and not slot.kind.cast:
+            is_ready = type(value) is np.ndarray and value.dtype == canonical(operand.dtype)
+            read = functools.partial(read_array, slot.name, slot.kind)
+            readers.append((i, snapshot if is_ready else read))
+        elif not (slot.kind.many or isinstance(value, Array)):
             return None
-    # A constant placed now would belong to this trace or mesh.
-    if constants and (is_staging() or not jax.sharding.get_abstract_mesh().empty):
-        return None
-    program = functools.partial(run, plan._replace(operands=[])) if _needs_care(plan) else None
-    return _Entry(program or plan.program, _picker(positions), tuple(map(to_device, constants)))
+        positions.append(position)
+    pick = functools.partial(_read, _picker(positions), readers) if readers else _picker(positions)
+    return _Entry(program, pick, tuple(constants))
 
 
-def _needs_care(plan: Plan) -> bool:
-    """Whether `run` may do more for such a call than to start its program."""
-    has_two = plan.eager_program is not plan.program
-    if has_two or plan.place is not None or could_be_shapes(plan.operands):
-        return True
-    return isinstance(plan.program.eval_shape(*plan.operands), Outcome)  # type: ignore[attr-defined]
+def _read(pick: Callable[..., Any], readers: list[Any], values: tuple[Any, ...]) -> list[Any]:
+    """The operands of a call with NumPy arrays, which are copied or narrowed each time."""
+    operands = list(pick(values))
+    for i, read in readers:
+        operands[i] = read(operands[i])
+    return operands
 
 
 def _is_plain(value: Any) -> bool:
     """Whether marshal records the type of every part: it takes NumPy's integers for bytes."""
     if type(value) in _SEQUENCES:
-        return all(type(item) in NUMBER_TYPES for item in value)
+        return NUMBER_TYPES.issuperset(map(type, value))
     return type(value) in _ATOMS
+
+
+def _is_from_numpy(value: Any) -> bool:
+    """Not a subclass of its arrays, which may mean something else."""
+    return type(value) is np.ndarray or isinstance(value, np.generic)
 
 
 def _is_dtype(value: Any) -> bool:

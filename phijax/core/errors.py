@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.suggestions import why_unbound
+from phijax.core.tracebacks import is_mistake, mistake, shorten
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,6 +20,7 @@ class ArgumentError(Exception):
     """An argument that an op cannot take."""
 
     op = "phijax"
+    is_mistake = True
 
     def __init__(self, argument: str, expected: str, received: object, hint: str = "") -> None:
         super().__init__(argument, expected, str(received), hint)
@@ -64,16 +67,34 @@ class ErrorTemplate:
         return error
 
 
-def with_error_context(function: Callable[P, R]) -> Callable[P, R]:
-    """`error_context` for the whole of an op that has no `@op` of its own."""
+def add_hint(error: Exception, hint: str) -> None:
+    """Ends the message of an `ArgumentError`, or of a plain exception, with this sentence."""
+    is_ours = isinstance(error, ArgumentError)
+    error.args = (*error.args[:3], hint) if is_ours else (f"{error} {hint}.",)
 
-    @without_strict_modes
+
+def finish_error(
+    error: Exception, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    """For an error that leaves this call. A mistake gets the op's name and a short traceback."""
+    if isinstance(error, ArgumentError):
+        error.op = op.__name__
+    is_unexplained = type(error) is TypeError and not is_mistake(error)
+    if is_unexplained and (reason := why_unbound(op, len(args), kwargs)):
+        mistake(error).args = (reason,)
+    shorten(error)
+
+
+def with_error_context(function: Callable[P, R]) -> Callable[P, R]:
+    """Gives a function that is not declared as an op the errors of one."""
+    lenient = without_strict_modes(function)
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
-            return function(*args, **kwargs)
-        except ArgumentError as error:
-            error.op = function.__name__
+            return lenient(*args, **kwargs)
+        except Exception as error:
+            finish_error(error, function, args, kwargs)
             raise
 
     return call

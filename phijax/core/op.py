@@ -14,13 +14,13 @@ from phijax.core.autodiff import with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
-from phijax.core.errors import ArgumentError, error_context
+from phijax.core.errors import error_context
 from phijax.core.promotion import Promotion, by_name, call_promoted
 from phijax.core.randomness import Draws, with_key
 from phijax.core.registry import LayoutRule, OpRecord, register
-from phijax.core.running import Plan
+from phijax.core.running import OverflowPrograms, Plan, screened, unless_plain
 from phijax.core.sharding import with_any_sharding
-from phijax.core.slips import with_position_checks
+from phijax.core.slips import finish_op_error, with_position_checks
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
 from phijax.core.variants.alone import is_large, when_alone
@@ -118,15 +118,16 @@ def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> A
     if definition is None:
         return functools.partial(host_op, **traits)
 
-    @without_strict_modes
+    lenient = without_strict_modes(definition)
+
     @functools.wraps(definition)
     def call(*args: Any, **kwargs: Any) -> Any:
         faults = collected()
         start = len(faults) if faults else 0
         try:
-            results = definition(*args, **kwargs)
-        except ArgumentError as error:
-            error.op = definition.__name__
+            results = lenient(*args, **kwargs)
+        except Exception as error:
+            finish_op_error(error, definition, args, kwargs)
             raise
         if faults:
             name_faults(faults, start, definition.__name__)
@@ -161,7 +162,9 @@ def _jitted(
     name, promotion = definition.__name__, Promotion(takes, to_float, broadcast, unrounded)
 
     @functools.lru_cache(maxsize=4096)
-    def program_for(widening: Widening | None, /, **attributes: Any) -> Callable[..., Any]:
+    def program_for(
+        widening: Widening | None, screens: bool, /, **attributes: Any
+    ) -> Callable[..., Any]:
         attributes = widening.attributes(attributes) if widening else attributes
         kinds = {key: kind for key, (kind, _) in kinds_of(definition).items()}
         names = [key for key in kinds if key not in attributes]
@@ -189,7 +192,7 @@ def _jitted(
             operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
             with error_context(name):
                 outcome = with_any_sharding(at_its_width, operands)
-            return outcome if outcome.checks or outcome.faults else outcome.results
+            return screened(outcome) if screens else unless_plain(outcome)
 
         program.__name__ = name  # for jaxprs and profiles
         return jax.jit(program)
@@ -201,15 +204,18 @@ def _jitted(
         with error_context(name):
             attributes = read_attributes(layout.attributes, values)
             operands = read_operands(layout.operands, values, attributes.get("dtype"))
-        program = eager_program = program_for(None, **attributes)
+        traced = eager = None
         if not to_float:
             kinds = {slot.name: slot.kind for slot in layout.operands}
             named = dict(zip(kinds, operands, strict=True))
             traced, eager = widenings(kinds, named, attributes, overflow, via_float64)
-            if eager:
-                program, eager_program = (program_for(x, **attributes) for x in (traced, eager))
-        if eager_program is program and is_large(operands, attributes):
-            eager_program = when_alone(program)
-        return Plan(name, program, eager_program, operands, layout, attributes.get("place"))
+        program = program_for(traced, False, **attributes)
+        checked = None
+        if eager != traced:
+            screening, reporting = (program_for(eager, x, **attributes) for x in (True, False))
+            checked = OverflowPrograms(screening, reporting)
+        elif is_large(operands, attributes):
+            program = when_alone(program)
+        return Plan(name, program, checked, operands, layout, attributes.get("place"))
 
     return with_dispatch_cache(definition, plan_call)

@@ -15,8 +15,9 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER, check_dtype
-from phijax.core.errors import ArgumentTypeError, ArgumentValueError, with_error_context
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, finish_error
 from phijax.core.parameters import read_flag, read_int
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.transforms import is_transformed
 
 Arguments = dict[str, Any]
@@ -62,24 +63,53 @@ class Draws(NamedTuple):
 def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
     """Gives an op its `key` where the caller has none: from Paddle's seed, or else a fresh one."""
     signature = inspect.signature(function)
+    defaults = {name: p.default for name, p in signature.parameters.items()}
+    positional = [p.name for p in signature.parameters.values() if p.kind != p.KEYWORD_ONLY]
 
-    @with_error_context
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{function.__name__}: {error}") from None
-        bound.apply_defaults()
-        arguments = bound.arguments
+    @functools.cache
+    def check_form(count: int, *keywords: str) -> None:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+
+    @without_strict_modes
+    def keyed(*args: Any, **kwargs: Any) -> Any:
+        check_form(len(args), *kwargs)
+        arguments = defaults | dict(zip(positional, args, strict=False)) | kwargs
         key, seed = arguments[draws.key], functools.partial(draws.seed_of, arguments)
+        if key is None and any(_is_key(arguments.get(name)) for name in ("shape", "dtype")):
+            raise _misplaced(draws.key)  # An old-style key would pass for either.
         draws_now = draws.when(arguments)
         arguments[draws.key] = key_for(key, arguments, seed, draws.key) if draws_now else None
         if "seed" in arguments:  # It has done its work, and a new one must not recompile.
             arguments["seed"] = 0
-        return function(*bound.args, **bound.kwargs)
+        values = [arguments.pop(name) for name in positional]
+        return function(*values, **arguments)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            try:
+                return keyed(*args, **kwargs)
+            except Exception:
+                if draws.key in kwargs or not any(map(_is_key, (*args, *kwargs.values()))):
+                    raise
+                raise _misplaced(draws.key) from None
+        except Exception as error:
+            finish_error(error, function, args, kwargs)
+            raise
 
     return call
+
+
+def _misplaced(name: str) -> ArgumentTypeError:
+    return ArgumentTypeError(name, "the key by name", "it in another place", f"Write {name}=key")
+
+
+def _is_key(value: Any) -> bool:
+    """Whether it is from `jax.random.key`, or looks as if it were from `jax.random.PRNGKey`."""
+    if not isinstance(value, Array):
+        return False
+    is_typed = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return bool(is_typed or (value.dtype == np.uint32 and value.shape == (2,)))
 
 
 def key_for(

@@ -98,6 +98,11 @@ class OpRecord:
         return frozenset(name for name, hint in self._hints.items() if _is_exact(hint))
 
     @functools.cached_property
+    def integer_lists(self) -> frozenset[str]:
+        """The parameters that take several integers."""
+        return frozenset(name for name, hint in self._hints.items() if hint in (Ints, Ints | None))
+
+    @functools.cached_property
     def results(self) -> tuple[Result, ...]:
         hint = self._hints.get("return")
         fields = typing.get_type_hints(hint) if hasattr(hint, "_fields") else {"out": hint}

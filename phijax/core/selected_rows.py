@@ -11,11 +11,12 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER, check_dtype, widen_half
-from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_context
+from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_context, finish_error
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import ARITHMETIC, narrow
 from phijax.interop.conversion import to_array, to_index
 
@@ -45,6 +46,7 @@ class SelectedRows:
     value: Array
     height: int
 
+    @with_short_tracebacks
     def __init__(self, rows: Any, value: Any, height: int) -> None:
         with error_context("SelectedRows"):
             self.height = read_int("height", height)
@@ -79,19 +81,24 @@ def on_stored_values(
 ) -> F:
     """Lets an op's `x` be a `SelectedRows`. As in Phi, the op then acts on each stored slice."""
 
+    def on_values(x: SelectedRows, *args: Any, **kwargs: Any) -> SelectedRows:
+        x = prepare(x)
+        value = dense_op(x.value, *args, **kwargs)
+        if value.shape != x.value.shape:
+            expected = f"shapes that broadcast to {list(x.value.shape)}, the stored value's"
+            raise ArgumentValueError("operands", expected, f"a result of {list(value.shape)}")
+        return x.with_value(value)
+
     @functools.wraps(dense_op)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "x" in kwargs and not args:
-            args = (kwargs.pop("x"),)
-        if not args or type(args[0]) is not SelectedRows:
-            return dense_op(*args, **kwargs)
-        x = prepare(args[0])
-        value = dense_op(x.value, *args[1:], **kwargs)
-        with error_context(dense_op.__name__):
-            if value.shape != x.value.shape:
-                expected = f"shapes that broadcast to {list(x.value.shape)}, the stored value's"
-                raise ArgumentValueError("operands", expected, f"a result of {list(value.shape)}")
-        return x.with_value(value)
+        try:
+            x = args[0] if args else kwargs.get("x")
+            if type(x) is not SelectedRows:
+                return dense_op(*args, **kwargs)
+            return on_values(*args, **kwargs)
+        except Exception as error:
+            finish_error(error, dense_op, args, kwargs)
+            raise
 
     return cast(F, call)
 

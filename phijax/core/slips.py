@@ -1,5 +1,6 @@
-"""Calls that are valid in form, and would give a plausible answer to a question nobody asked."""
+"""Arguments in the wrong place: some would give a plausible answer to a question nobody asked."""
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -13,8 +14,9 @@ from jax import Array
 from phijax.core.binding import kinds_of
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import FLOATING, INTEGER, INTEGRAL
-from phijax.core.errors import ArgumentTypeError, ErrorTemplate
-from phijax.core.registry import record_of
+from phijax.core.errors import ArgumentError, ArgumentTypeError, add_hint, finish_error
+from phijax.core.registry import OpRecord, record_of
+from phijax.core.tracebacks import is_mistake
 from phijax.interop.conversion import NUMBER_TYPES, to_view
 
 
@@ -31,15 +33,18 @@ def with_position_checks(
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        for first, last, tensor, meant in pairs:
-            value = args[first] if first < len(args) <= last and meant not in kwargs else None
-            axes = getattr(value, "ndim", 0)
-            if value is not None and axes == 0 and _suits(value, parameters[meant].default):
-                shown = "..." if isinstance(value, Tracer) else value
-                hint = f"Pass {meant}={shown}, or name {tensor}= if that is what you mean"
-                error = ErrorTemplate(ArgumentTypeError, tensor, "a tensor", hint, call.__name__)
-                raise error("a number by position")
-        return function(*args, **kwargs)
+        try:
+            for first, last, tensor, meant in pairs:
+                value = args[first] if first < len(args) <= last and meant not in kwargs else None
+                axes = getattr(value, "ndim", 0)
+                if value is not None and axes == 0 and _suits(value, parameters[meant].default):
+                    shown = "..." if isinstance(value, Tracer) else value
+                    hint = f"Pass {meant}={shown}, or name {tensor}= if that is what you mean"
+                    raise ArgumentTypeError(tensor, "a tensor", "a number by position", hint)
+            return function(*args, **kwargs)
+        except Exception as error:
+            finish_error(error, function, args, kwargs)
+            raise
 
     return call
 
@@ -53,6 +58,34 @@ def _suits(value: Any, default: bool | int | float) -> bool:
         is_whole_share = dtype in INTEGER and not isinstance(value, Tracer) and value in (0, 1)
         return dtype in FLOATING or is_whole_share
     return dtype == np.bool_ if isinstance(default, bool) else dtype in INTEGER
+
+
+def finish_op_error(
+    error: Exception, definition: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    """`finish_error`, with advice where the items of a list were passed one by one."""
+    finish_error(error, definition, args, kwargs)
+    if is_mistake(error) and len(args) > 1:
+        with contextlib.suppress(NameError):  # A host op's annotations need not resolve.
+            if hint := _advice_on_lists(error, OpRecord(definition), args):
+                add_hint(error, hint)
+
+
+def _advice_on_lists(error: Exception, record: OpRecord, args: tuple[Any, ...]) -> str | None:
+    names = list(record.parameters)
+    if names and record.parameters[names[0]].takes_list:
+        if isinstance(args[0], str):
+            return f"The arrays come first, in one list: {record.name}([a, b], {args[0]!r})"
+        if hasattr(args[0], "shape"):
+            return "Pass the arrays in one list, as [a, b]"
+    # A number too many lands in the next parameter, if there is one.
+    if isinstance(error, ArgumentError) and error.args[0] not in ("dtype", "keepdim", "keepdims"):
+        return None
+    for i, name in enumerate(names[: len(args) - 1]):
+        is_last = not record.integer_lists.intersection(names[i + 1 :])
+        if name in record.integer_lists and is_last and all(type(x) is int for x in args[i:]):
+            return f"If these numbers belong together, pass {name}={list(args[i:])}"
+    return None
 
 
 def truncate_coefficients(op: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:

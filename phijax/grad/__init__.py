@@ -6,6 +6,8 @@ For complex numbers they follow Paddle's convention, the conjugate of `jax.grad`
 import typing
 
 from phijax.core import exports as _exports
+from phijax.core import suggestions as _suggestions
+from phijax.core.tracebacks import with_short_tracebacks as _with_short_tracebacks
 
 __all__ = [
     "abs_double_grad",
@@ -65,11 +67,12 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.grad.trigonometric import atan2_grad, cos_grad, sin_grad
 else:
 
+    @_with_short_tracebacks
     def __getattr__(name):
         for module in _exports.modules_of(__name__) if name in __all__ else ():
             if hasattr(module, name):
                 return globals().setdefault(name, getattr(module, name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        raise _suggestions.no_such_op(__name__, name, __all__)
 
     def __dir__():
         return sorted({*__all__, *globals()})

@@ -145,6 +145,8 @@ def _admit(name: str, array: HostArray) -> HostArray:
 
 def exact_number(name: str, value: Number, dtype: NumpyDtype) -> HostArray:
     """Makes a 0-d array of `dtype`, and refuses an integer that would wrap around."""
+    if type(value) is float and dtype == np.float32 and abs(value) < 1e38:
+        return np.asarray(value, dtype)  # A learning rate may be new in every call.
     if dtype in INTEGER:
         limits = np.iinfo(dtype)
         if not limits.min <= value <= limits.max:  # type: ignore[operator]

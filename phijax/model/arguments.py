@@ -8,6 +8,8 @@ from jax import Array
 
 from phijax.core.dtypes import FLOATING, canonical
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.core.suggestions import did_you_mean
+from phijax.core.tracebacks import mistake
 from phijax.core.width import is_wide, narrow, x64
 from phijax.interop.conversion import to_array
 from phijax.model.ir import Graph, TensorSpec, shape_text
@@ -34,7 +36,10 @@ def read_inputs(
             for name, x in parameters.items()
         )
         received = " and ".join([f"{len(inputs)} by position", *named])
-        raise TypeError(f"{origin}: expected the inputs ({expected}), received {received}")
+        message = f"{origin}: expected the inputs ({expected}), received {received}"
+        guesses = (did_you_mean(x, parameters.keys() - given) for x in named if x not in parameters)
+        guess = next(filter(None, guesses), None)
+        raise mistake(TypeError(f"{message}. {guess}" if guess else message))
     for name, value in given.items():
         _match(graph, name, parameters[name], value, found)
     return [

@@ -9,6 +9,7 @@ from typing import Any
 
 from phijax.core.dtypes import INEXACT
 from phijax.core.errors import ArgumentTypeError, error_context
+from phijax.core.tracebacks import with_short_tracebacks
 from phijax.model.errors import ModelError, Refusal
 from phijax.model.io.pir import read_pir
 from phijax.model.ir import Graph, TensorSpec, Value
@@ -23,6 +24,7 @@ _LABEL = "label:"  # It starts the name of an output that only marks what a subl
 _MODES = {"eval": normalize, "train": with_updates}
 
 
+@with_short_tracebacks
 def from_paddle(layer: Any, /, *inputs: Any, **named: Any) -> Model:
     """Captures a `paddle.nn.Layer`, for inference and for training. The layer stays as it is.
 

@@ -19,6 +19,8 @@ T = TypeVar("T")
 class ModelError(ValueError):
     """A file is damaged, does not fit its partner, or needs what phijax does not have."""
 
+    is_mistake = True
+
 
 class Refusal(Exception):
     """Raised by a reader, with words that follow the name of the file."""

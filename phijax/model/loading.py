@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from phijax.core.tracebacks import with_short_tracebacks
 from phijax.model.io.files import PathLike, read_arrays, read_graph
 from phijax.model.io.layouts import find_graph, graph_at
 from phijax.model.io.stores import DISK, Store, locate, store_of
@@ -12,6 +13,7 @@ from phijax.model.ir import Graph
 from phijax.model.model import Model, check_support
 
 
+@with_short_tracebacks
 def load(path: PathLike | bytes, weights: PathLike | bytes | None = None) -> Model:
     """Opens a model that Paddle exported for inference.
 

@@ -15,6 +15,7 @@ from phijax.core.compat import Tracer, stop_gradient
 from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
 from phijax.core.errors import ArgumentOverflowError, ArgumentTypeError, error_context
 from phijax.core.randomness import key_for
+from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
 from phijax.model.errors import ModelError
@@ -52,6 +53,7 @@ class Model:
         buffers: The other weights, such as running statistics. They get no gradient.
     """
 
+    @with_short_tracebacks
     def __init__(self, graph: Graph, weights: Params, origin: PathLike | None = None) -> None:
         origin = Path(
             origin or ("model.json" if graph.format.startswith("PIR") else "model.pdmodel")
@@ -92,6 +94,7 @@ class Model:
         """Likewise for each intermediate value, in order. `with_outputs` takes their names."""
         return value_specs(self.graph)
 
+    @with_short_tracebacks
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of them, for inputs by position or by name.
 
@@ -99,6 +102,7 @@ class Model:
         """
         return self.apply(self.params, *inputs, **named)
 
+    @with_short_tracebacks
     def apply(self, params: Params, /, *inputs: Any, **named: Any) -> Any:
         """The model as a pure function of `params`, which may also replace buffers.
 
@@ -109,6 +113,7 @@ class Model:
             weights = self._weights_for(params)
         return _nested(self.graph, self._run(self._program, weights, inputs, named))
 
+    @with_short_tracebacks
     def apply_train(
         self, params: Params, buffers: Params, /, *inputs: Any, **named: Any
     ) -> tuple[Any, dict[str, Array]]:
@@ -134,17 +139,20 @@ class Model:
             new[key] = x.astype(canonical(buffers[key].dtype)) if key in buffers else x
         return _nested(program.graph, results[:count]), new
 
+    @with_short_tracebacks
     def with_outputs(self, *names: str) -> Self:
         """The model cut down to these `values`, with only the weights that it needs."""
         with self._errors():
             return self._with_graph(cut(self.graph, names))
 
+    @with_short_tracebacks
     def with_weights(self, state: Params) -> Self:
         """The model with the `params` and `buffers` of a checkpoint, or of what `apply` takes."""
         with self._errors():
             weights = self._program.names.complete("state", state, self._unrounded(self.buffers))
         return self._holding(self.graph, weights)
 
+    @with_short_tracebacks
     def astype(self, dtype: Any) -> Self:
         """The model with floating weights and activations of this dtype.
 
@@ -156,6 +164,7 @@ class Model:
                 raise ArgumentTypeError("dtype", f"one of {', '.join(_FLOATS)}", dtype)
         return self._with_graph(with_dtype(self.graph, dtype))
 
+    @with_short_tracebacks
     def state_dict(self, params: Params | None = None) -> dict[str, HostArray]:
         """NumPy arrays for `set_state_dict` or `save_params`, in the dtypes that Paddle had.
 
@@ -168,6 +177,7 @@ class Model:
         arrays = {name: as_paddle_array(np.array(x)) for name, x in weights}
         return {key: arrays[name] for key, name in self._program.names.state.items()}
 
+    @with_short_tracebacks
     def save(self, path: PathLike, params: Params | None = None) -> None:
         """Writes the model with these weights, in the format and the dtypes that it came in.
 

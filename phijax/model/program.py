@@ -16,6 +16,7 @@ from phijax.core.dtypes import INEXACT, HostArray, canonical
 from phijax.core.errors import TracedValueError
 from phijax.core.sharding import committed_device, is_sharded
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.tracebacks import is_mistake, mistake
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.variants.mode import mode_context
 from phijax.core.width import x64
@@ -168,10 +169,11 @@ class Program:
 
     def _explained(self, error: Exception, types: list[tuple[Any, Any]]) -> Exception:
         if isinstance(error, TracedValueError):
-            return ValueError(
+            message = (
                 f"{self.origin}: its {error.op} depends on values, which jax.jit and jax.vmap "
                 "hide. Call the model outside them: it compiles itself between its graph breaks."
             )
+            return mistake(ValueError(message))
         given = (
             TensorSpec(x.name, *type) for x, type in zip(self.graph.inputs, types, strict=True)
         )
@@ -180,7 +182,8 @@ class Program:
         )
         cause = f"{str(error).removesuffix('.')}. {node}" if node else error
         kind = IndexError if isinstance(error, IndexError) else ValueError
-        return kind(f"{self.origin} cannot run on ({', '.join(map(str, given))}): {cause}")
+        explained = kind(f"{self.origin} cannot run on ({', '.join(map(str, given))}): {cause}")
+        return mistake(explained) if is_mistake(error) else explained
 
     @functools.cached_property
     def _digest(self) -> bytes:

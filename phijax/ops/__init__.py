@@ -8,6 +8,8 @@ import typing
 
 from phijax.core import exports as _exports
 from phijax.core import registry as _registry
+from phijax.core import suggestions as _suggestions
+from phijax.core.tracebacks import with_short_tracebacks as _with_short_tracebacks
 
 # In the order in which they are searched for a name: those that most programs need come first.
 _FAMILIES = (
@@ -125,6 +127,7 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.selected_rows import *
 else:
 
+    @_with_short_tracebacks
     def __getattr__(name):
         if name in _FAMILIES:
             return importlib.import_module(f"{__name__}.{name}")
@@ -132,7 +135,8 @@ else:
             return globals().setdefault(name, sorted(x for m in _modules() for x in m.__all__))
         if op := _find(name):
             return globals().setdefault(name, op)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        known = () if name.startswith("_") else __getattr__("__all__")
+        raise _suggestions.no_such_op(__name__, name, known)
 
     def __dir__():
         return sorted({*__getattr__("__all__"), *globals()})

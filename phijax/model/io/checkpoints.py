@@ -12,6 +12,7 @@ import safetensors
 
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError
 from phijax.core.selected_rows import SelectedRows
+from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow
 from phijax.model.errors import Refusal, decoding, expect
 from phijax.model.io.pickles import read_pickle
@@ -27,6 +28,7 @@ _SAFETENSORS_DTYPES = {
 }
 
 
+@with_short_tracebacks
 def load_params(path: str | os.PathLike[str] | bytes, *, graph_names: bool = False) -> Any:
     """What `paddle.save` stored, as in a `.pdparams` file, with JAX arrays for its tensors.
 

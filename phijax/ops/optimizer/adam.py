@@ -12,7 +12,8 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operands, Tensor
 from phijax.core.selected_rows import in_definition
-from phijax.core.transforms import has_tracer, in_place
+from phijax.core.tracebacks import with_short_tracebacks
+from phijax.core.transforms import has_tracer, in_place, is_within_trace
 from phijax.kernels.optimizers import AdamNumbers, adam_step
 from phijax.ops.optimizer.state import (
     Gradient,
@@ -53,11 +54,12 @@ class MergedAdam(NamedTuple):
 def _in_place_if_traced(step: Callable[P, R]) -> Callable[P, R]:
     """A training loop can donate its state, and an eager call cannot. The outermost op decides."""
 
+    @with_short_tracebacks
     @functools.wraps(step)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if in_place.value is not None:
             return step(*args, **kwargs)
-        with in_place(has_tracer(args[0] if args else kwargs.get("param"))):
+        with in_place(is_within_trace() and has_tracer(args[0] if args else kwargs.get("param"))):
             return step(*args, **kwargs)
 
     return call
