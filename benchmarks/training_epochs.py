@@ -1,54 +1,42 @@
 """Times an epoch of `from_paddle` models on the CPU, beside the same layers in Paddle.
 
-Each library trains in a process of its own, on the same batches, with SGD and momentum.
+Each trainer has a process of its own, the same batches, and SGD with momentum. "phijax" trains in
+the process that captured the layer, and so also holds Paddle. "phijax's worker" gets the pickled
+model, and has no Paddle. JAX's cache of compiled programs is off.
 """
 
 import argparse
+import importlib
+import importlib.metadata
 import json
 import os
+import pickle
 import resource
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import paddle
-from paddle import nn
-from paddle.vision import models
 
 from benchmarks import report
 
 Batch = tuple[np.ndarray, ...]
 Step = Callable[[Batch], Any]
+Result = dict[str, float]
 
 RATE, MOMENTUM, CLASSES = 1e-3, 0.9, 10
-LIBRARIES = ("phijax", "Paddle", "Paddle with oneDNN")
-
-
-class Classifier(nn.Layer):
-    def __init__(self, *stages: nn.Layer) -> None:
-        super().__init__()
-        self.stages = nn.Sequential(*stages)
-
-    def forward(self, x: Any, labels: Any) -> Any:
-        return nn.functional.cross_entropy(self.stages(x), labels)
-
-
-class Recogniser(nn.Layer):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lstm, self.head = nn.LSTM(64, 128, 2, "bidirect"), nn.Linear(256, 40)
-
-    def forward(self, x: Any, labels: Any, lengths: Any, label_lengths: Any) -> Any:
-        logits = self.head(self.lstm(x)[0]).transpose([1, 0, 2])
-        return nn.functional.ctc_loss(logits, labels, lengths, label_lengths)
-
-
-def transformer() -> nn.Layer:
-    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024, 0.1), 4)
-    return Classifier(nn.Embedding(5000, 256), encoder, nn.Linear(256, CLASSES))
+_LAYERS, _OURS = "benchmarks.epoch_layers", ("optax", "phijax.model")
+IMPORTS = {
+    "phijax": (_LAYERS, *_OURS),
+    "phijax's worker": _OURS,
+    "Paddle": (_LAYERS,),
+    "Paddle with oneDNN": (_LAYERS,),
+}
 
 
 def pictures(count: int, side: int) -> Callable[[Any], Batch]:
@@ -66,26 +54,27 @@ def signals(rng: Any) -> Batch:
 
 
 SUBJECTS = {
-    "ResNet-18, 64x3x32x32": (
-        lambda: Classifier(models.resnet18(num_classes=CLASSES)),
-        pictures(64, 32),
-    ),
-    "MobileNetV3 small, 16x3x128x128": (
-        lambda: Classifier(models.mobilenet_v3_small(num_classes=CLASSES)),
-        pictures(16, 128),
-    ),
-    "Transformer of 4 layers, 16x64x256": (transformer, sentences),
-    "LSTM with CTC, 32x64x64": (Recogniser, signals),
+    "ResNet-18, 64x3x32x32": ("resnet", pictures(64, 32)),
+    "MobileNetV3 small, 16x3x128x128": ("mobilenet", pictures(16, 128)),
+    "Transformer of 4 layers, 16x64x256": ("transformer", sentences),
+    "LSTM with CTC, 32x64x64": ("recogniser", signals),
 }
 
 
-def phijax_step(layer: nn.Layer, example: Batch) -> Step:
+def captured(layer: Any, example: Batch) -> Any:
+    return importlib.import_module("phijax").from_paddle(layer, *example)
+
+
+def unpickled(path: Path) -> Any:
+    with path.open("rb") as file:
+        return pickle.load(file)
+
+
+def phijax_step(model: Any) -> Step:
     import jax
     import optax
 
-    import phijax as px
-
-    model, optimiser = px.from_paddle(layer, *example), optax.sgd(RATE, MOMENTUM)
+    optimiser = optax.sgd(RATE, MOMENTUM)
 
     def update(state: Any, batch: Batch) -> Any:
         params, buffers, moments, key = state
@@ -106,71 +95,59 @@ def phijax_step(layer: nn.Layer, example: Batch) -> Step:
     return step
 
 
-def paddle_step(layer: nn.Layer, with_onednn: bool) -> Step:
-    paddle.base.core.set_num_threads(os.cpu_count())
-    paddle.set_flags({"FLAGS_use_onednn": with_onednn})
-    optimiser = paddle.optimizer.Momentum(RATE, MOMENTUM, layer.parameters())
-
-    def step(batch: Batch) -> Any:
-        loss = layer(*map(paddle.to_tensor, batch))
-        loss.backward()
-        optimiser.step()
-        optimiser.clear_grad()
-        return loss
-
-    return step
-
-
-def measure(library: str, subject: str, steps: int) -> dict[str, float]:
-    """The first step is timed apart, with the capture and the compilation. Each loss is read."""
-    (build, draw), rng = SUBJECTS[subject], np.random.default_rng(0)
-    first, *batches = (draw(rng) for _ in range(1 + steps))
-    paddle.seed(0)
-    layer, start = build(), time.perf_counter()
-    is_ours = library == "phijax"
-    step = phijax_step(layer, first) if is_ours else paddle_step(layer, "oneDNN" in library)
-    del layer
-    float(step(first))
-    warm = time.perf_counter()
-    losses = [float(step(batch)) for batch in batches]
-    times = {"first": warm - start, "epoch": time.perf_counter() - warm}
+def peak_mib() -> float:
+    """A process starts with its parent's peak, so the parent imports no large library."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return times | {
-        "loss": losses[-1],
-        "peak": peak / 2 ** (20 if sys.platform == "darwin" else 10),
-    }
+    return peak / 2 ** (20 if sys.platform == "darwin" else 10)
 
 
-def in_fresh_process(library: str, subject: str, steps: int) -> dict[str, float] | None:
-    command = [
-        sys.executable,
-        "-m",
-        "benchmarks.training_epochs",
-        "-k",
-        subject,
-        "--steps",
-        str(steps),
-    ]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(os.cpu_count())}
-    run = subprocess.run([*command, "--only", library], env=environment, capture_output=True)
+def measure(trainer: str, subject: str, steps: int, pickled: Path) -> Result:
+    """The first step is timed apart, with the capture and the compilation. Each loss is read."""
+    (name, draw), rng = SUBJECTS[subject], np.random.default_rng(0)
+    layers, *_ = [importlib.import_module(module) for module in IMPORTS[trainer]]
+    imported, first = peak_mib(), draw(rng)
+    layer = None if trainer == "phijax's worker" else layers.build(name, CLASSES)
+    start = time.perf_counter()
+    if trainer.startswith("Paddle"):
+        step = layers.paddle_step(layer, RATE, MOMENTUM, "oneDNN" in trainer)
+    else:
+        step = phijax_step(unpickled(pickled) if layer is None else captured(layer, first))
+    del layer
+    loss = float(step(first))
+    result = {"first": time.perf_counter() - start, "epoch": 0.0}
+    for _ in range(steps):
+        batch, start = draw(rng), time.perf_counter()
+        loss = float(step(batch))
+        result["epoch"] += time.perf_counter() - start
+    result |= {"loss": loss, "peak": peak_mib(), "added": peak_mib() - imported}
+    assert ("paddle" in sys.modules) == (_LAYERS in IMPORTS[trainer])
+    if trainer == "phijax":
+        pickled.write_bytes(pickle.dumps(captured(layers.build(name, CLASSES), first)))
+    return result
+
+
+def in_fresh_process(trainer: str, subject: str, steps: int, pickled: Path) -> Result | None:
+    command = [sys.executable, "-m", "benchmarks.training_epochs", "-k", subject]
+    command += ["--steps", str(steps), "--only", trainer, "--pickle", str(pickled)]
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"JAX_PLATFORMS": "cpu", "OMP_NUM_THREADS": str(os.cpu_count())}
+    run = subprocess.run(command, env=environment, capture_output=True)
     if run.returncode:  # Its cells stay empty.
-        print(f"{library} cannot train {subject}: {run.stderr.decode()[-200:]}", file=sys.stderr)
+        print(f"{trainer} cannot train {subject}: {run.stderr.decode()[-200:]}", file=sys.stderr)
     return None if run.returncode else json.loads(run.stdout.splitlines()[-1])
 
 
-def row(subject: str, steps: int) -> list[str]:
-    ours, *theirs = results = [in_fresh_process(x, subject, steps) for x in LIBRARIES]
-    best = min(filter(None, theirs), key=lambda result: result["epoch"])
-    if ours is None:
+def row(subject: str, results: list[Result | None]) -> list[str]:
+    ours, worker, *theirs = results
+    if ours is None or worker is None:
         sys.exit(1)
+    three = ours, worker, min(filter(None, theirs), key=lambda result: result["epoch"])
+    digits = {"first": 1, "peak": 0, "added": 0, "loss": 3}
     return [
         subject,
         *(f"{x['epoch']:.2f}" if x else "" for x in results),
-        f"{best['epoch'] / ours['epoch']:.2f}x",
-        *(
-            f"{ours[x]:.{n}f} / {best[x]:.{n}f}"
-            for x, n in (("first", 1), ("peak", 0), ("loss", 3))
-        ),
+        " / ".join(f"{three[2]['epoch'] / x['epoch']:.2f}x" for x in (ours, worker)),
+        *(" / ".join(f"{x[key]:.{n}f}" for x in three) for key, n in digits.items()),
     ]
 
 
@@ -178,17 +155,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-k", "--match", default="", help="only the models whose name has this")
     parser.add_argument("--steps", type=int, default=50, help="in an epoch")
-    parser.add_argument("--only", choices=LIBRARIES, help="one library, in this process, as JSON")
+    parser.add_argument("--only", choices=IMPORTS, help="one trainer, in this process, as JSON")
+    parser.add_argument("--pickle", type=Path, help="the file that phijax leaves for its worker")
     options = parser.parse_args()
     subjects = [name for name in SUBJECTS if options.match in name]
-    if options.only:
+    with tempfile.TemporaryDirectory() as folder:
+        common = options.steps, options.pickle or Path(folder, "model.pickle")
+        if options.only:
+            for subject in subjects:
+                print(json.dumps(measure(options.only, subject, *common)), flush=True)
+            return
+        paddle = SimpleNamespace(__version__=importlib.metadata.version("paddlepaddle"))
+        print(
+            report.setting({"Paddle": paddle}),
+            "Cells list phijax / its worker / the faster Paddle.\n",
+        )
+        header = [f"Seconds for {options.steps} steps", *IMPORTS, "against the faster"]
+        header += ["first step, seconds", "peak MiB", "of that, above the imports", "last loss"]
+        print(report.table(header, []))
         for subject in subjects:
-            print(json.dumps(measure(options.only, subject, options.steps)), flush=True)
-        return
-    print(report.setting({"Paddle": paddle}), "Pairs are phijax / the faster Paddle.\n")
-    header = [f"Seconds for {options.steps} steps", *LIBRARIES, "against the faster"]
-    header += ["first step, seconds", "peak MiB", "last loss"]
-    print(report.table(header, [row(subject, options.steps) for subject in subjects]))
+            cells = row(subject, [in_fresh_process(x, subject, *common) for x in IMPORTS])
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
