@@ -86,8 +86,8 @@ def _compile(source: Module) -> bytes:
 def _llvm() -> Any:
     from llvmlite import binding
 
-    binding.initialize_all_targets()
-    binding.initialize_all_asmprinters()
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
     return binding
 
 
@@ -97,6 +97,9 @@ def _machine(target: Target) -> Any:
 
 
 def _new_machine(target: Target) -> Any:
+    if not target.runs:  # LLVM's other back ends take 9 MB.
+        _llvm().initialize_all_targets()
+        _llvm().initialize_all_asmprinters()
     family = _llvm().Target.from_triple(target.triple)
     return family.create_target_machine(target.cpu, target.features, opt=2, jit=True)
 
@@ -106,7 +109,10 @@ def _engine() -> Any:
     """One linker for all object files, so that they can call each other."""
     target = host()
     assert target is not None
-    return _llvm().create_mcjit_compiler(_llvm().parse_assembly(""), _new_machine(target))
+    empty = _llvm().parse_assembly("")
+    engine = _llvm().create_mcjit_compiler(empty, _new_machine(target))
+    engine.remove_module(empty)  # Compiling it would load LLVM's code generator for cached kernels.
+    return engine
 
 
 @functools.cache
