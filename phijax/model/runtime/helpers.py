@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -11,6 +10,7 @@ from phijax import ops
 from phijax.core.op import host_op
 from phijax.core.parameters import read_ints, read_number
 from phijax.core.randomness import key_for_seed
+from phijax.kernels.draws import split_key
 
 __all__ = [
     "align",
@@ -53,7 +53,7 @@ def minus_one_if_empty(x: Array) -> Array:
 @host_op
 def next_key(key: Array) -> Pair:
     """The key that goes on, and the key of one random op."""
-    return Pair(*jax.random.split(key))
+    return Pair(*split_key(key))
 
 
 @host_op

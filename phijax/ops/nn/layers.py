@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,6 +19,7 @@ from phijax.core.value_checks import already_checked, check_within
 from phijax.core.width import PRODUCTS
 from phijax.grad.arithmetic import bias_grad
 from phijax.interop.conversion import to_view
+from phijax.kernels.draws import draw_mask
 from phijax.kernels.indexing import checked_index, read_at
 from phijax.kernels.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.ops.elementwise.arithmetic import add
@@ -204,7 +204,7 @@ def dropout(
 
 
 def drop(x: Array, p: Array, key: Array | None) -> Array:
-    return x if key is None else jnp.where(jax.random.uniform(key, x.shape, "float32") < p, 0, x)
+    return x if key is None else jnp.where(draw_mask(key, p, x.shape), 0, x)
 
 
 @op(takes=FLOATING)

@@ -4,6 +4,7 @@ from phijax.lowering.cpu.native.ops import (  # noqa: F401
     activations,
     convolution,
     ctc,
+    draws,
     extrema,
     matmul,
     norms,
