@@ -51,6 +51,7 @@ class Options(Traits, total=False):
 
     Attributes:
         to_float: Whether bools and integers become float32.
+        keeps_half: Whether half precision reaches the body as it is, for a kernel that widens it.
         unrounded: The fields of its named tuple that stay float32 when the operands have half
             precision, as a master weight and statistics do.
         overflow: Says that integer results can outgrow the operands' dtype: see `core.width`.
@@ -63,6 +64,7 @@ class Options(Traits, total=False):
     """
 
     to_float: bool
+    keeps_half: bool
     unrounded: tuple[str, ...]
     overflow: Overflow
     via_float64: bool
@@ -153,13 +155,15 @@ def _jitted(
     takes: Kind | None = None,
     to_float: bool = False,
     broadcast: bool = False,
+    keeps_half: bool = False,
     unrounded: tuple[str, ...] = (),
     overflow: Overflow | None = None,
     via_float64: bool = False,
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
-    name, promotion = definition.__name__, Promotion(takes, to_float, broadcast, unrounded)
+    name = definition.__name__
+    promotion = Promotion(takes, to_float, broadcast, unrounded, keeps_half)
 
     @functools.lru_cache(maxsize=4096)
     def program_for(

@@ -22,6 +22,7 @@ class Promotion(NamedTuple):
     to_float: bool
     broadcast: bool
     unrounded: tuple[str, ...]
+    keeps_half: bool
 
 
 def by_name(operands: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def call_promoted(
     common = common_dtype(promotion.takes, **by_name(data))
     if promotion.to_float and common not in INEXACT:
         common = jnp.dtype("float32")
-    working = widened(common)
+    working = common if promotion.keeps_half else widened(common)
     data = jax.tree.map(lambda x: x.astype(working), data)
     outcome = _with_numbers_cast(compute, kinds, operands | data, data, requested)
     results = jax.tree.map(lambda x: x.astype(common) if x.dtype == working else x, outcome.results)

@@ -25,7 +25,7 @@ def relu_grad(out: Operand, out_grad: Operand) -> Array:
     return jnp.where(out > 0, out_grad, 0)
 
 
-@elementwise(FLOATING)
+@elementwise(FLOATING, keeps_half=True)
 def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array:
     """`out_grad * (Φ(x) + x φ(x))`, or the approximation's derivative. It is finite at infinity.
 

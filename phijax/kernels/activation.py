@@ -5,6 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.dtypes import widen_half
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.numerics import polynomial
 
@@ -18,8 +19,8 @@ _CUBIC, _GAIN = 0.044715, 2 * math.sqrt(2 / math.pi)
 
 @tuned(result=lambda x, approximate: x, batched=("x",))
 def gelu_of(x: Array, approximate: bool) -> Array:
-    z = _distance(x)
-    return jnp.where(x < 0, 0, x) - z * _tail(z, approximate)
+    z = _distance(wide := widen_half(x))
+    return (jnp.where(wide < 0, 0, wide) - z * _tail(z, approximate)).astype(x.dtype)
 
 
 def _grad_result(x: Array, out_grad: Array, approximate: bool) -> ShapeDtypeStruct:
@@ -28,14 +29,15 @@ def _grad_result(x: Array, out_grad: Array, approximate: bool) -> ShapeDtypeStru
 
 @tuned(result=_grad_result, batched=("x", "out_grad"))
 def gelu_of_grad(x: Array, out_grad: Array, approximate: bool) -> Array:
-    z = _distance(x)
+    z = _distance(wide := widen_half(x))
     tail = _tail(z, approximate)
     if approximate:
         density = tail * (1 - tail) * _GAIN * (1 + 3 * _CUBIC * z * z)
     else:
         density = jnp.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
     derivative_below = tail - z * density
-    return out_grad * jnp.where(x < 0, derivative_below, 1 - derivative_below)
+    derivative = jnp.where(wide < 0, derivative_below, 1 - derivative_below)
+    return (widen_half(out_grad) * derivative).astype(x.dtype)
 
 
 def _distance(x: Array) -> Array:

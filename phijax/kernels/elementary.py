@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from phijax.core.dtypes import widen_half
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels import complex_math
 
@@ -10,7 +11,8 @@ from phijax.kernels import complex_math
 @tuned(result=lambda x, quarter_turns: x, batched=("x",))
 def sine(x: Array, quarter_turns: int) -> Array:
     """The sine, or with one quarter turn the cosine."""
-    return complex_math.cos(x) if quarter_turns else complex_math.sin(x)
+    function = complex_math.cos if quarter_turns else complex_math.sin
+    return function(widen_half(x)).astype(x.dtype)
 
 
 @tuned

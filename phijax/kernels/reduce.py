@@ -1,5 +1,7 @@
 """Sums and extremes over axes."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +10,13 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import MAX_KEEPS_NAN, stop_gradient
-from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
+from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half, widened
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.numerics import divide_exactly
 from phijax.kernels.windows import resized
+
+_MIN_RUN, _MIN_SIZE = 64, 2**13
 
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:
@@ -29,10 +33,27 @@ def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
 
 
-@tuned(
+def has_long_runs(x: Array, axes: Axes) -> bool:
+    """Whether many floats lie in long runs that are summed as a whole, or not at all."""
+    sums_rows = x.ndim - 1 in axes
+    run = itertools.takewhile(lambda axis: (axis in axes) == sums_rows, range(x.ndim)[::-1])
+    is_long = math.prod(x.shape[axis] for axis in run) >= _MIN_RUN
+    return is_long and x.size >= _MIN_SIZE and widened(x.dtype) == jnp.float32
+
+
+_reduction = tuned(
     result=lambda x, axes: resized(x, axes, [1] * len(axes)),
     batched=lambda x, axes: () if 0 in axes else ("x",),
 )
+
+
+@_reduction
+def total_axes(x: Array, axes: Axes) -> Array:
+    """`sum_axes` whose axes stay, so that `jax.vmap` can hand its kernel a larger batch."""
+    return jnp.expand_dims(sum_axes(x, axes), axes)
+
+
+@_reduction
 def mean_axes(x: Array, axes: Axes) -> Array:
     """The mean of inexact numbers. The axes stay, with a size of 1."""
     return divide_exactly(jnp.expand_dims(sum_axes(x, axes), axes), count_along(x, axes))

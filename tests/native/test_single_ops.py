@@ -222,6 +222,30 @@ def test_padding_and_its_gradient(checked, mode):
         assert_close(got, want)
 
 
+def test_half_precision_is_widened_in_registers(checked):
+    x, widths = sample("bfloat16", 2, 67, 71), ((0, 0), (1, 2), (3, 1))
+    finite = RNG.standard_normal(x.shape).astype("float16")
+    cases = [
+        (functools.partial(pad_axes, widths=widths, mode="reflect"), x, x[0, 0, 0]),
+        (px.gelu, x),
+    ]
+    padded, activated = run_natively(cases)
+    assert_same(padded, np.pad(x, widths, "reflect"))
+    with px.lowering.use("xla"):
+        want = run(px.gelu, x.astype("f"))
+    np.testing.assert_allclose(activated.astype("f"), want, 2**-8, 1e-37)
+    for axis in (1, 2):
+        total = run(functools.partial(px.sum, axis=axis), finite)
+        np.testing.assert_allclose(total, finite.sum(axis, float), 2**-11, 1e-5)
+
+
+def test_a_mapped_sum_keeps_its_kernel():
+    x = RNG.standard_normal((5, 2, 9, 99), np.float32)
+    mapped = jax.jit(jax.vmap(lambda x: px.sum(x, -1)))
+    assert "phijax_sum_planes" in mapped.lower(x).as_text()
+    assert_close(np.asarray(mapped(x)), x.sum(-1, float))
+
+
 def layer(x):
     return px.sin(px.gelu(px.pad(x, [0, 0, 1, 2, 2, 1], mode="reflect")))
 

@@ -12,7 +12,7 @@ from phijax.core.sharding import sharding_of
 from phijax.core.transforms import is_transformed
 from phijax.core.variants.dispatch import tuned
 
-LARGE = 2**16
+LARGE = 2**13
 """The elements from which XLA's loops, and the hop to its thread, cost more than a kernel."""
 
 

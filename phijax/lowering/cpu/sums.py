@@ -1,26 +1,18 @@
 """The CPU variant of summing over axes."""
 
-import itertools
-import math
-
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import channel_sums, sum_axes
-
-_MIN_RUN, _MIN_SIZE = 64, 2**16
+from phijax.kernels.reduce import channel_sums, has_long_runs, sum_axes
 
 
 # Opaque, because the kernel that it calls has no derivative of its own.
 @variant("cpu", sum_axes, opaque=True)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
-    if x.dtype == jnp.float16:
+    if x.dtype == jnp.float16 and not has_long_runs(x, axes):
         return _sum_float16(x, axes)
-    sums_rows = x.ndim - 1 in axes
-    run = itertools.takewhile(lambda axis: (axis in axes) == sums_rows, range(x.ndim)[::-1])
-    is_large = x.size >= _MIN_SIZE and math.prod(x.shape[axis] for axis in run) >= _MIN_RUN
-    require(x.dtype == jnp.float32 and is_large, "it is for long runs of float32")
+    require(has_long_runs(x, axes), "it is for long runs of floats")
     return channel_sums([jnp.positive], [x], [], axes)[0].reshape(result.shape)
 
 

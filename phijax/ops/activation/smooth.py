@@ -126,7 +126,7 @@ def mish(x: Operand, lambda_: Factor = 20.0) -> Array:
     return _gated(x, lambda x: jnp.tanh(softplus(x, 1.0, lambda_)))
 
 
-@elementwise(REAL, to_float=True, grad=gelu_grad)
+@elementwise(REAL, to_float=True, keeps_half=True, grad=gelu_grad)
 def gelu(x: Operand, approximate: Flag = False) -> Array:
     """`x * Φ(x)`, with the normal distribution function Φ.
 

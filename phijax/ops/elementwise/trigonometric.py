@@ -29,7 +29,7 @@ __all__ = [
 ]
 
 
-@elementwise(NUMERIC, to_float=True, grad=sin_grad)
+@elementwise(NUMERIC, to_float=True, keeps_half=True, grad=sin_grad)
 def sin(x: Operand) -> Array:
     """The sine.
 
@@ -40,7 +40,7 @@ def sin(x: Operand) -> Array:
     return sine(x, 0)
 
 
-@elementwise(NUMERIC, to_float=True, grad=cos_grad)
+@elementwise(NUMERIC, to_float=True, keeps_half=True, grad=cos_grad)
 def cos(x: Operand) -> Array:
     """The cosine.
 

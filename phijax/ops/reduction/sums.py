@@ -13,7 +13,7 @@ from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, T
 from phijax.core.shapes import expanded_shape
 from phijax.core.width import ARITHMETIC, PRODUCTS, full_width
 from phijax.kernels.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
-from phijax.kernels.reduce import mean_axes, sum_axes, unbroadcast
+from phijax.kernels.reduce import mean_axes, total_axes, unbroadcast
 
 __all__ = [
     "logsumexp",
@@ -71,8 +71,8 @@ def reduce_as(x: Terms, target: Shaped) -> Array:
 
 def _total(x: Array, axes: Axes, dtype: NumpyDtype | None, keepdim: bool) -> Array:
     x = convert(x, summed(x.dtype) if dtype is None else dtype)
-    total = x.any(axes) if x.dtype == bool else sum_axes(x, axes)
-    return jnp.expand_dims(total, axes) if keepdim else total
+    total = x.any(axes, keepdims=True) if x.dtype == bool else total_axes(x, axes)
+    return total if keepdim else total.squeeze(axes)
 
 
 @op(takes=NUMERIC, overflow=PRODUCTS)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -166,9 +166,9 @@ class Elements(Pointer):
         super().__init__(*start.parts)
         self._dtype, self._element = dtype, f"i{_bits(dtype)}"
 
-    def __add__(self, offset: IntLike) -> "Elements":
+    def __add__(self, offset: IntLike) -> Self:
         step = f"{self._element}, ptr {self.address}, i64 {as_int(offset).name}"
-        return Elements(Pointer(emit(f"getelementptr {step}"), *self.bounds), self._dtype)
+        return type(self)(Pointer(emit(f"getelementptr {step}"), *self.bounds), self._dtype)
 
     def load(self, offset: IntLike, count: IntLike | None = None, fill: Any = None) -> Any:
         """Lanes past the `count` are 0."""
@@ -184,16 +184,23 @@ class Elements(Pointer):
         return self._decoded(splat(one, self._element).name)
 
     def store(self, offset: IntLike, value: Any, count: IntLike | None = None) -> None:
-        if not isinstance(value, Lanes):
-            is_mask = isinstance(value, Mask)
-            value = _cast("zext", value, "uint8") if is_mask else _cast("bitcast", value, "uint32")
-        address = self._access(offset, count)
+        value, address = self._encoded(value), self._access(offset, count)
         if count is None:
             statement(f"store {value.type} {value.name}, ptr {address}, align 1")
         else:
             name = f"llvm.masked.store.v{current().width}{self._element}.p0"
             mask = (current().bits, first_lanes(count).name)
             call("void", name, (value.type, value.name), ("ptr", address), ("i32", "1"), mask)
+
+    def store_first(self, offset: IntLike, value: Any) -> None:
+        bits = self._encoded(value)
+        first = emit(f"extractelement {bits.type} {bits.name}, i32 0")
+        statement(f"store {self._element} {first}, ptr {self._access(offset, 1)}, align 1")
+
+    def _encoded(self, value: Vector | Mask | Lanes) -> Any:
+        if isinstance(value, Mask):
+            return _cast("zext", value, "uint8")
+        return _cast("bitcast", value, "uint32") if isinstance(value, Vector) else value
 
     def _decoded(self, name: str) -> Any:
         bits = Lanes(name, self._dtype)
@@ -210,3 +217,10 @@ class Elements(Pointer):
         floats, (start, end) = ceil_div(size, 4), self.bounds
         end = emit(f"getelementptr i8, ptr {end}, i64 {(floats * 4 - size).name}")
         return Pointer(address, start, end)._checked(address, floats)
+
+
+class Widened(Elements):
+    """Floats that are read as float32."""
+
+    def _decoded(self, name: str) -> Any:
+        return _to_float32(super()._decoded(name))

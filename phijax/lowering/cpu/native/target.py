@@ -84,6 +84,13 @@ def use_target(
         _chosen.reset(token)
 
 
+def interleaved(row: int) -> contextlib.AbstractContextManager[None]:
+    """Doubles the width for long rows. LLVM interleaves the halves, which hides their latency."""
+    if is_chosen() or row < 8 * width() or not current_target().runs:
+        return contextlib.nullcontext()
+    return use_target(width=2 * width())
+
+
 @functools.cache
 def threads() -> int:
     """The most threads that work on one call."""

@@ -29,7 +29,7 @@ from phijax.lowering.cpu.native.layers.strided import (
     strides_of,
     walk,
 )
-from phijax.lowering.cpu.native.target import is_chosen, use_target
+from phijax.lowering.cpu.native.target import interleaved
 
 _FEW_FLOATS = 2**13
 _MOST_PERIODS = 64
@@ -96,10 +96,7 @@ def long_chain(result: ShapeDtypeStruct, function: Elementwise, operands: Sequen
     counts = repeat_counts(operands, None)
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
     require(bool(axes) and axes[-1].size >= width(), "the rows are shorter than a vector")
-    # LLVM splits a double vector and interleaves the halves, which hides the latency of each step.
-    if is_chosen() or axes[-1].size < 8 * width():
-        return _launch(result, function, operands, axes)
-    with use_target(width=2 * width()):
+    with interleaved(axes[-1].size):
         return _launch(result, function, operands, axes)
 
 

@@ -2,32 +2,36 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
+import jax
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.compat import VECTORISES_SINE
+from phijax.core.dtypes import widened
+from phijax.core.variants.mode import mode_context
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.activation import gelu_of, gelu_of_grad
 from phijax.kernels.elementary import sine
-from phijax.lowering.cpu.native.language import trace_elementwise
+from phijax.lowering.cpu.native.elementwise import Elementwise, read_elementwise
 from phijax.lowering.cpu.native.layers.chains import long_chain
-from phijax.lowering.cpu.native.layers.strided import require_float32
 
 _MIN_SIZE = 4096
 
 
 @functools.cache
-def _with_option(definition: Callable[..., Array], option: int) -> Callable[..., Array]:
-    return lambda *arrays: definition(*arrays, option)
+def _traced(definition: Callable[..., Array], option: int, *dtypes: Any) -> Elementwise:
+    with mode_context("xla"):
+        types = [ShapeDtypeStruct((), dtype) for dtype in dtypes]
+        return read_elementwise(jax.make_jaxpr(lambda *xs: definition(*xs, option))(*types))
 
 
 def _from_definition(
     definition: Callable[..., Array], result: ShapeDtypeStruct, option: int, *arrays: Array
 ) -> Array:
-    require_float32(*arrays)
+    require(widened(result.dtype) == "float32", "it is for float32 and half precision")
     require(result.size >= _MIN_SIZE, "a small array is better fused")
-    function = trace_elementwise(_with_option(definition, option), len(arrays))
-    return long_chain(result, function, arrays)
+    return long_chain(result, _traced(definition, option, *(x.dtype for x in arrays)), arrays)
 
 
 @variant("native", gelu_of)

@@ -24,7 +24,7 @@ from phijax.lowering.cpu.native.language import (
 )
 from phijax.lowering.cpu.native.layers.rows import reduce_row
 from phijax.lowering.cpu.native.layers.strided import around, require_float32
-from phijax.lowering.cpu.native.target import threads
+from phijax.lowering.cpu.native.target import interleaved, threads
 
 _BLOCK = 1024  # floats, of which only the winning ones are read again
 _MIN_SIZE = 4096
@@ -68,9 +68,10 @@ def _extremes(
 def _of_rows(result: ShapeDtypeStruct, x: Array, axes: Axes, largest: bool, bits: int) -> Array:
     rows, size = long_rows(x, axes)
     tasks = count_tasks(rows, 0.15 * x.size + 40 * rows)
-    y: Array = _extremes(
-        x, out=result, tasks=tasks, rows=rows, size=size, largest=largest, bits=bits
-    )
+    with interleaved(0 if bits else size):
+        y: Array = _extremes(
+            x, out=result, tasks=tasks, rows=rows, size=size, largest=largest, bits=bits
+        )
     return y
 
 

@@ -1,8 +1,9 @@
 """Padding with copies of an array's own elements, and its gradient, a row at a time."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from jax import Array, ShapeDtypeStruct
 
@@ -10,6 +11,7 @@ from phijax.core.shapes import Shape
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.pad import PadMode, Widths, pad_axes, padded_axes
 from phijax.kernels.unpad import unpad_axes
+from phijax.lowering.cpu.native.lanes import Elements
 from phijax.lowering.cpu.native.language import (
     Int,
     Pointer,
@@ -68,7 +70,7 @@ class _Axis(NamedTuple):
 
 
 class _Rows(NamedTuple):
-    """The `last` padded axis has cells of `inner` floats. With those it makes a row."""
+    """The `last` padded axis has cells of `inner` elements. With those it makes a row."""
 
     outer: tuple[_Axis, ...]
     last: _Axis
@@ -113,7 +115,10 @@ def _each_border(table: Pointer, count: Int, inner: Int) -> Iterator[tuple[bool,
 
 
 @kernel
-def _pad(task: Task, source: Pointer, target: Pointer, *, rows: _Rows, mode: PadMode) -> None:
+def _pad(
+    task: Task, source: Pointer, target: Pointer, *, rows: _Rows, mode: PadMode, bits: int
+) -> None:
+    source, target = (Elements(x, f"uint{bits}") for x in (source, target))
     (*leading, lines), last, inner = rows
     borders = rows.list_borders(task.scratch, mode)
     for indices, first, start, stop in _own_rows(task, [axis.padded for axis in rows.outer]):
@@ -165,7 +170,12 @@ def _unpad(task: Task, source: Pointer, target: Pointer, *, rows: _Rows, mode: P
 
 
 def _launch(
-    function: kernel, result: ShapeDtypeStruct, x: Array, shape: Shape, widths: Widths, mode: str
+    function: Callable[..., Any],
+    result: ShapeDtypeStruct,
+    x: Array,
+    shape: Shape,
+    widths: Widths,
+    mode: str,
 ) -> Array:
     """`shape` is that without the padding."""
     require(mode != "constant", "XLA fuses a constant border with what is around it")
@@ -197,8 +207,10 @@ def _launch(
 def _padded(
     result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode: PadMode
 ) -> Array:
-    require(x.dtype.itemsize == 4, "it is for 32-bit types")
-    return _launch(_pad, result, x, x.shape, widths, mode)
+    require(x.dtype.itemsize <= 8, "it is for at most 64 bits")
+    return _launch(
+        functools.partial(_pad, bits=8 * x.dtype.itemsize), result, x, x.shape, widths, mode
+    )
 
 
 @variant("native", unpad_axes)

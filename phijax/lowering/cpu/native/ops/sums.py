@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes
+from phijax.core.dtypes import widened
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import channel_sums, maps_and_sums
+from phijax.kernels.reduce import channel_sums, has_long_runs, maps_and_sums, total_axes
+from phijax.lowering.cpu.native.lanes import Widened, has_lanes
 from phijax.lowering.cpu.native.language import (
     Elementwise,
     Int,
@@ -87,9 +89,11 @@ def _sum_columns(
     parts: Int,
     maps: tuple[Elementwise, ...],
     terms: tuple[Elementwise, ...],
+    dtype: str,
 ) -> None:
     """From `[images, rows, copies, channels]` to the maps, and to `[images, parts, channels]`."""
     images, rows, copies, channels = shape
+    arrays = tuple(Widened(x, dtype) for x in arrays)
     length, padded = copies * channels, round_up(copies * channels, width())
     totals = [task.scratch + i * padded for i in range(len(terms))]
     tiled = [task.scratch + (len(terms) + i) * padded for i in range(len(centres))]
@@ -132,9 +136,11 @@ def _sum_planes(
     shape: _Shape,
     parts: Int,
     terms: tuple[Elementwise, ...],
+    dtype: str,
 ) -> None:
     """From `[images, rows, channels, inner]` to `[images, parts, channels]`."""
     images, rows, channels, inner = shape
+    arrays = tuple(Widened(x, dtype) for x in arrays)
     for item in loop(*task.share(images * parts * channels)):
         channel, part = item % channels, item // channels
         image, totals = part // parts, [Var(0.0) for _ in terms]
@@ -196,7 +202,12 @@ def sums(
     centres: Sequence[Array],
     axes: Axes,
 ) -> list[Array]:
-    require_float32(*arrays, *centres)
+    if result[0].dtype != (wide_dtype := widened(result[0].dtype)):
+        types = [ShapeDtypeStruct(own.shape, wide_dtype) for own in result]
+        return [x.astype(result[0].dtype) for x in sums(types, terms, arrays, centres, axes)]
+    require_float32(*result, *centres)
+    require(all(x.dtype == arrays[0].dtype for x in arrays), "the dtypes differ")
+    require(has_lanes(arrays[0].dtype), "kernels have no vectors of this dtype")
     images, rows, channels, inner = shape = _as_channels(arrays[0].shape, axes)
     require(rows * inner > 1, "no data moves")
     size = math.prod(shape)
@@ -217,9 +228,16 @@ def sums(
         tasks=min(tasks, items * parts),
         shape=shape,
         parts=parts,
+        dtype=arrays[0].dtype.name,
         terms=tuple(trace_elementwise(term, len(arrays) + len(centres)) for term in terms),
     )
     return _add_each(partials, result[0], images)
+
+
+@variant("native", total_axes)
+def _total(result: ShapeDtypeStruct, x: Array, axes: Axes) -> Array:
+    require(has_long_runs(x, axes), "it is for long runs of floats")
+    return sums([result], [jnp.positive], [x], [], axes)[0]
 
 
 @variant("native", maps_and_sums)
@@ -265,6 +283,7 @@ def _in_columns(
         scratch=(len(terms) + len(centres)) * round_up(copies * channels, width()),
         shape=(images, rows, copies, channels),
         parts=parts,
+        dtype=arrays[0].dtype.name,
         maps=tuple(trace_elementwise(own, count) for own in maps),
         terms=tuple(trace_elementwise(term, count) for term in terms),
     )
