@@ -115,8 +115,8 @@ def _sum_columns(
                     for offset in [(image * rows + row + i) * length + j for i in range(size)]:
                         values = [*(x.load(offset, count) for x in arrays), *fixed]
                         groups.append([term(*values) for term in terms])
-                        for y, own in zip(results, maps, strict=False):
-                            y.store(offset, own(*values), count)
+                        for y, function in zip(results, maps, strict=False):
+                            y.store(offset, function(*values), count)
                     for total, group in zip(totals, zip(*groups, strict=True), strict=True):
                         total[j] += add_pairwise(list(group))
         for j, count in vectors(channels):
