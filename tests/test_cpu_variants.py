@@ -8,6 +8,7 @@ import pytest
 from scipy import special
 
 import phijax as px
+from phijax.core.compat import VECTORISES_SINE
 from tests.support import assert_close, is_inexact, random_array
 
 pytestmark = pytest.mark.usefixtures("x32")
@@ -27,6 +28,11 @@ def run_variant(op, *arrays):
     return results
 
 
+def run_sine(op, x):
+    """Where XLA vectorises it, only a large eager call gets the kernel."""
+    return op(x) if VECTORISES_SINE else run_variant(op, x)
+
+
 def ulps(actual, exact):
     return (np.abs(np.asarray(actual) - exact) / np.spacing(np.abs(exact).astype("float32"))).max()
 
@@ -36,15 +42,15 @@ def ulps(actual, exact):
 def test_sine_and_cosine(name, reach):
     zeros = np.arange(-2000, 2000) * (np.pi / 2) * min(reach / 4000, 1)
     x = np.concatenate([RNG.uniform(-reach, reach, 50000), zeros, [0.0, -0.0]]).astype("float32")
-    out = run_variant(getattr(px, name), x)
+    out = run_sine(getattr(px, name), x)
     assert ulps(out, getattr(np, name)(x.astype(float))) <= 4
     assert np.signbit(out[-1]) == (name == "sin")
 
 
 def test_the_sine_of_an_infinity_spoils_no_neighbour():
-    x = np.float32([np.inf, np.nan, *RNG.normal(size=5000)])
+    x = np.float32([np.inf, np.nan, *RNG.normal(size=9000)])
     with np.errstate(invalid="ignore"):
-        assert_close(run_variant(px.sin, x), np.sin(x))
+        assert_close(run_sine(px.sin, x), np.sin(x))
 
 
 def test_gelu_keeps_its_digits_in_the_tail():

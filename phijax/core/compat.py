@@ -34,6 +34,8 @@ MAX_KEEPS_NAN = _VERSION >= (0, 12)
 """Before, a maximum over a large array drops a NaN on the CPU."""
 VECTORISES_SINE = _VERSION >= (0, 12)
 HAS_FAST_FILTER_GRAD = _VERSION >= (0, 12)
+HAS_FAST_ROW_SUMS = _VERSION >= (0, 12)
+HAS_FAST_COLUMN_SUMS = _VERSION >= (0, 11)
 FUSES_BFLOAT16_WIDENING = _VERSION >= (0, 11)
 NESTED_SHARD_MAP_INHERITS_AXES = _VERSION >= (0, 11)
 """Before, the lowering of an inner `shard_map` forgets the manual axes of the outer one."""

@@ -1,7 +1,5 @@
 """Sums and extremes over axes."""
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,13 +8,11 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import MAX_KEEPS_NAN, stop_gradient
-from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half, widened
+from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.numerics import divide_exactly
 from phijax.kernels.windows import resized
-
-_MIN_RUN, _MIN_SIZE = 64, 2**13
 
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:
@@ -31,14 +27,6 @@ def unbroadcast(gradient: Array, shape: Shape) -> Array:
 def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     terms = widen_half(x)
     return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
-
-
-def has_long_runs(x: Array, axes: Axes) -> bool:
-    """Whether many floats lie in long runs that are summed as a whole, or not at all."""
-    sums_rows = x.ndim - 1 in axes
-    run = itertools.takewhile(lambda axis: (axis in axes) == sums_rows, range(x.ndim)[::-1])
-    is_long = math.prod(x.shape[axis] for axis in run) >= _MIN_RUN
-    return is_long and x.size >= _MIN_SIZE and widened(x.dtype) == jnp.float32
 
 
 _reduction = tuned(

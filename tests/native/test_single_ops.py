@@ -11,10 +11,12 @@ import pytest
 from jax import lax
 
 import phijax as px
+from phijax.core.compat import HAS_FAST_ROW_SUMS
 from phijax.core.registry import record_of
 from phijax.core.variants import alone
 from phijax.core.variants.alone import whole_program
 from phijax.kernels.pad import pad_axes
+from phijax.kernels.reduce import channel_sums
 from phijax.kernels.unpad import unpad_axes
 from phijax.lowering.cpu.native.target import use_target
 from tests.native.support import assert_close, compile_for_other_targets, run
@@ -235,14 +237,14 @@ def test_half_precision_is_widened_in_registers(checked):
         want = run(px.gelu, x.astype("f"))
     np.testing.assert_allclose(activated.astype("f"), want, 2**-8, 1e-37)
     for axis in (1, 2):
-        total = run(functools.partial(px.sum, axis=axis), finite)
-        np.testing.assert_allclose(total, finite.sum(axis, float), 2**-11, 1e-5)
+        (total,) = run(lambda x, a=axis: channel_sums([jnp.positive], [x], [], (a,)), finite)
+        np.testing.assert_allclose(total, finite.sum(axis, float, keepdims=True), 2**-11, 1e-5)
 
 
 def test_a_mapped_sum_keeps_its_kernel():
     x = RNG.standard_normal((5, 2, 9, 99), np.float32)
     mapped = jax.jit(jax.vmap(lambda x: px.sum(x, -1)))
-    assert "phijax_sum_planes" in mapped.lower(x).as_text()
+    assert HAS_FAST_ROW_SUMS or "phijax_sum_planes" in mapped.lower(x).as_text()
     assert_close(np.asarray(mapped(x)), x.sum(-1, float))
 
 

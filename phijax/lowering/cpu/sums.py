@@ -1,18 +1,35 @@
 """The CPU variant of summing over axes."""
 
+import itertools
+import math
+
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.compat import HAS_FAST_COLUMN_SUMS, HAS_FAST_ROW_SUMS
+from phijax.core.dtypes import widened
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import channel_sums, has_long_runs, sum_axes
+from phijax.kernels.reduce import channel_sums, sum_axes
+
+_MIN_RUN, _MIN_SIZE = 64, 2**13
+
+
+def require_slow_sum(x: Array, axes: tuple[int, ...]) -> None:
+    """Declines unless a kernel beats XLA, also where XLA would fuse what comes before."""
+    sums_rows = x.ndim - 1 in axes
+    is_fast = HAS_FAST_ROW_SUMS if sums_rows else HAS_FAST_COLUMN_SUMS
+    require(not is_fast, "the reduction is as fast on this JAX")
+    run = itertools.takewhile(lambda axis: (axis in axes) == sums_rows, range(x.ndim)[::-1])
+    is_large = x.size >= _MIN_SIZE and math.prod(x.shape[axis] for axis in run) >= _MIN_RUN
+    require(is_large and widened(x.dtype) == jnp.float32, "it is for long runs of floats")
 
 
 # Opaque, because the kernel that it calls has no derivative of its own.
 @variant("cpu", sum_axes, opaque=True)
 def _sum_axes(result: ShapeDtypeStruct, x: Array, axes: tuple[int, ...]) -> Array:
-    if x.dtype == jnp.float16 and not has_long_runs(x, axes):
+    if x.dtype == jnp.float16:
         return _sum_float16(x, axes)
-    require(has_long_runs(x, axes), "it is for long runs of floats")
+    require_slow_sum(x, axes)
     return channel_sums([jnp.positive], [x], [], axes)[0].reshape(result.shape)
 
 

@@ -95,19 +95,16 @@ def can_convert(source: Any, target: Any) -> bool:
     return is_held or target == np.float32 or (target == np.bool_ and is_integer(source))
 
 
-def convert(x: Vector | Mask | Lanes, dtype: str) -> Vector | Mask | Lanes:
-    result: Vector | Mask | Lanes
+def convert(x: Vector | Mask | Lanes, dtype: str) -> Any:
     if isinstance(x, Lanes) and is_integer(x.dtype) and dtype == "bool":
         return x.compare("ne", 0)
     if not is_integer(dtype):
         return _from_float32(_to_float32(x), dtype)
     if not isinstance(x, Lanes):
-        result = _cast("zext", x, dtype)
-    elif x.bits < _bits(dtype):
-        result = _cast("zext" if x.sign == "u" else "sext", x, dtype)
-    else:
-        result = _cast("trunc" if x.bits > _bits(dtype) else "bitcast", x, dtype)
-    return result
+        return _cast("zext", x, dtype)
+    if x.bits < _bits(dtype):
+        return _cast("zext" if x.sign == "u" else "sext", x, dtype)
+    return _cast("trunc" if x.bits > _bits(dtype) else "bitcast", x, dtype)
 
 
 def _to_float32(x: Vector | Mask | Lanes) -> Any:

@@ -112,6 +112,6 @@ def _launch(
         nest=nest,
         function=traced,
         varies=tuple(map(bool, nest.strides[-1][:-1])),
-        dtypes=tuple(x.dtype.name for x in (*operands, result)),
+        dtypes=(*(x.dtype.name for x in operands), result.dtype.name),
     )
     return y

@@ -89,7 +89,7 @@ class _Rows(NamedTuple):
 def _own_rows(task: Task, sizes: Sequence[Int]) -> Iterator[tuple[list[Int], Int, Int, Int]]:
     """This task's rows, plane by plane: its indices, its first row, and a range within it."""
     *leading, rows = sizes
-    start, stop = task.share(math.prod(leading, start=rows))  # type: ignore[call-overload]
+    start, stop = task.share(math.prod(leading, start=rows))
     for plane in loop(start // rows, ceil_div(stop, rows)):
         indices, rest, first = [], plane, plane * rows
         for size in reversed(leading):

@@ -9,7 +9,7 @@ from jax import Array, ShapeDtypeStruct
 from phijax.core.axes import Axes
 from phijax.core.dtypes import widened
 from phijax.core.variants.registry import require, variant
-from phijax.kernels.reduce import channel_sums, has_long_runs, maps_and_sums, total_axes
+from phijax.kernels.reduce import channel_sums, maps_and_sums, total_axes
 from phijax.lowering.cpu.native.lanes import Widened, has_lanes
 from phijax.lowering.cpu.native.language import (
     Elementwise,
@@ -35,6 +35,7 @@ from phijax.lowering.cpu.native.language import (
 from phijax.lowering.cpu.native.layers.chains import chain
 from phijax.lowering.cpu.native.layers.rows import add_pairwise
 from phijax.lowering.cpu.native.layers.strided import require_float32
+from phijax.lowering.cpu.sums import require_slow_sum
 
 # Terms are added as a tree of groups, chunks and parts, so that no chain loses digits.
 _GROUP, _CHUNK = 8, 64
@@ -236,7 +237,7 @@ def sums(
 
 @variant("native", total_axes)
 def _total(result: ShapeDtypeStruct, x: Array, axes: Axes) -> Array:
-    require(has_long_runs(x, axes), "it is for long runs of floats")
+    require_slow_sum(x, axes)
     return sums([result], [jnp.positive], [x], [], axes)[0]
 
 
