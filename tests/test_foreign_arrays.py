@@ -1,6 +1,7 @@
 """Arrays of other libraries, on their way in and back."""
 
 import ctypes
+import dataclasses
 import gc
 import inspect
 import struct
@@ -174,6 +175,34 @@ def test_views(library):
         assert_same(px.assign(view(library.asarray(values))), view(values))
     repeated = library.broadcast_to(library.asarray(values[0]), (4, 6))
     assert_same(px.asarray(repeated), np.tile(values[0], (4, 1)))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Variable:
+    """As Flax's `nnx.Param`: a pytree that passes on the attributes of its array."""
+
+    value: jax.Array
+
+    def __jax_array__(self):
+        return self.value
+
+    def __array__(self, *_, **__):
+        return np.asarray(self.value)
+
+    def __getattr__(self, name):
+        return getattr(self.value, name)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_objects_that_stand_for_jax_arrays(transform):
+    def function(x, index):
+        return px.concat([px.gather(x, index), x, px.abs([x])[0]])
+
+    x, index = jax.device_put((np.arange(77, dtype="float32"), np.array([5, 2], "int32")))
+    # The dispatch cache takes the last call for the one before.
+    for box in (Variable, lambda x: x, Variable):
+        assert transform(function)(box(x), box(index)).tolist() == [5, 2, *range(77), *range(77)]
 
 
 def test_numpy_arrays_that_dlpack_refuses():

@@ -65,6 +65,7 @@ def _parser() -> argparse.ArgumentParser:
 
     command = for_model(export.export, "write a model with its weights as serialized StableHLO")
     repeated("--shape", "NAME=n,3,640,640", "an input's sizes, as numbers or symbols")
+    repeated("--constraint", "'n <= 512'", "what holds for the symbols, which each call checks")
     repeated("--platform", "NAME", "cpu, cuda, rocm or tpu; by default, this machine's")
     command.add_argument("--output", type=Path, metavar="FILE", help="by default, model.stablehlo")
 

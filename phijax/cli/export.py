@@ -9,32 +9,35 @@ import jax
 from phijax import lowering
 from phijax.cli.inputs import read_shapes
 from phijax.cli.messages import Failure, printable, running_model
+from phijax.core.symbols import Inconclusive
 from phijax.core.width import x64
 from phijax.model import Model, TensorSpec, load
 from phijax.model.graph_breaks import graph_breaks
 from phijax.model.io.atomic import replace_file
 
-# No file says which free sizes are equal, or that an image's must divide by the network's strides.
-# These are tried in turn: whether the inputs share the size of an axis, and that divisor.
-_GUESSES = ((False, 1), (True, 1), (True, 32))
+# No file says which free sizes are equal, or what a network asks of an image's sides. These are
+# tried in turn: whether the inputs share the size of an axis, the least side, and its divisor.
+_GUESSES = ((False, 1, 1), (True, 1, 1), (True, 32, 1), (True, 1, 32))
 
 
-def export(model: str, shapes: list[str], platforms: list[str], output: Path | None) -> None:
+def export(
+    model: str, shapes: list[str], constraints: list[str], platforms: list[str], output: Path | None
+) -> None:
     with x64(True):  # The program has Paddle's dtypes.
         loaded, output = load(model), output or Path("model.stablehlo")
     if breaks := graph_breaks(loaded.graph):
         raise Failure(f"{model} cannot be one program, because of the node {breaks[0]}")
     given = read_shapes(shapes, loaded.inputs)
-    attempts = [_sizes(loaded.inputs, given, *guess) for guess in _GUESSES]
-    for sizes in dict.fromkeys(attempts):
+    attempts = [_guess(loaded.inputs, given, *guess) for guess in _GUESSES]
+    for sizes, limits in dict.fromkeys(attempts):
         try:
-            exported = _exported(loaded, sizes, platforms)
+            exported = _exported(loaded, sizes, [*constraints, *limits], platforms)
             break
-        except (Failure, jax.errors.InconclusiveDimensionOperation) as failure:
+        except (Failure, Inconclusive) as failure:
             cause = str(failure).partition("\n")[0]
     else:
         has_symbols = any(not size.isdecimal() for shape in sizes for size in shape)
-        raise Failure(f"{cause} (fix more sizes with --shape?)" if has_symbols else cause)
+        raise Failure(f"{cause} (try --shape or --constraint?)" if has_symbols else cause)
     replace_file(output, lambda file: file.write(exported.serialize()))
     names = [*(spec.name for spec in loaded.inputs), "seed"], [x.name for x in loaded.outputs]
     print(f"{output} ({', '.join(exported.platforms)})")
@@ -43,33 +46,49 @@ def export(model: str, shapes: list[str], platforms: list[str], output: Path | N
     ):
         lines = (TensorSpec(name, x.shape, x.dtype) for name, x in zip(labels, types, strict=False))
         print(title, *(printable(str(line)) for line in lines), sep="\n  ")
+    if constraints or limits:
+        print("Where:", *constraints, *limits, sep="\n  ")
 
 
-def _sizes(
-    specs: Sequence[TensorSpec], given: dict[str, list[str]], are_shared: bool, divisor: int
-) -> tuple[tuple[str, ...], ...]:
-    """The free size of axis 2 is `n2`, and in input 1 it is `n2_1` unless they `are_shared`."""
+def _guess(
+    specs: Sequence[TensorSpec],
+    given: dict[str, list[str]],
+    are_shared: bool,
+    least: int,
+    divisor: int,
+) -> tuple[tuple[tuple[str, ...], ...], tuple[str, ...]]:
+    """The sizes of each input, and the constraints on them.
+
+    The free size of axis 2 is `n2`, and in input 1 it is `n2_1` unless they `are_shared`.
+    """
+    sides = set()
 
     def text(size: int | None, axis: int, position: int) -> str:
         symbol = f"n{axis}" if are_shared or not position else f"n{axis}_{position}"
-        is_multiple = divisor > 1 and axis > 1 and len(specs[position].shape) == 4
-        return str(size) if size is not None else f"{divisor}*{symbol}" if is_multiple else symbol
+        if size is not None or axis < 2 or len(specs[position].shape) != 4:
+            return symbol if size is None else str(size)
+        sides.add(symbol)
+        return f"{divisor}*{symbol}" if divisor > 1 else symbol
 
-    return tuple(
+    sizes = tuple(
         tuple(given.get(spec.name) or (text(n, axis, i) for axis, n in enumerate(spec.shape)))
         for i, spec in enumerate(specs)
     )
+    return sizes, tuple(f"{side} >= {least}" for side in sorted(sides) if least > 1)
 
 
-def _exported(model: Model, sizes: Sequence[Sequence[str]], platforms: list[str]) -> Any:
+def _exported(
+    model: Model, sizes: Sequence[Sequence[str]], constraints: list[str], platforms: list[str]
+) -> Any:
     """Native kernels exist only in this process, so the program has XLA's own ops alone."""
-    scope, count = jax.export.SymbolicScope(), len(model.inputs)
+    count = len(model.inputs)
 
     def call(*arrays: Any) -> Any:
         keys = {"key": jax.random.key(arrays[count])} if arrays[count:] else {}
         return model(*arrays[:count], **keys)
 
     with running_model(), lowering.use("xla"), x64(True):
+        scope = jax.export.SymbolicScope(constraints)
         types = [
             jax.ShapeDtypeStruct(
                 jax.export.symbolic_shape(",".join(shape), scope=scope), spec.dtype

@@ -18,8 +18,10 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from phijax.core.dtypes import COMPLEX, INEXACT
+from phijax.core.errors import error_context
 from phijax.core.sharding import shard_like, vary_together
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.symbols import refusing_symbols
 from phijax.core.value_checks import Outcome
 from phijax.core.variants.mode import mode_context
 
@@ -112,6 +114,24 @@ def with_gradient(
     return outcome
 
 
+def with_derivative_check(
+    body: Callable[[_Named], Outcome], name: str, operands: _Named, attributes: _Named
+) -> Outcome:
+    """Calls `body`. A derivative tries it first, since JAX's rules may refuse symbolic sizes."""
+    same = jax.custom_jvp(lambda operands: operands)
+
+    @without_strict_modes
+    def push_forward(primals: tuple[_Named], tangents: tuple[_Named]) -> tuple[_Named, _Named]:
+        (given,), moving = primals, _moving(primals[0], tangents[0])
+        start = {key: given[key] for key in moving}
+        with error_context(name), refusing_symbols(given | attributes):
+            jax.eval_shape(lambda: jax.jvp(lambda x: body(given | x), (start,), (moving,)))
+        return given, tangents[0]
+
+    same.defjvp(push_forward, symbolic_zeros=True)
+    return body(same(operands))
+
+
 def _fields(results: Any) -> _Named:
     return dict(results._asdict()) if hasattr(results, "_fields") else {"out": results}
 
@@ -187,7 +207,9 @@ def _run_kernel(
 ) -> _Named:
     # Kernels follow Paddle's convention for complex numbers, which is the conjugate of JAX's.
     values = values | jax.tree.map(lambda x: x.conj(), cotangents)
-    results = kernel(**{name: values[name] for name in _parameters(kernel)})
+    arguments = {name: values[name] for name in _parameters(kernel)}
+    with error_context(kernel.__name__), refusing_symbols(arguments):
+        results = kernel(**arguments)
     gradients = {}
     for name, result in zip(wrt, results if len(wrt) > 1 else [results], strict=True):
         operands, structure = jax.tree.flatten(values[name])

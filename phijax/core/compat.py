@@ -1,7 +1,7 @@
 """Every name of JAX that may change under us, and every test of its version."""
 
 import jax
-from jax.core import ShapedArray, Tracer, eval_context
+from jax.core import ShapedArray, Tracer, eval_context, max_dim, min_dim
 from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state, jaxpr_as_fun
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -22,6 +22,8 @@ __all__ = [
     "get_opaque_trace_state",
     "ir",
     "jaxpr_as_fun",
+    "max_dim",
+    "min_dim",
     "mlir",
     "stablehlo",
     "stop_gradient",

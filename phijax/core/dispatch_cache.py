@@ -20,6 +20,7 @@ from phijax.core.binding import read_array, read_list
 from phijax.core.dtypes import canonical
 from phijax.core.parameters import read_abstract
 from phijax.core.running import Plan, run_first
+from phijax.core.size_arithmetic import compute_sizes
 from phijax.core.slips import finish_op_error
 from phijax.core.transforms import is_within_trace, to_device
 from phijax.core.width import x64
@@ -58,6 +59,8 @@ def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[...,
             if entry := cache.get(key):
                 program, pick_operands, constants = entry
                 return program(*pick_operands(values + constants))
+            if (sizes := compute_sizes(call, args, kwargs)) is not None:
+                return sizes
             plan = plan_call(*args, **kwargs)
             results, program = run_first(plan)
         except Exception as error:
@@ -85,7 +88,7 @@ def _describe(value: Any) -> Any:
     if _is_plain(value):
         return marshal.dumps(value, 2)
     try:
-        return tuple([_describe(x) if type(x) is np.ndarray else x.aval for x in value])
+        return tuple([_describe(x) if _is_numeric(x) else x.aval for x in value])
     except AttributeError:
         return None
 
@@ -142,7 +145,12 @@ def _is_plain(value: Any) -> bool:
 
 def _is_from_numpy(value: Any) -> bool:
     """Not a subclass of its arrays, which may mean something else."""
-    return type(value) is np.ndarray or isinstance(value, np.generic)
+    return _is_numeric(value) or isinstance(value, np.generic)
+
+
+def _is_numeric(value: Any) -> bool:
+    """An array of objects holds symbolic sizes, and what an op does with it depends on them."""
+    return type(value) is np.ndarray and not value.dtype.hasobject
 
 
 def _is_dtype(value: Any) -> bool:

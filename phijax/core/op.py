@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import jax
 import jax.numpy as jnp
 
-from phijax.core.autodiff import with_gradient
+from phijax.core.autodiff import with_derivative_check, with_gradient
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
@@ -22,9 +23,11 @@ from phijax.core.running import OverflowPrograms, Plan, screened, unless_plain
 from phijax.core.sharding import with_any_sharding
 from phijax.core.slips import finish_op_error, with_position_checks
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.symbols import refusal_for, refusing_symbols, symbols_in
 from phijax.core.value_checks import Outcome, collected, name_faults, outcome_of
 from phijax.core.variants.alone import is_large, when_alone
 from phijax.core.width import Overflow, Widening, compute_wide, widenings
+from phijax.interop.conversion import unboxed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -129,13 +132,24 @@ def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> A
         try:
             results = lenient(*args, **kwargs)
         except Exception as error:
-            finish_op_error(error, definition, args, kwargs)
-            raise
+            failure = refusal_for(error, _arguments(definition, args, kwargs)) or error
+            finish_op_error(failure, definition, args, kwargs)
+            if failure is error:
+                raise
+            raise failure from error
         if faults:
             name_faults(faults, start, definition.__name__)
         return results
 
     return _declare(call, definition, **traits)
+
+
+def _arguments(definition: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+    """By name. A call that does not fit the signature has none."""
+    try:
+        return inspect.signature(definition).bind(*args, **kwargs).arguments
+    except TypeError:
+        return {}
 
 
 def _declare(function: Callable[..., Any], definition: Callable[..., Any], **traits: Any) -> Any:
@@ -177,6 +191,8 @@ def _jitted(
             return outcome_of(lambda: definition(**operands, **attributes), by_name(operands))
 
         def compute(operands: dict[str, Any]) -> Outcome:
+            if grad is None and symbols_in(operands):
+                return with_derivative_check(body, name, operands, attributes)
             if grad is None:
                 return body(operands)
             return with_gradient(body, grad, wrt, operands, attributes)
@@ -193,8 +209,8 @@ def _jitted(
         @without_strict_modes
         def program(*arrays: Any) -> Any:
             # Under jax.disable_jit, NumPy arrays get this far.
-            operands = dict(zip(names, jax.tree.map(jnp.asarray, arrays), strict=True))
-            with error_context(name):
+            operands = dict(zip(names, jax.tree.map(jnp.asarray, unboxed(arrays)), strict=True))
+            with error_context(name), refusing_symbols(operands | attributes):
                 outcome = with_any_sharding(at_its_width, operands)
             return screened(outcome) if screens else unless_plain(outcome)
 

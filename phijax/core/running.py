@@ -14,6 +14,7 @@ from phijax.core.compat import Tracer
 from phijax.core.promotion import by_name
 from phijax.core.transforms import eager_context, has_tracer, is_within_trace
 from phijax.core.value_checks import Outcome, enforce
+from phijax.interop.conversion import unboxed
 
 _LONGEST_SHAPE = 64
 
@@ -64,6 +65,7 @@ def run(plan: Plan, *operands: Any) -> Any:
     """The results of the call. Small ones of small concrete operands are concrete under jit too."""
     _, program, overflow, _, _, place = plan
     if is_within_trace():
+        operands = unboxed(operands)
         is_concrete = not has_tracer(operands)
         outcome = (overflow.reporting if overflow and is_concrete else program)(*operands)
         if is_concrete and _are_traced_shapes(outcome, operands):

@@ -8,6 +8,7 @@ from jax import Array
 from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentValueError
 from phijax.core.parameters import Ints
+from phijax.core.symbols import is_below
 
 Shape = tuple[int, ...]
 
@@ -36,7 +37,7 @@ def check_at_least(lowest: int, **attributes: int | Ints) -> None:
     """Refuses any of the named integers, or lists of them, that goes below `lowest`."""
     for name, value in attributes.items():
         is_list = isinstance(value, tuple)
-        if any(number < lowest for number in cast(Shape, value if is_list else (value,))):
+        if any(is_below(number, lowest) for number in cast(Shape, value if is_list else (value,))):
             raise ArgumentValueError(name, f"{lowest} or more", list(value) if is_list else value)  # type: ignore[arg-type]
 
 

@@ -16,6 +16,7 @@ from phijax.core.compat import Tracer
 from phijax.core.dtypes import FLOATING, INTEGER, INTEGRAL
 from phijax.core.errors import ArgumentError, ArgumentTypeError, add_hint, finish_error
 from phijax.core.registry import OpRecord, record_of
+from phijax.core.symbols import dtype_of, is_sizes
 from phijax.core.tracebacks import is_mistake
 from phijax.interop.conversion import NUMBER_TYPES, to_view
 
@@ -99,9 +100,9 @@ def truncate_coefficients(op: Callable[..., Any], arguments: dict[str, Any]) -> 
         return arguments
     kinds: Any = kinds_of(record.definition)
     data = [x for name, x in arguments.items() if getattr(kinds[name][0], "is_promoted", False)]
-    if not all(hasattr(x, "dtype") and x.dtype in INTEGRAL for x in jax.tree.leaves(data)):
+    if not all(hasattr(x, "dtype") and dtype_of(x) in INTEGRAL for x in jax.tree.leaves(data)):
         return arguments
-    numbers = {name: to_view(name, arguments[name]) for name in names}
+    numbers = {n: to_view(n, arguments[n]) for n in names if not is_sizes(arguments[n])}
     return arguments | {
         name: jnp.trunc(x) if isinstance(x, Tracer) else np.trunc(np.asarray(x))
         for name, x in numbers.items()

@@ -27,5 +27,7 @@ def embedding_sparse_grad(
     check_rank(2, weight=weight)
     check_shape(input.shape + weight.shape[1:], out_grad=out_grad)
     rows = checked_index("input", input, weight.shape[0], from_end=False).ravel().astype(int)
-    value = jnp.where(rows[:, None] == padding_idx, 0, out_grad.reshape(len(rows), weight.shape[1]))
+    value = jnp.where(
+        rows[:, None] == padding_idx, 0, out_grad.reshape(rows.shape[0], weight.shape[1])
+    )
     return SelectedRows.tree_unflatten(weight.shape[0], (rows, value))

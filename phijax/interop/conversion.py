@@ -17,6 +17,7 @@ from phijax.core.errors import (
     ArgumentTypeError,
     ArgumentValueError,
 )
+from phijax.core.symbols import as_values, is_sizes
 from phijax.core.width import narrow, x64
 from phijax.interop.dlpack import is_foreign, view_of
 
@@ -73,17 +74,33 @@ def to_view(name: str, value: Any, dtype: NumpyDtype | None = None) -> Array | H
         view = view_of(name, value)
         # A 64-bit array on a device is narrowed on the host, where its values are checked.
         return view if canonical(view.dtype) == view.dtype else np.asarray(view)
+    if _is_boxed(value):
+        return to_view(name, value.__jax_array__(), dtype)
+    if is_sizes(value):
+        return jnp.asarray(as_values(value))
     if not isinstance(value, _HOST_TYPES):
         raise ArgumentTypeError(name, _ARRAY_LIKE, type(value).__name__)
     try:
         array = _host_array(name, value, dtype)
     except jax.errors.TracerArrayConversionError:
         return jnp.stack([to_array(name, item) for item in value])  # type: ignore[union-attr]
+    if is_sizes(array):
+        return to_view(name, array)
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype not in NUMERIC:
         raise ArgumentTypeError(name, _ARRAY_LIKE, reprlib.repr(value))
     return array
+
+
+def unboxed(tree: Any) -> Any:
+    """`tree` with its array for each variable, which the dispatch cache has taken for one."""
+    return jax.tree.map(lambda x: x.__jax_array__() if _is_boxed(x) else x, tree, is_leaf=_is_boxed)
+
+
+def _is_boxed(value: Any) -> bool:
+    """Whether it stands for a JAX array, as Flax's variables and symbolic sizes do."""
+    return hasattr(type(value), "__jax_array__") and not isinstance(value, Array)
 
 
 def _host_array(name: str, value: Any, dtype: NumpyDtype | None) -> HostArray:

@@ -13,7 +13,8 @@ def extent(boxes: Array, pixel: float) -> Array:
 
 
 def area(boxes: Array, pixel: float) -> Array:
-    return jnp.where((extent(boxes, 0) < 0).any(-1), 0, extent(boxes, pixel).prod(-1))
+    width, height = jnp.unstack(extent(boxes, pixel), axis=-1)
+    return jnp.where((extent(boxes, 0) < 0).any(-1), 0, width * height)
 
 
 def overlap(a: Array, b: Array, pixel: float) -> Array:

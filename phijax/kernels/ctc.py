@@ -13,8 +13,8 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.compat import stop_gradient
 from phijax.core.sharding import vary_together
+from phijax.core.symbols import has_symbols
 from phijax.core.variants.dispatch import tuned
-from phijax.kernels.symbolic import has_symbols
 from phijax.kernels.windows import with_padding
 
 NEVER = -1e30

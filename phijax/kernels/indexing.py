@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.binding import read_array
-from phijax.core.compat import Tracer, eval_context
+from phijax.core.compat import Tracer, eval_context, max_dim
 from phijax.core.dtypes import (
     INEXACT,
     INTEGER,
@@ -30,6 +30,7 @@ from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
 from phijax.core.sharding import vary_together
+from phijax.core.symbols import is_below
 from phijax.core.value_checks import check_values, outside
 from phijax.core.variants.dispatch import tuned
 from phijax.core.width import narrow
@@ -41,8 +42,10 @@ _FEWEST_WRITES = 1 << 13  # of a block
 
 def index_dtype(dtype: NumpyDtype, largest: int) -> NumpyDtype:
     """Checks the `dtype` attribute of an op that returns indices."""
-    if dtype not in INTEGER or np.iinfo(dtype).max < largest:
-        raise ArgumentTypeError("dtype", f"an integer dtype that holds {max(largest, 0)}", dtype)
+    if dtype not in INTEGER or is_below(np.iinfo(dtype).max, largest):
+        raise ArgumentTypeError(
+            "dtype", f"an integer dtype that holds {max_dim(largest, 0)}", dtype
+        )
     return canonical(dtype)
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -44,22 +44,31 @@ def step_between(size: int, count: int, scale: float | None, align_corners: bool
 def interpolation(
     size: int, count: int, step: float, method: Method, align_corners: bool, align_mode: int
 ) -> Taps:
-    turns = np.arange(count)
+    return Taps(*taps_at(np.arange(count), size, step, method, align_corners, align_mode))
+
+
+def taps_at(
+    turns: Any, size: Any, step: Any, method: Method, align_corners: bool, align_mode: int
+) -> tuple[Any, Any]:
+    """The positions and weights of the results `turns`, which NumPy or JAX may compute."""
+    xp = turns.__array_namespace__()
     if method == "nearest":  # Phi's float32 decides which way a position on an edge falls.
-        nearest = (np.float32(step) * turns.astype("float32") + 0.5 * align_corners).astype(int)
-        return Taps(np.minimum(nearest, size - 1)[:, None], np.ones((count, 1)))
-    if method in ("bilinear", "bicubic") and count == 1:  # Phi takes the corner for these alone.
-        step = 0
+        nearest = xp.asarray(step, "float32") * turns.astype("float32") + 0.5 * align_corners
+        return xp.minimum(nearest.astype(int), size - 1).astype(int)[:, None], xp.ones(
+            (turns.size, 1)
+        )
+    if method in ("bilinear", "bicubic"):  # Phi takes the corner for one result of these alone.
+        step = xp.where(turns[-1] == 0, 0, step)
     is_centred = not align_corners and (align_mode == 0 or method == "bicubic")
     sources = step * (turns + 0.5) - 0.5 if is_centred else step * turns
     if method == "bicubic":
-        positions = np.floor(sources)[:, None] + np.arange(-1, 3)
+        positions = xp.floor(sources)[:, None] + np.arange(-1, 3)
         weights = _cubic(positions - sources[:, None], -0.75)
     else:
-        sources = np.clip(sources, 0, size - 1)
-        positions = np.floor(sources)[:, None] + np.arange(2)
+        sources = xp.clip(sources, 0, size - 1)
+        positions = xp.floor(sources)[:, None] + np.arange(2)
         weights = _triangle(positions - sources[:, None])
-    return Taps(np.clip(positions, 0, size - 1).astype(int), weights)
+    return xp.clip(positions, 0, size - 1).astype(int), weights
 
 
 def antialiasing(size: int, count: int, step: float, method: Method) -> Taps:
@@ -76,17 +85,15 @@ def antialiasing(size: int, count: int, step: float, method: Method) -> Taps:
     return Taps(np.minimum(positions, size - 1), weights / np.where(totals == 0, 1, totals))
 
 
-def _triangle(distance: HostArray) -> HostArray:
-    weights: HostArray = np.maximum(1 - np.abs(distance), 0)
-    return weights
+def _triangle(distance: Any) -> Any:
+    return (1 - abs(distance)).clip(0)
 
 
-def _cubic(distance: HostArray, slope: float) -> HostArray:
+def _cubic(distance: Any, slope: float) -> Any:
     """Keys' kernel, with the given slope at a distance of 1."""
-    d = np.abs(distance)
+    d, xp = abs(distance), distance.__array_namespace__()
     near, far = ((slope + 2) * d - (slope + 3)) * d * d + 1, slope * (d - 1) * (d - 2) ** 2
-    weights: HostArray = np.where(d <= 1, near, np.where(d < 2, far, 0))
-    return weights
+    return xp.where(d <= 1, near, xp.where(d < 2, far, 0))
 
 
 def _transposed(taps: Taps, size: int) -> Taps:
@@ -142,7 +149,7 @@ def _resample_axis(x: Array, axis: int, taps: Taps) -> Array:
 
 def _resample_grad(out_grad: Array, back_positions: Array, back_weights: Array, axis: int) -> Array:
     """A gather too, where the derived gradient would scatter."""
-    return _mix(out_grad, back_positions, back_weights, axis)
+    return mix(out_grad, back_positions, back_weights, axis)
 
 
 @op(grad=_resample_grad)
@@ -154,10 +161,11 @@ def _resample(
     back_weights: Tensor,
     axis: Int,
 ) -> Array:
-    return _mix(x, positions, weights, axis)
+    return mix(x, positions, weights, axis)
 
 
-def _mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:
+def mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:
+    """Applies the arrays of `Taps`. A position past the end reads 0."""
     if positions.shape[1] > _MOST_UNROLLED:
         windows = read_at(x, [positions], axis, fill=0)
         return (windows * weights.reshape(weights.shape + (1,) * (x.ndim - axis - 1))).sum(axis + 1)

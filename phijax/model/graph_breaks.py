@@ -48,10 +48,10 @@ def _reason(node: Node, traced: set[Value]) -> str | None:
     record, given = record_for(node), node.arguments
     if record.data_dependent and not traced.isdisjoint(node.reads):
         return "the shape of its result depends on values"
-    dropped = given.get("decrease_axis", given.get("decrease_axes", ()))
-    takes_any_index = node.op != "strided_slice" and isinstance(dropped, list) and dropped
+    dropped = given.get("decrease_axis", ())
+    reads_one = node.op != "strided_slice" and isinstance(dropped, list) and dropped
     for name, argument in given.items():
-        is_index = takes_any_index and name in ("starts", "ends")  # of one element along its axis
+        is_index = (reads_one or node.op.startswith("set_value")) and name in ("starts", "ends")
         if record.parameters[name].takes_ints and not is_index and _is_traced(argument, traced):
             return f"its {name} decides a shape, and is computed from values"
     return None

@@ -16,6 +16,7 @@ from phijax.core.dtypes import INEXACT, HostArray, canonical
 from phijax.core.errors import TracedValueError
 from phijax.core.sharding import committed_device, is_sharded
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.symbols import Inconclusive, has_symbols, reason_for, symbols_in
 from phijax.core.tracebacks import is_mistake, mistake
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.variants.mode import mode_context
@@ -30,7 +31,11 @@ from phijax.model.runtime.declarations import Misdeclared
 from phijax.model.runtime.segments import Caller
 from phijax.model.weight_names import WeightNames
 
-_ERRORS = (IndexError, TypeError, ValueError)
+_ERRORS = (IndexError, TypeError, ValueError, Inconclusive)
+_NOT_SYMBOLIC = (
+    "It depends on values, or on symbolic sizes in a way that integer arithmetic cannot follow. "
+    "Export the model with numbers for those sizes, or with constraints on them"
+)
 
 
 @dataclasses.dataclass(eq=False)
@@ -145,13 +150,15 @@ class Program:
                 return plan.run(inputs, weights.prepared_by(plan, caller), key, caller)
 
         try:
-            return self._first_that_runs(attempt, level)
+            return self._first_that_runs(attempt, level, inputs)
         except ModelFault as fault:
             raise fault.args[0] from None
         except _ERRORS as error:
             raise self._explained(error, types) from error
 
-    def _first_that_runs(self, attempt: Callable[[Level], list[Any]], level: Level) -> list[Any]:
+    def _first_that_runs(
+        self, attempt: Callable[[Level], list[Any]], level: Level, inputs: list[Any]
+    ) -> list[Any]:
         """Where the rewritten graph fails, the one as written has the last word."""
         if self._runs_as_written:
             return attempt("as written")
@@ -162,7 +169,8 @@ class Program:
         except (Misdeclared, *_ERRORS) as error:
             failure = error
         results = attempt("as written")
-        self._give_up_passes(failure)
+        if not symbols_in(inputs):  # A pass may need a number, which other calls will have.
+            self._give_up_passes(failure)
         return results
 
     def _give_up_passes(self, cause: Exception) -> None:
@@ -170,7 +178,9 @@ class Program:
         self._runs_as_written = True
 
     def _explained(self, error: Exception, types: list[tuple[Any, Any]]) -> Exception:
-        if isinstance(error, TracedValueError):
+        if isinstance(error, TracedValueError) and any(has_symbols(shape) for shape, _ in types):
+            error.args = (*error.args[:3], _NOT_SYMBOLIC)
+        elif isinstance(error, TracedValueError):
             message = (
                 f"{self.origin}: its {error.op} depends on values, which jax.jit and jax.vmap "
                 "hide. Call the model outside them: it compiles itself between its graph breaks."
@@ -182,7 +192,8 @@ class Program:
         node = next(
             (note for note in getattr(error, "__notes__", ()) if note.startswith("In the node")), ""
         )
-        cause = f"{str(error).removesuffix('.')}. {node}" if node else error
+        cause = reason_for(error) if isinstance(error, Inconclusive) else str(error)
+        cause = f"{cause.removesuffix('.')}. {node}" if node else cause
         kind = IndexError if isinstance(error, IndexError) else ValueError
         explained = kind(f"{self.origin} cannot run on ({', '.join(map(str, given))}): {cause}")
         return mistake(explained) if is_mistake(error) else explained

@@ -85,6 +85,7 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.loss.decoding import *
     from phijax.ops.loss.metrics import *
     from phijax.ops.loss.pointwise import *
+    from phijax.ops.manipulation.assigning import *
     from phijax.ops.manipulation.casting import *
     from phijax.ops.manipulation.diagonals import *
     from phijax.ops.manipulation.expand import *

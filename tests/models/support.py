@@ -13,6 +13,7 @@ import pytest
 
 from phijax.model.io.files import read_graph
 from phijax.model.io.layouts import find_graph
+from tests.support import strict_modes
 
 PADDLE2 = Path(__file__).parent / "paddle2"
 TOLERANCE = 1e-4
@@ -63,7 +64,8 @@ def gradients(model, params, inputs):
             (y * cotangent(y, i)).sum() for i, y in enumerate(outputs) if y.dtype.kind == "f"
         )
 
-    return jax.grad(loss)(params)
+    with strict_modes(transfers="allow"):
+        return jax.grad(loss)(params)
 
 
 def paddle_gradients(paddle, layer, outputs):

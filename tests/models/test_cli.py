@@ -176,9 +176,10 @@ def test_export_of_pooling_and_resizing_at_any_size(paddle, phijax, tmp_path):
 @pytest.mark.slow
 def test_export_of_a_published_recogniser(paddle, phijax, tmp_path):
     text = phijax("export", published("ocr_rec"), "--output", tmp_path / "out")[1]
-    assert "x: float32[n0, 3, 32, 32*n3]" in text
+    assert "x: float32[n0, 3, 32, n3]" in text
+    assert "Where:\n  n3 >= 32" in text
     exported = jax.export.deserialize(bytearray((tmp_path / "out").read_bytes()))
-    x = random_array((2, 3, 32, 64), "float32", 0)
+    x = random_array((2, 3, 32, 50), "float32", 0)
     assert_matches(exported.call(x), infer(paddle, published("ocr_rec"), x))
 
 

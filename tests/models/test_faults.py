@@ -128,7 +128,14 @@ def test_an_unknown_word(b, way):
     fails(way, model, [np.array([3, 1000])], IndexError, message)
 
 
+def _write(b, i, values, count, dropped):
+    bounds = {"starts": [i], "ends": [b.scale(x=i, bias=count)], "steps": [1], "axes": [0]}
+    return b.set_value_with_tensor(x=TABLE[:4], values=values, **bounds, decrease_axes=dropped)
+
+
 BAD = {
+    "starts: expected indices": (lambda b, i: _write(b, i, TABLE[0], 1, [0]), 4, IndexError),
+    "a slice of 2 elements": (lambda b, i: _write(b, i, TABLE[:2], 2, []), 3, ValueError),
     "one_hot": (lambda b, i: b.one_hot(x=i, num_classes=10), 10, IndexError),
     "scatter": (lambda b, i: b.scatter(x=TABLE[:4], index=i, updates=TABLE[:1]), 4, IndexError),
     "gather": (

@@ -9,6 +9,7 @@ import pytest
 
 import phijax as px
 from tests.models.support import assert_gradients_match, assert_matches, infer
+from tests.support import strict_modes
 from tests.test_package import python
 
 RNG = np.random.default_rng(0)
@@ -64,7 +65,8 @@ def test_a_step_of_training(paddle, model, layer):
         out, buffers = model.apply_train(params, model.buffers, X, LABELS)
         return out["loss"], (out, buffers)
 
-    grads, (out, buffers) = jax.jit(jax.grad(loss, has_aux=True))(model.params)
+    with strict_modes():
+        grads, (out, buffers) = jax.jit(jax.grad(loss, has_aux=True))(model.params)
     expected = layer(paddle.to_tensor(X), paddle.to_tensor(LABELS))
     expected["loss"].backward()
     assert isinstance(out["parts"], list)

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec
 import phijax as px
 from tests.models.programs import Program
 from tests.models.support import IDS, PADDLE2, X, assert_matches, infer
+from tests.support import strict_modes
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +126,10 @@ def test_bad_params(model):
 
 
 def test_transformations(model, expected):
-    assert_matches(jax.jit(model.apply)(model.params, X, IDS), expected)
+    inputs = jax.device_put((X, IDS))
+    with strict_modes():
+        results = jax.jit(model.apply)(model.params, *inputs)
+    assert_matches(results, expected)
     each = jax.vmap(model.apply, (None, 0, 0))(model.params, X[:, None], IDS[:, None])
     assert_matches(each, [y[:, None] for y in expected])
     exported = jax.export.export(jax.jit(model.apply))(model.params, X, IDS)

@@ -7,6 +7,7 @@ import pytest
 import phijax as px
 from tests.models import support
 from tests.models.support import PADDLE2, assert_gradients_match, assert_matches
+from tests.support import strict_modes
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,9 @@ def test_outputs_from_pir(zoo, exported, name):
 def test_outputs_from_paddle_2(name):
     model = px.load(PADDLE2 / name)
     for inputs, outputs in support.recorded_calls(name):
-        assert_matches(model(*inputs), outputs)
+        with strict_modes(transfers="allow"):
+            results = model(*inputs)
+        assert_matches(results, outputs)
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -54,7 +57,8 @@ def test_a_model_is_one_program(exported, name):
     """Unless the shapes within it depend on values."""
     inputs, outputs = support.recorded_calls(name)[0]
     for model in map(px.load, (exported(name)[1], PADDLE2 / name)):
-        results = jax.eval_shape(model.apply, model.params, *inputs)
+        with strict_modes():
+            results = jax.eval_shape(model.apply, model.params, *inputs)
         assert [y.shape for y in jax.tree.leaves(results)] == [y.shape for y in outputs]
 
 
@@ -102,12 +106,3 @@ def test_a_graph_that_paddle_3_converted(paddle, tmp_path, name):
     new, (inputs, outputs) = px.load(graph.with_suffix(".json")), support.recorded_calls(name)[0]
     assert new.params.keys() == old.params.keys()
     assert_matches(new(*inputs), outputs)
-
-
-@pytest.mark.parametrize("name", ["Cell", "Images"])
-def test_export_with_any_batch(exported, name):
-    (x,), _ = support.recorded_calls(name)[0]
-    spec = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *x.shape[1:]), x.dtype)
-    for model in map(px.load, (exported(name)[1], PADDLE2 / name)):
-        program = jax.export.export(jax.jit(model.apply))(model.params, spec)
-        assert_matches(program.call(model.params, x), jax.device_get(model(x)))

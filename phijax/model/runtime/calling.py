@@ -3,6 +3,7 @@
 from typing import Any
 
 from phijax.core.slips import truncate_coefficients
+from phijax.core.symbols import dtype_of
 from phijax.model.ir import Node, Value, shape_text, substitute
 from phijax.model.runtime.declarations import check_declaration
 from phijax.model.runtime.operations import function_for, record_for
@@ -40,7 +41,7 @@ def describe(node: Node, values: Values) -> str:
     """Names a node by what it makes, with the types of the tensors that it was given."""
     made = next((value.name for value in node.writes if value.name), "its result")
     given = [
-        f"{value.name}: {x.dtype}{shape_text(x.shape)}"
+        f"{value.name}: {dtype_of(x)}{shape_text(x.shape)}"
         for value in node.reads
         if hasattr(x := values[value], "shape")
     ]

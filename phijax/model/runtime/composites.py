@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from jax import Array, lax
 
 from phijax import ops
@@ -13,8 +12,10 @@ from phijax.core.dtypes import FLOATING, INTEGER
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op
 from phijax.core.parameters import Int, Ints, read_ints, read_number
+from phijax.core.symbols import dtype_of
 from phijax.core.value_checks import concrete, report_fault
 from phijax.kernels.windows import spatial_shape
+from phijax.model.runtime.helpers import scaled_in_float32
 
 __all__ = [
     "assertion",
@@ -66,7 +67,7 @@ def select_input(x: Sequence[Array], mask: Array) -> Any:
 @host_op(layout="pointwise")
 def divide(x: Array, y: Array) -> Array:
     """Phi's kernel keeps integers. Paddle's Python casts them first, which a graph shows."""
-    is_integral = x.dtype in INTEGER and y.dtype in INTEGER
+    is_integral = dtype_of(x) in INTEGER and dtype_of(y) in INTEGER
     return ops.trunc_divide(x, y) if is_integral else ops.divide(x, y)
 
 
@@ -193,7 +194,7 @@ def _first_version(resize: Callable[..., Array]) -> Callable[..., Array]:
         factor = read_number("scale", scale if scale_tensor is None else scale_tensor)
         sizes: Any = size_tensor if size_tensor is not None else out_size
         if sizes is None and factor > 0:
-            sizes = [int(np.float32(n) * np.float32(factor)) for n in spatial_shape(x, data_format)]
+            sizes = [scaled_in_float32(n, factor) for n in spatial_shape(x, data_format)]
         return resize(
             x,
             sizes,

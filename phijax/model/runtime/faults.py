@@ -66,6 +66,6 @@ def earlier(first: Any, second: Any) -> Array:
 
 def earliest(statuses: Array) -> Array:
     """Of several, along the first axis."""
-    numbers = jnp.arange(len(statuses))[:, None]
-    first = jnp.where(statuses[:, :1] != 0, numbers, len(statuses)).min(initial=len(statuses))
+    numbers, beyond = jnp.arange(statuses.shape[0])[:, None], np.iinfo("int32").max
+    first = jnp.where(statuses[:, :1] != 0, numbers, beyond).min(initial=beyond)
     return jnp.where(numbers == first, statuses, 0).sum(0, "int32")

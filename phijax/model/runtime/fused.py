@@ -17,6 +17,7 @@ from phijax.core.axes import normal_axis
 from phijax.core.op import host_op
 from phijax.core.parameters import read_int, read_ints
 from phijax.core.shapes import Shape
+from phijax.core.symbols import slice_limits
 from phijax.core.transforms import has_tracer
 from phijax.core.variants.views import read_views
 from phijax.grad import fused as gradients
@@ -277,11 +278,10 @@ def fused_concat(parts: Sequence[Array], axis: int, repeats: Any) -> Array:
 @host_op
 def fused_copy(x: Array, bounds: dict[int, tuple[int, int]], axes: list[int], rank: int) -> Array:
     """A slice of `x` with these of its axes in this order. The others must have one element."""
-    _expect(x.ndim == rank and all(isinstance(x.shape[axis], int) for axis in bounds))
+    _expect(x.ndim == rank)
     starts, limits = [0] * rank, list(x.shape)
     for axis, pair in bounds.items():
-        start, limit, _ = slice(*pair).indices(x.shape[axis])
-        starts[axis], limits[axis] = start, max(start, limit)
+        starts[axis], limits[axis] = slice_limits(*pair, x.shape[axis])
     dropped = [axis for axis in range(rank) if axis not in axes]
     _expect(all(limits[axis] - starts[axis] == 1 for axis in dropped))
     out = fused_layers.fused_copy(x, tuple(starts), tuple(limits), (*dropped, *axes))

@@ -10,7 +10,9 @@ from phijax import ops
 from phijax.core.op import host_op
 from phijax.core.parameters import read_ints, read_number
 from phijax.core.randomness import key_for_seed
+from phijax.core.symbols import is_symbol, sizes_array
 from phijax.kernels.draws import split_key
+from phijax.kernels.symbolic import scaled_size
 
 __all__ = [
     "align",
@@ -67,7 +69,14 @@ def scaled_sizes(shape: Any, scale: Any, data_format: str = "NCHW") -> Any:
     sizes = read_ints("shape", shape[2:] if data_format.startswith("NC") else shape[1:-1])
     items = scale if isinstance(scale, list) else [*ops.flatten(scale)]
     factors = np.array([read_number("scale", item) for item in items], "float32")
-    return (np.array(sizes, "float32") * factors).astype("int64")
+    pairs = zip(sizes, np.broadcast_to(factors, len(sizes)), strict=True)
+    return sizes_array([scaled_in_float32(size, factor) for size, factor in pairs])
+
+
+def scaled_in_float32(size: Any, factor: Any) -> Any:
+    if is_symbol(size):
+        return scaled_size(size, factor)
+    return int(np.float32(size) * np.float32(factor))
 
 
 @host_op

@@ -5,13 +5,13 @@ import sys
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from phijax import ops
 from phijax.core.compat import Tracer
 from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_ints
+from phijax.core.symbols import has_symbols
 from phijax.model.runtime.tensor_arrays import TensorArray, slice_array, slice_array_dense
 
 __all__ = ["set_value", "set_value_with_tensor", "slice", "strided_slice"]
@@ -29,12 +29,7 @@ def slice(
     if isinstance(input, TensorArray):  # in Paddle 2
         is_item = len(decrease_axis) > 0
         return slice_array_dense(input, starts) if is_item else slice_array(input, starts, ends)
-    if isinstance(input, np.ndarray) and input.dtype == object:  # sizes that `jax.export` left open
-        sizes = np.array(
-            input[read_ints("starts", starts)[0] : read_ints("ends", ends)[0]].tolist()
-        )
-        return sizes.reshape(()) if len(decrease_axis) else sizes
-    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axis)
+    indices, starts, ends = _take_indices(input, axes, starts, ends, decrease_axis)
     for axis, index in indices.items():
         input = ops.index_select(input, index, axis)
     return ops.slice(input, axes, starts, ends, infer_flags, decrease_axis)
@@ -60,7 +55,7 @@ def strided_slice(
             read_ints("strides", strides),
         )
         return TensorArray(x.listed()[builtins.slice(*(bound[0] for bound in bounds))])
-    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axis)
+    indices, starts, ends = _take_indices(x, axes, starts, ends, decrease_axis)
     for axis, index in indices.items():
         x = ops.index_select(x, index, axis)
     out = ops.strided_slice(x, axes, starts, ends, strides)
@@ -99,41 +94,45 @@ def set_value_with_tensor(
     from_paddle_2: bool = False,
 ) -> Array:
     ends = _as_python_ends(ends, steps) if from_paddle_2 else ends
-    indices, starts, ends = _take_indices(axes, starts, ends, decrease_axes)
-    parts = [x]
-    for axis, index in indices.items():
-        parts.append(ops.index_select(parts[-1], index, axis))
-    out = ops.set_value_with_tensor(
-        parts.pop(), values, starts, ends, steps, axes, decrease_axes, none_axes
-    )
-    for axis, index in reversed(indices.items()):
-        whole = jnp.asarray(parts.pop())
-        out = whole.at[(np.s_[:],) * (axis % x.ndim) + (index,)].set(out, mode="drop")
-    return out
+    starts, ends = _items("starts", starts), _items("ends", ends)
+    for i, axis in enumerate(read_ints("axes", axes)):
+        if axis in decrease_axes and _is_last(starts[i]):
+            ends[i] = sys.maxsize
+    return ops.set_value_with_tensor(x, values, starts, ends, steps, axes, decrease_axes, none_axes)
 
 
 def _as_python_ends(ends: Ints, steps: Ints) -> list[Any]:
     """In Paddle 2, a backward slice that ends at -1 runs through the first element."""
-    return [
-        -sys.maxsize if step < 0 and read_ints("ends", end) == (-1,) else end
-        for end, step in zip(_items("ends", ends), read_ints("steps", steps), strict=True)
-    ]
+
+    def backward(end: Any) -> Any:
+        if isinstance(end, Tracer):
+            return jnp.where(end == -1, jnp.iinfo(end.dtype).min, end)
+        return -sys.maxsize if _is_last(end) else end
+
+    pairs = zip(_items("ends", ends), read_ints("steps", steps), strict=True)
+    return [backward(end) if step < 0 else end for end, step in pairs]
 
 
 def _take_indices(
-    axes: Ints, starts: Any, ends: Any, dropped: Ints
+    x: Any, axes: Ints, starts: Any, ends: Any, dropped: Ints
 ) -> tuple[dict[int, Array], list[Any], list[Any]]:
     """The computed index on each dropped axis, and the bounds that remain once it is applied.
 
-    One program then serves every index, which lets a loop be a scan.
+    One program then serves every index, which lets a loop be a scan. A symbolic size may be too
+    short for its index, so that is taken likewise.
     """
     starts, ends, indices = _items("starts", starts), _items("ends", ends), {}
     for i, axis in enumerate(read_ints("axes", axes)):
-        if axis in dropped and isinstance(starts[i], Array):
+        if axis in dropped and (isinstance(starts[i], Array) or has_symbols(x.shape[axis:][:1])):
             indices[axis], starts[i], ends[i] = ops.reshape(starts[i], [1]), 0, 1
-        elif axis in dropped and read_ints("starts", starts[i]) == (-1,):
-            ends[i] = sys.maxsize  # Computed as the start plus 1, it would be 0.
+        elif axis in dropped and _is_last(starts[i]):
+            ends[i] = sys.maxsize
     return indices, starts, ends
+
+
+def _is_last(index: Any) -> bool:
+    """Whether it is -1, whose slice would end at 0 if that were computed as the index plus 1."""
+    return not isinstance(index, Tracer) and read_ints("starts", index) == (-1,)
 
 
 def _items(name: str, bounds: Any) -> list[Any]:

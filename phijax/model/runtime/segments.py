@@ -13,6 +13,8 @@ import jax
 from jax import Array
 
 from phijax.core.errors import TracedValueError
+from phijax.core.symbols import as_values
+from phijax.core.transforms import is_staging
 from phijax.core.value_checks import concrete
 from phijax.core.wide_call import call_wide
 from phijax.lowering.cpu.native import Workspaces
@@ -74,12 +76,14 @@ class Runner:
     ) -> list[Any]:
         values = {value: outer[value] for value in block.captured} if outer else {}
         values.update(zip(block.parameters, state, strict=True))
-        start = 0
+        start, most = 0, MOST_NODES
+        if len(block.nodes) > most and is_staging():
+            most = len(block.nodes)  # It is one program anyway, in which sizes must stay known.
         while start < len(block.nodes):
             # These are not worth a program, which the lengths of other values would compile anew.
             if block.nodes[start].op not in ("narrow", "masked_select"):
-                stop = _longest_end(block, start)
-                values, start = self._run_segment(block, start, values, caller)
+                stop = _end_from(block, start + most)
+                values, start = self._run_segment(block, start, stop, values, caller)
                 if start == stop:
                     continue
             if start < len(block.nodes):
@@ -89,7 +93,7 @@ class Runner:
         return results
 
     def _run_segment(
-        self, block: Block, start: int, values: Values, caller: Caller
+        self, block: Block, start: int, stop: int, values: Values, caller: Caller
     ) -> tuple[Values, int]:
         if (block, start) not in self._live:
             live = [value for value in values if block.last_reads.get(value, -1) >= start]
@@ -103,10 +107,10 @@ class Runner:
         given = [value for value in variables if not isinstance(values[value], TensorArray)]
         shapes = tuple(getattr(x, "shape", ()) for x in jax.tree.leaves([values[v] for v in given]))
         names = (*given, *constants)
-        slot = self._programs(block, start, names, shapes, caller.place)
+        slot = self._programs(block, start, stop, names, shapes, caller.place)
         arrays = [*map(values.get, names)]
         if not slot:
-            program = _compiled(block, start, names)
+            program = _compiled(block, start, stop, names)
             slot.append(self._workspaces.lend_to(program, arrays) if caller.place else program)
         program = slot[0]
         segment = call_wide(program, *arrays) if caller.is_narrow_trace else program(*arrays)
@@ -133,20 +137,19 @@ class Runner:
             values.update(zip(made, arrays, strict=True))
 
 
-def _longest_end(block: Block, start: int) -> int:
-    end = start + MOST_NODES
+def _end_from(block: Block, end: int) -> int:
     # A view that left its program would take a copy of the whole store along.
     while end < len(block.nodes) and block.nodes[end - 1].op == "take_from_store":
         end += 1
     return end
 
 
-def _compiled(block: Block, start: int, names: tuple[Value, ...]) -> Callable[..., Any]:
+def _compiled(block: Block, start: int, stop: int, names: tuple[Value, ...]) -> Callable[..., Any]:
     """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
 
     def model(*arrays: Any) -> _Segment:
         values, end, faults = dict(zip(names, arrays, strict=True)), start, Faults(FaultTable())
-        for node in block.nodes[start : _longest_end(block, start)]:
+        for node in block.nodes[start:stop]:
             if not all(value in values for value in node.reads):
                 break
             try:
@@ -155,7 +158,8 @@ def _compiled(block: Block, start: int, names: tuple[Value, ...]) -> Callable[..
                 break
             end += 1
         made = tuple(v for v in list(values)[len(names) :] if block.last_reads.get(v, -1) >= end)
-        return _Segment([values[value] for value in made], faults.status, made, end, faults.table)
+        results = jax.tree.map(as_values, [values[value] for value in made])
+        return _Segment(results, faults.status, made, end, faults.table)
 
     return jax.jit(model)
 

@@ -15,6 +15,7 @@ from phijax.core.dtypes import canonical
 from phijax.core.errors import ArgumentIndexError, TracedValueError
 from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_int, read_ints
+from phijax.core.symbols import has_symbols, sizes_array
 
 __all__ = [
     "array_length",
@@ -42,6 +43,11 @@ class TensorArray:
     items: Any = ()
     filled: Array | None = None
 
+    @property
+    def length(self) -> Any:
+        """Within a scan, that of all its room."""
+        return len(self.items) if isinstance(self.items, tuple) else self.items.shape[0]
+
     def stacked(self) -> Array:
         if not isinstance(self.items, tuple):
             return jnp.asarray(self.items)
@@ -53,8 +59,8 @@ class TensorArray:
     def with_room(self, capacity: int) -> "TensorArray":
         """The form that a scan can carry."""
         items = self.stacked()
-        room = [(0, capacity - len(items))] + [(0, 0)] * (items.ndim - 1)
-        return TensorArray(jnp.pad(items, room), jnp.int32(len(items)))
+        room = [(0, capacity - items.shape[0])] + [(0, 0)] * (items.ndim - 1)
+        return TensorArray(jnp.pad(items, room), jnp.asarray(items.shape[0], "int32"))
 
     def listed(self) -> tuple[Any, ...]:
         if self.filled is not None:
@@ -79,7 +85,7 @@ def create_array(dtype: Any = None) -> TensorArray:
 
 @host_op
 def array_length(x: TensorArray) -> Any:
-    return np.array([len(x.items)]) if x.filled is None else x.filled.reshape(1)
+    return sizes_array([x.length]) if x.filled is None else x.filled.reshape(1)
 
 
 @host_op
@@ -119,13 +125,11 @@ def array_to_tensor(x: TensorArray, axis: int = 0, use_stack: bool = False) -> J
         listed = x.listed()
         items = [_written(listed, i) for i in range(len(listed))]
         out = (ops.stack if use_stack else ops.concat)(items, axis)
-        shapes = [item.shape for item in items]
-    else:
-        shapes = [x.items.shape[1:]] * len(x.items)
-        first = axis % (x.items.ndim if use_stack else x.items.ndim - 1)
-        out = jnp.moveaxis(x.items, 0, first)
-        out = out if use_stack else ops.flatten(out, first, first + 1)
-    return Joined(out, np.array([1 if use_stack else shape[axis] for shape in shapes], "int32"))
+        return Joined(out, sizes_array([1 if use_stack else y.shape[axis] for y in items], "int32"))
+    first = axis % (x.items.ndim if use_stack else x.items.ndim - 1)
+    out, size = jnp.moveaxis(x.items, 0, first), 1 if use_stack else x.items.shape[first + 1]
+    sizes = (jnp if has_symbols((x.length, size)) else np).full(x.length, size, "int32")
+    return Joined(out if use_stack else ops.flatten(out, first, first + 1), sizes)
 
 
 @host_op

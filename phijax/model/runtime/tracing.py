@@ -13,10 +13,12 @@ from jax import lax
 
 from phijax.core.errors import ArgumentError, TracedValueError
 from phijax.core.sharding import vary_together
+from phijax.core.symbols import as_values
 from phijax.core.value_checks import concrete
-from phijax.model.ir import Block, Node, substitute
+from phijax.model.ir import Block, Node, Value, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
 from phijax.model.runtime.faults import NO_FAULT, Faults, FaultTable, earlier, earliest
+from phijax.model.runtime.induction import count_symbolic_trips
 from phijax.model.runtime.tensor_arrays import TensorArray
 from phijax.model.runtime.trip_count import UNKNOWN, TripCount, count_trips
 
@@ -47,7 +49,7 @@ def _trace_block(block: Block, outer: Values, state: list[Any], faults: Faults) 
 def _with_status(block: Block, outer: Values, state: list[Any], table: FaultTable) -> list[Any]:
     """The results of a block that has a trace of its own, and after them its status."""
     faults = Faults(table)
-    return [*_trace_block(block, outer, state, faults), faults.status]
+    return [*jax.tree.map(as_values, _trace_block(block, outer, state, faults)), faults.status]
 
 
 def _branch(blocks: tuple[Block, ...], outer: Values, faults: Faults, condition: Any) -> list[Any]:
@@ -68,9 +70,12 @@ def _branch(blocks: tuple[Block, ...], outer: Values, faults: Faults, condition:
 
 def _loop(blocks: tuple[Block, ...], outer: Values, faults: Faults, state: list[Any]) -> list[Any]:
     """The first trip is unrolled, since it gives shapes to what the loop collects."""
-    body = blocks[0]
+    body, first_state = blocks[0], state
     for trip in range(MOST_UNROLLED):
         if (known := concrete(state[0])) is None:
+            if trip == 1 and (ahead := count_symbolic_trips(body, outer, first_state)):
+                with contextlib.suppress(TracedValueError):
+                    return _scan(body, outer, _restarted(body, first_state, state), ahead, faults)
             return _while_loop(body, outer, state, faults)
         if not known.item():
             return state
@@ -82,6 +87,17 @@ def _loop(blocks: tuple[Block, ...], outer: Values, faults: Faults, state: list[
     raise needs_values("while")
 
 
+def _restarted(body: Block, first: list[Any], second: list[Any]) -> list[Any]:
+    """The first state, shaped like the second. JAX cannot scan for what may be no trips at all."""
+
+    def shaped(parameter: Value, x: Any, later: Any) -> Any:
+        if isinstance(x, TensorArray) and x.length == 0 and later.length != 0:
+            return TensorArray(later.stacked()[:0])
+        return later if x is None or parameter not in body.last_reads else x
+
+    return list(map(shaped, body.parameters, first, second))
+
+
 def _scan(
     body: Block, outer: Values, state: list[Any], ahead: TripCount, faults: Faults
 ) -> list[Any]:
@@ -90,7 +106,7 @@ def _scan(
         for i, (x, end) in enumerate(zip(state, ahead.state, strict=True))
     ]
     start, step = _carried(body, outer, roomy, faults.table)
-    ends, statuses = lax.scan(lambda carry, _: step(carry), start, length=ahead.trips)
+    ends, statuses = lax.scan(lambda carry, _: step(carry), start, jnp.arange(ahead.trips))
     faults.add(None if statuses is None else earliest(statuses))
     for i, (end, counted) in enumerate(zip(ends, ahead.state, strict=True)):
         if not _changes(body, i):
@@ -141,7 +157,7 @@ def _carried(
         *results, status = _with_status(body, outer, items, table)
         return _like(carry, changing(results), "while"), status
 
-    return changing(state), step
+    return jax.tree.map(as_values, changing(state)), step
 
 
 def _like(models: list[Any], items: list[Any], op: str) -> list[Any]:

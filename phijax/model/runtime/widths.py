@@ -10,6 +10,7 @@ from phijax.core import width
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray, NumpyDtype
 from phijax.core.op import host_op
+from phijax.core.symbols import as_values
 from phijax.core.value_checks import report_fault
 from phijax.core.width import is_wide, narrowed, narrowing_fault, x64
 
@@ -34,6 +35,7 @@ def narrow(x: Any, name: str, fits: bool = False) -> Any:
 
 
 def _narrow_array(x: Any, name: str, fits: bool) -> Any:
+    x = as_values(x)
     if not is_wide(x.dtype):
         return x
     if not isinstance(x, Tracer):

@@ -87,7 +87,7 @@ def masked_multihead_attention(
     check_dtype(FLOATING, cache_kv=cache_kv)
     check_rank(2, x=x)
     check_rank(5, cache_kv=cache_kv)
-    check_shape((2, len(x), *cache_kv.shape[2:]), cache_kv=cache_kv)
+    check_shape((2, x.shape[0], *cache_kv.shape[2:]), cache_kv=cache_kv)
     if cum_offsets is not None:
         raise ArgumentValueError("cum_offsets", "None, as in Paddle", "an array")
     _, batch, groups, capacity, depth = cache_kv.shape

@@ -276,7 +276,7 @@ def flashmask_attention_v2(
 
 def _check_by_head(name: str, x: Array, q: Array, k: Array, *last: int) -> None:
     check_rank(4, **{name: x})
-    batch = 1 if len(x) == 1 else q.shape[0]
+    batch = 1 if x.shape[0] == 1 else q.shape[0]
     heads = x.shape[1] if x.shape[1] in (1, k.shape[2]) else q.shape[2]
     check_shape((batch, heads, *last), **{name: x})
 

@@ -119,8 +119,8 @@ def _spans(
         return None
     if lengths is not None:
         check_within("seqlen_k", 0, k.shape[1])
-    first = _for_each("causal_diagonal", diagonals, len(q), 0)[:, None, None]
-    used = _for_each("seqlen_k", lengths, len(q), k.shape[1])[:, None, None]
+    first = _for_each("causal_diagonal", diagonals, q.shape[0], 0)[:, None, None]
+    used = _for_each("seqlen_k", lengths, q.shape[0], k.shape[1])[:, None, None]
     own_keys = first + jnp.arange(q.shape[1], dtype=np.int32)[None, None]
     return spans_around(own_keys, used, causal_window(causal))
 

@@ -75,7 +75,7 @@ def flash_attn_unpadded(
     """
     q, k, v = read_heads(3, q=q, k=k, v=v)
     longest = max_seqlen_q, max_seqlen_k
-    queries, keys = read_pairs((cu_seqlens_q, cu_seqlens_k), (len(q), len(k)), longest)
+    queries, keys = read_pairs((cu_seqlens_q, cu_seqlens_k), (q.shape[0], k.shape[0]), longest)
     randomness = read_randomness("dropout", dropout, is_test, fixed_seed_offset, key)
     within = Within(queries, keys, Options(causal_window(causal)), scale, randomness)
     return _unpadded(within, q, k, v, attn_mask, return_softmax)
@@ -117,7 +117,7 @@ def flash_attn_varlen_qkvpacked(
     """
     q, k, v = unpack(4, qkv)
     offsets, longest = (cu_seqlens_q, cu_seqlens_k), (max_seqlen_q, max_seqlen_k)
-    queries, keys = read_pairs(offsets, (len(q), len(k)), longest, varlen_padded)
+    queries, keys = read_pairs(offsets, (q.shape[0], k.shape[0]), longest, varlen_padded)
     randomness = read_randomness("dropout", dropout, is_test, fixed_seed_offset, key)
     within = Within(queries, keys, Options(causal_window(causal)), scale, randomness)
     return _unpadded(within, q, k, v, attn_mask, return_softmax)
@@ -174,7 +174,7 @@ def flash_attn_v3_varlen(
     """
     q, k, v = given = read_heads(3, q=q, k=k, v=v)
     longest = max_seqlen_q, max_seqlen_k
-    queries, keys = read_pairs((cu_seqlens_q, cu_seqlens_k), (len(q), len(k)), longest)
+    queries, keys = read_pairs((cu_seqlens_q, cu_seqlens_k), (q.shape[0], k.shape[0]), longest)
     queries = queries.using("seqused_q", seqused_q, "cu_seqlens_q")
     keys = keys.using("seqused_k", seqused_k, "cu_seqlens_k")
     shape, owners = (len(keys.starts), k.shape[1]), keys.places()[0]

@@ -20,6 +20,7 @@ from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tens
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.sharding import shard_like
+from phijax.core.symbols import has_symbols, is_sizes, sizes_array
 from phijax.core.width import converted, narrow
 from phijax.interop.conversion import unwrapped
 from phijax.interop.exchange import read_place
@@ -55,7 +56,8 @@ def full(
     """
     if dtype is None:
         value = unwrapped("value", value)
-        dtype = {"b": "bool", "c": "complex64"}.get(jnp.result_type(value).kind, "float32")
+        kind = "i" if is_sizes(value) else jnp.result_type(value).kind
+        dtype = {"b": "bool", "c": "complex64"}.get(kind, "float32")
     return _full(shape, value, dtype, place)
 
 
@@ -242,7 +244,7 @@ def full_int_array(
     """
     dtype, numbers = read_dtype("dtype", dtype), read_ints("value", value)
     try:
-        vector = np.array(numbers, dtype)
+        vector = sizes_array(numbers, dtype) if has_symbols(numbers) else np.array(numbers, dtype)
     except OverflowError:
         raise ArgumentOverflowError("value", f"integers that fit {dtype}", list(numbers)) from None
     return (

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from phijax.core.compat import max_dim
 from phijax.core.dtypes import (
     COMPLEX,
     INTEGER,
@@ -21,8 +22,9 @@ from phijax.core.dtypes import (
 )
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.op import host_op, op
-from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_number
+from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_int, read_number
 from phijax.core.shapes import check_at_least
+from phijax.core.symbols import SymbolicSizeError, has_symbols, is_sizes, is_symbol
 from phijax.interop.conversion import exact_number
 from phijax.kernels.numerics import divide_exactly
 
@@ -48,7 +50,7 @@ def arange(
     """
     start, end, step = _read_range(start, end, step)
     if dtype is None:
-        dtype = "int64" if all(isinstance(n, int) for n in (start, end, step)) else "float32"
+        dtype = "float32" if any(isinstance(n, float) for n in (start, end, step)) else "int64"
     return _progression(start, end, step, read_dtype("dtype", dtype), place, includes_end=False)
 
 
@@ -72,10 +74,14 @@ def range_v2(
 
 def _read_range(start: Any, end: Any, step: Any) -> tuple[float, float, float]:
     start, end = (0, start) if end is None else (start, end)
-    numbers = read_number("start", start), read_number("end", end), read_number("step", step)
-    if not all(map(math.isfinite, numbers)):
+    numbers = _read_limit("start", start), _read_limit("end", end), read_number("step", step)
+    if not all(is_symbol(n) or math.isfinite(n) for n in numbers):
         raise ArgumentValueError("start, end and step", "finite numbers", list(numbers))
     return numbers
+
+
+def _read_limit(name: str, value: Any) -> Any:
+    return (read_int if is_symbol(value) or is_sizes(value) else read_number)(name, value)
 
 
 def _progression(
@@ -83,6 +89,8 @@ def _progression(
 ) -> Array:
     if dtype not in REAL_NUMBER:
         raise ArgumentTypeError("dtype", REAL_NUMBER.description, dtype)
+    if has_symbols((start, end)):
+        return _up_to_a_size(start, end, step, dtype, place, includes_end)
     # As in Paddle, the length comes from numbers of `dtype`: for float32, 1.3 - 1 is below 3 * 0.1.
     number: Any = int if dtype in INTEGER else widened(dtype).type
     first, last, stride = number(start), number(end), number(step)
@@ -100,6 +108,19 @@ def _progression(
         np.asarray(n % 2 ** (8 * unsigned.itemsize), unsigned) for n in (first, stride)
     )
     return _steps(first, stride, count, dtype, place)
+
+
+def _up_to_a_size(
+    start: Any, end: Any, step: float, dtype: NumpyDtype, place: Any, includes_end: bool
+) -> Array:
+    """For a limit that `jax.export` has made symbolic."""
+    if step == 0 or any(not is_symbol(n) and n % 1 for n in (start, end, step)):
+        expected = "whole numbers beside a symbolic size, and a step other than 0"
+        raise SymbolicSizeError("start, end and step", expected, [start, end, step])
+    first, last, stride = (n if is_symbol(n) else int(n) for n in (start, end, step))
+    distance = last - first if stride > 0 else first - last
+    count = max_dim((distance - (not includes_end)) // abs(stride) + 1, 0)
+    return _steps(jnp.asarray(first, int), jnp.asarray(stride, int), count, dtype, place)
 
 
 @op

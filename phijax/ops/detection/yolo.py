@@ -42,7 +42,7 @@ def _by_anchor(x: Array, count: int, class_num: int) -> Array:
 
 def _predicted(heads: Array, sizes: Array, cells: Any, stride: int, scale: Array) -> Array:
     """The boxes, as shares of an image of `cells` across and down."""
-    grid = jnp.stack(jnp.indices(heads.shape[2:4], heads.dtype)[::-1], -1)
+    grid = jnp.stack([lax.broadcasted_iota(heads.dtype, heads.shape[2:4], a) for a in (1, 0)], -1)
     centres = (grid + lax.logistic(heads[..., :2]) * scale - (scale - 1) / 2) / cells
     return from_centres(centres, jnp.exp(heads[..., 2:4]) * sizes[:, None, None] / (cells * stride))
 

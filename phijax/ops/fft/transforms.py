@@ -13,6 +13,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Ints, Operand
 from phijax.core.shapes import check_at_least, check_min_rank
+from phijax.core.symbols import check_concrete
 
 __all__ = ["fft_c2c", "fft_c2r", "fft_r2c"]
 
@@ -87,6 +88,7 @@ def _checked_axes(x: Array, axes: Ints) -> Axes:
         raise ArgumentValueError("axes", "at least one axis", [])
     normal = normal_axes(axes, x.ndim, "axes")
     check_not_empty(x, normal)
+    check_concrete("x", x, normal)
     return normal
 
 

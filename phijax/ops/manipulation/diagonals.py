@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import normal_axes
+from phijax.core.compat import max_dim, min_dim
 from phijax.core.dtypes import widen_half
 from phijax.core.op import op
 from phijax.core.parameters import Filler, Flag, Int, Operand, Scalar, Tensor
@@ -119,7 +120,7 @@ def to_matrices(x: Array, **axes: int) -> Array:
 
 def _diagonal_indices(shape: Shape, offset: int) -> list[Array]:
     top, left = max(-offset, 0), max(offset, 0)
-    steps = jnp.arange(max(min(shape[-2] - top, shape[-1] - left), 0))
+    steps = jnp.arange(max_dim(min_dim(shape[-2] - top, shape[-1] - left), 0))
     return [top + steps, left + steps]
 
 

@@ -17,6 +17,7 @@ from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check
 from phijax.core.value_checks import check_values, concrete, report_fault, values_for
 from phijax.grad.gathering import gather_grad
 from phijax.kernels.indexing import checked_index, read_at, read_index, without_unit_column
+from phijax.kernels.windows import along_axis
 
 __all__ = [
     "gather",
@@ -111,7 +112,7 @@ def index_sample(x: Operand, index: Index) -> Array:
                [3, 4]], dtype=int32)
     """
     check_rank(2, x=x, index=index)
-    check_shape((len(x), index.shape[1]), index=index)
+    check_shape((x.shape[0], index.shape[1]), index=index)
     return _take_along("index", x, index, 1, from_end=False)
 
 
@@ -130,7 +131,7 @@ def index_grid(name: str, x: Array, index: Array, axis: int, from_end: bool = Tr
     ):
         expected = f"a shape within {list(x.shape)} but for axis {axis}"
         raise ArgumentValueError(name, expected, list(index.shape))
-    grid = list(jnp.indices(index.shape, sparse=True))
+    grid = [along_axis(jnp.arange(n), a, index.ndim) for a, n in enumerate(index.shape)]
     grid[axis] = checked_index(name, index, x.shape[axis], from_end=from_end)
     return grid
 
@@ -148,9 +149,9 @@ def multiplex(inputs: Operands, index: Index) -> Array:
     check_min_rank(1, **named)
     check_shape(inputs[0].shape, **named)
     which = checked_index("index", index_vector(index), len(inputs), from_end=False)
-    if len(which) > len(inputs[0]):
-        raise ArgumentValueError("index", f"at most {len(inputs[0])} rows", len(which))
-    return read_at(jnp.stack(inputs), [which, jnp.arange(len(which))])
+    if which.size > (rows := inputs[0].shape[0]):
+        raise ArgumentValueError("index", f"at most {rows} rows", which.size)
+    return read_at(jnp.stack(inputs), [which, jnp.arange(which.size)])
 
 
 @op(takes=NUMERIC)

@@ -65,7 +65,7 @@ def scatter(x: Operand, index: Index, updates: Operand, overwrite: Flag = True) 
     rows = checked_index("index", index_vector(index), x.shape[0])
     if index.ndim == 0 and updates.ndim < x.ndim:
         updates = updates[None]
-    updates = updates[: len(rows)] if updates.ndim else updates
+    updates = updates[: rows.size] if updates.ndim else updates
     check_shape(selection_shape(x, [rows]), updates=updates)
     if overwrite:
         return write_at(x, [rows], updates, "set")

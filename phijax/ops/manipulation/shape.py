@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import jax
+import math
+
 import numpy as np
 
 from phijax.core.dtypes import HostArray
@@ -10,6 +11,7 @@ from phijax.core.errors import ArgumentOverflowError
 from phijax.core.op import host_op
 from phijax.core.parameters import Shaped, read_abstract
 from phijax.core.selected_rows import SelectedRows, in_definition
+from phijax.core.symbols import has_symbols, sizes_array
 
 __all__ = ["is_empty", "numel", "shape", "shape64"]
 
@@ -19,7 +21,8 @@ def shape(input: Shaped | SelectedRows) -> HostArray:
     """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
 
     Under `jax.jit` the result can be indexed, computed with, and passed as another op's shape.
-    If `jax.export` has made a size symbolic, the array holds objects.
+    If `jax.export` has made a size symbolic, the array holds objects, and integer arithmetic
+    on it keeps them symbolic.
 
     Example:
         >>> px.shape(jnp.zeros([2, 3]))
@@ -51,7 +54,7 @@ def numel(x: Shaped) -> HostArray:
         >>> px.numel(jnp.zeros([2, 3]))
         array(6)
     """
-    return np.asarray(np.prod(_sizes(x, np.int64, "x")))
+    return sizes_array(math.prod(_sizes(x, np.int64, "x").tolist()))
 
 
 @host_op(layout="shape")
@@ -68,4 +71,4 @@ def is_empty(x: Shaped) -> HostArray:
 def _sizes(input: Shaped | SelectedRows, dtype: type, name: str = "input") -> HostArray:
     x = input.value if isinstance(input, SelectedRows) else input
     sizes = x.shape if hasattr(x, "shape") else read_abstract(name, x).shape
-    return np.array(sizes, object if any(map(jax.export.is_symbolic_dim, sizes)) else dtype)
+    return sizes_array(sizes, dtype) if has_symbols(sizes) else np.array(sizes, dtype)

@@ -139,17 +139,17 @@ def embedding_with_scaled_gradient(
                [2.]], dtype=float32)
     """
     rows, out = _look_up(x, weight, padding_idx)
-    counts = sum_rows(rows.ravel(), jnp.ones(rows.size, int), len(weight))
+    counts = sum_rows(rows.ravel(), jnp.ones(rows.size, int), weight.shape[0])
     return straight_through(out, out / read_at(counts, [rows], fill=1)[..., None])
 
 
 def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, Array]:
     check_rank(2, weight=weight)
-    if padding_idx is not None and not -1 <= padding_idx < len(weight):
+    if padding_idx is not None and not -1 <= padding_idx < weight.shape[0]:
         raise ArgumentValueError(
-            "padding_idx", f"-1 or an index in [0, {len(weight)})", padding_idx
+            "padding_idx", f"-1 or an index in [0, {weight.shape[0]})", padding_idx
         )
-    rows = checked_index("x", x, len(weight), from_end=False)
+    rows = checked_index("x", x, weight.shape[0], from_end=False)
     with already_checked():
         out = gather(weight, rows.ravel()).reshape(*x.shape, weight.shape[1])
     if padding_idx in (None, -1):

@@ -14,10 +14,11 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Checked, Flag, Float, Index, Ints, Operand, Tensor, Text
 from phijax.core.shapes import Shape, as_shape, check_rank, check_shape
+from phijax.core.symbols import has_symbols
 from phijax.kernels.indexing import checked_index, write_at
 from phijax.kernels.pool import pool_grad
 from phijax.kernels.spans import Spans, pool, window_maxima, window_sums
-from phijax.kernels.symbolic import has_symbols, pool_any_size
+from phijax.kernels.symbolic import pool_any_size
 from phijax.kernels.windows import (
     DataFormat,
     Padding,
@@ -63,7 +64,7 @@ class _Windows(NamedTuple):
         return list(map(Spans.sliding, self.sizes, self.kernel, self.strides, befores, out_shape))
 
     def pool(self, x: Array, axes: Axes, pooling_type: str, exclusive: bool) -> Array:
-        if has_symbols(self.sizes) and (self.strides or set(self.kernel) == {1}):
+        if has_symbols(self.sizes):
             return pool_any_size(x, axes, *self[1:], pooling_type, exclusive)
         return _pool(x, axes, tuple(self.spans()), pooling_type, exclusive)
 

@@ -26,6 +26,7 @@ from phijax.core.parameters import (
 from phijax.core.promotion import by_name
 from phijax.core.randomness import Arguments, Draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
+from phijax.core.symbols import check_surely_not_empty
 from phijax.kernels.indexing import checked_index
 from phijax.kernels.numerics import product
 from phijax.kernels.recurrent import GATES, Cell, Weights, recur
@@ -98,6 +99,7 @@ def rnn(
     """
     check_rank(3, x=x, **by_name({"pre_state": pre_state}))
     check_at_least(1, num_layers=num_layers)
+    check_surely_not_empty("x", x, 0)
     directions, hidden = (
         1 + is_bidirec,
         pre_state[0].shape[2] if hidden_size is None else hidden_size,

@@ -12,6 +12,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Floats, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_rank
+from phijax.core.symbols import has_symbols, is_below, is_symbol
 from phijax.kernels.resampling import (
     Method,
     antialiasing,
@@ -19,7 +20,7 @@ from phijax.kernels.resampling import (
     resample_axes,
     step_between,
 )
-from phijax.kernels.symbolic import has_symbols
+from phijax.kernels.symbolic import resize_any_size, scaled_size
 from phijax.kernels.windows import DataFormat, per_axis, spatial_axes, spatial_shape
 
 __all__ = [
@@ -64,7 +65,7 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         is_copied = interp_method == "nearest" and not antialias
         # For powers of two the steps are exact, so each element is repeated, whatever the size.
         repeats = is_copied and scales and {*scales} <= {1, 2, 4, 8, 16, 32} and not align_corners
-        if repeats and has_symbols(sizes) and not out_size:
+        if repeats and has_symbols(sizes) and not (out_size or size_tensor):
             for axis, times in zip(axes, scales, strict=True):
                 x = jnp.repeat(x, int(times), axis)
             return x
@@ -73,11 +74,16 @@ def _resizer(name: str, method: Method, doc: str, antialias: bool = False) -> Ca
         if out_shape == sizes:
             return _as_result(out, x)
         # The last axis is the slowest to index, so it goes where the array is smaller.
-        order = 1 if out_shape[-1] < sizes[-1] else -1
+        order = 1 if is_below(out_shape[-1], sizes[-1]) else -1
         taps = {}
         for axis, size, count, factor in list(
             zip(axes, sizes, out_shape, scales or (None,) * len(axes), strict=True)
         )[::order]:
+            if has_symbols((size, count)) and not antialias:
+                out = resize_any_size(
+                    out, axis, count, factor, interp_method, align_corners, align_mode
+                )
+                continue
             step = step_between(size, count, factor, align_corners)
             if antialias:
                 taps[axis] = antialiasing(size, count, step, interp_method)
@@ -108,11 +114,9 @@ def _out_shape(sizes: Shape, wanted: Ints | None, scales: tuple[float, ...], fix
     if wanted:
         return per_axis("out_size", wanted, len(sizes))
     if scales:
-        return per_axis(
-            "scale times size",
-            tuple(int(n * f) for n, f in zip(sizes, scales, strict=True)),
-            len(sizes),
-        )
+        pairs = zip(sizes, scales, strict=True)
+        scaled = tuple(scaled_size(n, f) if is_symbol(n) else int(n * f) for n, f in pairs)
+        return per_axis("scale times size", scaled, len(sizes))
     return per_axis("out_size, scale or out_d, out_h and out_w", fixed[-len(sizes) :], len(sizes))
 
 
