@@ -15,7 +15,7 @@ from numpy import inf, nan
 
 import phijax as px
 import phijax.array_api as xp
-from tests.checks import quick_jit
+from tests.checks import strict_jit
 from tests.support import assert_close, assert_same, is_inexact, random_array
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -241,10 +241,22 @@ def test_under_jit_and_grad(call):
         results = call(xp, moved(arrays, step), **size)
         return total(results), results
 
-    gradient, results = quick_jit(jax.grad(function, has_aux=True))(0.0, call.arrays)
+    gradient, results = strict_jit(jax.grad(function, has_aux=True))(0.0, call.arrays)
     assert_close(results, expected, loosely=LINALG_TOLERANCE if "linalg" in call.name else 1)
     high, low = (total(call.expected(moved(call.arrays, step))) for step in (1e-6, -1e-6))
     np.testing.assert_allclose(gradient, (high - low) / 2e-6, rtol=1e-6, atol=1e-7)
+
+
+def test_other_libraries_know_that_its_arrays_may_be_traced():
+    extra, x = pytest.importorskip("array_api_extra"), np.arange(3.0)
+
+    def function(x):
+        sums = extra.lazy_apply(np.cumsum, x, as_numpy=True, xp=xp)
+        return extra.pad(extra.at(sums, 0).set(7.0, xp=xp), 1, xp=xp)
+
+    assert jax.jit(function)(x).tolist() == [0, 7, 1, 3, 0]
+    with pytest.raises(AttributeError, match=r"'phijax\.array_api' has no attribute 'sine'"):
+        xp.sine  # noqa: B018
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

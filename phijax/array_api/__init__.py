@@ -4,10 +4,13 @@ A name is a phijax op where one has the standard's meaning, and else that of `ja
 conforms. Functions whose result has a shape that depends on values take `size=`, for `jax.jit`.
 """
 
+import typing as _typing
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
+
+import jax.numpy as _jnp
 
 from phijax.array_api import fft as fft
 from phijax.array_api import linalg as linalg
@@ -25,3 +28,13 @@ from phijax.array_api.linalg import vecdot as vecdot
 
 __array_api_version__ = "2025.12"
 newaxis = None
+
+if not _typing.TYPE_CHECKING:
+    # array-api-compat, and so SciPy and array-api-extra, tell by this name alone that a namespace
+    # has JAX's arrays, which may be traced. They then expect the other functions of `jax.numpy`.
+    __name__ = "jax.experimental.array_api"
+
+    def __getattr__(name):
+        if name.startswith("_") or not hasattr(_jnp, name):
+            raise AttributeError(f"module 'phijax.array_api' has no attribute {name!r}")
+        return getattr(_jnp, name)

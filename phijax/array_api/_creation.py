@@ -10,7 +10,8 @@ from phijax import ops
 from phijax.array_api._from_jax import from_jax
 from phijax.core.errors import ArgumentTypeError, with_error_context
 from phijax.core.parameters import choice, read_number
-from phijax.interop.exchange import asarray
+from phijax.core.transforms import is_staging, to_device
+from phijax.interop import exchange
 
 __all__ = [
     "arange",
@@ -52,6 +53,15 @@ def arange(
         numbers = {"start": start, "stop": 0 if stop is None else stop, "step": step}
         dtype = int if all(isinstance(read_number(*n), int) for n in numbers.items()) else float
     return ops.arange(start, stop, step, dtype, device)
+
+
+@with_error_context
+def asarray(
+    obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | None = None
+) -> Array:
+    """`phijax.asarray`. But a bool is traced under jit, by which array-api-extra detects that."""
+    out = exchange.asarray(obj, dtype=dtype, device=device, copy=copy)
+    return to_device(out) if type(obj) is bool and is_staging() else out  # type: ignore[no-any-return]
 
 
 @with_error_context
