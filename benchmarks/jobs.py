@@ -75,13 +75,14 @@ class Task:
         return lambda: jax.block_until_ready(self.case.phijax(*arrays))
 
     def copy_job(self, torch: Any) -> Job:
-        """PyTorch's copy, which reads and writes as many bytes as the task must."""
+        """PyTorch's copy into one buffer, which reads and writes as many bytes as the task must."""
         compiled, arrays = self._jitted(self.case.phijax)
         sizes = compiled.lower(*arrays).compile().memory_analysis()
         read, written = sizes.argument_size_in_bytes, sizes.output_size_in_bytes
         if self.case.reads_part and self.out_grad is None:
             read = min(read, self.case.reads_part * written)
-        return torch.ones((read + written) // 8).clone  # type: ignore[no-any-return]
+        source, target = torch.ones(2, (read + written) // 8)
+        return lambda: target.copy_(source)
 
     def torch_job(self, torch: Any, device: str = "cpu") -> Job:
         def place(array: np.ndarray) -> Any:
