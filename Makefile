@@ -44,7 +44,7 @@ docs: $(VENV)/.with-test
 
 benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.cpu
-	$(BIN)/python -m benchmarks.cpu --overheads
+	$(BIN)/python -m benchmarks.cpu --overheads --rounds 11
 	$(BIN)/python -m benchmarks.ways
 	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.optimizers_and_graphs

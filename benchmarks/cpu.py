@@ -22,7 +22,7 @@ _INTRODUCTION = """# Timings of every op case
 `python -m benchmarks.cpu` writes this page. [Performance](performance.md#ops) has the method.
 "copy" is a plain copy of as many bytes as the case reads and writes. A case that is behind a peer
 is marked "(copy)" where it takes at most 15% longer than that."""
-_BURST, _FAR_BEHIND = 0.02, 3
+_BURST, _FAR_BEHIND = 0.015, 3
 _FIRST = "Bits, complex numbers and padding"
 SUITES = {
     "The 30 most used ops": tensor_cases.most_used,
@@ -62,7 +62,7 @@ def main() -> None:
     parser.add_argument(
         "-k", "--match", default="", help="only the cases in which this regular expression is found"
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     parser.add_argument(
         "--overheads", action="store_true", help="instead, the cost of a call and its growth"
