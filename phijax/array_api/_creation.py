@@ -61,7 +61,7 @@ def asarray(
 ) -> Array:
     """`phijax.asarray`. But a bool is traced under jit, by which array-api-extra detects that."""
     out = exchange.asarray(obj, dtype=dtype, device=device, copy=copy)
-    return to_device(out) if type(obj) is bool and is_staging() else out  # type: ignore[no-any-return]
+    return to_device(out) if type(obj) is bool and is_staging() else out
 
 
 @with_error_context

@@ -4,7 +4,7 @@ An array of sizes is a NumPy array of Python objects, each an `int` or a symboli
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeGuard
 
 import jax
@@ -16,7 +16,7 @@ from phijax.core.compat import max_dim, min_dim
 from phijax.core.dtypes import HostArray, NumpyDtype, canonical
 from phijax.core.errors import ArgumentError, ArgumentValueError
 
-is_symbol = jax.export.is_symbolic_dim
+is_symbol: Callable[[Any], bool] = jax.export.is_symbolic_dim
 Inconclusive = jax.errors.InconclusiveDimensionOperation
 
 _FAILURES: tuple[type[Exception], ...] = (
@@ -78,7 +78,7 @@ def is_sizes(value: Any) -> TypeGuard[HostArray]:
 def dtype_of(x: Any) -> NumpyDtype:
     """The dtype of an array, or the one that an array of sizes stands for."""
     dtype: NumpyDtype = x.dtype
-    return (dtype.metadata or {}).get("stands_for", np.dtype("int64")) if is_sizes(x) else dtype
+    return np.dtype(dict(dtype.metadata or {}).get("stands_for", "int64")) if is_sizes(x) else dtype
 
 
 def as_values(sizes: Any) -> Any:
@@ -97,11 +97,12 @@ def check_concrete(name: str, x: Array, axes: tuple[int, ...]) -> None:
         raise SymbolicSizeError(name, expected, list(x.shape), _NEEDS_A_NUMBER)
 
 
-def check_surely_not_empty(name: str, x: Array, axis: int) -> None:
-    """Likewise for an axis that is scanned or searched, and whose symbolic size might be 0."""
-    if is_symbol(size := x.shape[axis]) and not is_below(0, size):
-        hint = "Give jax.export.symbolic_shape a constraint from which that follows"
-        raise SymbolicSizeError(name, f"a size above 0 along axis {axis}", list(x.shape), hint)
+def check_surely_not_empty(name: str, x: Array, *axes: int) -> None:
+    """Likewise for a symbolic size that might be 0, along axes that are scanned or indexed."""
+    for axis in axes or range(x.ndim):
+        if is_symbol(size := x.shape[axis]) and not is_below(0, size):
+            hint = "Give jax.export.symbolic_shape a constraint from which that follows"
+            raise SymbolicSizeError(name, f"a size above 0 along axis {axis}", list(x.shape), hint)
 
 
 def symbols_in(value: Any) -> list[Any] | None:

@@ -10,6 +10,7 @@ from phijax.core.dtypes import INEXACT
 from phijax.core.op import op
 from phijax.core.parameters import Index, Int, Operand, Shaped
 from phijax.core.shapes import check_min_rank, check_shape
+from phijax.core.symbols import check_surely_not_empty
 from phijax.kernels.indexing import (
     checked_index,
     merge_rows,
@@ -29,6 +30,7 @@ def gather_grad(x: Shaped, index: Index, out_grad: Operand, axis: Int = 0) -> Ar
     """
     check_min_rank(1, x=x)
     axis = normal_axis(axis, x.ndim)
+    check_surely_not_empty("x", x, axis)
     positions = checked_index("index", without_unit_column(index), x.shape[axis])
     check_shape(selection_shape(x, [positions], axis), out_grad=out_grad)
     if axis:

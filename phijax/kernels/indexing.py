@@ -30,7 +30,7 @@ from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
 from phijax.core.sharding import vary_together
-from phijax.core.symbols import is_below
+from phijax.core.symbols import check_surely_not_empty, is_below
 from phijax.core.value_checks import check_values, outside
 from phijax.core.variants.dispatch import tuned
 from phijax.core.width import narrow
@@ -112,6 +112,7 @@ def write_at(
     """Combines `values` with the elements at `indices`. Of repeats, `"set"` keeps the last."""
     if x.size == 0:
         return x
+    check_surely_not_empty("x", x, *range(axis, axis + len(indices)))
     if combine == "add" and x.dtype == bool:
         combine = "max"
     if combine == "set":

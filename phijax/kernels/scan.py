@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.axes import along
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.variants.dispatch import tuned
 
 
@@ -35,6 +36,7 @@ def scan(
     """Applies the attributes that the running reductions share."""
     shape = (x.size,) if flatten or axis is None else x.shape
     x, axis = along(x, axis, flatten, name)
+    check_surely_not_empty("x", x, axis)
     if exclusive and x.size:
         shift = (-1, 1, 0) if reverse else (1, -1, 0)
         config = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]

@@ -45,7 +45,7 @@ def count_symbolic_trips(body: Block, outer: Values, state: list[Any]) -> TripCo
 
 def _comparison(body: Block) -> Node:
     producers = {value: node for node in body.nodes for value in node.writes}
-    node = producers.get(body.results[0])  # type: ignore[arg-type]
+    node = producers.get(body.results[0])
     while node and node.op in _COPIES:
         node = producers.get(node.reads[0]) if node.reads else None
     if node is None or node.op not in _COMPARISONS:

@@ -51,7 +51,9 @@ class Counter:
         self._nodes = [node for node in body.nodes if not self._needed.isdisjoint(node.writes)]
         self.values = {value: _abstract(outer[value]) for value in body.captured}
         # Within the loop, even the shape of a traced value may change.
-        self.start = [UNKNOWN if is_hidden(x := _abstract(item)) else x for item in state]
+        self.start: list[Any] = [
+            UNKNOWN if is_hidden(x := _abstract(item)) else x for item in state
+        ]
 
     def symbol(self) -> Any:
         """One of the symbolic sizes that it reads, or None."""

@@ -111,7 +111,7 @@ def _progression(
 
 
 def _up_to_a_size(
-    start: Any, end: Any, step: float, dtype: NumpyDtype, place: Any, includes_end: bool
+    start: Any, end: Any, step: Any, dtype: NumpyDtype, place: Any, includes_end: bool
 ) -> Array:
     """For a limit that `jax.export` has made symbolic."""
     if step == 0 or any(not is_symbol(n) and n % 1 for n in (start, end, step)):

@@ -17,6 +17,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Index, Operand
 from phijax.core.shapes import check_min_rank, check_shape
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import check_values, outside
 from phijax.kernels.numerics import product, straight_through
 from phijax.ops.linalg.matrices import adjoint, check_square, hermitian_from
@@ -161,6 +162,7 @@ def row_order(name: str, pivots: Array, packed: Array) -> Array:
     check_shape((*packed.shape[:-2], min(packed.shape[-2:])), **{name: pivots})
     error = ErrorTemplate(ArgumentIndexError, name, f"pivots in [1, {rows}]")
     check_values(lambda values: (outside(values, 1, rows), values), error)
+    check_surely_not_empty(name, pivots)
     return lax.linalg.lu_pivots_to_permutation(pivots.astype("int32") - 1, rows)
 
 

@@ -14,6 +14,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.sharding import vary_together
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import check_values, outside
 from phijax.kernels.ctc import NEVER, ctc_likelihood, delayed, floored, log_sum, unfloored
 from phijax.kernels.indexing import checked_index, without_unit_column
@@ -81,6 +82,7 @@ def warpctc(
     check_rank(3, logits=logits)
     check_rank(2, label=label)
     steps, batch, classes = logits.shape
+    check_surely_not_empty("logits", logits, 0)
     check_shape((batch, label.shape[1]), label=label)
     times = read_lengths("logits_length", logits_length, batch, steps)
     lengths = read_lengths("labels_length", labels_length, batch, label.shape[1])

@@ -13,6 +13,7 @@ from phijax.core.op import host_op, op
 from phijax.core.parameters import Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.sharding import vary_together
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import values_for
 from phijax.kernels.indexing import checked_index, read_index
 from phijax.kernels.windows import with_padding
@@ -116,6 +117,7 @@ def gather_tree(ids: Operand, parents: Index) -> Array:
     """
     check_rank(3, ids=ids)
     check_shape(ids.shape, parents=parents)
+    check_surely_not_empty("ids", ids, 0)
 
     def step(beams: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         earlier = jnp.take_along_axis(inputs[1], beams, 1, mode="fill", fill_value=ids.shape[2])

@@ -10,6 +10,7 @@ from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
 from phijax.core.shapes import broadcast_shape, check_at_least
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import values_for
 from phijax.core.width import converted
 from phijax.interop.conversion import to_array
@@ -87,6 +88,7 @@ def nonzero(condition: Tensor, *, size: int | None = None) -> Array:
 
 @op
 def _nonzero(condition: Tensor, size: Int) -> Array:
+    check_surely_not_empty("condition", condition)
     positions = true_positions(condition, size)
     positions = jnp.where(positions < condition.size, positions, 0)
     if condition.ndim == 0 or condition.size == 0:

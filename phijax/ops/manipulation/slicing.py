@@ -89,7 +89,8 @@ def region_of(
     region = [builtins.slice(None)] * x.ndim
     bounds = zip(as_shape(starts), as_shape(ends), as_shape(steps), strict=True)
     for axis, (*limits, step) in zip(normal_axes(axes, x.ndim, "axes"), bounds, strict=True):
-        region[axis] = builtins.slice(*(within_reach(n, x.shape[axis]) for n in limits), step)
+        start, end = (within_reach(n, x.shape[axis]) for n in limits)
+        region[axis] = builtins.slice(start, end, step)
     return tuple(region)
 
 

@@ -27,6 +27,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Int, Ints, Operand, Place, Shaped, Tensor
 from phijax.core.randomness import Draws
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
+from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import check_order, check_within
 from phijax.kernels.numerics import straight_through
 from phijax.ops.activation.softmax import softmax
@@ -239,6 +240,7 @@ def standard_gamma(x: Operand, *, key: Tensor | None = None) -> Array:
         (2,)
     """
     check_within("x", 0, math.inf)
+    check_surely_not_empty("x", x)
     return jax.random.gamma(cast(Array, key), x, dtype=x.dtype)
 
 
@@ -253,6 +255,7 @@ def dirichlet(alpha: Operand, *, key: Tensor | None = None) -> Array:
     """
     check_min_rank(1, alpha=alpha)
     check_within("alpha", 0, math.inf)
+    check_surely_not_empty("alpha", alpha)
     return softmax(jax.random.loggamma(cast(Array, key), alpha, dtype=alpha.dtype))
 
 
