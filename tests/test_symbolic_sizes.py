@@ -72,6 +72,10 @@ def test_sizes_as_values_ranges_and_bounds():
     assert_exports(function, "b, n", [(3, 1), (1, 7)])
 
 
+def test_a_gradient_kernel():
+    assert_exports(jax.grad(lambda x: px.sum(px.sin(px.relu(x)))), "n", [(4,)])
+
+
 def test_pooling_and_resizing():
     def function(x):
         return (

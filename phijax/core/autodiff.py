@@ -118,18 +118,19 @@ def with_derivative_check(
     body: Callable[[_Named], Outcome], name: str, operands: _Named, attributes: _Named
 ) -> Outcome:
     """Calls `body`. A derivative tries it first, since JAX's rules may refuse symbolic sizes."""
-    same = jax.custom_jvp(lambda operands: operands)
+    probe = jax.custom_jvp(lambda operands: ())
 
     @without_strict_modes
-    def push_forward(primals: tuple[_Named], tangents: tuple[_Named]) -> tuple[_Named, _Named]:
+    def push_forward(primals: tuple[_Named], tangents: tuple[_Named]) -> tuple[Any, Any]:
         (given,), moving = primals, _moving(primals[0], tangents[0])
         start = {key: given[key] for key in moving}
         with error_context(name), refusing_symbols(given | attributes):
             jax.eval_shape(lambda: jax.jvp(lambda x: body(given | x), (start,), (moving,)))
-        return given, tangents[0]
+        return (), ()
 
-    same.defjvp(push_forward, symbolic_zeros=True)
-    return body(same(operands))
+    probe.defjvp(push_forward, symbolic_zeros=True)
+    probe(operands)  # Nothing passes through it, which would keep a kernel from being transposed.
+    return body(operands)
 
 
 def _fields(results: Any) -> _Named:

@@ -14,6 +14,7 @@ from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Floats, Int, Operand, Shaped, Tensor
 from phijax.core.shapes import check_rank, check_shape
+from phijax.core.symbols import is_symbol
 from phijax.core.value_checks import check_values, outside
 from phijax.kernels.boxes import extent
 
@@ -61,6 +62,8 @@ def image_of_each(name: str, counts: Array | None, total: int) -> Array:
     check_values(lambda counts: (outside(counts, 0, total), counts), error)
     error = ErrorTemplate(ArgumentValueError, name, f"counts of the {total} boxes in total")
     check_values(lambda counts: (counts.sum() > total, counts.sum()), error)
+    if is_symbol(counts.size):  # Bisection needs the number of images.
+        return (jnp.cumsum(counts) <= jnp.arange(total)[:, None]).sum(1)
     return jnp.searchsorted(jnp.cumsum(counts), jnp.arange(total), side="right")
 
 

@@ -17,6 +17,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Int, Ints, Operand
 from phijax.core.shapes import Shape, check_min_rank
+from phijax.core.symbols import check_concrete
 from phijax.kernels.numerics import divide_or_zero, straight_through
 from phijax.kernels.sort import sort_order, top_indices
 
@@ -194,6 +195,7 @@ def searchsorted(
         raise ArgumentValueError(
             "values", f"rows in a batch of {list(batch)}", f"shape {list(values.shape)}"
         )
+    check_concrete("sorted_sequence", sorted_sequence, (-1,))
     search: Callable[..., Array] = functools.partial(
         jnp.searchsorted, side="right" if right else "left"
     )
