@@ -113,6 +113,8 @@ def test_a_network_of_ops_and_its_gradient():
     ("function", "message"),
     [
         (px.unbind, "unbind: input: expected concrete sizes, received [b, 1, h, 4]. The program"),
+        (px.squeeze, "squeeze: x: expected concrete sizes"),  # The rank would depend on them.
+        (lambda x: px.view_dtype(x, "uint8"), "view_dtype: input: expected concrete sizes"),
         (lambda x: px.topk(x, 2, 2), "comparison 'h' >= '2' is inconclusive, so give jax.export"),
         (lambda x: px.fft_r2c(x, [2]), "fft_r2c: x: expected concrete sizes along axes [2]"),
         (lambda x: px.bilinear_interp(x, scale=0.7), "scale: expected a multiple of 1/256"),

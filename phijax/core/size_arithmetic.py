@@ -17,7 +17,7 @@ from phijax.core.axes import reduced_axes
 from phijax.core.compat import max_dim, min_dim
 from phijax.core.dtypes import INTEGER, HostArray
 from phijax.core.parameters import read_ints
-from phijax.core.symbols import Inconclusive, dtype_of, is_sizes, is_symbol, sizes_array
+from phijax.core.symbols import Inconclusive, dtype_of, is_equal, is_sizes, is_symbol, sizes_array
 from phijax.core.transforms import eager_context, has_tracer
 
 _Named = dict[str, Any]
@@ -136,11 +136,6 @@ def _increment(op: Any, arguments: _Named) -> HostArray:
     )
 
 
-def _is_equal(a: Any, b: Any) -> bool:
-    """JAX's `==` is False for sizes that may or may not be equal. Its `<` raises."""
-    return bool(a == b or not (a < b or a > b))
-
-
 def _toward_zero(a: Any, b: Any) -> Any:
     a, sign = (a, 1) if a >= 0 else (-a, -1)
     return sign * (a // b if b > 0 else -(a // -b))
@@ -164,8 +159,8 @@ _RULES: dict[str, _Rule] = {
     "remainder": _binary(operator.mod),
     "maximum": _binary(max_dim),
     "minimum": _binary(min_dim),
-    "equal": _binary(_is_equal, "bool"),
-    "not_equal": _binary(lambda a, b: not _is_equal(a, b), "bool"),
+    "equal": _binary(is_equal, "bool"),
+    "not_equal": _binary(lambda a, b: not is_equal(a, b), "bool"),
     "less_than": _binary(operator.lt, "bool"),
     "less_equal": _binary(operator.le, "bool"),
     "greater_than": _binary(operator.gt, "bool"),

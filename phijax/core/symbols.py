@@ -46,6 +46,11 @@ def is_below(size: Any, limit: Any) -> bool:
         return False
 
 
+def is_equal(a: Any, b: Any) -> bool:
+    """It raises for sizes that may or may not be equal, where JAX's `==` gives False."""
+    return bool(a == b or not (a < b or a > b))
+
+
 def slice_limits(start: Any, end: Any, size: Any) -> tuple[Any, Any]:
     """Where Python's slice with a step of 1 begins and stops, on an axis of this size."""
 

@@ -191,12 +191,17 @@ def test_export_takes_sizes_platforms_and_a_seed(paddle, phijax, tmp_path, monke
     program.fetch(y)
     monkeypatch.chdir(tmp_path)
     options = ("--shape", f"{x}=2*k,50", "--platform", "cpu", "--platform", "cuda")
+    options += ("--constraint", "k <= 3")
     text = phijax("export", program.save(tmp_path), *options)[1]
     assert f"(cpu, cuda)\nInputs:\n  {x}: float32[2*k, 50]\n  seed: uint32[]\n" in text
     exported = jax.export.deserialize(bytearray((tmp_path / "model.stablehlo").read_bytes()))
     first, second = (exported.call(np.ones((2, 50), "float32"), np.uint32(i)) for i in (0, 1))
     assert set(np.ravel(first)) == {0, 1}
     assert (first != second).any()
+    assert text.endswith("Where:\n  k <= 3\n")
+    with pytest.raises(ValueError, match="shape") as failure:
+        exported.call(np.ones((8, 50), "float32"), np.uint32(0))
+    assert "constraint k <= 3" in f"{failure.value} {failure.value.__cause__}"
 
 
 def test_ops(phijax):

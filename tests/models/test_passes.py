@@ -422,6 +422,15 @@ def test_a_long_graph_runs_in_several_segments(b, monkeypatch):
     assert_matches(jax.jit(model.apply)(model.params, *b.arrays), b.values[x])
 
 
+def test_a_size_stays_known_throughout_a_long_graph_under_jit(b, monkeypatch):
+    x = b.input("x", (2, 3))
+    reversed_shape = b.flip(x=b.shape64(input=x), axis=[0])
+    for _ in range(4):
+        x = b.cumsum(x=x, axis=0)
+    monkeypatch.setattr(segments, "MOST_NODES", 4)
+    assert jax.eval_shape(b.model(b.reshape(x=x, shape=reversed_shape)), *b.arrays).shape == (3, 2)
+
+
 @pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_batch_norm_in_training_fuses_with_its_activation(b, order):
     x, names = b.input("x", (3, 5, 4, 6)), ("mean", "variance", "scale", "bias")

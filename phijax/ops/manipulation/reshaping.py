@@ -13,6 +13,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand, Operands, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least
+from phijax.core.symbols import is_equal
 from phijax.ops.manipulation.expand import expand
 
 __all__ = [
@@ -85,7 +86,9 @@ def squeeze(x: Tensor, axis: Ints | None = None) -> Array:
         (3, 1)
     """
     named = {normal_axis(a, x.ndim) for a in as_shape(axis or ())}
-    return x.squeeze([a for a in range(x.ndim) if x.shape[a] == 1 and (a in named or not named)])
+    return x.squeeze(
+        [a for a in range(x.ndim) if (a in named or not named) and is_equal(x.shape[a], 1)]
+    )
 
 
 @op

@@ -12,6 +12,7 @@ from phijax.core.errors import X64_HINT, ArgumentIndexError, ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Index, Int, Ints, Operand, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank, check_rank
+from phijax.core.symbols import check_concrete
 from phijax.kernels.indexing import read_at
 from phijax.ops.elementwise.complex import as_real
 from phijax.ops.manipulation.gathering import gather
@@ -55,6 +56,8 @@ def view_dtype(input: Tensor, dtype: Dtype) -> Array:
         raise ArgumentValueError("input", expected, f"{input.dtype}{list(input.shape)}")
     if input.dtype == dtype:
         return input
+    if width != dtype.itemsize:  # Its export would fail only when it is called.
+        check_concrete("input", input, tuple(range(input.ndim)))
     if input.dtype in COMPLEX:  # `Array.view` multiplies by 1j, which would turn inf into NaN.
         return view_dtype(_interleaved(input), dtype).reshape(_shape_for(input, dtype))
     if dtype in COMPLEX:
