@@ -22,7 +22,6 @@ from phijax.core.transforms import eager_context, has_tracer, is_transformed, to
 from phijax.core.variants.mode import mode_context
 from phijax.core.width import x64
 from phijax.model.errors import ModelError
-from phijax.model.heap import release_freed_memory
 from phijax.model.ir import Graph, TensorSpec
 from phijax.model.passes.pipelines import Level
 from phijax.model.passes.training import training_graph
@@ -116,7 +115,6 @@ class Program:
                 f"{self.origin} cannot run in training mode: {listed}. "
                 "`apply` is differentiable, and leaves statistics and dropout as they are."
             )
-        release_freed_memory()
         return Program(graph, self.unrounded, self.origin, "differentiable")
 
     @functools.cached_property
