@@ -1,5 +1,6 @@
 """Shared fixtures. The kernels' tests load this on machines that have only JAX and pytest."""
 
+import faulthandler
 import gc
 import importlib
 import os
@@ -11,12 +12,23 @@ jax.config.update("jax_num_cpu_devices", 4)
 # JAX keeps millions of objects in its caches, which each collection would walk.
 gc.set_threshold(100_000, 50, 100)
 
+_STDERR = pytest.StashKey[int]()
+
+
+def pytest_configure(config):
+    config.stash[_STDERR] = os.dup(2)  # Tests have theirs captured.
+
 
 @pytest.fixture(scope="session")
-def paddle():
-    if os.environ.get("PHIJAX_REQUIRE_PADDLE"):
-        return importlib.import_module("paddle")
-    return pytest.importorskip("paddle", reason="Paddle, the oracle, is not installed")
+def paddle(pytestconfig):
+    if not os.environ.get("PHIJAX_REQUIRE_PADDLE"):
+        pytest.importorskip("paddle", reason="Paddle, the oracle, is not installed")
+    paddle = importlib.import_module("paddle")
+    # Paddle's handler hides where a process crashed, and can hang. Python's prints a traceback.
+    paddle.disable_signal_handler()
+    faulthandler.disable()
+    faulthandler.enable(pytestconfig.stash[_STDERR])
+    return paddle
 
 
 @pytest.fixture
