@@ -2,6 +2,7 @@
 
 from phijax.model.ir import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
+from phijax.model.runtime.gradients import TANGENTS
 from phijax.model.runtime.operations import record_named
 
 _GRADIENTS = ("grad", "double_grad")
@@ -58,4 +59,6 @@ def _lacking(node: Node, is_linear: bool) -> str | None:
     required = [name for name, p in record_named(op).parameters.items() if p.required]
     if node.op == "double_grad" and node.arguments["wrt"] != ("out_grad",):
         required.append("out_grad")
+    if node.op == "double_grad" and op in TANGENTS:
+        required.append("out")
     return next((name for name in required if name not in known), None)

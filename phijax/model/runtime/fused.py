@@ -56,7 +56,7 @@ def _expect(condition: bool) -> None:
 
 
 def _expect_float32(*arrays: Any) -> None:
-    _expect(all(x is None or x.dtype == "float32" for x in arrays))
+    _expect(all(x is None or getattr(x, "dtype", None) == "float32" for x in arrays))
 
 
 @host_op

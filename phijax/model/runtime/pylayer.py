@@ -35,7 +35,7 @@ def with_backward(
     traced = {i: x for i, x in enumerate(saved) if isinstance(x, Tracer)}
     fixed = [None if i in traced else x for i, x in enumerate(saved)]
     moving = list(_floats(inputs))
-    types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs]
+    types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), list(outputs))
 
     @without_strict_modes
     def pull(traced: Any, cotangents: Any) -> Any:
@@ -44,9 +44,7 @@ def with_backward(
                 "a gradient would pass through a PyLayer, whose backward Paddle's export has "
                 "dropped. Export the layer without it, or train only what comes after it"
             )
-        given = [
-            cotangents[i] if i in cotangents else jnp.zeros_like(x) for i, x in enumerate(types)
-        ]
+        given = [cotangents.get(i, x) for i, x in enumerate(jax.tree.map(jnp.zeros_like, types))]
         gradients = backward(*given, *(traced.get(i, x) for i, x in enumerate(fixed)))
         return {i: gradients[i] for i in moving}, None, None
 
