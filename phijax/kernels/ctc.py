@@ -13,6 +13,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.compat import stop_gradient
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.symbols import has_symbols
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.windows import with_padding
@@ -60,6 +61,7 @@ def _likelihood(blank: int, logits: Array, label: Array, times: Array, lengths: 
     return sum_alignments(logits, label, times, lengths, blank, False)[0]
 
 
+@without_strict_modes
 def _likelihood_jvp(blank: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Each sequence has one result, so one gradient is all of its derivative."""
     logits, label, times, lengths = primals

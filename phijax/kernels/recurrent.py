@@ -15,6 +15,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together
+from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.matmul import dense, outer_sum
 from phijax.kernels.numerics import product
@@ -122,6 +123,7 @@ def _results(mode: Cell, directions: int, operands: Any, lengths: Array | None) 
     return [done.out, *done.finals]
 
 
+@without_strict_modes
 def _recur_jvp(mode: Cell, directions: int, primals: Any, tangents: Any) -> Any:
     (x, starts, cells), lengths = primals
     moves, structure = jax.tree.flatten(tangents[0])

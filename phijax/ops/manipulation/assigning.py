@@ -87,6 +87,7 @@ def set_value_with_tensor(
         >>> px.set_value_with_tensor([[1, 2], [3, 4]], [8, 9], [1], [2], [1], [1], [1])
         Array([[1, 8],
                [3, 9]], dtype=int32)
+        >>> import jax
         >>> write = jax.jit(lambda x, i: px.set_value_with_tensor(x, [8, 9], i, i + 2, 1, 0))
         >>> write(jnp.zeros(4, int), 1)
         Array([0, 8, 9, 0], dtype=int32)
