@@ -173,10 +173,13 @@ def _arrays(record, sample, dtype, stand_in):
 
 
 def _recast(sample, arrays, dtype, stand_in):
+    def recast(x):
+        if "complex" in stand_in and "complex" in str(dtype) and x.dtype.kind != "c":
+            return x.astype(jnp.finfo(stand_in).dtype)  # It is real by design.
+        return np.asarray((x if "complex" in stand_in else x.real).astype(stand_in))
+
     return [
-        np.asarray((x if "complex" in stand_in else x.real).astype(stand_in))
-        if type(slot) is not Fixed and stand_in != dtype
-        else x
+        recast(x) if type(slot) is not Fixed and stand_in != dtype else x
         for slot, x in zip(sample.slots, arrays, strict=True)
     ]
 

@@ -58,6 +58,12 @@ def _sum(op, *more):
     )
 
 
+def _mean(x, axis, keepdim):
+    axes = tuple(np.ravel(axis).astype(int)) if x.ndim else ()
+    means = np.asarray(widest(x).mean(axes or None, keepdims=keepdim))
+    return means.astype("float32" if x.dtype == bool else x.dtype)
+
+
 def _spread(op):
     others = [
         Sample(S(2, 4), [1], False, unbiased, lost) for unbiased, lost in [(False, 0), (True, 2.5)]
@@ -164,8 +170,8 @@ RECORDS = [
         errors=_BAD_AXES,
         own_complex_gradient=WRONG,
     ),
-    _reduction(px.mean, ALL, more=[]),
-    Record(px.mean_all, ALL, unary()[:2], lambda x: np.asarray(widest(x).mean()).astype(x.dtype)),
+    _reduction(px.mean, ALL, reference=_mean, own_dtypes={"bool": "it gives bools"}),
+    Record(px.mean_all, ALL, unary()[:2], lambda x: _mean(x, [], False)),
     _spread(px.var),
     _spread(px.std),
     _reduction(px.variance, ALL),
