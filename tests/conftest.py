@@ -1,6 +1,7 @@
 """Shared fixtures. The kernels' tests load this on machines that have only JAX and pytest."""
 
 import faulthandler
+import functools
 import gc
 import importlib
 import os
@@ -28,6 +29,9 @@ def paddle(pytestconfig):
     paddle.disable_signal_handler()
     faulthandler.disable()
     faulthandler.enable(pytestconfig.stash[_STDERR])
+    # Paddle's own exports of loops crash now and then, for the reason that `from_paddle` mends.
+    arguments = paddle.pir.Block.args
+    paddle.pir.Block.args = functools.wraps(arguments)(lambda b: [x._clone() for x in arguments(b)])
     return paddle
 
 

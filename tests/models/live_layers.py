@@ -94,6 +94,25 @@ class Looping(nn.Layer):
         return y
 
 
+class Probing(nn.Layer):
+    """It notes whether two views of its loop's state are one object, as references would be."""
+
+    def __init__(self, notes):
+        super().__init__()
+
+        def probe():
+            body = paddle.pir.get_current_insertion_point().block()
+            notes.append(body.args()[0] is body.args()[0])
+
+        self.probe = paddle.jit.not_to_static(probe)
+
+    def forward(self, x):
+        while x.sum() < 9:
+            self.probe()
+            x = x + 1
+        return x
+
+
 class Averaging(nn.Layer):
     """Paddle does not rewrite its lambda, where a free size would be -1."""
 

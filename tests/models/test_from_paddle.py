@@ -151,6 +151,14 @@ def test_statistics_in_loops_and_branches(paddle, layers, call, tmp_path, is_exp
         )
 
 
+def test_a_loop_holds_no_reference_into_paddles_memory(paddle, layers, monkeypatch):
+    """The loop frees that memory, and a later value at its address would get the stale object."""
+    monkeypatch.setattr(paddle.pir.Block, "args", paddle.pir.Block.args.__wrapped__)
+    are_references = []
+    px.from_paddle(layers.Probing(are_references), X)
+    assert set(are_references) == {False}
+
+
 def test_a_free_size_is_never_minus_one(layers):
     assert_matches(px.from_paddle(layers.Averaging(), X[:2])(X), X.mean(0))
 

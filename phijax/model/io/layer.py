@@ -18,7 +18,7 @@ import paddle
 from paddle.base import framework
 from paddle.jit.dy2static.convert_operators import convert_shape
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
-from paddle.pir import Value
+from paddle.pir import Block, Value
 from paddle.pir.core import _convert_into_value
 from paddle.utils import inplace_utils
 
@@ -210,7 +210,11 @@ def _restored(layer: Any) -> Iterator[None]:
 @contextlib.contextmanager
 def _faithful_tracing() -> Iterator[None]:
     """Mends the ways in which Paddle's trace differs unseen from an eager call."""
-    shape, set_attribute = Value.shape, paddle.nn.Layer.__setattr__
+    shape, set_attribute, arguments = Value.shape, paddle.nn.Layer.__setattr__, Block.args
+
+    def own_arguments(block: Any) -> list[Any]:
+        """Paddle gives references into memory that a loop frees, and may reuse one as a result."""
+        return [x._clone() for x in arguments(block)]
 
     def shape_with_free_sizes(value: Any) -> Any:
         """Code that Paddle does not rewrite, as in a lambda or a console, would compute with -1."""
@@ -256,6 +260,7 @@ def _faithful_tracing() -> Iterator[None]:
     with (
         mock.patch.object(Value, "shape", property(shape_with_free_sizes, shape.fset)),
         mock.patch.multiple(Value, create=True, **methods),
+        mock.patch.object(Block, "args", own_arguments),
         mock.patch.object(paddle.nn.Layer, "__setattr__", rebind),
         mock.patch.object(inplace_utils, "eval", in_place, create=True),
         mock.patch.multiple(paddle, **functions),
