@@ -24,6 +24,14 @@ _SMOOTH = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """As `checks.quick_jit`, also for the programs that chex and eager calls compile."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 def each(records):
     return pytest.mark.parametrize("record", records, ids=lambda record: record.name)
 
@@ -130,7 +138,9 @@ def test_explicitly_sharded_operands(record, request):
         out, pullback, results = jax.vjp(
             lambda x: function(x, arrays), checks.inexact(arrays), has_aux=True
         )
-        return oracle.comparable(record, results), pullback(out)
+        # A norm's own result is a cotangent whose gradient cancels to rounding errors.
+        weights = [jnp.zeros_like(x) + w for x, w in zip(out, oracle.cotangents(out), strict=True)]
+        return oracle.comparable(record, results), pullback(weights)
 
     def split(x):
         even = [axis for axis, size in enumerate(x.shape) if size % 2 == 0][:1]
