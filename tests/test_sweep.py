@@ -120,7 +120,7 @@ def test_gradient_kernels_compose(record):
 @each(_WITH_ARRAYS)
 def test_explicitly_sharded_operands(record, request):
     """Each array is split along its first even axis, whether or not the op works along that."""
-    if record.name in ("fft_c2c", "fft_r2c") and jax.__version_info__ < (0, 11):
+    if record.name == "fft_r2c" and jax.__version_info__ < (0, 11):
         reason = "the CPU back end of JAX 0.10 fails on some sharded transforms, as for jnp.fft"
         request.applymarker(
             pytest.mark.xfail(raises=jax.errors.JaxRuntimeError, reason=reason, strict=True)
@@ -138,8 +138,8 @@ def test_explicitly_sharded_operands(record, request):
         out, pullback, results = jax.vjp(
             lambda x: function(x, arrays), checks.inexact(arrays), has_aux=True
         )
-        # A norm's own result is a cotangent whose gradient cancels to rounding errors.
-        weights = [jnp.zeros_like(x) + w for x, w in zip(out, oracle.cotangents(out), strict=True)]
+        # With a norm's own result as its cotangent, the gradient would cancel to rounding errors.
+        weights = [x + w for x, w in zip(out, oracle.cotangents(out), strict=True)]
         return oracle.comparable(record, results), pullback(weights)
 
     def split(x):

@@ -202,7 +202,7 @@ def radam(
     old = {"beta1_pow": beta1_pow, "beta2_pow": beta2_pow, "rho": rho}
     power1, power2, rho = running_products(param, per_element=True, **old)
     power1, power2 = power1 * beta1, power2 * beta2
-    rho = (rho * (beta2 - power2) + power2) / (1 - power2)
+    rho += (power2 - rho * (1 - beta2)) / (1 - power2)
     most = 2 / (1 - beta2) - 1
     is_trusted = most - 2 * rho > _FEWEST_SAMPLES
     count, most = (jnp.where(is_trusted, x, _FEWEST_SAMPLES) for x in (most - 2 * rho, most))
