@@ -81,8 +81,14 @@ RECORDS = [
         REALS,
         Sample(V([[1, 2], [3, 1]]), key=KEY, surrogate=_at_the_same_quantiles),
         errors=[bad("x: expected values in [0, inf]", [-1.0])],
+        order=1,  # as for `jax.random.gamma`
     ),
-    _draws(px.dirichlet, REALS, Sample(V([[1, 2], [3, 1]]), key=KEY, surrogate=_shares_of_gammas)),
+    _draws(
+        px.dirichlet,
+        REALS,
+        Sample(V([[1, 2], [3, 1]]), key=KEY, surrogate=_shares_of_gammas),
+        order=1,
+    ),
     _draws(
         px.gumbel_softmax,
         REALS,
