@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.core.wide_call import call_wide
 from tests.checks import quick_jit
 from tests.records import RECORDS
 from tests.records.record import S, T
@@ -352,3 +353,15 @@ def test_calls_that_cannot_overflow_have_no_check():
     for op, wide in ((px.add, "i64"), (functools.partial(px.matmul, transpose_x=True), "f64")):
         assert wide in str(jax.make_jaxpr(functools.partial(op, n, n))())
         assert "64[" not in str(jax.make_jaxpr(op)(n, n))
+
+
+def test_a_wide_call_holds_primitives_that_jax_expands_late():
+    def position(x):
+        ends = jnp.arange(4, dtype="int64") * 2**40
+        return px.searchsorted(ends, x.astype("int64") * 2**39).astype("float32") * x
+
+    x = np.float32([1, 3, 5])
+    function = functools.partial(call_wide, position)
+    assert jax.jit(function)(x).tolist() == [1, 6, 15]
+    assert jax.jit(jax.vmap(function))(x[:, None]).tolist() == [[1], [6], [15]]
+    assert jax.jit(jax.grad(lambda x: function(x).sum()))(x).tolist() == [1, 2, 3]

@@ -83,6 +83,8 @@ def _transpose(cotangents: Sequence[Any], *operands: Any, call: Any) -> list[Arr
     return [results.get(i) for i in range(len(operands))]
 
 
+# JAX 0.12 would expand primitives such as `searchsorted` ahead of `_lower`, and so with 32 bits.
+_wide.is_high = lambda *_, **__: False  # type: ignore[method-assign]
 _wide.def_impl(_run)
 _wide.def_effectful_abstract_eval(lambda *_, call: (call.out_avals, call.effects))
 mlir.register_lowering(_wide, _lower)
