@@ -1,5 +1,6 @@
 """Lets a package import its modules one by one, until it has found the name that is asked for."""
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Iterator
@@ -8,9 +9,11 @@ from types import ModuleType
 
 def modules_of(name: str) -> Iterator[ModuleType]:
     """Imports each module of a package as it is reached. A plain module gives itself."""
-    package = importlib.import_module(name)
-    if not hasattr(package, "__path__"):
-        yield package
-        return
-    for module in pkgutil.iter_modules(package.__path__):
-        yield importlib.import_module(f"{name}.{module.name}")
+    return map(importlib.import_module, _module_names(name))
+
+
+@functools.cache
+def _module_names(name: str) -> list[str]:
+    if (path := getattr(importlib.import_module(name), "__path__", None)) is None:
+        return [name]
+    return [f"{name}.{module.name}" for module in pkgutil.iter_modules(path)]
