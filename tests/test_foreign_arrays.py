@@ -69,7 +69,10 @@ def halved(framework, values):
 
 def check_record(record):
     for sample in record.samples[:1] if is_decorated(record.op) else record.samples:
-        arrays = sample.arrays("float32" if record.main_dtype == "float64" else record.main_dtype)
+        arrays = sample.arrays(
+            record.eager_dtype
+            or ("float32" if record.main_dtype == "float64" else record.main_dtype)
+        )
         op = sample.bind(record.op)
         results = [jax.tree.leaves(op(*given)) for given in (map(Bare, arrays), arrays)]
         for ours, expected in zip(*results, strict=True):

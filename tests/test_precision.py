@@ -24,7 +24,8 @@ def _products(jaxpr):
 
 
 def _assert_full_precision(record, samples, order):
-    dtype = next(d for d in ("float32", "complex64", record.main_dtype) if d in record.dtypes)
+    dtypes = ("float32", "complex64", record.eager_dtype, record.main_dtype)
+    dtype = next(d for d in dtypes if d in record.dtypes)
 
     def with_gradients(function):
         def differentiated(moving):
