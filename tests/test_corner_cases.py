@@ -66,8 +66,10 @@ def test_padding_an_axis_too_long_for_int32(mode, monkeypatch):
         x = jax.ShapeDtypeStruct((size,), "int8")
         return jax.jit(lambda x: px.pad(x, [2, 2], mode=mode)).lower(x).as_text()
 
-    text = lowered(2**31)
-    assert f"tensor<{2**31 + 4}xi64>" in text or "@phijax_pad" in text  # Kernels count in 64 bits.
+    indices, text = f"tensor<{2**31 + 4}xi64>", lowered(2**31)
+    with px.lowering.use("xla"):
+        assert indices in lowered(2**31)
+    assert indices in text or "@phijax_pad" in text  # Kernels count in 64 bits.
     monkeypatch.setattr("phijax.kernels.pad.INT32_LIMIT", 10)
     x = np.arange(13, dtype="int8")
     assert_same(px.pad(x, [2, 2], mode=mode), references.pad(x, [2, 2], mode=mode))
