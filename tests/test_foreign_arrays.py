@@ -69,10 +69,7 @@ def halved(framework, values):
 
 def check_record(record):
     for sample in record.samples[:1] if is_decorated(record.op) else record.samples:
-        arrays = sample.arrays(
-            record.eager_dtype
-            or ("float32" if record.main_dtype == "float64" else record.main_dtype)
-        )
+        arrays = sample.arrays(record.narrow_dtype)
         op = sample.bind(record.op)
         results = [jax.tree.leaves(op(*given)) for given in (map(Bare, arrays), arrays)]
         for ours, expected in zip(*results, strict=True):
@@ -99,7 +96,7 @@ def test_every_op_and_kernel_computes_the_same(record):
 )
 def test_ops_that_read_their_own_arguments(record):
     sample = record.samples[0]
-    arrays = sample.arrays("float32" if record.main_dtype == "float64" else record.main_dtype)
+    arrays = sample.arrays(record.narrow_dtype)
     if "size" in inspect.signature(record.op).parameters:  # It traces, and so need not compile.
         sample = type(sample)(*sample.args, **sample.kwargs | {"size": 8})
     op = sample.bind(record.op)

@@ -57,8 +57,7 @@ def test_batching_and_both_modes(record):
 def test_eager_calls_with_32_bits(record):
     """With arrays of either library and with keywords. A repeated call hits the dispatch cache."""
     sample = record.samples[0]
-    dtype = "float32" if record.main_dtype == "float64" else record.main_dtype
-    arrays = sample.arrays(record.eager_dtype or dtype)
+    arrays = sample.arrays(record.narrow_dtype)
 
     def by_keyword(*args, **kwargs):
         named = inspect.signature(record.op).bind(*args, **kwargs).arguments

@@ -219,6 +219,11 @@ class Record:
     def main_dtype(self):
         return next(d for d in ("float64", "complex128", "int32", "bool") if d in self.dtypes)
 
+    @property
+    def narrow_dtype(self):
+        """For eager calls with 64-bit types off."""
+        return self.eager_dtype or ("float32" if self.main_dtype == "float64" else self.main_dtype)
+
     def loosely(self, quantity, dtype):
         """The factor on the usual tolerance."""
         name = jnp.finfo(dtype).dtype.name if is_inexact(dtype) else None
