@@ -20,7 +20,7 @@ from phijax.core.binding import read_array, read_list
 from phijax.core.dtypes import canonical
 from phijax.core.parameters import read_abstract
 from phijax.core.running import Plan, run_first
-from phijax.core.size_arithmetic import compute_sizes
+from phijax.core.size_arithmetic import SizeRule, compute_sizes
 from phijax.core.slips import finish_op_error
 from phijax.core.transforms import is_within_trace, to_device
 from phijax.core.width import x64
@@ -38,7 +38,9 @@ class _Entry(NamedTuple):
     constants: tuple[Any, ...]
 
 
-def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[..., Plan]) -> Any:
+def with_dispatch_cache(
+    definition: Callable[..., Any], plan_call: Callable[..., Plan], on_sizes: SizeRule | None
+) -> Any:
     """A function with the signature of `definition`, which runs what `plan_call` gives."""
     cache: dict[Hashable, _Entry] = {}
     literals = _ATOMS  # Lists join once it is known that they hold no arrays, which marshal copies.
@@ -59,7 +61,7 @@ def with_dispatch_cache(definition: Callable[..., Any], plan_call: Callable[...,
             if entry := cache.get(key):
                 program, pick_operands, constants = entry
                 return program(*pick_operands(values + constants))
-            if (sizes := compute_sizes(call, args, kwargs)) is not None:
+            if on_sizes and (sizes := compute_sizes(on_sizes, call, args, kwargs)) is not None:
                 return sizes
             plan = plan_call(*args, **kwargs)
             results, program = run_first(plan)

@@ -21,6 +21,7 @@ from phijax.core.randomness import Draws, with_key
 from phijax.core.registry import LayoutRule, OpRecord, register
 from phijax.core.running import OverflowPrograms, Plan, screened, unless_plain
 from phijax.core.sharding import with_any_sharding
+from phijax.core.size_arithmetic import SizeRule
 from phijax.core.slips import finish_op_error, with_position_checks
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.symbols import refusal_for, refusing_symbols, symbols_in
@@ -59,6 +60,7 @@ class Options(Traits, total=False):
             precision, as a master weight and statistics do.
         overflow: Says that integer results can outgrow the operands' dtype: see `core.width`.
         via_float64: Says that the body turns integers into `float`, which must hold their digits.
+        on_sizes: A rule from `core.size_arithmetic`, for an op with which graphs compute shapes.
         grad: Its gradient kernel, if JAX is not to derive one. The kernel's parameters name what
             it saves: arguments, `out` or the fields of a named tuple, and whatever the body gave
             to `save_for_gradient`. One more gets the cotangent. Of several results, each has its
@@ -71,6 +73,7 @@ class Options(Traits, total=False):
     unrounded: tuple[str, ...]
     overflow: Overflow
     via_float64: bool
+    on_sizes: SizeRule
     grad: Callable[..., Any] | None
     wrt: tuple[str, ...]
 
@@ -173,6 +176,7 @@ def _jitted(
     unrounded: tuple[str, ...] = (),
     overflow: Overflow | None = None,
     via_float64: bool = False,
+    on_sizes: SizeRule | None = None,
     grad: Callable[..., Any] | None = None,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
@@ -238,4 +242,4 @@ def _jitted(
             program = when_alone(program)
         return Plan(name, program, checked, operands, layout, attributes.get("place"))
 
-    return with_dispatch_cache(definition, plan_call)
+    return with_dispatch_cache(definition, plan_call, on_sizes)

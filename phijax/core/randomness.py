@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from phijax.core.compat import Tracer
-from phijax.core.dtypes import INTEGER, check_dtype
+from phijax.core.dtypes import INTEGER, HostArray, check_dtype
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError, finish_error
 from phijax.core.parameters import read_flag, read_int
 from phijax.core.strict_modes import without_strict_modes
@@ -108,8 +108,11 @@ def _is_key(value: Any) -> bool:
     """Whether it is from `jax.random.key`, or looks as if it were from `jax.random.PRNGKey`."""
     if not isinstance(value, Array):
         return False
-    is_typed = jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return bool(is_typed or (value.dtype == np.uint32 and value.shape == (2,)))
+    return is_typed_key(value) or bool(value.dtype == np.uint32 and value.shape == (2,))
+
+
+def is_typed_key(array: Array | HostArray) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def key_for(

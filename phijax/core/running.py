@@ -12,11 +12,10 @@ import numpy as np
 from phijax.core.binding import Layout
 from phijax.core.compat import Tracer
 from phijax.core.promotion import by_name
+from phijax.core.shapes import LONGEST_SHAPE
 from phijax.core.transforms import eager_context, has_tracer, is_within_trace
 from phijax.core.value_checks import Outcome, enforce
 from phijax.interop.conversion import unboxed
-
-_LONGEST_SHAPE = 64
 
 
 class OverflowPrograms(NamedTuple):
@@ -56,7 +55,7 @@ def screened(outcome: Outcome) -> tuple[Any, Any]:
 def could_be_shapes(arrays: Any) -> bool:
     """Whether all of these arrays are as small as a shape or one of its sizes."""
     return all(
-        x.ndim <= 1 and isinstance(x.size, int) and x.size <= _LONGEST_SHAPE
+        x.ndim <= 1 and isinstance(x.size, int) and x.size <= LONGEST_SHAPE
         for x in jax.tree.leaves(arrays)
     )
 

@@ -12,6 +12,9 @@ from phijax.core.symbols import is_below
 
 Shape = tuple[int, ...]
 
+LONGEST_SHAPE = 64
+"""An array with more elements is not taken for a shape."""
+
 
 def check_shape(expected: Shape, **arrays: Array) -> None:
     for name, array in arrays.items():

@@ -1,12 +1,10 @@
 """Ops on symbolic sizes, whose results stay symbolic so that they can be another op's shape.
 
-Paddle's graphs compute shapes with ordinary ops. Where no rule here applies, an op gets the sizes
-as traced integers.
+Paddle's graphs compute shapes with ordinary ops. An op names its rule as `on_sizes`. Where it has
+none that applies, it gets the sizes as traced integers.
 """
 
 import inspect
-import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,27 +12,26 @@ import jax
 import numpy as np
 
 from phijax.core.axes import reduced_axes
-from phijax.core.compat import max_dim, min_dim
 from phijax.core.dtypes import INTEGER, HostArray
 from phijax.core.parameters import read_ints
-from phijax.core.symbols import Inconclusive, dtype_of, is_equal, is_sizes, is_symbol, sizes_array
+from phijax.core.shapes import LONGEST_SHAPE
+from phijax.core.symbols import Inconclusive, dtype_of, is_sizes, is_symbol, sizes_array
 from phijax.core.transforms import eager_context, has_tracer
 
 _Named = dict[str, Any]
-_Rule = Callable[[Callable[..., Any], _Named], Any]
-_LONGEST = 64
+SizeRule = Callable[[Callable[..., Any], _Named], Any]
+"""From an op and the arguments of a call, by name: its results."""
 
 
 class _NoRule(Exception):
     """The result is no array of sizes."""
 
 
-def compute_sizes(op: Callable[..., Any], args: tuple[Any, ...], kwargs: _Named) -> Any:
+def compute_sizes(
+    rule: SizeRule, op: Callable[..., Any], args: tuple[Any, ...], kwargs: _Named
+) -> Any:
     """The results of `op`, if it is a step of arithmetic on symbolic sizes, or else None."""
-    rule = _RULES.get(op.__name__)
-    if rule is None or not any(map(_holds_symbols, (*args, *kwargs.values()))):
-        return None
-    if has_tracer((args, kwargs)):
+    if not any(map(_holds_symbols, (*args, *kwargs.values()))) or has_tracer((args, kwargs)):
         return None
     try:
         bound = inspect.signature(op).bind(*args, **kwargs)
@@ -46,13 +43,13 @@ def compute_sizes(op: Callable[..., Any], args: tuple[Any, ...], kwargs: _Named)
 
 def _holds_symbols(value: Any) -> bool:
     if type(value) in (list, tuple):
-        return len(value) <= _LONGEST and any(map(_holds_symbols, value))
+        return len(value) <= LONGEST_SHAPE and any(map(_holds_symbols, value))
     return is_symbol(value) or is_sizes(value)
 
 
 def _integers(value: Any) -> HostArray:
     """An operand as an array of objects."""
-    if np.size(value) > _LONGEST:
+    if np.size(value) > LONGEST_SHAPE:
         raise _NoRule
     array = np.asarray(value, object)
     if not all(is_symbol(x) or type(x) is int for x in array.flat):
@@ -65,7 +62,7 @@ def _common_dtype(*operands: Any) -> Any:
     return np.result_type(*dtypes) if dtypes else np.dtype("int64")
 
 
-def _moving(*names: str, is_list: bool = False) -> _Rule:
+def moving(*names: str, is_list: bool = False) -> SizeRule:
     """For an op that only moves elements. It runs on their numbers in a table."""
 
     def rule(op: Callable[..., Any], arguments: _Named) -> Any:
@@ -94,7 +91,7 @@ def _moving(*names: str, is_list: bool = False) -> _Rule:
     return rule
 
 
-def _binary(function: Callable[[Any, Any], Any], dtype: str | None = None) -> _Rule:
+def pairwise(function: Callable[[Any, Any], Any], dtype: str | None = None) -> SizeRule:
     def rule(_: Any, arguments: _Named) -> HostArray:
         x, y = arguments["x"], arguments["y"]
         results = np.frompyfunc(function, 2, 1)(_integers(x), _integers(y))
@@ -103,7 +100,7 @@ def _binary(function: Callable[[Any, Any], Any], dtype: str | None = None) -> _R
     return rule
 
 
-def _reducing(function: Callable[[Any], Any]) -> _Rule:
+def reducing(function: Callable[[Any], Any]) -> SizeRule:
     def rule(_: Any, arguments: _Named) -> HostArray:
         x, axis = _integers(arguments["x"]), arguments["axis"]
         sample: Any = x
@@ -123,50 +120,19 @@ def _whole(number: Any) -> Any:
     return value if is_symbol(value) else int(value)
 
 
-def _scale(_: Any, arguments: _Named) -> HostArray:
+def scaling(_: Any, arguments: _Named) -> HostArray:
     x, scale, bias = _integers(arguments["x"]), *map(_whole, map(arguments.get, ("scale", "bias")))
     is_after = arguments["bias_after_scale"]
     step = np.frompyfunc(lambda n: scale * n + bias if is_after else scale * (n + bias), 1, 1)
     return sizes_array(step(x), _common_dtype(arguments["x"]))
 
 
-def _increment(op: Any, arguments: _Named) -> HostArray:
-    return _scale(
+def incrementing(op: Any, arguments: _Named) -> HostArray:
+    return scaling(
         op, arguments | {"scale": 1, "bias": arguments["value"], "bias_after_scale": True}
     )
 
 
-def _toward_zero(a: Any, b: Any) -> Any:
+def divide_toward_zero(a: Any, b: Any) -> Any:
     a, sign = (a, 1) if a >= 0 else (-a, -1)
     return sign * (a // b if b > 0 else -(a // -b))
-
-
-_RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("assign", "cast", "flatten", "reshape", "squeeze", "unsqueeze"), _moving("x")),
-    **dict.fromkeys(("expand", "flip", "gather", "gather_nd", "index_select"), _moving("x")),
-    **dict.fromkeys(("split", "split_with_num", "strided_slice", "tile", "unstack"), _moving("x")),
-    **dict.fromkeys(("slice", "unbind"), _moving("input")),
-    **dict.fromkeys(("concat", "stack"), _moving("x", is_list=True)),
-    "_full": _moving("value"),
-    "_set_within": _moving("x", "values"),
-    "assign_value": _moving("values"),
-    "where": _moving("x", "y"),
-    "add": _binary(operator.add),
-    "subtract": _binary(operator.sub),
-    "multiply": _binary(operator.mul),
-    "floor_divide": _binary(operator.floordiv),
-    "trunc_divide": _binary(_toward_zero),
-    "remainder": _binary(operator.mod),
-    "maximum": _binary(max_dim),
-    "minimum": _binary(min_dim),
-    "equal": _binary(is_equal, "bool"),
-    "not_equal": _binary(lambda a, b: not is_equal(a, b), "bool"),
-    "less_than": _binary(operator.lt, "bool"),
-    "less_equal": _binary(operator.le, "bool"),
-    "greater_than": _binary(operator.gt, "bool"),
-    "greater_equal": _binary(operator.ge, "bool"),
-    "prod": _reducing(math.prod),
-    "sum": _reducing(sum),
-    "scale": _scale,
-    "increment": _increment,
-}

@@ -16,6 +16,7 @@ from phijax.core.sharding import vary_together
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.symbols import has_symbols
 from phijax.core.variants.dispatch import tuned
+from phijax.kernels.indexing import time_mask
 from phijax.kernels.windows import with_padding
 
 NEVER = -1e30
@@ -66,15 +67,11 @@ def _likelihood_jvp(blank: int, primals: Any, tangents: Any) -> tuple[Array, Arr
     """Each sequence has one result, so one gradient is all of its derivative."""
     logits, label, times, lengths = primals
     total, gradient = sum_alignments(logits, label, times, lengths, blank, True)
-    moves = jnp.where(_liveness(logits, times), tangents[0], 0)
+    moves = jnp.where(time_mask(logits, times), tangents[0], 0)
     return total, (gradient * moves).sum((0, 2))
 
 
 _likelihood.defjvp(_likelihood_jvp)
-
-
-def _liveness(logits: Array, times: Array) -> Array:
-    return (jnp.arange(logits.shape[0], dtype=times.dtype)[:, None] < times[None])[..., None]
 
 
 def _result(logits: Array, label: Any, times: Any, lengths: Any, blank: int, grad: bool) -> Any:
@@ -115,7 +112,7 @@ def _recursion(logits: Array, label: Array, times: Array, lengths: Array, blank:
 
     is_first = lax.broadcasted_iota("int32", shape, 1) == 0
     start = vary_together([jnp.where(is_first, 0, jnp.full(shape, NEVER, logits.dtype)), logits])[0]
-    inputs = logits, _liveness(logits, times)
+    inputs = logits, time_mask(logits, times)
     if has_symbols((*logits.shape, *shape)) or shape[1] <= 2 * logits.shape[2] or not len(logits):
         alpha, _ = scan(step, start, inputs)
     else:  # Even those would outweigh the logits.

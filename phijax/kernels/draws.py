@@ -4,10 +4,10 @@ On a CPU each draw or split of JAX's is a loop of ten fusions, which are slow to
 """
 
 import jax
-import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.compat import stop_gradient
+from phijax.core.randomness import is_typed_key
 from phijax.core.shapes import Shape
 from phijax.core.variants.dispatch import tuned
 
@@ -35,8 +35,7 @@ def _is_usual(key: Array) -> bool:
     if key.dtype == "uint32":
         is_one = key.shape == (2,) and jax.config.values["jax_default_prng_impl"] == _THREEFRY
     else:
-        is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-        is_one = is_typed and not key.shape and jax.random.key_impl(key) == _THREEFRY
+        is_one = is_typed_key(key) and not key.shape and jax.random.key_impl(key) == _THREEFRY
     return is_one and bool(jax.threefry_partitionable.value)
 
 

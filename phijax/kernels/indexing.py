@@ -196,6 +196,11 @@ def _take_or_zero(x: Operand, positions: Index, axis: Int) -> Array:
     return read_at(x, [positions], axis, fill=0)
 
 
+def time_mask(x: Array, lengths: Array) -> Array:
+    """Which steps of `x`, `[time, batch, features]`, lie within their sequence."""
+    return (jnp.arange(x.shape[0])[:, None] < lengths[None])[..., None]
+
+
 def without_unit_column(index: Array) -> Array:
     return index[:, 0] if index.shape[1:] == (1,) else index
 

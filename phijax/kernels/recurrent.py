@@ -17,6 +17,7 @@ from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.variants.dispatch import tuned
+from phijax.kernels.indexing import time_mask
 from phijax.kernels.matmul import dense, outer_sum
 from phijax.kernels.numerics import product
 from phijax.kernels.reduce import channel_sums
@@ -191,7 +192,7 @@ def recurrent_layers(
 
 
 def _liveness(x: Array, lengths: Array | None) -> Array | None:
-    return None if lengths is None else (jnp.arange(x.shape[0])[:, None] < lengths[None])[..., None]
+    return None if lengths is None else time_mask(x, lengths)
 
 
 def _masked(x: Array, is_live: Array | None, other: Any = 0) -> Array:

@@ -46,14 +46,14 @@ def _fused(scoring: Scoring, options: Options, q: Array, k: Array, v: Array) -> 
     return out.astype(jnp.float32)
 
 
-@variant("cuda", attention, opaque=True)
+@variant("cuda", attention, opaque=True, preferred=True)
 def _forward(_: Any, q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """JAX rounds cuDNN's log-sum-exp to half precision. XLA drops this one unless it is used."""
     out = _fused(scoring, options, q, k, v)
     return in_tiles(q, k, v, scoring, options)._replace(out=out)
 
 
-@variant("cuda", attention_grad, opaque=True)
+@variant("cuda", attention_grad, opaque=True, preferred=True)
 def _backward(
     _: Any,
     q: Array,

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 
 from phijax.core.variants.call import Call
 from phijax.core.variants.mode import Mode, check_mode, mode_context
-from phijax.core.variants.registry import Family, selects
+from phijax.core.variants.registry import Family, is_preferred, selects
 from phijax.lowering.measured import fastest_on_gpu
-
-_IN_CUDNN = ("attention", "attention_grad")
-"""The definitions for which `auto` takes a CUDA variant with no table of measurements."""
 
 
 @contextlib.contextmanager
@@ -47,7 +44,7 @@ def _pallas(call: Call, mode: str, platform: str) -> str | None:
 def _cuda(call: Call, mode: str, platform: str) -> str | None:
     if mode == "cuda":  # Not a mode of `use`: tests and benchmarks try these variants with it.
         return "it is being measured"
-    if platform == "cuda" and mode in ("auto", "pallas") and call.name in _IN_CUDNN:
+    if platform == "cuda" and mode in ("auto", "pallas") and is_preferred(call, "cuda"):
         return "cuDNN has a fused kernel"
     return _measured("cuda", call, mode, platform)
 

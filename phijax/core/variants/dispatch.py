@@ -105,7 +105,7 @@ def _has_sizes(call: Call) -> bool:
 
 def _prepare(call: Call, arrays: Sequence[Array], family: Family) -> Kernel:
     """Traces the variant once, which is its chance to decline."""
-    function, is_opaque = variant_for(call, family)
+    function, is_opaque, _ = variant_for(call, family)
     branch = call.through(function)
     if not is_opaque:
         jax.eval_shape(branch, *arrays)

@@ -21,6 +21,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Variant(NamedTuple):
     function: Callable[..., Any]
     is_opaque: bool
+    is_preferred: bool
 
 
 class Declined(Exception):
@@ -33,18 +34,19 @@ _MODULES: dict[Family, str] = {}
 
 
 def variant(
-    family: Family, definition: Callable[..., Any], *, opaque: bool = False
+    family: Family, definition: Callable[..., Any], *, opaque: bool = False, preferred: bool = False
 ) -> Callable[[F], F]:
     """Registers a function as a stand-in for a `@tuned` definition.
 
-    An `opaque` one, as every kernel is, sees one device's data and no transformation.
+    An `opaque` one, as every kernel is, sees one device's data and no transformation. A
+    `preferred` one is taken without a measurement.
     """
     variants = VARIANTS.get(getattr(definition, "__wrapped__", definition))
     if variants is None:
         raise TypeError(f"variant: expected a function under @tuned, received {definition!r}")
 
     def register(function: F) -> F:
-        variants[family] = Variant(function, opaque or family in ("native", "pallas"))
+        variants[family] = Variant(function, opaque or family in ("native", "pallas"), preferred)
         return function
 
     return register
@@ -60,10 +62,19 @@ def selects(family: Family, *, module: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def variant_for(call: Call, family: Family) -> Variant:
+def _find(call: Call, family: Family) -> Variant | None:
     importlib.import_module(_MODULES[family])
-    require(family in VARIANTS[call.definition], "none is written")
-    return VARIANTS[call.definition][family]
+    return VARIANTS[call.definition].get(family)
+
+
+def variant_for(call: Call, family: Family) -> Variant:
+    if (found := _find(call, family)) is None:
+        raise Declined("none is written")
+    return found
+
+
+def is_preferred(call: Call, family: Family) -> bool:
+    return (found := _find(call, family)) is not None and found.is_preferred
 
 
 def require(condition: bool, reason: str) -> None:

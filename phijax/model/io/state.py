@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentTypeError, with_error_context
+from phijax.core.randomness import is_typed_key
 from phijax.core.width import x64
 from phijax.interop.conversion import to_array
 from phijax.model.io.atomic import replace_file
@@ -50,7 +50,7 @@ def _plain(name: str, x: Any) -> Any:
         return items if isinstance(x, list) else tuple(items)
     with x64(True):
         array = to_array(name, x)
-    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if is_typed_key(array):
         raise ArgumentTypeError(name, "an array of numbers", "a key", "Save its key_data")
     array = as_paddle_array(np.asarray(array))
     if array.dtype.isbuiltin == 2:

@@ -20,6 +20,7 @@ from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tens
 from phijax.core.selected_rows import on_stored_values
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.sharding import shard_like
+from phijax.core.size_arithmetic import moving
 from phijax.core.symbols import has_symbols, is_sizes, sizes_array
 from phijax.core.width import converted, narrow
 from phijax.interop.conversion import unwrapped
@@ -61,7 +62,7 @@ def full(
     return _full(shape, value, dtype, place)
 
 
-@op
+@op(on_sizes=moving("value"))
 def _full(shape: Ints, value: Scalar, dtype: Dtype, place: Place | None) -> Array:
     check_at_least(0, shape=shape)
     return expand(value, shape)
@@ -202,7 +203,7 @@ def empty_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None
     return zeros_like(x, dtype)
 
 
-@op(sparse=on_stored_values, layout="pointwise")
+@op(sparse=on_stored_values, layout="pointwise", on_sizes=moving("x"))
 def assign(x: Tensor) -> Array:
     """A copy of `x`, which may be a `SelectedRows`.
 
@@ -213,7 +214,7 @@ def assign(x: Tensor) -> Array:
     return x
 
 
-@op
+@op(on_sizes=moving("values"))
 def assign_value(
     output: Shaped | None, shape: Ints, dtype: Dtype, values: Tensor, place: Place | None = None
 ) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ from phijax.core.parameters import Coefficient, Flag, Operand, Operands, Tensor
 from phijax.core.promotion import by_name
 from phijax.core.selected_rows import SelectedRows, in_definition, join_rows, on_stored_values
 from phijax.core.shapes import check_shape
+from phijax.core.size_arithmetic import divide_toward_zero, incrementing, pairwise, scaling
 from phijax.core.value_checks import check_values
 from phijax.core.width import ARITHMETIC
 from phijax.grad.arithmetic import divide_grad, remainder_grad
@@ -59,7 +61,7 @@ __all__ = [
 ]
 
 
-@elementwise(NUMERIC, overflow=ARITHMETIC)
+@elementwise(NUMERIC, overflow=ARITHMETIC, on_sizes=pairwise(operator.add))
 def add(x: Operand, y: Operand) -> Array:
     """`x + y`. For bools it is their disjunction.
 
@@ -71,7 +73,7 @@ def add(x: Operand, y: Operand) -> Array:
     return x + y
 
 
-@elementwise(SUMMABLE, overflow=ARITHMETIC)
+@elementwise(SUMMABLE, overflow=ARITHMETIC, on_sizes=pairwise(operator.sub))
 def subtract(x: Operand, y: Operand) -> Array:
     """`x - y`.
 
@@ -82,7 +84,7 @@ def subtract(x: Operand, y: Operand) -> Array:
     return x - y
 
 
-@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC)
+@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC, on_sizes=pairwise(operator.mul))
 def multiply(x: Operand, y: Operand) -> Array:
     """`x * y`. For bools it is their conjunction. `x` may be a `SelectedRows`.
 
@@ -104,7 +106,7 @@ def divide(x: Operand, y: Operand) -> Array:
     return divide_exactly(x, y)
 
 
-@elementwise(REAL_NUMBER, overflow=ARITHMETIC)
+@elementwise(REAL_NUMBER, overflow=ARITHMETIC, on_sizes=pairwise(operator.floordiv))
 def floor_divide(x: Operand, y: Operand) -> Array:
     """Python's `x // y`: the quotient, rounded down. A concrete integer `y` of 0 is an error.
 
@@ -115,7 +117,7 @@ def floor_divide(x: Operand, y: Operand) -> Array:
     return x // _divisor("y", y) if x.dtype in INTEGER else floor_quotient(x, y)
 
 
-@elementwise(REAL_NUMBER, overflow=ARITHMETIC)
+@elementwise(REAL_NUMBER, overflow=ARITHMETIC, on_sizes=pairwise(divide_toward_zero))
 def trunc_divide(x: Operand, y: Operand) -> Array:
     """The quotient, rounded toward 0. A concrete integer `y` of 0 is an error.
 
@@ -128,7 +130,7 @@ def trunc_divide(x: Operand, y: Operand) -> Array:
     return jnp.trunc(stop_gradient(divide_exactly(x, y)))
 
 
-@elementwise(SUMMABLE, grad=remainder_grad, wrt=("x", "y"))
+@elementwise(SUMMABLE, grad=remainder_grad, wrt=("x", "y"), on_sizes=pairwise(operator.mod))
 def remainder(x: Operand, y: Operand) -> Array:
     """Python's `x % y`, which has the sign of `y`. A concrete integer `y` of 0 is an error.
 
@@ -160,7 +162,7 @@ def reciprocal(x: Operand) -> Array:
     return divide(jnp.ones_like(x), x)
 
 
-@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC)
+@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC, on_sizes=scaling)
 def scale(
     x: Operand, scale: Coefficient = 1, bias: Coefficient = 0, bias_after_scale: Flag = True
 ) -> Array:
@@ -186,7 +188,7 @@ def div_scale(x: Operand, scale: Coefficient = 1) -> Array:
     return lax.div(x, _divisor("scale", scale)) if x.dtype in INTEGER else divide_exactly(x, scale)
 
 
-@elementwise(SUMMABLE, overflow=ARITHMETIC)
+@elementwise(SUMMABLE, overflow=ARITHMETIC, on_sizes=incrementing)
 def increment(x: Operand, value: Coefficient = 1) -> Array:
     """`x + value` in the dtype of `x`, as a new array.
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -9,6 +11,8 @@ from phijax.core.dtypes import INEXACT, NUMERIC, to_inexact
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
 from phijax.core.selected_rows import on_stored_values
+from phijax.core.size_arithmetic import pairwise
+from phijax.core.symbols import is_equal
 
 __all__ = [
     "equal",
@@ -28,7 +32,7 @@ __all__ = [
 ]
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(is_equal, "bool"))
 def equal(x: Operand, y: Operand) -> Array:
     """`x == y`. NaN equals nothing.
 
@@ -39,7 +43,7 @@ def equal(x: Operand, y: Operand) -> Array:
     return jnp.equal(x, y)
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(lambda x, y: not is_equal(x, y), "bool"))
 def not_equal(x: Operand, y: Operand) -> Array:
     """`x != y`.
 
@@ -50,7 +54,7 @@ def not_equal(x: Operand, y: Operand) -> Array:
     return jnp.not_equal(x, y)
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(operator.lt, "bool"))
 def less_than(x: Operand, y: Operand) -> Array:
     """`x < y`. Complex numbers are ordered by real and then by imaginary part.
 
@@ -61,7 +65,7 @@ def less_than(x: Operand, y: Operand) -> Array:
     return x < y
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(operator.le, "bool"))
 def less_equal(x: Operand, y: Operand) -> Array:
     """`x <= y`.
 
@@ -72,7 +76,7 @@ def less_equal(x: Operand, y: Operand) -> Array:
     return x <= y
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(operator.gt, "bool"))
 def greater_than(x: Operand, y: Operand) -> Array:
     """`x > y`.
 
@@ -83,7 +87,7 @@ def greater_than(x: Operand, y: Operand) -> Array:
     return x > y
 
 
-@elementwise(NUMERIC)
+@elementwise(NUMERIC, on_sizes=pairwise(operator.ge, "bool"))
 def greater_equal(x: Operand, y: Operand) -> Array:
     """`x >= y`.
 

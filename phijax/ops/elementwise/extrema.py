@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from phijax.core.compat import max_dim, min_dim
 from phijax.core.dtypes import FLOATING, INTEGER, REAL, REAL_NUMBER, HostArray, NumpyDtype
 from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_coefficient, cast_scalar
+from phijax.core.size_arithmetic import pairwise
 from phijax.core.value_checks import check_order
 from phijax.interop.conversion import Number
 from phijax.ops.selected_rows import on_merged_values
@@ -36,7 +38,7 @@ def cast_bound(name: str, value: Array, peer: NumpyDtype) -> Array:
 Bound = Annotated[Array | Any, Traced(_adopt_bound, cast_bound, is_exact=True)]
 
 
-@elementwise(REAL)
+@elementwise(REAL, on_sizes=pairwise(max_dim))
 def maximum(x: Operand, y: Operand) -> Array:
     """The larger of `x` and `y`, or NaN if either is. At a tie, each gets half of the gradient.
 
@@ -47,7 +49,7 @@ def maximum(x: Operand, y: Operand) -> Array:
     return _unless_nan(jnp.maximum(x, y), x, y)
 
 
-@elementwise(REAL)
+@elementwise(REAL, on_sizes=pairwise(min_dim))
 def minimum(x: Operand, y: Operand) -> Array:
     """The smaller of `x` and `y`, or NaN if either is. At a tie, each gets half of the gradient.
 

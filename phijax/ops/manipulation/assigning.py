@@ -27,6 +27,7 @@ from phijax.core.parameters import (
     read_ints,
 )
 from phijax.core.shapes import Shape, as_shape, broadcast_into
+from phijax.core.size_arithmetic import moving
 from phijax.core.symbols import slice_limits
 from phijax.core.transforms import has_tracer
 from phijax.core.value_checks import report_fault
@@ -124,7 +125,7 @@ def _as_operand(bound: Any) -> Any:
     return max(-limit, min(bound, limit)) if isinstance(bound, int) else bound
 
 
-@op
+@op(on_sizes=moving("x", "values"))
 def _set_within(
     x: Operand,
     values: Filler,

@@ -7,12 +7,13 @@ from jax import Array
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Tensor
 from phijax.core.selected_rows import on_stored_values
+from phijax.core.size_arithmetic import moving
 from phijax.core.width import converted
 
 __all__ = ["cast", "share_data"]
 
 
-@op(layout="pointwise")
+@op(layout="pointwise", on_sizes=moving("x"))
 def cast(x: Tensor, dtype: Dtype) -> Array:
     """`x` in another dtype. Floats round toward 0, and a real dtype drops an imaginary part.
 

@@ -9,12 +9,13 @@ from phijax.core.op import op
 from phijax.core.parameters import Ints, Shaped, Tensor
 from phijax.core.shapes import check_target_shape, expanded_shape
 from phijax.core.sharding import is_sharded, shard_further
+from phijax.core.size_arithmetic import moving
 from phijax.grad.expand import expand_as_grad, expand_grad
 
 __all__ = ["expand", "expand_as"]
 
 
-@op(grad=expand_grad)
+@op(grad=expand_grad, on_sizes=moving("x"))
 def expand(x: Tensor, shape: Ints) -> Array:
     """Broadcasts `x` to `shape`: axes of size 1 repeat, and new axes come first.
 

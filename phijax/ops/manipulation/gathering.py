@@ -14,6 +14,7 @@ from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Operand, Operands, Scalar, Tensor, read_int
 from phijax.core.promotion import by_name
 from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check_shape
+from phijax.core.size_arithmetic import moving
 from phijax.core.value_checks import check_values, concrete, report_fault, values_for
 from phijax.grad.gathering import gather_grad
 from phijax.kernels.indexing import checked_index, read_at, read_index, without_unit_column
@@ -32,7 +33,7 @@ __all__ = [
 ]
 
 
-@op(takes=NUMERIC, grad=gather_grad)
+@op(takes=NUMERIC, grad=gather_grad, on_sizes=moving("x"))
 def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     """The slices of `x` at `index` along `axis`.
 
@@ -48,7 +49,7 @@ def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     return read_at(x, [checked_index("index", without_unit_column(index), x.shape[axis])], axis)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, on_sizes=moving("x"))
 def index_select(x: Operand, index: Index, axis: Int = 0) -> Array:
     """The slices of `x` along `axis` at a vector of indices.
 
@@ -68,7 +69,7 @@ def index_vector(index: Array) -> Array:
     return vector
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, on_sizes=moving("x"))
 def gather_nd(x: Operand, index: Index) -> Array:
     """`out[i, ...] = x[tuple(index[i])]`: the last axis of `index` addresses the first axes of `x`.
 

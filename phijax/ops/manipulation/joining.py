@@ -11,12 +11,13 @@ from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operands, Tensor
 from phijax.core.promotion import by_name
 from phijax.core.shapes import as_shape, check_min_rank, check_rank, check_shape
+from phijax.core.size_arithmetic import moving
 from phijax.kernels.parts import join_parts, split_parts
 
 __all__ = ["concat", "split", "split_with_num", "stack", "unbind", "unstack"]
 
 
-@op(layout="axis")
+@op(layout="axis", on_sizes=moving("x", is_list=True))
 def concat(x: Operands, axis: Int = 0) -> Array:
     """Joins arrays along an existing axis, in their promoted dtype.
 
@@ -33,7 +34,7 @@ def concat(x: Operands, axis: Int = 0) -> Array:
     return join_parts(promote(NUMERIC, **named), axis)
 
 
-@op
+@op(on_sizes=moving("x", is_list=True))
 def stack(x: Operands, axis: Int = 0) -> Array:
     """Joins arrays of one shape along a new axis, in their promoted dtype.
 
@@ -48,7 +49,7 @@ def stack(x: Operands, axis: Int = 0) -> Array:
     return join_parts([lax.expand_dims(part, [axis]) for part in promote(NUMERIC, **named)], axis)
 
 
-@op(layout="axis")
+@op(layout="axis", on_sizes=moving("x"))
 def split(x: Tensor, sections: Ints, axis: Int = 0) -> list[Array]:
     """Cuts `x` into parts of the given sizes along `axis`. One size of -1 takes the rest.
 
@@ -68,7 +69,7 @@ def split(x: Tensor, sections: Ints, axis: Int = 0) -> list[Array]:
     return split_parts(x, sizes, axis)
 
 
-@op(layout="axis")
+@op(layout="axis", on_sizes=moving("x"))
 def split_with_num(x: Tensor, num: Int, axis: Int = 0) -> list[Array]:
     """Cuts `x` into `num` equal parts along `axis`.
 
@@ -83,7 +84,7 @@ def split_with_num(x: Tensor, num: Int, axis: Int = 0) -> list[Array]:
     return split(x, [length // num] * num, axis)
 
 
-@op
+@op(on_sizes=moving("input"))
 def unbind(input: Tensor, axis: Int = 0) -> list[Array]:
     """The slices along `axis`, each without that axis.
 
@@ -97,7 +98,7 @@ def unbind(input: Tensor, axis: Int = 0) -> list[Array]:
     return [lax.squeeze(part, [axis]) for part in parts]
 
 
-@op
+@op(on_sizes=moving("x"))
 def unstack(x: Tensor, axis: Int = 0, num: Int | None = None) -> list[Array]:
     """The inverse of `stack`, the same as `unbind`. A `num` other than 0 must be the axis' size.
 

@@ -10,6 +10,7 @@ from phijax.core.dtypes import BOOLEAN, NUMERIC, check_dtype
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Int, Operand, Tensor
 from phijax.core.shapes import broadcast_shape, check_at_least
+from phijax.core.size_arithmetic import moving
 from phijax.core.symbols import check_surely_not_empty
 from phijax.core.value_checks import values_for
 from phijax.core.width import converted
@@ -20,7 +21,7 @@ from phijax.ops.manipulation.expand import expand
 __all__ = ["masked_fill", "masked_select", "nonzero", "where"]
 
 
-@op(takes=NUMERIC, layout="pointwise")
+@op(takes=NUMERIC, layout="pointwise", on_sizes=moving("x", "y"))
 def where(condition: Tensor, x: Operand, y: Operand) -> Array:
     """`x` where `condition` holds, and `y` elsewhere. All three broadcast.
 

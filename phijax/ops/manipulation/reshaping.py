@@ -13,6 +13,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Int, Ints, Operand, Operands, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least
+from phijax.core.size_arithmetic import moving
 from phijax.core.symbols import is_equal
 from phijax.ops.manipulation.expand import expand
 
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 
-@op
+@op(on_sizes=moving("x"))
 def reshape(x: Tensor, shape: Ints) -> Array:
     """The elements in row-major order under another shape.
 
@@ -62,7 +63,7 @@ def inferred_shape(old: Shape, name: str, sizes: Shape, given: Shape) -> Shape:
     return sizes
 
 
-@op
+@op(on_sizes=moving("x"))
 def flatten(x: Tensor, start_axis: Int = 0, stop_axis: Int = -1) -> Array:
     """Makes one axis of those from `start_axis` to `stop_axis`, both included.
 
@@ -77,7 +78,7 @@ def flatten(x: Tensor, start_axis: Int = 0, stop_axis: Int = -1) -> Array:
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
 
-@op
+@op(on_sizes=moving("x"))
 def squeeze(x: Tensor, axis: Ints | None = None) -> Array:
     """Drops those of the given axes, or of all, whose size is 1.
 
@@ -91,7 +92,7 @@ def squeeze(x: Tensor, axis: Ints | None = None) -> Array:
     )
 
 
-@op
+@op(on_sizes=moving("x"))
 def unsqueeze(x: Tensor, axis: Ints) -> Array:
     """Inserts axes of size 1, one after another.
 
@@ -117,7 +118,7 @@ def transpose(x: Tensor, perm: Ints) -> Array:
     return x.transpose(normal_axes(perm, x.ndim, "perm"))
 
 
-@op
+@op(on_sizes=moving("x"))
 def flip(x: Tensor, axis: Ints) -> Array:
     """Reverses the order along each of the axes.
 
@@ -155,7 +156,7 @@ def roll(x: Tensor, shifts: Ints, axis: Ints | None = None) -> Array:
     return jnp.roll(lines, as_shape(shifts), axes).reshape(x.shape)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, on_sizes=moving("x"))
 def tile(x: Operand, repeat_times: Ints) -> Array:
     """Repeats the whole of `x` along each axis. The shorter of shape and counts is led by ones.
 

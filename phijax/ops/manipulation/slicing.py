@@ -11,6 +11,7 @@ from phijax.core.errors import ArgumentIndexError, ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Ints, Tensor
 from phijax.core.shapes import Shape, as_shape, check_at_least, check_min_rank
+from phijax.core.size_arithmetic import moving
 from phijax.core.symbols import within_reach
 
 __all__ = ["crop", "slice", "strided_slice"]
@@ -18,7 +19,7 @@ __all__ = ["crop", "slice", "strided_slice"]
 Region = tuple[builtins.slice, ...]
 
 
-@op
+@op(on_sizes=moving("input"))
 def slice(
     input: Tensor,
     axes: Ints,
@@ -44,7 +45,7 @@ def slice(
     return out.squeeze(unit_axes(out.shape, decrease_axis, "decrease_axis"))
 
 
-@op
+@op(on_sizes=moving("x"))
 def strided_slice(x: Tensor, axes: Ints, starts: Ints, ends: Ints, strides: Ints) -> Array:
     """`x[start:end:stride]` along each of `axes`.
 

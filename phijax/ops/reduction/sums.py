@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -11,6 +14,7 @@ from phijax.core.dtypes import INEXACT, NUMERIC, REAL, NumpyDtype, convert, summ
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Factor, Flag, Ints, Operand, Shaped, Terms
 from phijax.core.shapes import expanded_shape
+from phijax.core.size_arithmetic import reducing
 from phijax.core.width import ARITHMETIC, PRODUCTS, full_width
 from phijax.kernels.numerics import divide_exactly, flat_at_zero_sqrt, log_or_minus_inf
 from phijax.kernels.reduce import mean_axes, total_axes, unbroadcast
@@ -29,7 +33,7 @@ __all__ = [
 ]
 
 
-@op(overflow=ARITHMETIC)
+@op(overflow=ARITHMETIC, on_sizes=reducing(builtins.sum))
 def sum(
     x: Terms, axis: Ints | None = None, dtype: Dtype | None = None, keepdim: Flag = False
 ) -> Array:
@@ -75,7 +79,7 @@ def _total(x: Array, axes: Axes, dtype: NumpyDtype | None, keepdim: bool) -> Arr
     return total if keepdim else total.squeeze(axes)
 
 
-@op(takes=NUMERIC, overflow=PRODUCTS)
+@op(takes=NUMERIC, overflow=PRODUCTS, on_sizes=reducing(math.prod))
 def prod(
     x: Operand, axis: Ints | None = None, keepdim: Flag = False, reduce_all: Flag = False
 ) -> Array:
