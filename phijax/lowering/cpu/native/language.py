@@ -13,7 +13,7 @@ from phijax.lowering.cpu.native.control import (
 )
 from phijax.lowering.cpu.native.elementwise import Elementwise, trace_elementwise
 from phijax.lowering.cpu.native.launch import Task, count_tasks, kernel, routine
-from phijax.lowering.cpu.native.memory import Buffer, Pointer, local
+from phijax.lowering.cpu.native.memory import CACHE_LINE, Buffer, Pointer, local
 from phijax.lowering.cpu.native.target import width
 from phijax.lowering.cpu.native.values import (
     Bool,
@@ -37,6 +37,7 @@ from phijax.lowering.cpu.native.values import (
 )
 
 __all__ = [
+    "CACHE_LINE",
     "Bool",
     "Buffer",
     "Elementwise",

@@ -17,6 +17,7 @@ from phijax.lowering.cpu.native.values import (
     splat,
 )
 
+CACHE_LINE = 16  # floats
 CHECK = "phijax_check"
 """The runtime's function that gives back an address in bounds, and a harmless one for any other."""
 
@@ -102,10 +103,11 @@ class Pointer:
                 fields.append(biased - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
         return fields
 
-    def prefetch(self, offset: IntLike) -> None:
-        """A hint, which may point anywhere."""
+    def prefetch(self, offset: IntLike, count: int = 1) -> None:
+        """A hint for `count` floats, which may lie anywhere."""
         flags = [("i32", "0"), ("i32", "3"), ("i32", "1")]
-        call("void", "llvm.prefetch.p0", ("ptr", (self + offset).address), *flags)
+        for line in range(0, count, CACHE_LINE):
+            call("void", "llvm.prefetch.p0", ("ptr", (self + (offset + line)).address), *flags)
 
     def where(self, condition: Bool, other: "Pointer") -> "Pointer":
         """This pointer if the condition holds, and `other` if not."""

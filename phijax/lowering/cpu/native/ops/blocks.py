@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Generic, NamedTuple
 
 from phijax.lowering.cpu.native.language import (
+    CACHE_LINE,
     Int,
     IntLike,
     Pointer,
@@ -101,6 +102,7 @@ def _move_pixels(
             for j in loop(shape[1]):
                 pixel, own = x + (i * shape[1] + j) * channels, block + (i * line + j * width())
                 if loads:
+                    pixel.prefetch(2 * CACHE_LINE)  # for a later vector of channels
                     own[0] = pixel.load(0, count)
                 else:
                     pixel.store(0, own[0], count)

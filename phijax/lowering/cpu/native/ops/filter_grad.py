@@ -9,6 +9,7 @@ from typing import Generic, NamedTuple
 from jax import Array, ShapeDtypeStruct
 
 from phijax.lowering.cpu.native.language import (
+    CACHE_LINE,
     Int,
     IntLike,
     Pointer,
@@ -78,8 +79,7 @@ def accumulate(
         tile, target = Tile(height, vectors), sums + first * (vectors * lanes)
         numbers = [minimum(first + i, rows.size - 1) for i in range(height)]
         starts = [left + rows.start.load_int(number) for number in numbers]
-        for offset in range(0, height * vectors * lanes, 16):
-            target.prefetch(offset)
+        target.prefetch(0, height * vectors * lanes)
         for k in loop(depth.size):
             right = [panel[(k * vectors + j) * lanes] for j in range(vectors)]
             tile.add_outer_product(starts, depth.start.load_int(k), right)
@@ -221,6 +221,9 @@ def _sum_outer_products(
             left = x
             for pixel, image, within in each_pair(first, first + count, plane):
                 offsets.store_int(pixel - first, image * layout.depth * plane + within)
+        else:  # The forward pass wrote `x` long ago, and tiles read it across its rows.
+            for i in loop(0, count * groups * layout.depth, CACHE_LINE):
+                left.prefetch(i)
         for group in loop(low // columns.panels, ceil_div(high, columns.panels)):
             base, right = group * columns.panels, y + (first * line * groups + group) * size
             chosen = maximum(low - base, 0), minimum(high - base, columns.panels)

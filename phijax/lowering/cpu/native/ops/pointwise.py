@@ -56,8 +56,7 @@ def _multiply_planes(
         move_rows(source, pixels, panel, inputs, column, breadth, pixels, packs=True)
         # The processor follows only a few streams by itself.
         for row in loop(inputs):
-            for j in range(0, panels.vectors * width(), 16):
-                source.prefetch(row * pixels + column + breadth + j)
+            source.prefetch(row * pixels + column + breadth, panels.vectors * width())
         output = Output(y + image * outputs * pixels, pixels, pixels, IDENTITY)
         left, packed = Rows(weights, inputs, inputs), panel + -column * inputs
         multiply(left, outputs, packed, output, columns, panels, (number, number + 1), task.scratch)

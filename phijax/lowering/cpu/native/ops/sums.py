@@ -24,6 +24,7 @@ from phijax.lowering.cpu.native.language import (
     first_lanes,
     kernel,
     loop,
+    maximum,
     minimum,
     round_up,
     select,
@@ -41,6 +42,7 @@ from phijax.lowering.cpu.sums import require_slow_sum
 _GROUP, _CHUNK = 8, 64
 _CYCLES_PER_FLOAT = 0.15
 _SPAN = 1024  # floats of each part that are added at once
+_AHEAD = 1024  # floats that are fetched before their turn, at least
 _SHORT = 256  # channels
 
 _Shape = tuple[Int, Int, Int, Int]
@@ -113,6 +115,10 @@ def _sum_columns(
             for row in loop(first, last, size):
                 for j, count in vectors(length):
                     fixed, groups = [own.load(j, count) for own in tiled], []
+                    if size > 1:  # The processor does not foresee a walk across several rows.
+                        ahead = (image * rows + row) * length + maximum(size * length, _AHEAD)
+                        for x in (*arrays, *results[: len(maps)]):
+                            x.prefetch(ahead + size * j, size * width())
                     for offset in [(image * rows + row + i) * length + j for i in range(size)]:
                         values = [*(x.load(offset, count) for x in arrays), *fixed]
                         groups.append([term(*values) for term in terms])

@@ -110,8 +110,7 @@ class _Sums:
 
     def add(self, left: list[Pointer], tile: Int, weights: Pointer, scales: list[Vector]) -> None:
         factors = [row + tile * (32 // self.bits * self.part_words) for row in left]
-        for line in range(0, _TILE_WORDS, 16):
-            weights.prefetch(_AHEAD + line)
+        weights.prefetch(_AHEAD, _TILE_WORDS)
         for part, (totals, scale) in enumerate(zip(self.parts, scales, strict=True)):
             products = [as_vector(-0.0)] * len(left)
             for word in range(0, self.part_words, width()):
