@@ -36,7 +36,7 @@ def gelu_grad(x: Operand, out_grad: Operand, approximate: Flag = False) -> Array
     return gelu_of_grad(x, out_grad, approximate)
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, keeps_half=True)
 def softmax_grad(out: Operand, out_grad: Operand, axis: Int = -1) -> Array:
     """`out * (out_grad - sum(out * out_grad))`, with the sum along `axis`.
 

@@ -11,7 +11,7 @@ from phijax.core.shapes import check_shape
 from phijax.kernels.scan import running_sum, scan
 
 
-@op(takes=INEXACT)
+@op(takes=INEXACT, keeps_half=True)
 def cumsum_grad(
     x: Shaped,
     out_grad: Operand,

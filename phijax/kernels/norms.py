@@ -9,6 +9,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import stop_gradient
+from phijax.core.dtypes import widened
 from phijax.core.variants.dispatch import tuned
 from phijax.kernels.fused_layers import fused_elementwise
 from phijax.kernels.numerics import divide_exactly
@@ -25,7 +26,7 @@ def below_peak(x: Array, axes: Axes) -> Array:
     return x - stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
 
 
-@tuned(result=lambda x, axes: x, batched=_unless_first)
+@tuned(result=lambda x, axes: x, batched=_unless_first, widens=True)
 def softmax_axes(x: Array, axes: Axes) -> Array:
     weights = jnp.exp(below_peak(x, axes))
     return weights / weights.sum(axes, keepdims=True)
@@ -41,6 +42,7 @@ def log_normaliser(x: Array, axes: Axes) -> list[Array]:
 @tuned(
     result=lambda out, *_: out,
     batched=lambda out, out_grad, axes: () if 0 in axes else ("out", "out_grad"),
+    widens=True,
 )
 def softmax_axes_grad(out: Array, out_grad: Array, axes: Axes) -> Array:
     return out * (out_grad - jnp.sum(out * out_grad, axes, keepdims=True))
@@ -104,7 +106,7 @@ def affine(y: Array, scale: Array | None, bias: Array | None) -> Array:
     return y if bias is None else y + bias
 
 
-@tuned(result=lambda x, *_: x, batched=_unless_first)
+@tuned(result=lambda x, *_: x, batched=_unless_first, widens=True)
 def layer_normalised(
     x: Array, axes: Axes, scale: Array | None, bias: Array | None, epsilon: Array
 ) -> Array:
@@ -113,10 +115,10 @@ def layer_normalised(
 
 
 def _rms_result(x: Array, axes: Axes, *_: Any) -> tuple[Array, ShapeDtypeStruct]:
-    return x, resized(x, axes, [1] * len(axes))
+    return x, ShapeDtypeStruct(resized(x, axes, [1] * len(axes)).shape, widened(x.dtype))
 
 
-@tuned(result=_rms_result, batched=_unless_first)
+@tuned(result=_rms_result, batched=_unless_first, widens=True)
 def rms_normalised(
     x: Array, axes: Axes, scale: Array | None, epsilon: Array
 ) -> tuple[Array, Array]:
@@ -126,10 +128,10 @@ def rms_normalised(
 
 
 def _row_norm_grad_result(x: Array, axes: Axes, *_: Any) -> list[Any]:
-    return [x, *[ShapeDtypeStruct(x.shape[axes[0] :], x.dtype)] * 2]
+    return [x, *[ShapeDtypeStruct(x.shape[axes[0] :], widened(x.dtype))] * 2]
 
 
-@tuned(result=_row_norm_grad_result)
+@tuned(result=_row_norm_grad_result, widens=True)
 def row_norm_grad(
     x: Array, axes: Axes, scale: Array | None, epsilon: Array, out_grad: Array, centres: bool
 ) -> list[Array]:

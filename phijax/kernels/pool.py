@@ -10,7 +10,7 @@ from phijax.core.variants.dispatch import tuned
 from phijax.kernels.spans import Spans, window_counts, window_maxima, window_sums
 
 
-@tuned(result=lambda x, *_: x, batched=("x", "out_grad"))
+@tuned(result=lambda x, *_: x, batched=("x", "out_grad"), widens=True)
 def pool_grad(
     x: Array,
     out_grad: Array,

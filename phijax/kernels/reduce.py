@@ -83,7 +83,10 @@ def maps_and_sums(
     return [own(*arrays, *centres) for own in maps] + channel_sums(terms, arrays, centres, axes)
 
 
-@tuned(result=lambda x, axis, _: ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], int))
+@tuned(
+    result=lambda x, axis, _: ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], int),
+    widens=True,
+)
 def first_extreme(x: Array, axis: int, largest: bool) -> Array:
     return x.argmax(axis) if largest else x.argmin(axis)
 
@@ -91,6 +94,7 @@ def first_extreme(x: Array, axis: int, largest: bool) -> Array:
 @tuned(
     result=lambda x, axes, largest: resized(x, axes, [1] * len(axes)),
     batched=lambda x, axes, largest: () if 0 in axes else ("x",),
+    widens=True,
 )
 def extreme_axes(x: Array, axes: Axes, largest: bool) -> Array:
     """The axes stay, with a size of 1."""

@@ -18,6 +18,7 @@ def _from_the_other_end(y: Array, _: object, axis: int, reverse: bool) -> Array:
     result=lambda x, *_: x,
     batched=lambda x, axis, reverse: ("x",) if axis else (),
     transpose=_from_the_other_end,
+    widens=True,
 )
 def running_sum(x: Array, axis: int, reverse: bool) -> Array:
     return lax.cumsum(x, axis, reverse)

@@ -80,7 +80,7 @@ def _pool_result(x: Array, axes: Axes, spans: Sequence[Spans], *_: Any) -> Shape
     return resized(x, axes, [len(span.starts) for span in spans])
 
 
-@tuned(result=_pool_result, batched=("x",))
+@tuned(result=_pool_result, batched=("x",), widens=True)
 def pool(x: Array, axes: Axes, spans: Sequence[Spans], pooling_type: str, exclusive: bool) -> Array:
     """The maximum or the mean of each window."""
     if pooling_type == "max":

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, overload
 import jax
 from jax import Array, lax
 
+from phijax.core.dtypes import widen_half, widened
 from phijax.core.variants.call import Call, Kernel, split_call
 from phijax.core.variants.choices import Verdict, report
 from phijax.core.variants.folding import Batched, fold_into_batch
@@ -22,7 +23,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 def tuned(definition: F, /) -> F: ...
 @overload
 def tuned(
-    *, result: Callable[..., Any], batched: Batched = ..., transpose: Callable[..., Array] = ...
+    *,
+    result: Callable[..., Any],
+    batched: Batched = ...,
+    transpose: Callable[..., Array] = ...,
+    widens: bool = ...,
 ) -> Callable[[F], F]: ...
 def tuned(
     definition: Callable[..., Any] | None = None,
@@ -31,6 +36,7 @@ def tuned(
     result: Callable[..., Any] | None = None,
     batched: Batched = (),
     transpose: Callable[..., Array] | None = None,
+    widens: bool = False,
 ) -> Any:
     """Lets the variants that are registered for a function stand in for it.
 
@@ -45,22 +51,34 @@ def tuned(
             depend on the arguments, as on an `axis`, this is a function of those.
         transpose: For a product, which is linear in each of its arrays. It takes a cotangent and
             then the arguments, with a `ShapeDtypeStruct` for the array whose cotangent it gives.
+        widens: Whether half precision is computed as float32, and rounded to the result's dtype.
+            A native variant may do that as it reads and writes. The others see only float32.
     """
     if definition is None:
-        return functools.partial(tuned, result=result, batched=batched, transpose=transpose)
+        return functools.partial(
+            tuned, result=result, batched=batched, transpose=transpose, widens=widens
+        )
     signature = inspect.signature(definition)
     VARIANTS[definition] = {}
 
     @functools.wraps(definition)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         call, arrays = split_call(definition, signature.bind(*args, **kwargs), result)
-        in_xla = functools.partial(_call_in_xla, call)
+        otherwise = functools.partial(_call_in_xla, call)
+        if widens and any(widened(x.dtype) != x.dtype for x in arrays):
+            otherwise = functools.partial(_call_widened, dispatch, call)
         if result is None or not _has_sizes(call) or not _reason("native", call, "cpu"):
-            return call.as_result(in_xla(*arrays))
+            return call.as_result(otherwise(*arrays))
         fold = functools.partial(fold_into_batch, dispatch, call, batched)
-        return call.as_result(call_native(call, in_xla, fold, transpose, arrays))
+        return call.as_result(call_native(call, otherwise, fold, transpose, arrays))
 
     return dispatch
+
+
+def _call_widened(function: Callable[..., Any], call: Call, *arrays: Array) -> list[Array]:
+    args, kwargs = call.arguments(list(map(widen_half, arrays)))
+    results = jax.tree.leaves(function(*args, **kwargs))
+    return [x.astype(own.dtype) for x, own in zip(results, call.results, strict=True)]
 
 
 def _call_in_xla(call: Call, *arrays: Array) -> list[Array]:

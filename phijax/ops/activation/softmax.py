@@ -14,7 +14,7 @@ from phijax.kernels.norms import log_normaliser, softmax_axes
 __all__ = ["log_softmax", "softmax"]
 
 
-@op(takes=REAL, to_float=True, grad=softmax_grad, layout="axis")
+@op(takes=REAL, to_float=True, keeps_half=True, grad=softmax_grad, layout="axis")
 def softmax(x: Operand, axis: Int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, which does not overflow. A -inf masks its element.
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from phijax.core.axes import Axes, merge_to_last, normal_axis
 from phijax.core.compat import stop_gradient
-from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half
+from phijax.core.dtypes import FLOATING, REAL, NumpyDtype, check_dtype, widen_half, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Checked, Factor, Flag, Int, Ints, Operand, Tensor, Text
@@ -256,7 +256,7 @@ def _batch_norm(
     return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
 
 
-@op(takes=FLOATING, mistaken_for={"scale": "epsilon"})
+@op(takes=FLOATING, keeps_half=True, mistaken_for={"scale": "epsilon"})
 def layer_norm(
     x: Operand,
     scale: Tensor | None = None,
@@ -283,7 +283,7 @@ def layer_norm(
     """
     check_min_rank(1, x=x)
     first = normal_axis(begin_norm_axis, x.ndim, "begin_norm_axis")
-    scale, bias = _parameters(x.shape[first:], x.dtype, scale=scale, bias=bias)
+    scale, bias = _parameters(x.shape[first:], widened(x.dtype), scale=scale, bias=bias)
     return _layer_norm(x, scale, bias, epsilon, tuple(range(first, x.ndim)))
 
 
@@ -375,15 +375,14 @@ def rms_norm(
     """
     check_dtype(FLOATING, x=x)
     check_min_rank(1, x=x)
-    shape, wide = as_shape(normalized_shape) or x.shape[-1:], widen_half(x)
+    shape = as_shape(normalized_shape) or x.shape[-1:]
     if x.shape[-len(shape) :] != shape:
         raise ArgumentValueError(
             "normalized_shape", f"the last sizes of {list(x.shape)}", list(shape)
         )
     axes = tuple(range(x.ndim - len(shape), x.ndim))
-    (scale,) = _parameters(shape, wide.dtype, scale=scale)
-    y, invvar = _rms_norm(wide, scale, epsilon, axes)
-    return RMSNorm(y.astype(x.dtype), invvar)
+    (scale,) = _parameters(shape, widened(x.dtype), scale=scale)
+    return _rms_norm(x, scale, epsilon, axes)
 
 
 @op(takes=FLOATING)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import Axes, check_not_empty
-from phijax.core.dtypes import NUMERIC, REAL
+from phijax.core.dtypes import NUMERIC, REAL, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Checked, Flag, Float, Index, Ints, Operand, Tensor, Text
@@ -65,7 +65,8 @@ class _Windows(NamedTuple):
 
     def pool(self, x: Array, axes: Axes, pooling_type: str, exclusive: bool) -> Array:
         if has_symbols(self.sizes):
-            return pool_any_size(x, axes, *self[1:], pooling_type, exclusive)
+            out = pool_any_size(widen_half(x), axes, *self[1:], pooling_type, exclusive)
+            return out.astype(x.dtype)
         return _pool(x, axes, tuple(self.spans()), pooling_type, exclusive)
 
 
@@ -110,7 +111,7 @@ def _pool(
     return pool(x, axes, spans, pooling_type, exclusive)
 
 
-@op(takes=REAL, to_float=True, layout="data_format")
+@op(takes=REAL, to_float=True, keeps_half=True, layout="data_format")
 def pool2d(
     x: Operand,
     kernel_size: Ints,

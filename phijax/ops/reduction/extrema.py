@@ -24,7 +24,7 @@ class Extremum(NamedTuple):
     indices: Array
 
 
-@op(takes=REAL)
+@op(takes=REAL, keeps_half=True)
 def max(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     """The largest element along `axis`, or NaN if there is one. Ties share the gradient.
 
@@ -35,7 +35,7 @@ def max(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     return _extreme(x, axis, keepdim, largest=True)
 
 
-@op(takes=REAL)
+@op(takes=REAL, keeps_half=True)
 def min(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     """The smallest element along `axis`, or NaN if there is one. Ties share the gradient.
 
@@ -80,7 +80,7 @@ def _filled_axes(x: Array, axis: Ints | None) -> Axes:
     return axes
 
 
-@op(takes=REAL)
+@op(takes=REAL, keeps_half=True)
 def argmax(
     x: Operand,
     axis: Int | None = None,
@@ -97,7 +97,7 @@ def argmax(
     return _locate(x, None if flatten else axis, keepdims, dtype, largest=True).indices
 
 
-@op(takes=REAL)
+@op(takes=REAL, keeps_half=True)
 def argmin(
     x: Operand,
     axis: Int | None = None,

@@ -26,7 +26,7 @@ class Running(NamedTuple):
     indices: Array
 
 
-@op(takes=NUMERIC, grad=cumsum_grad, overflow=ARITHMETIC)
+@op(takes=NUMERIC, keeps_half=True, grad=cumsum_grad, overflow=ARITHMETIC)
 def cumsum(
     x: Terms,
     axis: Int | None = None,

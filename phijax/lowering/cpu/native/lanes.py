@@ -4,9 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from phijax.core.dtypes import widened
+from phijax.core.variants.registry import require
 from phijax.lowering.cpu.native.builder import call, current, emit, statement
 from phijax.lowering.cpu.native.memory import Pointer
 from phijax.lowering.cpu.native.target import host
@@ -16,6 +19,7 @@ from phijax.lowering.cpu.native.values import (
     Value,
     Vector,
     as_int,
+    as_vector,
     ceil_div,
     clamp,
     first_lanes,
@@ -216,8 +220,36 @@ class Elements(Pointer):
         return Pointer(address, start, end)._checked(address, floats)
 
 
+@jax.tree_util.register_pytree_node_class
 class Widened(Elements):
-    """Floats that are read as float32."""
+    """Floats that are read and written as float32. A routine takes the dtype as static."""
+
+    def tree_flatten(self) -> tuple[tuple[Pointer], str]:
+        return (Pointer(*self.parts),), self._dtype
+
+    @classmethod
+    def tree_unflatten(cls, dtype: str, children: tuple[Pointer]) -> Self:
+        return cls(*children, dtype)
+
+    def load(self, offset: IntLike, count: IntLike | None = None, fill: Any = None) -> Any:
+        value = super().load(offset, count)
+        return value if count is None or fill is None else select(first_lanes(count), value, fill)
+
+    def _encoded(self, value: Any) -> Any:
+        return super()._encoded(_from_float32(as_vector(value), self._dtype))
 
     def _decoded(self, name: str) -> Any:
         return _to_float32(super()._decoded(name))
+
+
+def float_dtype(*arrays: Any) -> str:
+    """The dtype of some arrays, for `as_floats`. It declines all but float32 and half precision."""
+    dtype, *others = {x.dtype for x in arrays}
+    require(not others, "the dtypes differ")
+    require(widened(dtype) == np.float32 and has_lanes(dtype), "it is for float32 and half")
+    return str(dtype)
+
+
+def as_floats(dtype: str, *arrays: Pointer) -> tuple[Pointer, ...]:
+    """Arrays of this dtype, for a kernel that computes in float32."""
+    return arrays if dtype == "float32" else tuple(Widened(x, dtype) for x in arrays)

@@ -12,6 +12,7 @@ from phijax.lowering.cpu.native.control import (
     when,
 )
 from phijax.lowering.cpu.native.elementwise import Elementwise, trace_elementwise
+from phijax.lowering.cpu.native.lanes import as_floats, float_dtype
 from phijax.lowering.cpu.native.launch import Task, count_tasks, kernel, routine
 from phijax.lowering.cpu.native.memory import CACHE_LINE, Buffer, Pointer, local
 from phijax.lowering.cpu.native.target import width
@@ -48,6 +49,7 @@ __all__ = [
     "Task",
     "Var",
     "Vector",
+    "as_floats",
     "as_int",
     "as_vector",
     "branch",
@@ -57,6 +59,7 @@ __all__ = [
     "count_tasks",
     "covering_vectors",
     "first_lanes",
+    "float_dtype",
     "fma",
     "kernel",
     "lane_numbers",

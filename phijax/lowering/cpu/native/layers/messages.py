@@ -15,6 +15,7 @@ from phijax.core.variants.registry import require, variant
 from phijax.kernels.indexing import merge_rows
 from phijax.kernels.messages import Combine, MessageOp, aggregate, identity, to_extremes
 from phijax.lowering.cpu.native.language import (
+    CACHE_LINE,
     Int,
     Pointer,
     Task,
@@ -37,7 +38,7 @@ from phijax.lowering.cpu.native.target import threads
 
 _BLOCK = 1024  # edges that are sifted at a time
 _AHEAD = 8  # edges by which rows are prefetched
-_LINE, _MOST_PREFETCHED = 16, 128  # floats
+_MOST_PREFETCHED = 128  # floats
 _COMBINE = {"add": operator.add, "max": maximum, "min": minimum}
 
 
@@ -74,7 +75,7 @@ def _own_edges(
         for i in loop(found.value):
             later = task.scratch.load_int(minimum(i + _AHEAD, found.value - 1))
             source, target = (end(which, later) * sizes.features for which in (0, 1))
-            for j in loop(0, minimum(sizes.features, _MOST_PREFETCHED), _LINE):
+            for j in loop(0, minimum(sizes.features, _MOST_PREFETCHED), CACHE_LINE):
                 out.prefetch(target + j)
                 for rows in read:
                     rows.prefetch(source + j)

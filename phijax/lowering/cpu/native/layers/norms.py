@@ -15,10 +15,12 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
     ceil_div,
     count_tasks,
     covering_vectors,
     first_lanes,
+    float_dtype,
     kernel,
     loop,
     minimum,
@@ -48,7 +50,8 @@ def exponentiate_row(x: Pointer, y: Pointer, size: Int) -> Vector:
 
 
 @kernel
-def _softmax_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int) -> None:
+def _softmax_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int, dtype: str) -> None:
+    x, y = as_floats(dtype, x, y)
     for row in loop(*task.share(rows)):
         factor = exponentiate_row(x + row * size, task.scratch, size)
         for i, count in covering_vectors(size):
@@ -57,9 +60,10 @@ def _softmax_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int) -
 
 @kernel
 def _softmax_columns(
-    task: Task, x: Pointer, y: Pointer, *, outer: Int, size: Int, inner: Int
+    task: Task, x: Pointer, y: Pointer, *, outer: Int, size: Int, inner: Int, dtype: str
 ) -> None:
     """Along the middle of three axes, the last of which is at least a vector long."""
+    x, y = as_floats(dtype, x, y)
     blocks, weights = ceil_div(inner, width()), task.scratch
     for block in loop(*task.share(outer * blocks)):
         first = block // blocks * size * inner + minimum(block % blocks * width(), inner - width())
@@ -77,23 +81,32 @@ def _softmax_columns(
 
 @variant("native", softmax_axes)
 def softmax(result: ShapeDtypeStruct, x: Array, axes: Axes) -> Array:
-    require_float32(x)
     outer, size, inner = around(x.shape, axes)
-    cycles = 2.0 * x.size
+    cycles, dtype = 2.0 * x.size, float_dtype(x)
     y: Array
     if inner > 1:
         require(inner >= width(), "the axes after it are shorter than a vector")
         tasks, scratch = count_tasks(x.size // size // width(), cycles), size * width()
         y = _softmax_columns(
-            x, out=result, tasks=tasks, scratch=scratch, outer=outer, size=size, inner=inner
+            x,
+            out=result,
+            tasks=tasks,
+            scratch=scratch,
+            outer=outer,
+            size=size,
+            inner=inner,
+            dtype=dtype,
         )
     elif size < width() and outer > FEW_ROWS:
+        require_float32(x)
         columns = transposed(x, 1, outer, size)
         weights = softmax(ShapeDtypeStruct(columns.shape, x.dtype), columns, (1,))
         y = transposed(weights, 1, size, outer).reshape(x.shape)
     else:
         tasks = count_tasks(outer, cycles + outer * _CYCLES_PER_ROW)
-        y = _softmax_rows(x, out=result, tasks=tasks, scratch=size + width(), rows=outer, size=size)
+        y = _softmax_rows(
+            x, out=result, tasks=tasks, scratch=size + width(), rows=outer, size=size, dtype=dtype
+        )
     return y
 
 
@@ -109,8 +122,10 @@ def _normalise(
     *,
     rows: Int,
     size: Int,
+    dtype: str,
 ) -> None:
     """Layer norm, or RMS norm if there is a result for its factors."""
+    source, target = as_floats(dtype, source, target)
     for row in loop(*task.share(rows)):
         x, y, length = source + row * size, target + row * size, size.to_vector()
         mean = reduce_row(x, size) / length if factors is None else 0.0
@@ -128,11 +143,13 @@ def _normalise(
 def layer_norm(
     result: Any, x: Array, axes: Axes, scale: Array | None, bias: Array | None, epsilon: Array
 ) -> Any:
-    require_float32(x, scale, bias, epsilon)
+    require_float32(scale, bias, epsilon)
     rows, size, _ = around(x.shape, axes)
     require_long_rows(rows, size)
     tasks = count_tasks(rows, 0.5 * x.size + rows * _CYCLES_PER_ROW)
-    return _normalise(x, scale, bias, epsilon, out=result, tasks=tasks, rows=rows, size=size)
+    return _normalise(
+        x, scale, bias, epsilon, out=result, tasks=tasks, rows=rows, size=size, dtype=float_dtype(x)
+    )
 
 
 @variant("native", rms_normalised)

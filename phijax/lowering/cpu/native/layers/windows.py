@@ -19,12 +19,14 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
     as_int,
     branch,
     ceil_div,
     clamp,
     count_tasks,
     covering_vectors,
+    float_dtype,
     fma,
     kernel,
     local,
@@ -114,8 +116,10 @@ def _wide_pixels(
     *,
     sizes: _Sizes,
     method: Method,
+    dtype: str,
 ) -> None:
     """Vectors lie along the channels."""
+    x, y = as_floats(dtype, x, y)
     images, height, pixels, channels, rows, columns = map(as_int, sizes)
     size, line = pixels * channels, task.scratch
     for number, image, row in each_pair(*task.share(images * rows), rows):
@@ -135,8 +139,10 @@ def _narrow_pixels(
     *,
     sizes: _Sizes,
     method: Method,
+    dtype: str,
 ) -> None:
     """For few channels, and for NCHW: rows are transposed, so that each has a lane of its own."""
+    x, y = as_floats(dtype, x, y)
     images, height, pixels, channels, rows, columns = map(as_int, sizes)
     lanes, size, length = width(), pixels * channels, columns * channels
     room = round_up(maximum(size, length), lanes)
@@ -194,6 +200,7 @@ def _in_windows(
         scratch=scratch,
         sizes=_Sizes(images, height, pixels, channels, rows, columns),
         method=method,
+        dtype=float_dtype(x),
     )
     return y
 
@@ -213,7 +220,6 @@ def _pool(
     pooling_type: Method,
     exclusive: bool,
 ) -> Array:
-    require_float32(x)
     if pooling_type == "avg" and all(
         len(s.starts) == 1 and s.lengths()[0] == s.divisors(exclusive)[0] == s.size for s in spans
     ):

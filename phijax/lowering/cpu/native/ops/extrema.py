@@ -12,7 +12,9 @@ from phijax.lowering.cpu.native.language import (
     Pointer,
     Task,
     Var,
+    as_floats,
     count_tasks,
+    float_dtype,
     kernel,
     lane_numbers,
     loop,
@@ -23,7 +25,7 @@ from phijax.lowering.cpu.native.language import (
     width,
 )
 from phijax.lowering.cpu.native.layers.rows import reduce_row
-from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.layers.strided import around
 from phijax.lowering.cpu.native.target import interleaved, threads
 
 _BLOCK = 1024  # floats, of which only the winning ones are read again
@@ -32,7 +34,6 @@ _MIN_SIZE = 4096
 
 def long_rows(x: Array, axes: Axes) -> tuple[int, int]:
     """The count and the length of the rows of a large array, or it declines."""
-    require_float32(x)
     rows, size, inner = around(x.shape, axes)
     require(inner == 1 and size >= width(), "it is for long last axes")
     require(x.size >= _MIN_SIZE, "a small array is better fused")
@@ -42,10 +43,19 @@ def long_rows(x: Array, axes: Axes) -> tuple[int, int]:
 
 @kernel
 def _extremes(
-    task: Task, source: Pointer, y: Pointer, *, rows: Int, size: Int, largest: bool, bits: int
+    task: Task,
+    source: Pointer,
+    y: Pointer,
+    *,
+    rows: Int,
+    size: Int,
+    largest: bool,
+    bits: int,
+    dtype: str,
 ) -> None:
     """Positions of so many `bits`, or without those the values."""
     combine, identity = (maximum, -math.inf) if largest else (minimum, math.inf)
+    source, values = as_floats(dtype, source, y)
     for row in loop(*task.share(rows)):
         x, best, winner = source + row * size, Var(identity), Var(0)
         for start in loop(0, size, _BLOCK):
@@ -54,7 +64,7 @@ def _extremes(
             wins = best.value.differs(old) & ~old.is_nan()
             winner.value = select(wins.any(), start, winner.value)
         if not bits:
-            y.store_first(row, best.value)
+            values.store_first(row, best.value)
             continue
         first, positions = Var(float(_BLOCK)), Var(lane_numbers())
         for i, count in vectors(minimum(size - winner.value, _BLOCK)):
@@ -70,7 +80,14 @@ def _of_rows(result: ShapeDtypeStruct, x: Array, axes: Axes, largest: bool, bits
     tasks = count_tasks(rows, 0.15 * x.size + 40 * rows)
     with interleaved(0 if bits else size):
         y: Array = _extremes(
-            x, out=result, tasks=tasks, rows=rows, size=size, largest=largest, bits=bits
+            x,
+            out=result,
+            tasks=tasks,
+            rows=rows,
+            size=size,
+            largest=largest,
+            bits=bits,
+            dtype=float_dtype(x),
         )
     return y
 

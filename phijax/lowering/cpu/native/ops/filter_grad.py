@@ -72,11 +72,12 @@ def accumulate(
     before: IntLike,
     *,
     vectors: int,
+    pairs: bool = False,
 ) -> None:
     """Adds `left[rows[i] + depth[k]] * panel[k]` to `sums[i]`, which is unset if `before` is 0."""
     height, lanes = tile_height(vectors), width()
     for first in loop(0, rows.size, height):
-        tile, target = Tile(height, vectors), sums + first * (vectors * lanes)
+        tile, target = Tile(height, vectors, pairs), sums + first * (vectors * lanes)
         numbers = [minimum(first + i, rows.size - 1) for i in range(height)]
         starts = [left + rows.start.load_int(number) for number in numbers]
         target.prefetch(0, height * vectors * lanes)
@@ -141,11 +142,12 @@ def sum_outer_products(
     planes: int = 0,
     *,
     plane: int | None = None,
+    has_pairs: bool = False,
 ) -> Array:
     """The packed gradient, from `x` and `y` with channels last. Without a window, `x.T @ y`.
 
     With `planes`, `x` has so many channels, as NCHW. With `plane` and no window, both are NCHW
-    with so many pixels to an image.
+    with so many pixels to an image. With `has_pairs`, both come from `pair_rows`.
     """
     (columns, panels), packed = split_columns(layout.columns), packed_type(layout)
     pixels, line = y.size // (layout.groups * layout.columns), window.columns.out if window else 1
@@ -175,7 +177,7 @@ def sum_outer_products(
         shares=shares,
         places=places,
         columns=columns,
-        panels=panels._replace(is_masked=False),
+        panels=panels._replace(is_masked=False, has_pairs=has_pairs),
         planes=planes,
         plane=plane,
     )
@@ -235,7 +237,9 @@ def _sum_outer_products(
                     _pack_planes(y, (size, plane), panel, (column, breadth), first, first + count)
                 own = ((part * groups + group) * round_up(size, width()) + column) * rows.size
                 operands = left + group * layout.depth, rows, Table(offsets, depth), panel
-                accumulate(*operands, sums + own, first - start, vectors=vectors)
+                accumulate(
+                    *operands, sums + own, first - start, vectors=vectors, pairs=panels.has_pairs
+                )
 
 
 @routine

@@ -9,10 +9,11 @@ from phijax.kernels.matmul import dense, outer_sum, stacked_product
 from phijax.lowering.cpu.native.layers.batches import multiply_batches
 from phijax.lowering.cpu.native.layers.copies import transposed
 from phijax.lowering.cpu.native.ops.filter_grad import sum_outer_products
-from phijax.lowering.cpu.native.ops.packing import columns_first, depth_first, pack, unpack
+from phijax.lowering.cpu.native.ops.packing import Layout, columns_first, depth_first, pack, unpack
 from phijax.lowering.cpu.native.ops.widening import in_float32
 from phijax.lowering.cpu.native.products.epilogue import IDENTITY
 from phijax.lowering.cpu.native.products.matmul import matmul
+from phijax.lowering.cpu.native.products.pairs import multiplies_pairs, pair_rows
 
 _MIN_SIDE = 8  # With a shorter one, packing costs more than the product.
 
@@ -22,20 +23,32 @@ def _require_sides(*sides: int) -> None:
 
 
 @variant("native", dense)
-@in_float32
 def _dense(result: ShapeDtypeStruct, x: Array, w: Array, transpose_w: bool) -> Array:
-    depth, columns = x.shape[-1], result.shape[-1]
-    _require_sides(x.size // depth, depth, columns)
-    layout = (columns_first if transpose_w else depth_first)(depth, columns)
+    depth = x.shape[-1]
+    _require_sides(x.size // depth, depth, result.shape[-1])
+    layout = columns_first if transpose_w else depth_first
+    if multiplies_pairs(x, w) and depth % 2 == 0:
+        words = w if transpose_w else pair_rows(w)
+        return _multiply(result, x, words, layout(depth // 2, result.shape[-1]))
+    return in_float32(_multiply)(result, x, w, layout(depth, result.shape[-1]))
+
+
+def _multiply(result: ShapeDtypeStruct, x: Array, w: Array, layout: Layout[int]) -> Array:
     return matmul(result, x, pack(w, layout, x), IDENTITY)
 
 
 @variant("native", outer_sum)
-@in_float32
 def _outer_sum(result: ShapeDtypeStruct, x: Array, y: Array) -> Array:
     _require_sides(x.size // x.shape[-1], *result.shape)
+    if has_pairs := multiplies_pairs(x, y):
+        x, y = pair_rows(x), pair_rows(y)
+    return _sum_products(result, x, y, has_pairs)
+
+
+@in_float32
+def _sum_products(result: ShapeDtypeStruct, x: Array, y: Array, has_pairs: bool) -> Array:
     layout = depth_first(*result.shape)
-    return unpack(result, sum_outer_products(x, y, layout), layout)
+    return unpack(result, sum_outer_products(x, y, layout, has_pairs=has_pairs), layout)
 
 
 @variant("native", stacked_product)

@@ -15,10 +15,12 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
     as_vector,
     ceil_div,
     count_tasks,
     covering_vectors,
+    float_dtype,
     fma,
     kernel,
     loop,
@@ -68,6 +70,7 @@ def _log_normaliser(
 
 @variant("native", log_normaliser)
 def normaliser(result: Sequence[ShapeDtypeStruct], x: Array, axes: Axes) -> list[Array]:
+    require_float32(x)
     rows, size = long_rows(x, axes)
     tasks = count_tasks(rows, x.size + rows * _CYCLES_PER_ROW)
     return list(_log_normaliser(x, out=tuple(result), tasks=tasks, rows=rows, size=size))
@@ -75,7 +78,14 @@ def normaliser(result: Sequence[ShapeDtypeStruct], x: Array, axes: Axes) -> list
 
 @kernel
 def _softmax_grad(
-    task: Task, out: Pointer, out_grad: Pointer, x_grad: Pointer, *, rows: Int, size: Int
+    task: Task,
+    out: Pointer,
+    out_grad: Pointer,
+    x_grad: Pointer,
+    *,
+    rows: Int,
+    size: Int,
+    dtype: str,
 ) -> None:
     def one_row(y: Pointer, g: Pointer, target: Pointer) -> None:
         (total,) = _row_sums(size, lambda i, count: [y.load(i, count) * g.load(i, count)], 1)
@@ -83,17 +93,24 @@ def _softmax_grad(
             target.store(i, y.load(i, count) * (g.load(i, count) - total), count)
 
     for row in loop(*task.share(rows)):
-        one_row(*(array + row * size for array in (out, out_grad, x_grad)))
+        one_row(*(array + row * size for array in as_floats(dtype, out, out_grad, x_grad)))
 
 
 @variant("native", softmax_axes_grad)
 def softmax_grad(result: ShapeDtypeStruct, out: Array, out_grad: Array, axes: Axes) -> Array:
-    require_float32(out, out_grad)
     rows, size, inner = around(out.shape, axes)
     require(inner == 1, "it is for the last axes")
     require_long_rows(rows, size)
     tasks = count_tasks(rows, 0.3 * out.size + rows * _CYCLES_PER_ROW)
-    x_grad: Array = _softmax_grad(out, out_grad, out=result, tasks=tasks, rows=rows, size=size)
+    x_grad: Array = _softmax_grad(
+        out,
+        out_grad,
+        out=result,
+        tasks=tasks,
+        rows=rows,
+        size=size,
+        dtype=float_dtype(out, out_grad),
+    )
     return x_grad
 
 
@@ -109,6 +126,7 @@ def _norm_grad(
     rows: Int,
     size: Int,
     centres: bool,
+    dtype: str,
 ) -> None:
     scale_grad, bias_grad = (own + task.number * size for own in sums)
     clear(scale_grad, size)
@@ -140,7 +158,7 @@ def _norm_grad(
             bias_grad.store(i, cotangent + bias_grad.load(i, count), count)
 
     for row in loop(*task.share(rows)):
-        one_row(*(array + row * size for array in (source, out_grad, x_grad)))
+        one_row(*(array + row * size for array in as_floats(dtype, source, out_grad, x_grad)))
 
 
 @variant("native", row_norm_grad)
@@ -153,12 +171,12 @@ def norm_grad(
     out_grad: Array,
     centres: bool,
 ) -> list[Array]:
-    require_float32(x, scale, epsilon, out_grad)
+    require_float32(scale, epsilon)
     rows, size, _ = around(x.shape, axes)
     require_long_rows(rows, size)
     tasks = count_tasks(ceil_div(rows, 16), 0.6 * x.size + rows * _CYCLES_PER_ROW)
     tasks *= ceil_div(rows, tasks * _MOST_ROWS)
-    partial = ShapeDtypeStruct((tasks, size), x.dtype)
+    partial = ShapeDtypeStruct((tasks, size), "float32")
     x_grad, *sums = _norm_grad(
         *(x, scale, epsilon, out_grad),
         out=(result[0], partial, partial),
@@ -166,5 +184,6 @@ def norm_grad(
         rows=rows,
         size=size,
         centres=centres,
+        dtype=float_dtype(x, out_grad),
     )
     return [x_grad, *map(add_parts, sums, result[1:])]

@@ -10,9 +10,11 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
     as_vector,
     ceil_div,
     count_tasks,
+    float_dtype,
     kernel,
     loop,
     minimum,
@@ -21,7 +23,7 @@ from phijax.lowering.cpu.native.language import (
     when,
     width,
 )
-from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.layers.strided import around
 from phijax.lowering.cpu.native.ops.extrema import long_rows
 
 # Sums start anew in each block, and are added to those of the blocks before, to keep their digits.
@@ -40,7 +42,10 @@ def _within(x: Vector, reverse: bool) -> tuple[Vector, Vector]:
 
 
 @kernel
-def _along_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int, reverse: bool) -> None:
+def _along_rows(
+    task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int, reverse: bool, dtype: str
+) -> None:
+    x, y = as_floats(dtype, x, y)
     for row in loop(*task.share(rows)):
         before = Var(-0.0)
         for start in loop(0, size, _BLOCK_FLOATS):
@@ -56,8 +61,9 @@ def _along_rows(task: Task, x: Pointer, y: Pointer, *, rows: Int, size: Int, rev
 
 @kernel
 def _down_columns(
-    task: Task, x: Pointer, y: Pointer, *, shape: tuple[Int, Int, Int], reverse: bool
+    task: Task, x: Pointer, y: Pointer, *, shape: tuple[Int, Int, Int], reverse: bool, dtype: str
 ) -> None:
+    x, y = as_floats(dtype, x, y)
     (outer, size, inner), before, carry = shape, task.scratch, task.scratch + _SPAN
     spans = ceil_div(inner, _SPAN)
     for part in loop(*task.share(outer * spans)):
@@ -77,15 +83,17 @@ def _down_columns(
 
 @variant("native", running_sum)
 def _running_sum(result: ShapeDtypeStruct, x: Array, axis: int, reverse: bool) -> Array:
-    require_float32(x)
+    dtype = float_dtype(x)
     outer, size, inner = shape = around(x.shape, (axis,))
     tasks = count_tasks(outer * ceil_div(inner, _SPAN), x.size * _CYCLES_PER_FLOAT)
     if inner == 1:
         long_rows(x, (axis,))
-        y: Array = _along_rows(x, out=result, tasks=tasks, rows=outer, size=size, reverse=reverse)
+        y: Array = _along_rows(
+            x, out=result, tasks=tasks, rows=outer, size=size, reverse=reverse, dtype=dtype
+        )
     else:
         require(inner >= width(), "the axes after it are shorter than a vector")
         y = _down_columns(
-            x, out=result, tasks=tasks, scratch=2 * _SPAN, shape=shape, reverse=reverse
+            x, out=result, tasks=tasks, scratch=2 * _SPAN, shape=shape, reverse=reverse, dtype=dtype
         )
     return y

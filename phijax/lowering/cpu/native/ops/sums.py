@@ -10,7 +10,6 @@ from phijax.core.axes import Axes
 from phijax.core.dtypes import widened
 from phijax.core.variants.registry import require, variant
 from phijax.kernels.reduce import channel_sums, maps_and_sums, total_axes
-from phijax.lowering.cpu.native.lanes import Widened, has_lanes
 from phijax.lowering.cpu.native.language import (
     Elementwise,
     Int,
@@ -19,9 +18,11 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
     ceil_div,
     count_tasks,
     first_lanes,
+    float_dtype,
     kernel,
     loop,
     maximum,
@@ -96,7 +97,7 @@ def _sum_columns(
 ) -> None:
     """From `[images, rows, copies, channels]` to the maps, and to `[images, parts, channels]`."""
     images, rows, copies, channels = shape
-    arrays = tuple(Widened(x, dtype) for x in arrays)
+    arrays = as_floats(dtype, *arrays)
     length, padded = copies * channels, round_up(copies * channels, width())
     totals = [task.scratch + i * padded for i in range(len(terms))]
     tiled = [task.scratch + (len(terms) + i) * padded for i in range(len(centres))]
@@ -147,7 +148,7 @@ def _sum_planes(
 ) -> None:
     """From `[images, rows, channels, inner]` to `[images, parts, channels]`."""
     images, rows, channels, inner = shape
-    arrays = tuple(Widened(x, dtype) for x in arrays)
+    arrays = as_floats(dtype, *arrays)
     for item in loop(*task.share(images * parts * channels)):
         channel, part = item % channels, item // channels
         image, totals = part // parts, [Var(0.0) for _ in terms]
@@ -213,8 +214,6 @@ def sums(
         types = [ShapeDtypeStruct(own.shape, wide_dtype) for own in result]
         return [x.astype(result[0].dtype) for x in sums(types, terms, arrays, centres, axes)]
     require_float32(*result, *centres)
-    require(all(x.dtype == arrays[0].dtype for x in arrays), "the dtypes differ")
-    require(has_lanes(arrays[0].dtype), "kernels have no vectors of this dtype")
     images, rows, channels, inner = shape = _as_channels(arrays[0].shape, axes)
     require(rows * inner > 1, "no data moves")
     size = math.prod(shape)
@@ -235,7 +234,7 @@ def sums(
         tasks=min(tasks, items * parts),
         shape=shape,
         parts=parts,
-        dtype=arrays[0].dtype.name,
+        dtype=float_dtype(*arrays),
         terms=tuple(trace_elementwise(term, len(arrays) + len(centres)) for term in terms),
     )
     return _add_each(partials, result[0], images)
@@ -290,7 +289,7 @@ def _in_columns(
         scratch=(len(terms) + len(centres)) * round_up(copies * channels, width()),
         shape=(images, rows, copies, channels),
         parts=parts,
-        dtype=arrays[0].dtype.name,
+        dtype=float_dtype(*arrays),
         maps=tuple(trace_elementwise(own, count) for own in maps),
         terms=tuple(trace_elementwise(term, count) for term in terms),
     )

@@ -2,6 +2,7 @@
 
 import math
 
+import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.lowering.cpu.native.language import (
@@ -9,6 +10,7 @@ from phijax.lowering.cpu.native.language import (
     Int,
     Pointer,
     Task,
+    as_floats,
     ceil_div,
     kernel,
     loop,
@@ -47,8 +49,12 @@ def matmul(
     epilogue: Epilogue,
     scale: Array | None = None,
 ) -> Array:
-    """`scale` has a factor for each element of the first axis and the last axis of `x`."""
-    depth, size = x.shape[-1], result.shape[-1]
+    """`scale` has a factor for each element of the first axis and the last axis of `x`.
+
+    If `x` is bfloat16, so is the result, and the weights are packed in pairs.
+    """
+    has_pairs = x.dtype == jnp.bfloat16
+    depth, size = x.shape[-1] // (1 + has_pairs), result.shape[-1]
     images = result.shape[0] if scale is not None or "image" in epilogue.kinds else 1
     rows = math.prod(result.shape[:-1]) // images
     columns, panels = split_columns(size)
@@ -67,7 +73,7 @@ def matmul(
         scaled_start=partial_size(split.block),
         split=split,
         columns=columns,
-        panels=panels,
+        panels=panels._replace(has_pairs=has_pairs),
     )
     return y
 
@@ -88,6 +94,7 @@ def _matmul(
     panels: Panels,
 ) -> None:
     size, chosen = columns.size, own_panels(task, split, columns.panels)
+    (target,) = as_floats("bfloat16" if panels.has_pairs else "float32", y)
     for image, row, count in own_blocks(task, split):
         first = image * split.rows + row
         left = Rows(x + first * depth, depth, depth)
@@ -95,7 +102,7 @@ def _matmul(
             scale_rows(left.start, scale + image * depth, task.scratch + scaled_start, count, depth)
             left = left._replace(start=task.scratch + scaled_start)
         own = epilogue.of_image(image, size, split.rows * size).moved(row * size)
-        output = Output(y + first * size, size, size, own)
+        output = Output(target + first * size, size, size, own)
         multiply(left, count, weights, output, columns, panels, chosen, task.scratch)
 
 

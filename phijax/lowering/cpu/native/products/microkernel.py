@@ -28,6 +28,7 @@ from phijax.lowering.cpu.native.language import (
     width,
 )
 from phijax.lowering.cpu.native.products.epilogue import Epilogue
+from phijax.lowering.cpu.native.products.pairs import fma_pairs
 from phijax.lowering.cpu.native.products.panels import (
     Columns,
     N,
@@ -45,15 +46,16 @@ _MAX_UNROLLED_CYCLES = 8  # of an epilogue that is written out for each vector o
 class Tile:
     """Sums for some rows by some vectors of columns, in registers. They start at 0."""
 
-    def __init__(self, rows: int, vectors: int) -> None:
+    def __init__(self, rows: int, vectors: int, pairs: bool = False) -> None:
         self.sums = [[Var(0.0) for _ in range(vectors)] for _ in range(rows)]
+        self._fma = fma_pairs if pairs else fma
 
     def add_outer_product(self, rows: Sequence[Pointer], k: IntLike, right: list[Vector]) -> None:
         """Adds `rows[i][k] * right[j]` to each sum."""
         for row, sums in zip(rows, self.sums, strict=True):
             left = row.broadcast(k)
             for total, vector in zip(sums, right, strict=True):
-                total.value = fma(left, vector, total.value)
+                total.value = self._fma(left, vector, total.value)
 
     def add(self, source: Pointer) -> None:
         for i, total in enumerate(total for row in self.sums for total in row):
@@ -168,6 +170,7 @@ def multiply(
                 partial,
                 vectors=vectors,
                 masked=panels.is_masked,
+                pairs=panels.has_pairs,
             )
 
 
@@ -182,6 +185,7 @@ def multiply_panel(
     *,
     vectors: int,
     masked: bool = False,
+    pairs: bool = False,
 ) -> None:
     """Some rows times the panel that starts at `column`."""
     rows, height, lanes = as_int(rows), tile_height(vectors), width()
@@ -196,7 +200,7 @@ def multiply_panel(
 
     for size, start, stop in ((height, as_int(0), tiled), (1, tiled, rows)):
         for place in loop(start, stop, size):
-            first, tile, step = minimum(place, rows - size), Tile(size, vectors), Var(0)
+            first, tile, step = minimum(place, rows - size), Tile(size, vectors, pairs), Var(0)
             waiting = partial.sums + place * (vectors * lanes)
             starts = [left.row(first + i) for i in range(size)]
             for run in left.each_run():

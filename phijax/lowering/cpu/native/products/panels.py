@@ -32,6 +32,8 @@ class Panels(NamedTuple):
     has_narrow: bool
     """Whether panels of one vector less follow the wide ones."""
     is_masked: bool
+    has_pairs: bool = False
+    """Whether each float of the operands is two bfloat16: see `pairs.py`."""
 
 
 class Columns(NamedTuple, Generic[N]):
