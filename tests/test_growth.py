@@ -3,6 +3,7 @@
 Nothing runs: the programs are compiled for abstract arrays. `benchmarks/growth.py` has the times.
 """
 
+import contextlib
 import functools
 import math
 
@@ -232,3 +233,20 @@ def test_very_many_writes(x32, accumulate):
 def test_each_case_of_the_benchmark_agrees_with_paddle(x32, paddle, name):
     work = growth.CASES[name](1)
     growth.check(name, growth.phijax_job(work)(), growth.paddle_job(paddle, work)())
+
+
+def _saved_and_given(op, record):
+    operands = [floats(100, 10) for p in record.parameters.values() if p.required]
+    pullback = jax.eval_shape(lambda *xs: jax.vjp(op, *xs)[1], *operands)
+    return size_of(jax.tree.leaves(pullback)), size_of(operands)
+
+
+def test_an_elementwise_op_saves_no_more_than_its_operands_and_a_mask():
+    """What a step of `scan` or an eager `jax.grad` saves, XLA cannot fuse away."""
+    sizes = {}
+    for name, record in px.ops.public_ops().items():
+        if record.layout == "pointwise" and record.draws is None:
+            with contextlib.suppress(TypeError, ValueError):  # It is not for arrays of floats.
+                sizes[name] = _saved_and_given(getattr(px, name), record)
+    assert len(sizes) > 100
+    assert not [name for name, (saved, given) in sizes.items() if saved > 1.26 * given]

@@ -114,6 +114,17 @@ def with_gradient(
     return outcome
 
 
+def with_recomputation(body: Callable[[_Named], Outcome]) -> Callable[[_Named], Outcome]:
+    """Saves only the operands. Within one program, XLA still shares what both passes compute."""
+    saving_operands = jax.checkpoint(body, prevent_cse=False)
+
+    def call(operands: _Named) -> Outcome:
+        has_arrays = any(x.ndim for x in jax.tree.leaves(operands))  # Formulas trace on numbers.
+        return (saving_operands if has_arrays else body)(operands)
+
+    return call
+
+
 def with_derivative_check(
     body: Callable[[_Named], Outcome], name: str, operands: _Named, attributes: _Named
 ) -> Outcome:

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, overload
 import jax
 import jax.numpy as jnp
 
-from phijax.core.autodiff import with_derivative_check, with_gradient
+from phijax.core.autodiff import with_derivative_check, with_gradient, with_recomputation
 from phijax.core.binding import kinds_of, lay_out, read_attributes, read_operands
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
@@ -65,6 +65,8 @@ class Options(Traits, total=False):
             it saves: arguments, `out` or the fields of a named tuple, and whatever the body gave
             to `save_for_gradient`. One more gets the cotangent. Of several results, each has its
             own, `<field>_grad`, and JAX derives those whose cotangent the kernel does not take.
+        recomputes: Whether the backward pass starts anew from the operands. Left to itself, JAX
+            saves each mask and factor, which outside one fused program costs an array apiece.
         wrt: The operands whose gradients the kernel returns, by default `x`.
     """
 
@@ -75,6 +77,7 @@ class Options(Traits, total=False):
     via_float64: bool
     on_sizes: SizeRule
     grad: Callable[..., Any] | None
+    recomputes: bool
     wrt: tuple[str, ...]
 
 
@@ -178,6 +181,7 @@ def _jitted(
     via_float64: bool = False,
     on_sizes: SizeRule | None = None,
     grad: Callable[..., Any] | None = None,
+    recomputes: bool = False,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
     name = definition.__name__
@@ -204,6 +208,9 @@ def _jitted(
         def promote_and_compute(operands: dict[str, Any]) -> Outcome:
             outcome = call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
             return dataclasses.replace(outcome, saved={})
+
+        if recomputes:
+            promote_and_compute = with_recomputation(promote_and_compute)
 
         def at_its_width(operands: dict[str, Any]) -> Outcome:
             if widening is None:

@@ -46,7 +46,7 @@ def relu(x: Operand) -> Array:
     return jnp.where(x <= 0, 0, x)
 
 
-@elementwise(REAL_NUMBER)
+@elementwise(REAL_NUMBER, recomputes=True)
 def relu6(x: Operand) -> Array:
     """`min(max(x, 0), 6)`.
 
@@ -57,7 +57,7 @@ def relu6(x: Operand) -> Array:
     return _limited(x, 0, 6)
 
 
-@elementwise(REAL_NUMBER)
+@elementwise(REAL_NUMBER, recomputes=True)
 def hardtanh(x: Operand, t_min: Coefficient = -1, t_max: Coefficient = 1) -> Array:
     """`min(max(x, t_min), t_max)`. Unlike `clip`, it has a derivative of 0 at a bound.
 
@@ -68,7 +68,7 @@ def hardtanh(x: Operand, t_min: Coefficient = -1, t_max: Coefficient = 1) -> Arr
     return _limited(x, t_min, t_max)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def hardsigmoid(x: Operand, slope: Factor = 0.1666667, offset: Factor = 0.5) -> Array:
     """`min(max(slope * x + offset, 0), 1)`.
 
@@ -79,7 +79,7 @@ def hardsigmoid(x: Operand, slope: Factor = 0.1666667, offset: Factor = 0.5) -> 
     return _limited(slope * x + offset, 0, 1)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def hardswish(x: Operand) -> Array:
     """`x * relu6(x + 3) / 6`. For a complex number, the real part picks the piece.
 

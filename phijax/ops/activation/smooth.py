@@ -48,7 +48,7 @@ def sigmoid(x: Operand) -> Array:
     return lax.logistic(x)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def logsigmoid(x: Operand) -> Array:
     """`log(sigmoid(x))`, which does not overflow.
 
@@ -59,7 +59,7 @@ def logsigmoid(x: Operand) -> Array:
     return -_log_one_plus_exp(-x)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def softplus(x: Operand, beta: Factor = 1.0, threshold: Factor = 20.0) -> Array:
     """`log(1 + exp(beta * x)) / beta`, and `x` itself where `beta * x` is above `threshold`.
 
@@ -78,7 +78,7 @@ def _log_one_plus_exp(x: Array) -> Array:
     return out
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def silu(x: Operand) -> Array:
     """`x * sigmoid(x)`.
 
@@ -89,7 +89,7 @@ def silu(x: Operand) -> Array:
     return _gated(x, lax.logistic)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def swish(x: Operand) -> Array:
     """`x * sigmoid(x)`, the same as `silu`.
 
@@ -115,7 +115,7 @@ def swiglu(x: Operand, y: Operand | None = None) -> Array:
     return _gated(x, lax.logistic) * y
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def mish(x: Operand, lambda_: Factor = 20.0) -> Array:
     """`x * tanh(softplus(x))`, where `lambda_`, Phi's `lambda`, is the threshold of `softplus`.
 
@@ -148,7 +148,7 @@ def _gated(x: Array, gate: Callable[[Array], Array]) -> Array:
     return jnp.where(is_open, x, inner * gate(inner))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def elu(x: Operand, alpha: Factor = 1.0) -> Array:
     """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -159,7 +159,7 @@ def elu(x: Operand, alpha: Factor = 1.0) -> Array:
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x)))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def celu(x: Operand, alpha: Factor = 1.0) -> Array:
     """`x` above 0, and `alpha * (exp(x / alpha) - 1)` elsewhere.
 
@@ -172,7 +172,7 @@ def celu(x: Operand, alpha: Factor = 1.0) -> Array:
     return jnp.where(x > 0, x, alpha * jnp.expm1(jnp.where(x > 0, 0, x) / alpha))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def selu(
     x: Operand, scale: Factor = 1.0507009873554805, alpha: Factor = 1.6732632423543772
 ) -> Array:
@@ -185,7 +185,7 @@ def selu(
     return scale * elu(x, alpha)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def softsign(x: Operand) -> Array:
     """`x / (1 + |x|)`.
 
@@ -202,7 +202,7 @@ def softsign(x: Operand) -> Array:
     )
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def stanh(x: Operand, scale_a: Factor = 0.67, scale_b: Factor = 1.7159) -> Array:
     """`scale_b * tanh(scale_a * x)`.
 
@@ -213,7 +213,7 @@ def stanh(x: Operand, scale_a: Factor = 0.67, scale_b: Factor = 1.7159) -> Array
     return scale_b * jnp.tanh(scale_a * x)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def tanh_shrink(x: Operand) -> Array:
     """`x - tanh(x)`.
 

@@ -151,7 +151,7 @@ def _divisor(name: str, y: Array) -> Array:
     return y
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def reciprocal(x: Operand) -> Array:
     """`1 / x`.
 
@@ -199,7 +199,7 @@ def increment(x: Operand, value: Coefficient = 1) -> Array:
     return x + value
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def lerp(x: Operand, y: Operand, weight: Operand) -> Array:
     """`x + weight * (y - x)`, which is exactly `y` for a weight of 1.
 

@@ -67,7 +67,7 @@ def conj(x: Tensor) -> Array:
     return jnp.conj(x)
 
 
-@op(grad=abs_grad, layout="pointwise", overflow=ARITHMETIC)
+@op(grad=abs_grad, layout="pointwise", overflow=ARITHMETIC, recomputes=True)
 def abs(x: Tensor) -> Array:
     """`|x|`, which is real for a complex array. The lowest signed integer stays as it is.
 
@@ -79,7 +79,7 @@ def abs(x: Tensor) -> Array:
     return complex_kernels.abs(x)
 
 
-@op(grad=angle_grad, layout="pointwise")
+@op(grad=angle_grad, layout="pointwise", recomputes=True)
 def angle(x: Tensor) -> Array:
     """The argument `atan2(imag, real)`, from -pi to pi.
 

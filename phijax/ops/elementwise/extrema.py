@@ -38,7 +38,7 @@ def cast_bound(name: str, value: Array, peer: NumpyDtype) -> Array:
 Bound = Annotated[Array | Any, Traced(_adopt_bound, cast_bound, is_exact=True)]
 
 
-@elementwise(REAL, on_sizes=pairwise(max_dim))
+@elementwise(REAL, on_sizes=pairwise(max_dim), recomputes=True)
 def maximum(x: Operand, y: Operand) -> Array:
     """The larger of `x` and `y`, or NaN if either is. At a tie, each gets half of the gradient.
 
@@ -49,7 +49,7 @@ def maximum(x: Operand, y: Operand) -> Array:
     return _unless_nan(jnp.maximum(x, y), x, y)
 
 
-@elementwise(REAL, on_sizes=pairwise(min_dim))
+@elementwise(REAL, on_sizes=pairwise(min_dim), recomputes=True)
 def minimum(x: Operand, y: Operand) -> Array:
     """The smaller of `x` and `y`, or NaN if either is. At a tie, each gets half of the gradient.
 

@@ -200,7 +200,7 @@ def _logarithm(x: Array, base: int) -> Array:
     return straight_through(jnp.where(is_power, whole, estimate), estimate)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def logit(x: Operand, eps: Factor = 0.0) -> Array:
     """`log(x / (1 - x))`. With an `eps` above 0, `x` is first clipped to `[eps, 1 - eps]`.
 

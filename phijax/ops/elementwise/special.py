@@ -77,7 +77,7 @@ def _log_gamma(x: Array) -> Array:
     return straight_through(jnp.where((x == 1) | (x == 2), 0, estimate), estimate)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def digamma(x: Operand) -> Array:
     """`Γ'(x) / Γ(x)`, the derivative of `lgamma`.
 
@@ -116,7 +116,7 @@ def gammaincc(x: Operand, y: Operand) -> Array:
     return lax.igammac(*jnp.broadcast_arrays(x, y))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def i0(x: Operand) -> Array:
     """The modified Bessel function of the first kind and order 0.
 
@@ -138,7 +138,7 @@ def i0e(x: Operand) -> Array:
     return lax.bessel_i0e(x)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def i1(x: Operand) -> Array:
     """The modified Bessel function of the first kind and order 1.
 

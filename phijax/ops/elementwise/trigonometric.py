@@ -95,7 +95,7 @@ def atan(x: Operand) -> Array:
     return complex_math.atan(x)
 
 
-@op(broadcast=True, layout="pointwise")
+@op(broadcast=True, layout="pointwise", recomputes=True)
 def atan2(x: Operand, y: Operand) -> Array:
     """`atan(x / y)` in the quadrant of the point `(y, x)`. Integers give float64, as in Paddle.
 
@@ -133,7 +133,7 @@ def cosh(x: Operand) -> Array:
     return complex_math.cosh(x)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def tanh(x: Operand) -> Array:
     """`sinh(x) / cosh(x)`.
 
@@ -166,7 +166,7 @@ def acosh(x: Operand) -> Array:
     return complex_math.acosh(x)
 
 
-@elementwise(NUMERIC, to_float=True)
+@elementwise(NUMERIC, to_float=True, recomputes=True)
 def atanh(x: Operand) -> Array:
     """`log((1 + x) / (1 - x)) / 2`, the inverse of `tanh`.
 

@@ -33,7 +33,7 @@ __all__ = [
 _LOWEST_LOG = -100
 
 
-@elementwise(FLOATING, grad=bce_loss_grad, wrt=("input",))
+@elementwise(FLOATING, grad=bce_loss_grad, wrt=("input",), recomputes=True)
 def bce_loss(input: Operand, label: Operand) -> Array:
     """The binary cross entropy of probabilities.
 
@@ -58,7 +58,7 @@ def bce_loss(input: Operand, label: Operand) -> Array:
     return (label - 1) * logs[1] - label * logs[0]
 
 
-@elementwise(REAL, to_float=True, mistaken_for={"pos_weight": "normalize"})
+@elementwise(REAL, to_float=True, mistaken_for={"pos_weight": "normalize"}, recomputes=True)
 def sigmoid_cross_entropy_with_logits(
     x: Operand,
     label: Operand,
@@ -99,7 +99,7 @@ def _weighted(weight: Array, log: Array) -> Array:
     return weight * jnp.where((weight == 0) & jnp.isinf(log), 0, log)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
     """The binary cross entropy of probabilities, kept finite by `epsilon`.
 
@@ -124,7 +124,7 @@ def log_loss(input: Operand, label: Operand, epsilon: Factor = 1e-4) -> Array:
     return term(label - 1, 1 - input + epsilon) - term(label, input + epsilon)
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def huber_loss(input: Operand, label: Operand, delta: Factor = 1.0) -> Array:
     """A loss that is quadratic for small errors and linear for large ones.
 
@@ -148,7 +148,7 @@ def huber_loss(input: Operand, label: Operand, delta: Factor = 1.0) -> Array:
     return jnp.where(jnp.abs(gap) <= delta, inner * inner / 2, delta * (jnp.abs(gap) - delta / 2))
 
 
-@elementwise(REAL, to_float=True)
+@elementwise(REAL, to_float=True, recomputes=True)
 def hinge_loss(logits: Operand, labels: Operand) -> Array:
     """The loss of a support vector machine: `max(1 - logits * (2 * labels - 1), 0)`.
 

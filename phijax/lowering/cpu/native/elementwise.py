@@ -85,7 +85,12 @@ _RULES = {
 _TAKE_MASKS = {"eq", "ne", "and", "or", "xor", "not"}
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
 _IDENTITIES = {"convert_element_type", "copy", "stop_gradient", *_RESHAPES}
-_BODIES = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_BODIES = {
+    "jit": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "remat2": "jaxpr",
+}
 _FOLDS: dict[str, Callable[..., Any]] = {
     "select_n": lambda which, *options: options[int(which)],
     "max": np.maximum,
