@@ -209,13 +209,12 @@ def _jitted(
             outcome = call_promoted(compute, promotion, kinds, operands, attributes.get("dtype"))
             return dataclasses.replace(outcome, saved={})
 
-        if recomputes:
-            promote_and_compute = with_recomputation(promote_and_compute)
+        promoted = with_recomputation(promote_and_compute) if recomputes else promote_and_compute
 
         def at_its_width(operands: dict[str, Any]) -> Outcome:
             if widening is None:
-                return promote_and_compute(operands)
-            return compute_wide(promote_and_compute, widening, operands)
+                return promoted(operands)
+            return compute_wide(promoted, widening, operands)
 
         @without_strict_modes
         def program(*arrays: Any) -> Any:

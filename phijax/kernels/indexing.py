@@ -106,6 +106,13 @@ def read_at(x: Array, indices: Sequence[Array], axis: int = 0, fill: float | Non
     return _at(x, indices, axis).get(mode="fill", fill_value=fill)  # type: ignore[no-any-return]
 
 
+@tuned(
+    result=lambda x, index: ShapeDtypeStruct(index.shape + x.shape[1:], x.dtype), batched=("index",)
+)
+def take_rows(x: Array, index: Array) -> Array:
+    return read_at(x, [index])
+
+
 def write_at(
     x: Array, indices: Sequence[Array], values: Array, combine: Combine, axis: int = 0
 ) -> Array:

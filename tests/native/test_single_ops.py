@@ -15,6 +15,7 @@ from phijax.core.compat import HAS_FAST_ROW_SUMS
 from phijax.core.registry import record_of
 from phijax.core.variants import alone
 from phijax.core.variants.alone import whole_program
+from phijax.kernels.indexing import take_rows
 from phijax.kernels.pad import pad_axes
 from phijax.kernels.reduce import channel_sums
 from phijax.kernels.unpad import unpad_axes
@@ -222,6 +223,13 @@ def test_padding_and_its_gradient(checked, mode):
         assert_same(got, want)
     for got, want in zip(results[1::2], expected[1::2], strict=True):
         assert_close(got, want)
+
+
+def test_rows_of_a_table(checked):
+    index = np.int32([[4, 0, 5], [4, 4, 2]])
+    tables = [sample("float32", 5, 2, 19), sample("bfloat16", 5, 16), sample("float16", 5, 131)]
+    for got, x in zip(run_natively([(take_rows, x, index) for x in tables]), tables, strict=True):
+        assert_same(got, np.concat([x, np.full_like(x[:1], np.nan)])[index])
 
 
 def test_half_precision_is_widened_in_registers(checked):

@@ -17,7 +17,13 @@ from phijax.core.shapes import check_at_least, check_min_rank, check_rank, check
 from phijax.core.size_arithmetic import moving
 from phijax.core.value_checks import check_values, concrete, report_fault, values_for
 from phijax.grad.gathering import gather_grad
-from phijax.kernels.indexing import checked_index, read_at, read_index, without_unit_column
+from phijax.kernels.indexing import (
+    checked_index,
+    read_at,
+    read_index,
+    take_rows,
+    without_unit_column,
+)
 from phijax.kernels.windows import along_axis
 
 __all__ = [
@@ -33,7 +39,7 @@ __all__ = [
 ]
 
 
-@op(takes=NUMERIC, grad=gather_grad, on_sizes=moving("x"))
+@op(takes=NUMERIC, keeps_half=True, grad=gather_grad, on_sizes=moving("x"))
 def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     """The slices of `x` at `index` along `axis`.
 
@@ -46,7 +52,8 @@ def gather(x: Operand, index: Index, axis: Int = 0) -> Array:
     """
     check_min_rank(1, x=x)
     axis = normal_axis(axis, x.ndim)
-    return read_at(x, [checked_index("index", without_unit_column(index), x.shape[axis])], axis)
+    positions = checked_index("index", without_unit_column(index), x.shape[axis])
+    return read_at(x, [positions], axis) if axis else take_rows(x, positions)
 
 
 @op(takes=NUMERIC, on_sizes=moving("x"))

@@ -96,7 +96,7 @@ def bilinear(x: Operand, y: Operand, weight: Operand, bias: Operand | None = Non
     return out if bias is None else out + broadcast_into(out.shape, "bias", bias)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, keeps_half=True)
 def embedding(
     x: Index, weight: Operand, padding_idx: Int | None = None, sparse: Flag = False
 ) -> Array:

@@ -6,6 +6,7 @@ from phijax.lowering.cpu.native.ops import (  # noqa: F401
     ctc,
     draws,
     extrema,
+    gathering,
     matmul,
     norms,
     padding,
