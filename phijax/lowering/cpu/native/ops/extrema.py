@@ -9,9 +9,11 @@ from phijax.core.variants.registry import require, variant
 from phijax.kernels.reduce import extreme_axes, first_extreme
 from phijax.lowering.cpu.native.language import (
     Int,
+    Mask,
     Pointer,
     Task,
     Var,
+    Vector,
     as_floats,
     count_tasks,
     float_dtype,
@@ -41,6 +43,21 @@ def long_rows(x: Array, axes: Axes) -> tuple[int, int]:
     return rows, size
 
 
+def _extreme_of(x: Pointer, size: Int, largest: bool) -> Vector:
+    """NaNs are noted apart, so that a step is one instruction and waits for no other."""
+    identity, has_nan = -math.inf if largest else math.inf, Var(Mask.of(False))
+
+    def noted(value: Vector) -> Vector:
+        has_nan.value |= value.is_nan()
+        return value
+
+    def better(best: Vector, value: Vector) -> Vector:
+        return select(value > best if largest else value < best, value, best)
+
+    best = reduce_row(x, size, noted, better, identity)
+    return select(has_nan.value.any(), math.nan, best)
+
+
 @kernel
 def _extremes(
     task: Task,
@@ -60,7 +77,7 @@ def _extremes(
         x, best, winner = source + row * size, Var(identity), Var(0)
         for start in loop(0, size, _BLOCK):
             length, old = minimum(size - start, _BLOCK), best.value
-            best.value = combine(old, reduce_row(x + start, length, lambda v: v, combine, identity))
+            best.value = combine(old, _extreme_of(x + start, length, largest))
             wins = best.value.differs(old) & ~old.is_nan()
             winner.value = select(wins.any(), start, winner.value)
         if not bits:
