@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.axes import normal_axes
-from phijax.core.dtypes import FLOATING
+from phijax.core.dtypes import FLOATING, widened
 from phijax.core.op import elementwise, op
 from phijax.core.parameters import Flag, Int, Operand
 from phijax.core.shapes import check_shape
@@ -45,7 +45,13 @@ def softmax_grad(out: Operand, out_grad: Operand, axis: Int = -1) -> Array:
         Array([ 0.25, -0.25], dtype=float32)
     """
     check_shape(out.shape, out_grad=out_grad)
-    return softmax_axes_grad(out, out_grad, normal_axes((axis,), out.ndim))
+    return softmax_axes_grad(out, out_grad, normal_axes((axis,), out.ndim), False)
+
+
+def rounded_softmax_grad(out: Array, out_grad: Array, axis: int) -> Array:
+    """In half precision the largest of `out` may have become 1, and would get no gradient."""
+    is_half = widened(out.dtype) != out.dtype
+    return softmax_axes_grad(out, out_grad, normal_axes((axis,), out.ndim), is_half)
 
 
 @op(takes=FLOATING)

@@ -41,11 +41,13 @@ def log_normaliser(x: Array, axes: Axes) -> list[Array]:
 
 @tuned(
     result=lambda out, *_: out,
-    batched=lambda out, out_grad, axes: () if 0 in axes else ("out", "out_grad"),
+    batched=lambda out, out_grad, axes, _: () if 0 in axes else ("out", "out_grad"),
     widens=True,
 )
-def softmax_axes_grad(out: Array, out_grad: Array, axes: Axes) -> Array:
-    return out * (out_grad - jnp.sum(out * out_grad, axes, keepdims=True))
+def softmax_axes_grad(out: Array, out_grad: Array, axes: Axes, rescales: bool) -> Array:
+    """If it `rescales`, the mean of `out_grad` does not count on `out` to add up to 1."""
+    mean = jnp.sum(out * out_grad, axes, keepdims=True)
+    return out * (out_grad - (mean / out.sum(axes, keepdims=True) if rescales else mean))
 
 
 def moments(x: Array, axes: Axes, devices: tuple[Any, ...] = ()) -> tuple[Array, Array]:

@@ -76,6 +76,16 @@ def test_float16():
     check_ops("float16")
 
 
+@pytest.mark.parametrize("mode", ["auto", "xla"])
+def test_the_gradient_of_a_softmax_that_rounds_to_one(mode):
+    x, g = np.array([[8, 0, -1], [1, 0, 0]], "bfloat16")
+    with px.lowering.use(mode):
+        out, pullback = jax.vjp(px.softmax, x)
+    y = special.softmax(x.astype(float))
+    assert out[0] == 1
+    np.testing.assert_allclose(pullback(g)[0].astype("f"), y * (g.astype(float) - y[0]), 2**-6)
+
+
 def test_what_no_kernel_takes_is_still_computed_in_float32():
     x = np.ones((600, 2), "bfloat16")  # Added in bfloat16, the sum would stop at 256.
     for mode in ("auto", "xla"):

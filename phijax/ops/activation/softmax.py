@@ -8,13 +8,13 @@ from phijax.core.axes import normal_axes
 from phijax.core.dtypes import REAL
 from phijax.core.op import op
 from phijax.core.parameters import Int, Operand
-from phijax.grad.activation import log_softmax_grad, softmax_grad
+from phijax.grad.activation import log_softmax_grad, rounded_softmax_grad
 from phijax.kernels.norms import log_normaliser, softmax_axes
 
 __all__ = ["log_softmax", "softmax"]
 
 
-@op(takes=REAL, to_float=True, keeps_half=True, grad=softmax_grad, layout="axis")
+@op(takes=REAL, to_float=True, keeps_half=True, grad=rounded_softmax_grad, layout="axis")
 def softmax(x: Operand, axis: Int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, which does not overflow. A -inf masks its element.
 

@@ -86,18 +86,26 @@ def _softmax_grad(
     rows: Int,
     size: Int,
     dtype: str,
+    rescales: bool,
 ) -> None:
     def one_row(y: Pointer, g: Pointer, target: Pointer) -> None:
-        (total,) = _row_sums(size, lambda i, count: [y.load(i, count) * g.load(i, count)], 1)
+        def terms(i: Int, count: Int | None) -> list[Vector]:
+            weight = y.load(i, count)
+            return [weight * g.load(i, count), weight]
+
+        total, weights = _row_sums(size, terms, 2)
+        mean = total / weights if rescales else total
         for i, count in covering_vectors(size):
-            target.store(i, y.load(i, count) * (g.load(i, count) - total), count)
+            target.store(i, y.load(i, count) * (g.load(i, count) - mean), count)
 
     for row in loop(*task.share(rows)):
         one_row(*(array + row * size for array in as_floats(dtype, out, out_grad, x_grad)))
 
 
 @variant("native", softmax_axes_grad)
-def softmax_grad(result: ShapeDtypeStruct, out: Array, out_grad: Array, axes: Axes) -> Array:
+def softmax_grad(
+    result: ShapeDtypeStruct, out: Array, out_grad: Array, axes: Axes, rescales: bool
+) -> Array:
     rows, size, inner = around(out.shape, axes)
     require(inner == 1, "it is for the last axes")
     require_long_rows(rows, size)
@@ -110,6 +118,7 @@ def softmax_grad(result: ShapeDtypeStruct, out: Array, out_grad: Array, axes: Ax
         rows=rows,
         size=size,
         dtype=float_dtype(out, out_grad),
+        rescales=rescales,
     )
     return x_grad
 
