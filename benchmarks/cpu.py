@@ -82,7 +82,7 @@ def main() -> None:
     cores = os.cpu_count() or 1
     torch.set_num_threads(cores)
     paddle.base.core.set_num_threads(cores)
-    keep_freed_memory()
+    keep_freed_memory(of_any_size=True)
     setting = report.setting({"JAX": jax, "Paddle": paddle, "PyTorch": torch})
     if options.overheads:
         print(

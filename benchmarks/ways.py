@@ -100,7 +100,7 @@ def main() -> None:
         parser.error(f"no case has {options.match!r} in its name")
     jax.config.update("jax_platforms", "cpu")
     torch.set_num_threads(os.cpu_count() or 1)
-    keep_freed_memory()
+    keep_freed_memory(of_any_size=True)
     times = {}
     for case, axes in tqdm(chosen, "ways"):
         task = next(tasks(case))
