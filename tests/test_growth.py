@@ -60,7 +60,7 @@ def _with(op, *args, **kwargs):
 
 _DETECTIONS = floats(1, 100_000, 4), floats(1, 80, 100_000)
 _REGIONS = floats(10, 196, 200, 304), floats(10_000, 4), integers(10)
-_IMAGES = floats(2, 16, 256, 256)
+_IMAGES, _PLANE = floats(2, 16, 256, 256), floats(1, 1, 1000, 1000)
 
 # Those whose attributes size their work.
 _MENDED = {
@@ -70,6 +70,8 @@ _MENDED = {
     "roi_pool": (_with(px.roi_pool, 7, 7), *_REGIONS),
     "psroi_pool": (_with(px.psroi_pool, 7, 7), *_REGIONS),
     "max pooling": (_with(px.pool2d, 61, 1, 30), _IMAGES),
+    "large means of one plane": (_with(px.pool2d, 7, pooling_type="avg", adaptive=True), _PLANE),
+    "large maxima of one plane": (_with(px.pool2d, 7, adaptive=True), _PLANE),
 }
 _OTHERS = {
     "deformable_conv": (

@@ -36,6 +36,7 @@ from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, mov
 from phijax.lowering.cpu.native.products.direct import clear
 
 _MOST_UNROLLED = 3
+_FEW_FLOATS = 2**18
 _MOST_VISITS = 64  # of each element, beyond which the separable definition is faster
 
 
@@ -82,7 +83,7 @@ def gradient(
     is_planar = channels == 1
     images, channels = (1, images) if is_planar else (images, channels)
 
-    band = band_height(down.size, across.size * width(), down.longest - 1)
+    band = band_height(down.size, across.size * width(), (down.longest - 1) * is_max)
     tops = np.arange(0, down.size, band)
     firsts = np.searchsorted(down.ends, tops, "right")
     stops = np.searchsorted(down.starts, np.minimum(tops + band, down.size))
@@ -91,13 +92,15 @@ def gradient(
         Block(max(int((stops - firsts).max()), 1), len(across.starts), 0),
         Block(band, across.size, 0),
     )
+    scratch = sum(block.plane for block in blocks)
+    require(scratch <= max(x.size, _FEW_FLOATS), "a block has far more lanes than there are planes")
     parts = images * len(tops) * ceil_div(channels, width())
     x_grad: Array = _pool_grad(
         *(x if is_max else None, out_grad, _table(down, exclusive), _table(across, exclusive)),
         np.stack([firsts, stops], 1).astype(np.int32),
         out=result,
         tasks=count_tasks(parts, x.size * (0.3 + 0.3 * visits)),
-        scratch=sum(block.plane for block in blocks),
+        scratch=scratch,
         parts=parts,
         image=Image(down.size, across.size, channels, 1, int(is_planar)),
         pooled=Image(len(down.starts), len(across.starts), channels, 1, int(is_planar)),
