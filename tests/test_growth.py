@@ -61,6 +61,7 @@ def _with(op, *args, **kwargs):
 _DETECTIONS = floats(1, 100_000, 4), floats(1, 80, 100_000)
 _REGIONS = floats(10, 196, 200, 304), floats(10_000, 4), integers(10)
 _IMAGES, _PLANE = floats(2, 16, 256, 256), floats(1, 1, 1000, 1000)
+_ROW = floats(1, 2, 1, 1_000_000)
 
 # Those whose attributes size their work.
 _MENDED = {
@@ -71,6 +72,10 @@ _MENDED = {
     "psroi_pool": (_with(px.psroi_pool, 7, 7), *_REGIONS),
     "max pooling": (_with(px.pool2d, 61, 1, 30), _IMAGES),
     "large means of one plane": (_with(px.pool2d, 7, pooling_type="avg", adaptive=True), _PLANE),
+    "pooling of one long row": (_with(px.pool2d, [1, 5]), _ROW),
+    "resizing of one long row": (_with(px.bilinear_interp, out_h=1, out_w=500_000), _ROW),
+    "depthwise along one row": (_with(px.conv2d, groups=2), _ROW, floats(2, 1, 1, 5)),
+    "convolution along one row": (px.conv2d, _ROW, floats(2, 2, 1, 5)),
     "large maxima of one plane": (_with(px.pool2d, 7, adaptive=True), _PLANE),
 }
 _OTHERS = {

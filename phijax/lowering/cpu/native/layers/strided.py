@@ -26,6 +26,7 @@ from phijax.lowering.cpu.native.language import (
 )
 from phijax.lowering.cpu.native.target import threads
 
+_SMALL_SCRATCH = 2**19  # floats
 _DEPTH = 5  # Shallower nests are padded to it, so that one kernel serves them all.
 _GRAIN = 16  # Tasks share the inner axes in whole vectors of any width.
 
@@ -47,6 +48,13 @@ class Nest(NamedTuple):
 
 def require_float32(*arrays: Any) -> None:
     require(all(x is None or x.dtype == np.float32 for x in arrays), "it is for float32")
+
+
+def lean_scratch(floats: int, *arrays: Any) -> int:
+    """For kernels that keep whole rows with a lane for each channel, however few those are."""
+    job = sum(x.size for x in arrays)
+    require(floats <= max(job, _SMALL_SCRATCH), "its scratch would outgrow the arrays")
+    return floats
 
 
 def around(shape: Shape, axes: Axes) -> tuple[int, int, int]:

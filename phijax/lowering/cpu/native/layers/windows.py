@@ -42,6 +42,7 @@ from phijax.lowering.cpu.native.layers.strided import (
     around,
     broadcast_axes,
     each_pair,
+    lean_scratch,
     require_float32,
     strides_of,
 )
@@ -197,7 +198,7 @@ def _in_windows(
         *(x, *tables),
         out=result,
         tasks=count_tasks(parts, (x.size + result.size) * _CYCLES_PER_FLOAT),
-        scratch=scratch,
+        scratch=lean_scratch(scratch, x, result),
         sizes=_Sizes(images, height, pixels, channels, rows, columns),
         method=method,
         dtype=float_dtype(x),

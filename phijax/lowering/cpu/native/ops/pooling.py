@@ -31,12 +31,11 @@ from phijax.lowering.cpu.native.language import (
     select,
     width,
 )
-from phijax.lowering.cpu.native.layers.strided import around, require_float32
+from phijax.lowering.cpu.native.layers.strided import around, lean_scratch, require_float32
 from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, move_block
 from phijax.lowering.cpu.native.products.direct import clear
 
 _MOST_UNROLLED = 3
-_FEW_FLOATS = 2**18
 _MOST_VISITS = 64  # of each element, beyond which the separable definition is faster
 
 
@@ -92,15 +91,13 @@ def gradient(
         Block(max(int((stops - firsts).max()), 1), len(across.starts), 0),
         Block(band, across.size, 0),
     )
-    scratch = sum(block.plane for block in blocks)
-    require(scratch <= max(x.size, _FEW_FLOATS), "a block has far more lanes than there are planes")
     parts = images * len(tops) * ceil_div(channels, width())
     x_grad: Array = _pool_grad(
         *(x if is_max else None, out_grad, _table(down, exclusive), _table(across, exclusive)),
         np.stack([firsts, stops], 1).astype(np.int32),
         out=result,
         tasks=count_tasks(parts, x.size * (0.3 + 0.3 * visits)),
-        scratch=scratch,
+        scratch=lean_scratch(sum(block.plane for block in blocks), x, out_grad),
         parts=parts,
         image=Image(down.size, across.size, channels, 1, int(is_planar)),
         pooled=Image(len(down.starts), len(across.starts), channels, 1, int(is_planar)),

@@ -25,6 +25,7 @@ from phijax.lowering.cpu.native.language import (
     when,
     width,
 )
+from phijax.lowering.cpu.native.layers.strided import lean_scratch
 from phijax.lowering.cpu.native.ops.blocks import Block, Image, band_height, each_block, move_block
 from phijax.lowering.cpu.native.ops.filter_grad import Shares, own_shares, share_sums
 from phijax.lowering.cpu.native.ops.packing import columns_first, pack, single_vectors, unpack
@@ -148,7 +149,7 @@ def convolve_groups(
         *(x, pack(filter, columns_first(plan.weights, groups), x, columns), table),
         out=result,
         tasks=count_tasks(blocks, _cycles(plan)),
-        scratch=_scratch(plan)[1],
+        scratch=lean_scratch(_scratch(plan)[1], x, result),
         plan=plan,
     )
     return y
@@ -197,7 +198,7 @@ def groups_filter_grad(
         *(x, y, table),
         out=ShapeDtypeStruct((shares.pixels, *packed.shape), x.dtype),
         tasks=shares.pixels * shares.weights,
-        scratch=_scratch(plan)[1],
+        scratch=lean_scratch(_scratch(plan)[1], x, y),
         plan=plan,
         shares=shares,
     )

@@ -67,7 +67,7 @@ def convolve_directly(
     line = across.reach(across.out) * channels
     block = max(block_rows(depth, size), 4 * across.out if line < 8192 else 0)
     split, tasks = split_product(images, pixels, across.out, block, columns.panels, size, cycles)
-    offsets = partial_size(split.block)
+    offsets = partial_size(split.block, depth)
     runs = offsets + 2 * split.block
     band = round_up(runs + 2 * rows.kernel * across.kernel, 16)
     y: Array = _convolve(

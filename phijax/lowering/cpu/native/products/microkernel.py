@@ -140,9 +140,9 @@ class Partial(NamedTuple):
     after: IntLike
 
 
-def partial_size(rows: N) -> N:
-    """The floats of scratch that `multiply` needs for so many rows."""
-    return (rows + 8) * 4 * width()
+def partial_size(rows: N, depth: int | None = None) -> N:
+    """The floats of scratch that `multiply` needs for so many rows. A single block needs none."""
+    return (rows + 8) * 4 * width() * int(depth is None or depth > BLOCK_DEPTH)
 
 
 def multiply(
