@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy import inf, nan, pi
+from scipy import special
 
 import phijax as px
 from tests import references
@@ -208,3 +209,11 @@ def test_the_zeros_of_log_gamma_are_exact(op):
     values, tangents = jax.jvp(op, [np.float32([1, 2])], [np.float32([1, 1])])
     assert values.tolist() == [0, 0]
     np.testing.assert_allclose(tangents, [-np.euler_gamma, 1 - np.euler_gamma], rtol=1e-5)
+
+
+@pytest.mark.parametrize("n", [1, 2, 5])
+def test_polygamma_has_no_bias(n):
+    x = np.linspace(0.5, 6, 101, dtype="float32")
+    derivative = jax.grad(lambda x: px.polygamma(x, n - 1).sum())(x)
+    for got in (px.polygamma(x, n), derivative):
+        np.testing.assert_allclose(got, special.polygamma(n, x.astype(float)), 4 * 2**-23)

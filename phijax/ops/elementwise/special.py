@@ -10,6 +10,7 @@ from phijax.core.dtypes import REAL
 from phijax.core.op import elementwise
 from phijax.core.parameters import Int, Operand
 from phijax.core.shapes import check_at_least
+from phijax.kernels.gamma import polygamma_of
 from phijax.kernels.numerics import magnitude, straight_through
 
 __all__ = [
@@ -85,7 +86,7 @@ def digamma(x: Operand) -> Array:
         >>> px.round(px.digamma([1.0, 0.0]), 3)
         Array([-0.577,   -inf], dtype=float32)
     """
-    return jnp.where(x == 0, -1 / stop_gradient(x), lax.digamma(x))
+    return jnp.where(x == 0, -1 / stop_gradient(x), polygamma_of(x, 0))
 
 
 @elementwise(REAL, to_float=True)
@@ -100,7 +101,7 @@ def polygamma(x: Operand, n: Int) -> Array:
     if n == 0:
         return digamma(x)
     is_pole = (x <= 0) & (x == jnp.floor(x))
-    return jnp.where(is_pole, (-1) ** (n + 1) * jnp.inf, lax.polygamma(x.dtype.type(n), x))
+    return jnp.where(is_pole, (-1) ** (n + 1) * jnp.inf, polygamma_of(x, n))
 
 
 @elementwise(REAL, to_float=True)
