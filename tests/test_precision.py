@@ -61,4 +61,5 @@ def test_values_and_gradients(record):
 @pytest.mark.sweep
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_second_derivatives(record):
-    _assert_full_precision(record, record.samples, min(record.order, 2))
+    with jax.enable_x64(record.name == "view_dtype"):  # One of its samples is a view as int64.
+        _assert_full_precision(record, record.samples, min(record.order, 2))

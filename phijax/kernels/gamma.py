@@ -20,7 +20,7 @@ def polygamma_of(x: Array, n: int) -> Array:
         return lax.digamma(x)
     factorial = math.prod(range(1, min(n, _FIRST_INFINITE_FACTORIAL) + 1), start=1.0)
     factorial = factorial if factorial <= float(jnp.finfo(x.dtype).max) else math.inf
-    return (-1) ** (n + 1) * factorial * lax.zeta(x.dtype.type(n + 1), x)
+    return lax.zeta(x.dtype.type(n + 1), x) * (factorial if n % 2 else -factorial)
 
 
 @polygamma_of.defjvp

@@ -109,7 +109,8 @@ def _with_index(op, find):
 
 
 def _cumsum(x, axis, flatten, exclusive, reverse):
-    dtype = {"bool": "int64", "int32": "int64", "uint32": "uint64"}.get(x.dtype.name, x.dtype)
+    is_unsigned = x.dtype.name in ("uint32", "uint64")
+    dtype = "uint64" if is_unsigned else "int64" if x.dtype.kind in "biu" else x.dtype
     shape, x = x.shape, np.atleast_1d(widest(x.astype(dtype)))
     x, axis, shape = (x.ravel(), 0, -1) if flatten else (x, axis, shape)
     total = np.flip(np.cumsum(np.flip(x, axis), axis), axis) if reverse else np.cumsum(x, axis)
@@ -209,7 +210,9 @@ RECORDS = [
         ALL,
         [*(Sample(*args) for args in _SCANS), Sample(S(), -1, False, False, False)],
         _cumsum,
-        own_dtypes={"int32": "its Python function gives int64, as phijax does"},
+        own_dtypes=dict.fromkeys(
+            ("int8", "uint8", "int16", "int32"), "its Python function gives int64, as phijax does"
+        ),
     ),
     Record(
         px.logcumsumexp,
