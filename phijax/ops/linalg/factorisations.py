@@ -114,7 +114,7 @@ def _factors_jvp(
     inner = by_upper(by_lower(change[..., :k, :k]))
     lower = jnp.tril(inner, -1) + product(jnp.tril(square, -1), jnp.tril(inner, -1))
     upper = product(jnp.triu(inner), jnp.triu(square))
-    if packed.shape == square.shape:  # With an empty block, JAX 0.12 fails to call LAPACK.
+    if packed.shape == square.shape:  # With an empty block, XLA can fail to find LAPACK.
         return packed, lower + upper
     if packed.shape[-2] > k:
         below = by_upper(change[..., k:, :] - product(packed[..., k:, :], upper))
