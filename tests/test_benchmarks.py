@@ -1,20 +1,20 @@
 """The benchmarks compute the right things and draw the right conclusions. Nothing here is timed."""
 
+import io
 import json
-from pathlib import Path
+import subprocess
+import sys
 
 import pytest
 
 from benchmarks import ways
 from benchmarks.cpu import network_cases, tensor_cases
 from benchmarks.gpu import __main__ as gpu
-from benchmarks.gpu import models as gpu_models
-from benchmarks.gpu import ptx, variants
+from benchmarks.gpu import kernels, ptx, stage, variants
 from benchmarks.harness import report, timing
 from benchmarks.harness.cases import cases
 from benchmarks.harness.jobs import memory_of, tasks
 from benchmarks.training_steps import __main__ as training_steps
-from benchmarks.training_steps import networks as training_networks
 from benchmarks.training_steps.libraries import check
 from benchmarks.training_steps.networks import NETWORKS
 
@@ -57,22 +57,31 @@ def test_a_wrong_result_is_caught():
         task.check("phijax", task.expected[0] * 1.001)
 
 
-def test_the_gpu_benchmark_runs_through_on_any_device():
-    task = next(tasks(next(case for case in cases() if case.name == "bitwise_xor int8")))
-    result = gpu.measure(task, torch=None, rounds=1)
-    assert list(result.alone) == ["xla", "cuda", "pallas", "copy"]
-    assert "| bitwise_xor int8 |" in gpu.tabulate({task.name: result})
+def test_the_gpu_command_is_rehearsed_on_the_cpu(tmp_path):
+    path = tmp_path / "report.md"
+    command = [sys.executable, "-m", "benchmarks.gpu", "--rehearse", "--rounds", "1"]
+    rows = ["bitwise_xor int8", "small transformer", "relu, gradient", "causal attention of 512"]
+    subprocess.run([*command, "--report", path, "-k", "test_a_training_step", *rows], check=True)
+    text = path.read_text(encoding="utf-8")
+    assert text.count("Passed after") == 4
+    assert "1 passed" in text
+    assert all(f"| {row}" in text for row in rows)
 
 
-def test_whole_models_are_timed_on_any_device():
-    network = next(x for x in training_networks.NETWORKS if "block" in x.name and len(x.shape) == 4)
-    small = network._replace(shape=(2, network.shape[1], 8, 8))
-    rows = {
-        "loaded": gpu_models.loaded_model(Path("tests/models/paddle2/Cell"), (2, 5, 3), rounds=1),
-        "network": gpu_models.training_step(small, None, "cpu", rounds=1),
-    }
-    assert [list(row) for row in rows.values()] == [["forward", "backward too"], ["backward too"]]
-    assert "| network |  | " in gpu_models.tabulate(rows)
+def test_a_stage_that_hangs_is_stopped(monkeypatch):
+    monkeypatch.setattr(gpu, "_SECONDS_TO_STOP", 1)
+    text, code = io.StringIO(), "import time; print('a row', flush=True); time.sleep(600)"
+    assert not gpu.run_stage([sys.executable, "-c", code], 4, text)
+    assert text.getvalue().startswith("a row\n\nOut of time")
+
+
+def test_a_table_goes_on_past_a_failure(capsys):
+    with pytest.raises(SystemExit, match="1 rows failed"):
+        stage.print_table(
+            ["Row", "Time"], {"bad": lambda: 1 / 0, "good": lambda: lambda: ["7"]}, [""]
+        )
+    *_, bad, good = capsys.readouterr().out.splitlines()
+    assert (bad[:33], good) == ("| bad | failed: ZeroDivisionError", "| good | 7 |")
 
 
 def test_a_gradient_measures_the_backward_kernel_alone():
@@ -91,8 +100,8 @@ def test_a_kernel_enters_the_table_if_it_leads_alone_and_in_a_chain(
     path, others = tmp_path / "table.json", {"angle(complex64[tiled])": "pallas"}
     path.write_text(json.dumps({"card": others | {"abs(float32[tiled])": "cuda"}, "other": others}))
     calls = dict.fromkeys(["xla", "pallas"], ("abs(float32[4096])",))
-    result = gpu.Measurement({"xla": 1, "pallas": alone}, {"xla": 1, "pallas": chained}, calls)
-    gpu.update_table(path, "card", {"abs": result})
+    result = kernels.Measurement({"xla": 1, "pallas": alone}, {"xla": 1, "pallas": chained}, calls)
+    kernels.update_table(path, "card", result)
     assert json.loads(path.read_text()) == {"card": others | entries, "other": others}
 
 

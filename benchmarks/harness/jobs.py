@@ -4,7 +4,8 @@ import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import jax
@@ -67,8 +68,13 @@ class Task:
     def jax_job(self, function: Function) -> Job:
         if self.case.on_host:
             return functools.partial(function, *jax.device_put(self.inputs))
+        start = self.jax_start(function)
+        return lambda: jax.block_until_ready(start())
+
+    def jax_start(self, function: Function) -> Job:
+        """A job that does not wait for its result."""
         compiled, arrays = self._jitted(function)
-        return lambda: jax.block_until_ready(compiled(*arrays))
+        return functools.partial(compiled, *arrays)
 
     def eager_job(self) -> Job:
         arrays = jax.device_put(self.inputs)
@@ -155,15 +161,22 @@ def _own(gradient: Any, out_grad: Any) -> Any:
 def tasks(case: Case, make_array: Function = random_array) -> Iterator[Task]:
     inputs = list(case.adapt(*(make_array(*spec, i) for i, spec in enumerate(case.inputs))))
     yield Task(case, inputs)
-    if case.numpy_grad or not case.has_numpy:
+    if _has_gradient(case):
         out = jax.eval_shape(jax.jit(case.phijax), *inputs)
         yield Task(case, inputs, make_array(out.dtype.name, out.shape, len(inputs)))
 
 
-def bytes_moved(task: Task) -> int:
-    """What the task must read and write: the arguments that it uses, and its results."""
-    sizes = memory_of(task)
-    return int(sizes.argument_size_in_bytes + sizes.output_size_in_bytes)
+def lazy_tasks(cases: Iterable[Case]) -> dict[str, Callable[[], Task]]:
+    """By name, what makes each task. Large inputs are drawn only when they are needed."""
+    return {
+        case.name + ", gradient" * i: lambda case=case, i=i: next(islice(tasks(case), i, None))
+        for case in cases
+        for i in range(1 + _has_gradient(case))
+    }
+
+
+def _has_gradient(case: Case) -> bool:
+    return bool(case.numpy_grad) or not case.has_numpy
 
 
 def memory_of(task: Task) -> Any:

@@ -27,9 +27,9 @@ _OF_THEIR_OWN_DTYPE = (
 quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
-def strict_jit(function):
-    """`quick_jit`, traced, lowered and run under JAX's strict modes."""
-    program = strict_modes()(quick_jit(function))
+def strict_jit(function, jit=quick_jit):
+    """A program that is traced, lowered and run under JAX's strict modes."""
+    program = strict_modes()(jit(function))
     return lambda *args: program(*jax.device_put(args))
 
 
@@ -58,7 +58,7 @@ def check_values(paddle, record, cases):
     """
     stand_ins = [oracle.stand_in_dtype(paddle, record, dtype) for _, dtype in cases]
     inputs = [_arrays(record, *case, other) for case, other in zip(cases, stand_ins, strict=True)]
-    program = _with_gradients(record, [sample for sample, _ in cases], inputs)
+    program = with_gradients(record, [sample for sample, _ in cases], inputs)
     narrow = []
     for i, (results, gradients) in enumerate(jax.device_get(program(inputs))):
         (sample, dtype), arrays = cases[i], inputs[i]
@@ -81,7 +81,7 @@ def check_values(paddle, record, cases):
         _check_by_wider_dtype(record, *zip(*narrow, strict=True))
 
 
-def _with_gradients(record, samples, inputs, weights=None):
+def with_gradients(record, samples, inputs, weights=None, jit=quick_jit):
     """One program that gives each sample's results, and its gradients in Paddle's convention."""
     functions = [of_inexact(record, *case) for case in zip(samples, inputs, strict=True)]
 
@@ -94,7 +94,7 @@ def _with_gradients(record, samples, inputs, weights=None):
         return results, [g.conj() for g in pullback(cotangents)[0]]
 
     weights = weights or [None] * len(samples)
-    return strict_jit(lambda inputs: list(map(one, functions, inputs, weights)))
+    return strict_jit(lambda inputs: list(map(one, functions, inputs, weights)), jit)
 
 
 def _compare(paddle, record, sample, dtype, stand_in, arrays, results, gradients):
@@ -158,7 +158,7 @@ def _check_by_wider_dtype(record, samples, dtypes, inputs, weights, gradients):
         _recast(sample, arrays, dtype, _wider(record, dtype).name)
         for sample, arrays, dtype in zip(samples, inputs, dtypes, strict=True)
     ]
-    computed = _with_gradients(record, samples, wide, weights)(wide)
+    computed = with_gradients(record, samples, wide, weights)(wide)
     for sample, dtype, ours, (_, exact) in zip(samples, dtypes, gradients, computed, strict=True):
         rounded = [np.asarray(y).astype(x.dtype) for x, y in zip(ours, exact, strict=True)]
         record.assert_close(GRADIENT, ours, rounded, f"a wider dtype: {dtype} {sample}")

@@ -6,11 +6,13 @@ are from cudnn-frontend's `sdpa_support_surface.h` and `scaled_dot_product_flash
 
 import ctypes
 import functools
+import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.errors import Declined
 from phijax.core.variants import require, variant
@@ -76,14 +78,31 @@ def _fused(
         )
     except (NotImplementedError, RuntimeError) as refusal:  # JAX has limits of its own.
         raise Declined(str(refusal)) from None
-    return out.astype(jnp.float32)
+    return out
+
+
+def _mended(results: Any, options: Options, definition: Callable[[], Any]) -> Any:
+    """cuDNN multiplies what a mask hides by 0, so a NaN or an infinity reaches too far.
+
+    The definition then computes the results again. A branch would copy them, and a loop does not.
+    """
+    if options.window == (None, None):
+        return results
+    is_spoilt = ~jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(results)]).all()
+    return lax.while_loop(lambda x: x[0], lambda _: (False, definition()), (is_spoilt, results))[1]
 
 
 @variant("cuda", attention, opaque=True, preferred=True)
 def _forward(_: Any, q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """JAX rounds cuDNN's log-sum-exp to half precision. XLA drops this one unless it is used."""
-    out = _fused(scoring, options, q, k, v, is_gradient=False)
-    return in_tiles(q, k, v, scoring, options)._replace(out=out)
+    plain = functools.partial(in_tiles, q, k, v, scoring, options)
+    fused = functools.partial(_fused, scoring, options)
+    try:  # XLA then sees that the gradient starts with the same call, and makes it once.
+        out, _ = jax.vjp(functools.partial(fused, is_gradient=True), q, k, v)
+    except Declined:
+        out = fused(q, k, v, is_gradient=False)
+    out = _mended(out, options, lambda: plain().out.astype(q.dtype))
+    return plain()._replace(out=out.astype(jnp.float32))
 
 
 @variant("cuda", attention_grad, opaque=True, preferred=True)
@@ -100,4 +119,6 @@ def _backward(
 ) -> Any:
     require(total_grad is None, "the log-sum-exp has a gradient")
     fused = functools.partial(_fused, scoring, options, is_gradient=True)
-    return jax.vjp(fused, q, k, v)[1](out_grad)
+    gradients = jax.vjp(fused, q, k, v)[1](out_grad.astype(q.dtype))
+    plain = functools.partial(inspect.unwrap(attention_grad), q, k, v, scoring, options)
+    return _mended(gradients, options, lambda: plain(done, out_grad, None))

@@ -4,9 +4,8 @@ import jax
 import pytest
 
 import phijax as px
+from tests.gpu.support import ON_GPU
 from tests.support import HAS_INTERPRETER, assert_same
-
-ON_GPU = jax.default_backend() == "gpu"
 
 runs_kernels = pytest.mark.skipif(
     not (ON_GPU or HAS_INTERPRETER), reason="the Pallas GPU interpreter needs JAX 0.11.2"
