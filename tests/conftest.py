@@ -45,6 +45,18 @@ def small_heap():
 
 
 @pytest.fixture
+def compilations():
+    events = []
+
+    def listen(event, *_, **__):
+        events.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
 def x64():
     with jax.enable_x64(True):
         yield

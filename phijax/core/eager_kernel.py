@@ -1,45 +1,189 @@
-"""An eager call is a program of its own, so a kernel can take all of it, and no fusion is lost."""
+"""Eager calls on a CPU, which start at once.
 
+An eager call is a program of its own, so kernels can take all of it, and no fusion is lost. The
+first calls with some shapes run as launches, with no compilation. Shapes that keep coming get a
+compiled program, which costs less to call, and gives the same bits.
+"""
+
+import contextlib
+import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
-from jax import Array
+import numpy as np
+from jax import Array, ShapeDtypeStruct
 
-from phijax.core.sharding import sharding_of
-from phijax.core.transforms import is_transformed
+from phijax.core.debugging import is_debugging
+from phijax.core.dtypes import canonical
+from phijax.core.errors import Declined
+from phijax.core.launcher import Launcher
+from phijax.core.mode import mode_context
+from phijax.core.sharding import committed_device, sharding_of
+from phijax.core.threads import threads
+from phijax.core.transforms import is_transformed, is_within_trace
 from phijax.core.tuning import tuned
+from phijax.core.variants import require
+from phijax.core.width import x64
 
 LARGE = 2**13
-"""The elements from which XLA's loops, and the hop to its thread, cost more than a kernel."""
+"""The elements from which a loop's speed counts for more than the cost of the call."""
+UNCOMPILED_CALLS = 64
+"""How many calls with the same shapes run before it pays to compile them."""
+
+_launchers: list[Callable[[], Launcher | None]] = []
+_is_spared = ContextVar("is spared compilation", default=False)
 
 
-@tuned(result=lambda program, operands: program.eval_shape(*operands))
-def whole_program(program: Any, operands: Sequence[Any]) -> Any:
-    """An op's jitted program, which gives one array."""
-    return program(*operands)
+def launches_eagerly(make: Callable[[], Launcher | None]) -> None:
+    """Registers what makes the CPU's launcher, on first use."""
+    _launchers.append(functools.cache(make))
 
 
-def is_large(operands: Sequence[Any], expanded_to: Sequence[Any] | None) -> bool:
-    """Whether an operand is, or the shape that one is expanded to."""
-    sizes = [*(x.size for x in jax.tree.leaves(operands)), math.prod(expanded_to or ())]
-    return any(isinstance(size, int) and abs(size) >= LARGE for size in sizes)
+@contextlib.contextmanager
+def sparing_compilation(is_spared: bool = True) -> Iterator[None]:
+    """Within, an eager call takes any launches, also slower ones, and is never compiled."""
+    token = _is_spared.set(is_spared)
+    try:
+        yield
+    finally:
+        _is_spared.reset(token)
 
 
-@functools.lru_cache(maxsize=4096)
-def as_eager_kernel(program: Any) -> Callable[..., Any]:
-    """`program`, which outside of any transformation is offered to the variants as a whole."""
+@dataclasses.dataclass(frozen=True)
+class EagerOp:
+    """An op with its attributes.
 
-    def whole(*operands: Array) -> Any:
-        traced = program.trace(*operands).jaxpr
-        results = traced.out_avals
-        is_plain = len(results) == 1 and not (results[0].weak_type or traced.effects)
-        if is_plain and all(sharding_of(x).mesh.empty for x in jax.tree.leaves(operands)):
-            return whole_program(program, operands)
-        return program(*operands)
+    Attributes:
+        program: The jitted function of its operands.
+        is_pointwise: Whether they broadcast, and each element is computed alike.
+        untraced: The same function for abstract float32 arrays, if the op's body needs no JAX.
+        expanded_size: That of a result which is far larger than the operands, or 0.
+    """
 
-    whole.__name__ = program.__name__
-    alone = jax.jit(whole)
-    return lambda *operands: (program if is_transformed(operands) else alone)(*operands)
+    program: Any
+    is_pointwise: bool
+    untraced: Callable[..., Any] | None
+    expanded_size: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Flattened:
+    """A function, of the leaves of its arguments."""
+
+    function: Callable[..., Any]
+    structure: Any
+
+    def __call__(self, *leaves: Any) -> Any:
+        return self.function(*jax.tree.unflatten(self.structure, leaves))
+
+
+class EagerCall:
+    """An op with the types of its operands."""
+
+    def __init__(self, op: EagerOp, structure: Any, types: Sequence[ShapeDtypeStruct]) -> None:
+        self.op, self.structure, self.types = op, structure, types
+        self.is_large = max([op.expanded_size, *(x.size for x in types)]) >= LARGE
+        self.calls_left, self.compiled = UNCOMPILED_CALLS, self._whole_program()
+        self._schedules: dict[Any, Any] = {}
+
+    def trace(self) -> Any:
+        return self.op.program.trace(*jax.tree.unflatten(self.structure, self.types))
+
+    def is_plain(self) -> bool:
+        """Whether launches can make its results."""
+        closed = self.trace().jaxpr
+        is_odd = (x.weak_type or canonical(x.dtype) != x.dtype for x in closed.out_avals)
+        return not (closed.effects or any(is_odd))
+
+    def _whole_program(self) -> Any:
+        def whole(*operands: Array) -> Any:
+            leaves = jax.tree.leaves(operands)
+            if self.is_plain() and all(sharding_of(x).mesh.empty for x in leaves):
+                return whole_program(self, leaves)
+            return self.op.program(*operands)
+
+        whole.__name__ = self.op.program.__name__
+        return jax.jit(whole)
+
+    def start(self, operands: Sequence[Any]) -> Any:
+        """Makes one of the first calls."""
+        leaves, is_spared = jax.tree.leaves(operands), _is_spared.get()
+        self.calls_left -= not is_spared
+        if mode_context.value == "auto" and all(map(_is_on_one_cpu, leaves)) and _is_alone():
+            settings = is_spared, threads(), jax.default_matmul_precision.value
+            if settings not in self._schedules:
+                self._schedules[settings] = self._plan(is_spared)
+            if planned := self._schedules[settings]:
+                results = jax.device_put(planned[0](leaves), committed_device(leaves))
+                return jax.tree.unflatten(planned[1], results)
+        return (self.op.program if is_spared else self.compiled)(*operands)
+
+    def _plan(self, is_spared: bool) -> Any:
+        planned, lasts = None, False
+        if launcher := _launchers[0]():
+            inputs = [launcher.variable(x.shape, x.dtype) for x in self.types]
+            with contextlib.suppress(Declined), launcher.planning() as steps:
+                results, lasts = launcher.plan_eager(self, inputs, is_spared)
+                require(launcher.can_run(steps), "a step of it has no kernel")
+                outputs, structure = jax.tree.flatten(results)
+                planned = launcher.schedule(steps, inputs, outputs), structure
+        if not (lasts or is_spared):
+            self.compiled = self.op.program
+        return planned
+
+
+@tuned(result=lambda call, _: call.op.program.eval_shape(*call.structure.unflatten(call.types)))
+def whole_program(call: EagerCall, leaves: Sequence[Any]) -> Any:
+    return Flattened(call.op.program, call.structure)(*leaves)
+
+
+def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
+    """The op's program, for operands of one set of types."""
+    if jax.default_backend() != "cpu":
+        return op.program  # type: ignore[no-any-return]
+    call: EagerCall | None = None
+
+    def run(*operands: Any) -> Any:
+        nonlocal call
+        if is_debugging() or (is_within_trace() and is_transformed(operands)):
+            return op.program(*operands)
+        if call is None:
+            leaves, structure = jax.tree.flatten(operands)
+            if not all(isinstance(getattr(x, "dtype", None), np.dtype) for x in leaves):
+                return op.program(*operands)
+            call = _call_for(op, structure, tuple(map(_type_of, leaves)), x64.value)
+        if call.calls_left > 0 or _is_spared.get():
+            return call.start(operands)
+        return call.compiled(*operands)
+
+    return run
+
+
+def expanded_size(shape: Sequence[Any] | None) -> int:
+    size = math.prod(shape or (0,))
+    return abs(size) if isinstance(size, int) else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _call_for(op: EagerOp, structure: Any, types: Any, _: bool) -> EagerCall:
+    return EagerCall(op, structure, [ShapeDtypeStruct(*x[:2], weak_type=x[2]) for x in types])
+
+
+def _type_of(x: Any) -> tuple[Any, ...]:
+    return x.shape, canonical(x.dtype), getattr(x, "weak_type", False)
+
+
+def _is_on_one_cpu(x: Any) -> bool:
+    if isinstance(x, Array):
+        return isinstance(x.device, jax.Device)
+    return type(x) is np.ndarray and x.dtype == canonical(x.dtype)
+
+
+def _is_alone() -> bool:
+    if jax.config.jax_disable_jit:
+        return False
+    return bool(jax.sharding.get_abstract_mesh().empty)

@@ -18,7 +18,7 @@ from phijax.core.conversion import unboxed
 from phijax.core.debugging import as_one_step
 from phijax.core.dispatch_cache import with_dispatch_cache
 from phijax.core.dtypes import Kind
-from phijax.core.eager_kernel import as_eager_kernel, is_large
+from phijax.core.eager_kernel import EagerOp, as_eager_kernel, expanded_size
 from phijax.core.errors import error_context
 from phijax.core.promotion import Promotion, by_name, call_promoted
 from phijax.core.randomness import Draws, with_key
@@ -69,6 +69,8 @@ class Options(Traits, total=False):
         recomputes: Whether the backward pass starts anew from the operands. Left to itself, JAX
             saves each mask and factor, which outside one fused program costs an array apiece.
         expands_to: The attribute that has the shape of a result far larger than the operands.
+        untraced: Whether the body needs no JAX and checks no values, if its arrays are float32.
+            It then takes abstract arrays, and new shapes are planned with no tracing.
         wrt: The operands whose gradients the kernel returns, by default `x`.
     """
 
@@ -81,6 +83,7 @@ class Options(Traits, total=False):
     grad: Callable[..., Any] | None
     recomputes: bool
     expands_to: str
+    untraced: bool
     wrt: tuple[str, ...]
 
 
@@ -103,7 +106,9 @@ def op(definition: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     if definition is None:
         return functools.partial(op, **options)
     traits = {name: options.pop(name) for name in Traits.__annotations__ if name in options}
-    return _declare(_jitted(definition, **options), definition, grad=options.get("grad"), **traits)
+    function = _jitted(definition, is_pointwise=traits.get("layout") == "pointwise", **options)
+    shared = {name: options[name] for name in ("grad", "untraced") if name in options}
+    return _declare(function, definition, **shared, **traits)
 
 
 def elementwise(
@@ -175,6 +180,7 @@ def _declare(function: Callable[..., Any], definition: Callable[..., Any], **tra
 def _jitted(
     definition: Callable[..., Any],
     *,
+    is_pointwise: bool,
     takes: Kind | None = None,
     to_float: bool = False,
     broadcast: bool = False,
@@ -186,15 +192,14 @@ def _jitted(
     grad: Callable[..., Any] | None = None,
     recomputes: bool = False,
     expands_to: str = "",
+    untraced: bool = False,
     wrt: tuple[str, ...] = ("x",),
 ) -> Any:
     name = definition.__name__
     promotion = Promotion(takes, to_float, broadcast, unrounded, keeps_half)
 
     @functools.lru_cache(maxsize=4096)
-    def program_for(
-        widening: Widening | None, screens: bool, /, **attributes: Any
-    ) -> Callable[..., Any]:
+    def program_for(widening: Widening | None, screens: bool, /, **attributes: Any) -> EagerOp:
         attributes = widening.attributes(attributes) if widening else attributes
         kinds = {key: kind for key, (kind, _) in kinds_of(definition).items()}
         names = [key for key in kinds if key not in attributes]
@@ -229,7 +234,14 @@ def _jitted(
             return screened(outcome) if screens else unless_plain(outcome)
 
         program.__name__ = name  # for jaxprs and profiles
-        return jax.jit(as_one_step(name, program))
+
+        def plan(*arrays: Any) -> Any:
+            with error_context(name):
+                return definition(**dict(zip(names, arrays, strict=True)), **attributes)
+
+        size = expanded_size(attributes.get(expands_to))
+        jitted = jax.jit(as_one_step(name, program))
+        return EagerOp(jitted, is_pointwise, plan if untraced and not widening else None, size)
 
     @without_strict_modes
     def plan_call(*args: Any, **kwargs: Any) -> Plan:
@@ -243,13 +255,11 @@ def _jitted(
             kinds = {slot.name: slot.kind for slot in layout.operands}
             named = dict(zip(kinds, operands, strict=True))
             traced, eager = widenings(kinds, named, attributes, overflow, via_float64)
-        program = program_for(traced, False, **attributes)
-        checked = None
+        own, checked = program_for(traced, False, **attributes), None
+        program = as_eager_kernel(own)
         if eager != traced:
             screening, reporting = (program_for(eager, x, **attributes) for x in (True, False))
-            checked = OverflowPrograms(screening, reporting)
-        elif is_large(operands, attributes.get(expands_to)):
-            program = as_one_step(name, as_eager_kernel(program))
+            checked = OverflowPrograms(as_eager_kernel(screening), reporting.program)
         return Plan(name, program, checked, operands, layout, attributes.get("place"))
 
     return with_dispatch_cache(definition, plan_call, on_sizes)

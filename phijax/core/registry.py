@@ -53,6 +53,7 @@ class OpRecord:
             result of rank 4 is transposed. For `prelu`, that excludes the mode `"element"`.
             `"axis"`: likewise, with `axis` renumbered.
             `"shape"`: the op reads nothing but the shape.
+        untraced: Whether it takes abstract arrays.
         sparse: What makes the op take a `SelectedRows`, or None if it takes none.
     """
 
@@ -65,9 +66,10 @@ class OpRecord:
         data_dependent: bool = False,
         layout: LayoutRule | None = None,
         sparse: Function | None = None,
+        untraced: bool = False,
     ) -> None:
         self.definition, self.name = definition, definition.__name__
-        self.grad, self.sparse = grad, sparse
+        self.grad, self.sparse, self.untraced = grad, sparse, untraced
         self.draws = draws and draws.with_defaults_of(definition)
         self.data_dependent, self.layout = data_dependent, layout
 

@@ -116,6 +116,8 @@ class Abstract:
     def __jax_array__(self) -> NoReturn:
         raise Declined("it needs JAX")
 
+    mT = property(__jax_array__)
+
 
 def is_abstract(arguments: Any) -> bool:
     return any(isinstance(x, Abstract) for x in jax.tree.leaves(arguments))

@@ -21,6 +21,8 @@ from phijax.core.debugging import as_one_step
 from phijax.core.dtypes import INEXACT
 from phijax.core.primitives import define_primitive, lower_as, replaced, transpose_of_some
 
+WIDE_PRIMITIVE = "phijax_x64"
+
 
 def call_wide(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, for pytrees of arrays. It must close over no tracer."""
@@ -68,7 +70,7 @@ def _transpose(cotangents: Any, known: Any, linear: Any, *, call: Any) -> Any:
 
 
 _wide = define_primitive(
-    "phijax_x64",
+    WIDE_PRIMITIVE,
     _run,
     lambda *_, call: call.out_avals,
     effects=lambda call: call.effects,

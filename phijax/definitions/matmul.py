@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.dtypes import widened
+from phijax.core.tuned_call import is_abstract
 from phijax.core.tuning import tuned
+from phijax.core.variants import require
 from phijax.definitions.numerics import matmul_precision, product
 
 
@@ -72,4 +74,5 @@ def matrix_product(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> 
             return dense(x.mT if transpose_x else x, y, transpose_y)
         if y.ndim > 2 and x.shape[:-2] == y.shape[:-2]:
             return stacked_product(x, y, transpose_x, transpose_y)
+    require(not is_abstract((x, y)), "it needs JAX")
     return product(x.mT if transpose_x else x, y.mT if transpose_y else y)

@@ -2,32 +2,12 @@
 
 import functools
 import importlib
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 from phijax.core.dtypes import HostArray
+from phijax.core.launcher import Launcher
 from phijax.core.shapes import Shape
-from phijax.core.tuned_call import Abstract
-
-
-class Launcher(Protocol):
-    """Plans launches for abstract arrays, and runs them uncompiled, in memory of its own."""
-
-    def variable(self, shape: Shape, dtype: Any) -> Abstract: ...
-    def constant(self, array: Any) -> Abstract: ...
-
-    def planning(self) -> AbstractContextManager[list[Any]]:
-        """Within, tuned functions add their launches to this list."""
-
-    def plan_jaxpr(self, closed: Any, operands: Sequence[Any]) -> Sequence[Abstract]: ...
-
-    def can_run(self, steps: Sequence[Any]) -> bool: ...
-
-    def schedule(
-        self, steps: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
-    ) -> Callable[[Sequence[Any]], list[HostArray]]:
-        """The function from arrays for the inputs to new ones for the outputs."""
 
 
 class Backend:
@@ -36,8 +16,8 @@ class Backend:
     fused_ops = frozenset({"fused_attention"})
     """Those that are faster than the ops which they stand for."""
 
-    def launcher(self) -> Launcher | None:
-        """A new one, where the device has kernels of its own."""
+    def launcher(self, is_shared: bool = False) -> Launcher | None:
+        """A new one, if the device has kernels. A shared one keeps little memory between runs."""
         return None
 
     def can_fuse(self, function: Callable[..., Any], count: int) -> bool:

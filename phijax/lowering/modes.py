@@ -3,9 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
+from phijax.core.eager_kernel import launches_eagerly
+from phijax.core.launcher import Launcher
 from phijax.core.mode import Mode, check_mode, mode_context
 from phijax.core.tuned_call import Call
 from phijax.core.variants import Family, is_preferred, selects
+from phijax.lowering.backends import backend_for
 from phijax.lowering.gpu.measured import fastest_on_gpu
 
 
@@ -53,6 +56,11 @@ def _cuda(call: Call, mode: str, platform: str) -> str | None:
 @selects("cpu", module="phijax.lowering.cpu.xla")
 def _cpu(call: Call, mode: str, platform: str) -> str | None:
     return "measured faster on CPU" if platform == "cpu" and mode in ("auto", "pallas") else None
+
+
+@launches_eagerly
+def _launcher() -> Launcher | None:
+    return backend_for("cpu").launcher(is_shared=True)
 
 
 def _measured(family: Family, call: Call, mode: str, platform: str) -> str | None:

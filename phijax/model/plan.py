@@ -10,8 +10,9 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray
+from phijax.core.launcher import Launcher
 from phijax.core.sharding import committed_device
-from phijax.lowering.backends import Backend, Launcher
+from phijax.lowering.backends import Backend
 from phijax.model.ir.graph import Graph
 from phijax.model.passes import pipelines
 from phijax.model.passes.pipelines import Level

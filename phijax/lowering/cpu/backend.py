@@ -9,22 +9,29 @@ from phijax.core.shapes import Shape
 from phijax.lowering.backends import Backend
 from phijax.lowering.cpu.native.kernels.conv import weights as filters
 from phijax.lowering.cpu.native.kernels.gemm.planner import pack_matrix
-from phijax.lowering.cpu.native.kernels.jaxprs import plan_jaxpr
+from phijax.lowering.cpu.native.kernels.jaxprs.eager import plan_eager
+from phijax.lowering.cpu.native.kernels.jaxprs.planner import plan_jaxpr
+from phijax.lowering.cpu.native.kernels.jaxprs.pointwise import plan_pointwise
 from phijax.lowering.cpu.native.language import can_emit
-from phijax.lowering.cpu.native.runtime.executor import Arenas, Schedule, execute
-from phijax.lowering.cpu.native.runtime.launches import Launch, Tensor, as_tensor, planning
+from phijax.lowering.cpu.native.runtime.executor import SHARED, Arenas, Schedule, execute
+from phijax.lowering.cpu.native.runtime.launches import Launch, Tensor, as_tensor, planning, repeat
 from phijax.lowering.cpu.native.runtime.loading import can_run
 
 
 class NativeLauncher:
     variable, constant = staticmethod(Tensor), staticmethod(as_tensor)
     planning, plan_jaxpr = staticmethod(planning), staticmethod(plan_jaxpr)
+    plan_pointwise, plan_eager = staticmethod(plan_pointwise), staticmethod(plan_eager)
+    repeat = staticmethod(repeat)
 
-    def __init__(self) -> None:
-        self._arenas = Arenas()
+    def __init__(self, is_shared: bool = False) -> None:
+        self._arenas = SHARED if is_shared else Arenas()
+
+    def are_distinct(self, operands: Sequence[Tensor]) -> bool:
+        return len({x.storage for x in operands}) == len(operands)
 
     def can_run(self, steps: Sequence[Any]) -> bool:
-        return all(isinstance(step, Launch) and not step.aliases for step in steps)
+        return all(isinstance(x, Launch) and x.code.task and not x.aliases for x in steps)
 
     def schedule(
         self, steps: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
@@ -38,8 +45,8 @@ class NativeBackend(Backend):
         *("fused_copy", "fused_image_mean"),
     }
 
-    def launcher(self) -> Any:
-        return NativeLauncher() if can_run() else None
+    def launcher(self, is_shared: bool = False) -> Any:
+        return NativeLauncher(is_shared) if can_run() else None
 
     def can_fuse(self, function: Callable[..., Any], count: int) -> bool:
         return can_emit(function, count)

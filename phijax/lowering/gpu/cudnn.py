@@ -89,7 +89,7 @@ def _mended(results: Any, options: Options, definition: Callable[[], Any]) -> An
     if options.window == (None, None):
         return results
     is_spoilt = ~jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(results)]).all()
-    return lax.while_loop(lambda x: x[0], lambda _: (False, definition()), (is_spoilt, results))[1]
+    return lax.while_loop(lambda x: x[0], lambda x: (~x[0], definition()), (is_spoilt, results))[1]
 
 
 @variant("cuda", attention, opaque=True, preferred=True)

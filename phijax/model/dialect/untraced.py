@@ -10,9 +10,9 @@ from phijax.core.registry import record_of
 from phijax.core.variants import require
 from phijax.core.width import is_wide
 from phijax.model.dialect import fused
+from phijax.model.dialect.operations import FUNCTIONS
 
 _FUSED = ("concat", "conv", "conv_sequence", "conv_transpose", "copy", "elementwise", "image_mean")
-_OF_THE_LIBRARY = "flatten", "layer_norm", "pool2d", "reshape", "softmax", "squeeze"
 
 
 def _narrow(x: Any, **_: Any) -> Any:
@@ -25,7 +25,7 @@ UNTRACED: dict[str, Callable[..., Any]] = {
         f"fused_{name}": record_of(getattr(fused, f"fused_{name}")).definition
         for name in (*_FUSED, "attention", "matmul", "shuffle", "split")
     },
-    **{name: getattr(ops, name) for name in _OF_THE_LIBRARY},
+    **{name: op for name, op in FUNCTIONS.items() if record_of(op).untraced},
     "narrow": _narrow,
     "shape": lambda input: ops.shape(ShapeDtypeStruct(input.shape, input.dtype)),
     "shape64": lambda input: ops.shape64(ShapeDtypeStruct(input.shape, input.dtype)),

@@ -35,6 +35,8 @@ class Value:
         return None if self.shape is None else len(self.shape)
 
 
+_NESTS = list, tuple, dict
+
 Argument = Any
 """A `Value`, a literal, or a list or dict of them. None is an absent or unset operand."""
 
@@ -54,15 +56,12 @@ class Node:
     arguments: dict[str, Argument]
     results: tuple[Target, ...] = ()
     blocks: tuple[Block, ...] = ()
+    reads: tuple[Value, ...] = dataclasses.field(init=False, repr=False)
+    writes: tuple[Value, ...] = dataclasses.field(init=False, repr=False)
 
-    @functools.cached_property
-    def reads(self) -> tuple[Value, ...]:
-        captured = (value for block in self.blocks for value in block.captured)
-        return tuple(dict.fromkeys((*values_in(self.arguments.values()), *captured)))
-
-    @property
-    def writes(self) -> Iterator[Value]:
-        return values_in(self.results)
+    def __post_init__(self) -> None:
+        read = values_in([*self.arguments.values(), *(block.captured for block in self.blocks)])
+        vars(self).update(reads=tuple(dict.fromkeys(read)), writes=tuple(values_in(self.results)))
 
     def with_arguments(self, **arguments: Argument) -> Node:
         return dataclasses.replace(self, arguments=self.arguments | arguments)
@@ -192,23 +191,25 @@ class Graph:
         return f"<Graph of {sum(1 for _ in self.body.walk())} nodes>"
 
 
-def values_in(arguments: Iterable[Argument]) -> Iterator[Value]:
+def values_in(arguments: Iterable[Argument]) -> list[Value]:
+    found = []
     for argument in arguments:
-        if isinstance(argument, Value):
-            yield argument
-        elif isinstance(argument, list | tuple):
-            yield from values_in(argument)
-        elif isinstance(argument, dict):
-            yield from values_in(argument.values())
+        if type(argument) is Value:
+            found.append(argument)
+        elif isinstance(argument, _NESTS):
+            found += values_in(argument.values() if isinstance(argument, dict) else argument)
+    return found
 
 
 def substitute(argument: Argument, lookup: Callable[[Value], Any]) -> Any:
     """`argument` with each value replaced."""
+    if type(argument) is Value:
+        return lookup(argument)
     if isinstance(argument, list):
         return [substitute(item, lookup) for item in argument]
     if isinstance(argument, dict):
         return {key: substitute(item, lookup) for key, item in argument.items()}
-    return lookup(argument) if isinstance(argument, Value) else argument
+    return argument
 
 
 def copy(target: Target, source: Argument) -> Node:

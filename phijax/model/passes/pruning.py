@@ -49,6 +49,8 @@ def _sources(node: Node) -> Iterator[tuple[Any, Iterable[Argument]]]:
         for i, (result, parameter) in enumerate(zip(node.results, body.parameters, strict=True)):
             yield result, [parameter]
             yield parameter, [state[i], body.results[i], body.parameters[0]]
+    elif len(node.writes) == 1:
+        yield node.writes[0], node.reads
     else:
         call = Value()  # between many results and many arguments, so that the work is their sum
         yield call, node.reads

@@ -88,9 +88,10 @@ class Rewriter:
         return substitute(argument, lambda value: self._replaced.get(value, value))
 
     def _visit(self, node: Node) -> None:
-        arguments = {name: self.current(x) for name, x in node.arguments.items()}
-        node = Node(node.op, arguments, node.results, tuple(map(self.block, node.blocks)))
-        rule = self._rules.get(node.op) if isinstance(self._rules, Mapping) else self._rules
+        if node.blocks or not self._replaced.keys().isdisjoint(node.reads):
+            blocks = tuple(map(self.block, node.blocks))
+            node = Node(node.op, self.current(node.arguments), node.results, blocks)
+        rule = self._rules if callable(self._rules) else self._rules.get(node.op)
         replacement = rule(self, node) if rule else None
         if replacement is None:
             self.add(node)
@@ -104,8 +105,9 @@ class Rewriter:
 
 def count_uses(body: Block) -> collections.Counter[Value]:
     """How many nodes, and ends of blocks, read each value."""
-    uses = collections.Counter(values_in(body.results))
+    uses = values_in(body.results)
     for node in body.walk():
-        uses.update({*values_in(node.arguments.values())})
-        uses.update(value for block in node.blocks for value in values_in(block.results))
-    return uses
+        uses += {*values_in(node.arguments.values())} if node.blocks else node.reads
+        for block in node.blocks:
+            uses += values_in(block.results)
+    return collections.Counter(uses)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
+from phijax.core.eager_kernel import sparing_compilation
 from phijax.core.errors import TracedValueError
 from phijax.core.symbols import as_values
 from phijax.core.transforms import is_staging
@@ -88,13 +89,15 @@ class Runner:
         if len(block.nodes) > most and is_staging():
             most = len(block.nodes)  # It is one program anyway, in which sizes must stay known.
         while start < len(block.nodes):
-            if caller.executor and (start := caller.executor.run(block, start, values)) == len(
-                block.nodes
-            ):
-                break
+            if executor := caller.executor:
+                start = executor.run(block, start, values, caller.explain)
+                if start == len(block.nodes):
+                    break
+            node = block.nodes[start]
             # These are not worth a program, which the lengths of other values would compile anew.
-            if block.nodes[start].op not in ("narrow", "masked_select"):
-                stop = _next_product(block, start, most) if caller.executor else start + most
+            is_alone = node.op in ("narrow", "masked_select")
+            if not (is_alone or (executor and node in executor.breaks)):
+                stop = _next_product(block, start, most) if executor else start + most
                 values, start = self._run_segment(block, start, stop, values, caller)
                 if start == stop:
                     continue
@@ -143,7 +146,7 @@ class Runner:
             bind(node, state, values)
         else:
             faults = Faults(FaultTable())
-            with faults.of(node, values):
+            with faults.of(node, values), sparing_compilation(caller.executor is not None):
                 call(node, values)
             made = [value for value in node.writes if value in values]
             arrays = _checked(faults.status, faults.table, caller, [values[v] for v in made])

@@ -14,7 +14,14 @@ from phijax.grad.activation import log_softmax_grad, rounded_softmax_grad
 __all__ = ["log_softmax", "softmax"]
 
 
-@op(takes=REAL, to_float=True, keeps_half=True, grad=rounded_softmax_grad, layout="axis")
+@op(
+    takes=REAL,
+    to_float=True,
+    keeps_half=True,
+    grad=rounded_softmax_grad,
+    layout="axis",
+    untraced=True,
+)
 def softmax(x: Operand, axis: Int = -1) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, which does not overflow. A -inf masks its element.
 

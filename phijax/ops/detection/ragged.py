@@ -93,7 +93,7 @@ def locate_rows(counts: Array, size: int) -> tuple[Array, Array, Array, Array]:
     check_at_least(0, size=size)
     (images, groups, _), rows = counts.shape, jnp.arange(size, dtype="int32")
     starts = jnp.cumulative_sum(counts.ravel(), dtype="int32", include_initial=True)
-    flat = jnp.searchsorted(starts, rows, "right").astype("int32") - 1
+    flat = jnp.zeros_like(rows).at[starts].add(1, mode="drop").cumsum(dtype="int32") - 1
     image, group = jnp.divmod(flat, groups) if groups else (jnp.full_like(flat, images), flat)
     by_image = jnp.diff(jnp.minimum(starts[np.arange(images + 1) * groups], size))
     return image, group, rows - read_at(starts, [flat], fill=0), by_image

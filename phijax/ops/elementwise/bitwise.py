@@ -46,7 +46,9 @@ def _shift_count(name: str, value: Number, peer: NumpyDtype) -> HostArray:
 
 def _shifted_size(_: Any, operands: dict[str, Array]) -> Array:
     x, count = operands["x"], operands["y"]
-    return jnp.where((count >= 0) & (count < _SHIFTS_ALL_OUT), x * 2.0**count, 0)
+    # This is 2 ** count, far faster: the sum's lowest bits become the exponent of a float64.
+    factor = ((count + (2.0**52 + 1023)).view("int64") << 52).view("float64")
+    return jnp.where((count >= 0) & (count < _SHIFTS_ALL_OUT), x * factor, 0)
 
 
 Bits = Annotated[Array | Any, Traced(_bit_pattern)]

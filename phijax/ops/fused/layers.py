@@ -37,7 +37,7 @@ _GATES = {"geglu": gelu, "swiglu": silu}
 _WEIGHT_PADDING = 4
 
 
-@op(overflow=PRODUCTS)
+@op(overflow=PRODUCTS, untraced=True)
 def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Array:
     """`x @ weight + bias`, with a weight of `[in, out]`.
 

@@ -47,7 +47,7 @@ class Einsum(NamedTuple):
     xshape: tuple[()] = ()
 
 
-@op(overflow=PRODUCTS)
+@op(overflow=PRODUCTS, untraced=True)
 def matmul(x: Operand, y: Operand, transpose_x: Flag = False, transpose_y: Flag = False) -> Array:
     """`x @ y`, after transposing the last two axes where asked. Batches broadcast.
 
@@ -58,10 +58,12 @@ def matmul(x: Operand, y: Operand, transpose_x: Flag = False, transpose_y: Flag 
         Array([21, 43], dtype=int32)
     """
     check_min_rank(1, x=x, y=y)
-    left = x.mT if transpose_x and x.ndim > 1 else x
-    right = y.mT if transpose_y and y.ndim > 1 else y
-    if left.shape[-1] != right.shape[max(-2, -y.ndim)]:
-        received = f"{list(left.shape)} @ {list(right.shape)}"
+    left, right = (
+        [*own.shape[:-2], *own.shape[-2:][:: -1 if is_transposed else 1]]
+        for own, is_transposed in ((x, transpose_x), (y, transpose_y))
+    )
+    if left[-1] != right[max(-2, -y.ndim)]:
+        received = f"{left} @ {right}"
         raise ArgumentValueError(
             "x and y", "as many columns on the left as rows on the right", received
         )

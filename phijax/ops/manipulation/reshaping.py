@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 
-@op(on_sizes=moving("x"))
+@op(on_sizes=moving("x"), untraced=True)
 def reshape(x: Tensor, shape: Ints) -> Array:
     """The elements in row-major order under another shape.
 
@@ -63,7 +63,7 @@ def inferred_shape(old: Shape, name: str, sizes: Shape, given: Shape) -> Shape:
     return sizes
 
 
-@op(on_sizes=moving("x"))
+@op(on_sizes=moving("x"), untraced=True)
 def flatten(x: Tensor, start_axis: Int = 0, stop_axis: Int = -1) -> Array:
     """Makes one axis of those from `start_axis` to `stop_axis`, both included.
 
@@ -78,7 +78,7 @@ def flatten(x: Tensor, start_axis: Int = 0, stop_axis: Int = -1) -> Array:
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
 
-@op(on_sizes=moving("x"))
+@op(on_sizes=moving("x"), untraced=True)
 def squeeze(x: Tensor, axis: Ints | None = None) -> Array:
     """Drops those of the given axes, or of all, whose size is 1.
 
@@ -92,7 +92,7 @@ def squeeze(x: Tensor, axis: Ints | None = None) -> Array:
     )
 
 
-@op(on_sizes=moving("x"))
+@op(on_sizes=moving("x"), untraced=True)
 def unsqueeze(x: Tensor, axis: Ints) -> Array:
     """Inserts axes of size 1, one after another.
 
@@ -101,7 +101,8 @@ def unsqueeze(x: Tensor, axis: Ints) -> Array:
         (1, 2, 1, 3)
     """
     for position in as_shape(axis):
-        x = jnp.expand_dims(x, normal_axis(position, x.ndim + 1))
+        at = normal_axis(position, x.ndim + 1)
+        x = x.reshape(*x.shape[:at], 1, *x.shape[at:])
     return x
 
 

@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 
-@op(layout="data_format")
+@op(layout="data_format", untraced=True)
 def conv2d(
     input: Operand,
     filter: Operand,

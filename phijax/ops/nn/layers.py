@@ -16,9 +16,12 @@ from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Shaped, Te
 from phijax.core.randomness import Arguments, Draws, fixed_seed, unless_testing
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import broadcast_into, check_rank, check_shape
+from phijax.core.tuned_call import is_abstract
 from phijax.core.value_checks import already_checked, check_within
+from phijax.core.variants import require
 from phijax.core.width import PRODUCTS
 from phijax.definitions.draws import draw_mask
+from phijax.definitions.fused import fused_matmul
 from phijax.definitions.indexing import checked_index, read_at
 from phijax.definitions.numerics import divide_or_zero, matmul_precision, straight_through
 from phijax.grad.arithmetic import bias_grad
@@ -38,7 +41,11 @@ __all__ = [
 DropoutMode = Literal["upscale_in_train", "downgrade_in_infer", "downscale_in_infer"]
 
 
-@op(mistaken_for={"bias": "transpose_weight"}, overflow=PRODUCTS._replace(is_close=lambda _: True))
+@op(
+    mistaken_for={"bias": "transpose_weight"},
+    overflow=PRODUCTS._replace(is_close=lambda _: True),
+    untraced=True,
+)
 def linear_v2(
     input: Operand, weight: Operand, bias: Operand | None = None, transpose_weight: Flag = False
 ) -> Array:
@@ -57,6 +64,10 @@ def linear_v2(
         Array([[21.5]], dtype=float32)
     """
     check_rank(2, weight=weight)
+    if is_abstract(input) and bias is not None:  # The kernel adds the bias as it stores.
+        fits = bias.ndim == 1 and input.shape[-1:] + bias.shape == weight.shape
+        require(fits and not transpose_weight, "its bias or its weight is unusual")
+        return fused_matmul(input, weight, None, (bias,), jnp.add)
     out = matmul(input, weight, False, transpose_weight)
     if bias is None:
         return out

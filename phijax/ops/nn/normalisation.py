@@ -266,7 +266,7 @@ def _batch_norm(
     return BatchNorm(out, mean_out, variance_out, centre.ravel(), factor.ravel())
 
 
-@op(takes=FLOATING, keeps_half=True, mistaken_for={"scale": "epsilon"})
+@op(takes=FLOATING, keeps_half=True, mistaken_for={"scale": "epsilon"}, untraced=True)
 def layer_norm(
     x: Operand,
     scale: Tensor | None = None,

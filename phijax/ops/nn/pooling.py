@@ -113,7 +113,7 @@ def _pool(
     return pool(x, axes, spans, pooling_type, exclusive)
 
 
-@op(takes=REAL, to_float=True, keeps_half=True, layout="data_format")
+@op(takes=REAL, to_float=True, keeps_half=True, layout="data_format", untraced=True)
 def pool2d(
     x: Operand,
     kernel_size: Ints,

@@ -92,7 +92,7 @@ def prod(
     return jnp.prod(x, reduced_axes(x, axis, reduce_all), x.dtype, keepdims=keepdim)
 
 
-@op(takes=NUMERIC)
+@op(takes=NUMERIC, untraced=True)
 def mean(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
     """The sum over `axis`, divided by the count, in the dtype of `x`: integers round toward 0.
 

@@ -42,18 +42,6 @@ def traced(model, *arrays):
         return model(*arrays)
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def listen(event, *_, **__):
-        events.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
-
-
 def test_a_new_shape_compiles_nothing(compilations):
     model = network()
     model(image(0))
@@ -149,6 +137,12 @@ def test_a_call_stays_on_the_device_of_its_arrays():
     for x in (jax.device_put(image(0), jax.devices()[1]), jax.numpy.asarray(image(0))) * 2:
         y = model(x)
         assert (y.device, y.committed) == (x.device, x.committed)
+
+
+def test_a_plain_call_under_a_mesh():
+    model, expected = network(), traced(network(), image(0))
+    with jax.set_mesh(jax.make_mesh((4,), ("batch",))):
+        assert_matches(model(image(0)), np.asarray(expected))
 
 
 def test_the_arena_is_freed_with_its_model(small_heap):

@@ -88,7 +88,7 @@ def test_compiles_for_other_processors():
     [
         lax.lgamma,
         lambda x: x > 0,
-        lambda x: x.astype(int) // 2 * 1.0,
+        lambda x: x % 2.0,
         lambda x: x + np.ones(3, "f"),
     ],
 )

@@ -27,9 +27,9 @@ def has_vectors(dtype: Any) -> bool:
 def can_convert(source: Any, target: Any) -> bool:
     """Floats pass through float32, which must not round them a first time."""
     if is_integer(target):
-        return is_integer(source) or source in (np.bool_, np.float32)
+        return is_integer(source) or source in (np.bool_, np.float32, np.float64)
     is_held = source.itemsize < 4 or source == np.float32
-    return is_held or target == np.float32 or (target == np.bool_ and is_integer(source))
+    return is_held or target in (np.float32, np.float64) or target == np.bool_
 
 
 def convert(x: Vector | Mask, dtype: str) -> Any:
@@ -43,7 +43,11 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
         widening = "zext" if x.sign == "u" else "sext"
         return _cast(widening if growth > 0 else "trunc" if growth else "bitcast", x, dtype)
     if dtype == "bool":
-        return (x if is_integer(x.dtype) else _to_float32(x)).differs(0)
+        return (x if is_integer(x.dtype) or x.dtype == "float64" else _to_float32(x)).differs(0)
+    if is_integer(x.dtype) and dtype == "float64":
+        return _cast(f"{x.sign}itofp", x, dtype)
+    if is_integer(dtype):
+        return _to_integer(x if x.dtype == "float64" else _to_float32(x), dtype)
     return _from_float32(_to_float32(x), dtype)
 
 
@@ -61,6 +65,12 @@ def _to_float32(x: Vector) -> Vector:
     return _cast(opcode, x, "float32")
 
 
+def _to_integer(x: Vector, dtype: str) -> Vector:
+    like, lanes = Vector("", dtype), current().width
+    name = f"llvm.fpto{like.sign}i.sat.v{lanes}i{bits_of(dtype)}.v{lanes}f{bits_of(x.dtype)}"
+    return like.like(call(like.type, name, (x.type, x.name)))
+
+
 def _from_float32(x: Vector, dtype: str) -> Vector:
     if dtype == "bfloat16":  # to the nearest, and of two to the even one
         bits = x.view("uint32")
@@ -71,8 +81,4 @@ def _from_float32(x: Vector, dtype: str) -> Vector:
         return Vector(
             emit(f"bitcast {vector_type('half')} {halves} to {vector_type('i16')}"), dtype
         )
-    if is_integer(dtype):
-        like, lanes = Vector("", dtype), current().width
-        name = f"llvm.fpto{like.sign}i.sat.v{lanes}i{bits_of(dtype)}.v{lanes}f32"
-        return like.like(call(like.type, name, (x.type, x.name)))
     return _cast("fpext", x, dtype) if dtype == "float64" else x

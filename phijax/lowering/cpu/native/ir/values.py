@@ -184,6 +184,10 @@ class Vector(Value):
     def __rshift__(self, count: VectorLike) -> Vector:
         return _arithmetic("", "lshr" if self.sign == "u" else "ashr")(self, count)
 
+    def __floordiv__(self, other: VectorLike) -> Vector:
+        """Of integers, toward 0. It must not overflow or divide by 0."""
+        return _arithmetic("", f"{self.sign}div")(self, other)
+
     def __invert__(self) -> Vector:
         return self ^ -1
 
@@ -192,7 +196,9 @@ class Vector(Value):
         return self.like(emit(f"fneg {self.type} {self.name}")) if is_float else 0 - self
 
     def __abs__(self) -> Vector:
-        return maximum(self, -self) if is_integer(self.dtype) else intrinsic("fabs", self)
+        if is_integer(self.dtype):
+            return select(self < 0, -self, self)
+        return intrinsic("fabs", self)
 
     def is_nan(self) -> Mask:
         return self.differs(self)

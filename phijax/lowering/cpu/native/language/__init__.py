@@ -58,7 +58,7 @@ from phijax.lowering.cpu.native.language.rows import (
 )
 from phijax.lowering.cpu.native.language.tasks import Task, count_tasks
 from phijax.lowering.cpu.native.runtime.custom_call import call_planner
-from phijax.lowering.cpu.native.runtime.launches import Tensor, in_xla
+from phijax.lowering.cpu.native.runtime.launches import Tensor, in_xla, prefer
 from phijax.lowering.cpu.native.target import current_target, interleaved, width
 
 __all__ = [
@@ -115,6 +115,7 @@ __all__ = [
     "overlapping",
     "planner",
     "power",
+    "prefer",
     "reduce_row",
     "round_up",
     "routine",

@@ -17,6 +17,7 @@ from phijax.core.errors import Declined
 from phijax.core.mode import mode_context
 from phijax.core.randomness import is_typed_key
 from phijax.core.variants import require
+from phijax.core.wide_call import WIDE_PRIMITIVE
 from phijax.lowering.cpu.native.ir.conversions import can_convert, convert, has_vectors
 from phijax.lowering.cpu.native.ir.values import (
     Mask,
@@ -48,12 +49,21 @@ def _shift(kind: str, shift: Callable[[Vector, Any], Vector], x: Vector, count: 
     return select(count < bits, shift(own, count), shift(shift(own, bits - 1), 1)).view(x.dtype)
 
 
+def _divide(x: Vector, y: Vector, keeps_rest: bool) -> Vector:
+    """Integers, toward 0. As in XLA, `x / 0` has all bits set and leaves `x`, and nothing traps."""
+    is_zero, is_negation = y.equals(0), y.equals(-1) & Mask.of(y.sign == "s")
+    quotient = select(is_negation, -x, x // select(is_zero | is_negation, 1, y))
+    return x - quotient * y if keeps_rest else select(is_zero, -1, quotient)
+
+
 _RULES = {
     "add": _Rule(operator.add),
     "add_any": _Rule(operator.add),
     "sub": _Rule(operator.sub),
     "mul": _Rule(operator.mul),
     "div": _Rule(operator.truediv, 5),
+    "quotient": _Rule(functools.partial(_divide, keeps_rest=False), 60),
+    "rem": _Rule(functools.partial(_divide, keeps_rest=True), 60),
     "neg": _Rule(operator.neg),
     "abs": _Rule(abs),
     "sign": _Rule(lambda x: select(x > 0.0, 1.0, select(x < 0.0, -1.0, x)), 2),
@@ -80,6 +90,7 @@ _RULES = {
     "not": _Rule(operator.invert),
     "select_n": _Rule(lambda which, no, yes: select(which, yes, no)),
     "convert_element_type": _Rule(convert),
+    "bitcast_convert_type": _Rule(Vector.view),
     "sqrt": _Rule(functions.sqrt, 5),
     "rsqrt": _Rule(functions.rsqrt, 10),
     "exp": _Rule(functions.exp, 8),
@@ -92,14 +103,17 @@ _RULES = {
     "erfc": _Rule(functions.erfc, 18),
     "sin": _Rule(functions.sin, 14),
     "cos": _Rule(functions.cos, 14),
+    "pow": _Rule(functions.power, 40),
     "integer_pow": _Rule(functions.integer_pow, 1),
     "shift_left": _Rule(functools.partial(_shift, "uint", operator.lshift)),
     "shift_right_logical": _Rule(functools.partial(_shift, "uint", operator.rshift)),
     "shift_right_arithmetic": _Rule(functools.partial(_shift, "int", operator.rshift)),
 }
 _TAKE_MASKS = {"eq", "ne", "and", "or", "xor", "not"}
-_TAKE_INTEGERS = {"add", "sub", "mul", "neg", "max", "min", "lt", "le", "gt", "ge", *_TAKE_MASKS}
-_TAKE_INTEGERS |= {name for name in _RULES if name.startswith("shift")}
+_ARITHMETIC = {"add", "sub", "mul", "div", "neg", "abs", "sign", "square", "max", "min", "clamp"}
+_TAKE_NUMBERS = {*_ARITHMETIC, "eq", "ne", "lt", "le", "gt", "ge"}
+_TAKE_INTEGERS = {"rem", *_TAKE_NUMBERS, *_TAKE_MASKS, *(x for x in _RULES if "shift" in x)}
+_TAKE_DOUBLES = {*_TAKE_NUMBERS, "floor", "ceil", "round", "is_finite"}
 _RESHAPES = {"broadcast_in_dim", "reshape", "squeeze"}
 _IDENTITIES = {"convert_element_type", "copy", "stop_gradient", *_RESHAPES}
 _BODIES = {
@@ -107,6 +121,7 @@ _BODIES = {
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
     "remat2": "jaxpr",
+    WIDE_PRIMITIVE: "call",
 }
 _FOLDS: dict[str, Callable[..., Any]] = {
     "select_n": lambda which, *options: options[int(which)],
@@ -187,9 +202,10 @@ def _traced(function: Callable[..., Any] | None, count: int) -> Elementwise | st
 
 def read_elementwise(closed: Any) -> Elementwise:
     """Reads the jaxpr of one result, whose operands have any dtypes and broadcast as in NumPy."""
-    types = (*closed.in_avals, *closed.out_avals)
+    jaxpr = getattr(closed, "jaxpr", closed)
+    types = [x.aval for x in (*jaxpr.invars, *jaxpr.outvars)]
     require(all(has_vectors(x.dtype) for x in types), "kernels have no vectors of this dtype")
-    reader = Reader(count := len(closed.in_avals))
+    reader = Reader(count := len(jaxpr.invars))
     return reader.finish(*interpret(closed, range(count), reader.apply))
 
 
@@ -206,6 +222,8 @@ def interpret(closed: Any, operands: Sequence[Any], apply: Callable[..., Any]) -
         given = look_up(equation.invars)
         if body := _BODIES.get(equation.primitive.name):
             results = interpret(equation.params[body], given, apply)
+        elif equation.params.get("branches_platforms"):  # The last one is the plain definition.
+            results = interpret(equation.params["branches"][-1], given[1:], apply)
         else:
             results = apply(equation, given)
             require(
@@ -256,12 +274,11 @@ class Reader:
         unknown = f"kernels have no rule for {name} of {', '.join(map(str, dtypes))}"
         require(bool(name := _rule_for(name, dtypes, result.dtype)), unknown)
         static = (parameters["y"],) if name == "integer_pow" else ()
-        if name == "convert_element_type":
+        if name in ("convert_element_type", "bitcast_convert_type"):
             static = (result.dtype.name,)
         if name == "round":
             static = (parameters["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN,)
-        if name == "pow":
-            require(are_constant[1] and operands[1] in range(-4, 5), f"{unknown} to this power")
+        if name == "pow" and are_constant[1] and operands[1] in range(-4, 5):
             name, static = "integer_pow", (int(operands.pop()),)
         if name in ("max", "min") and not any(are_constant) and not is_integer(result.dtype):
             name += "imum"  # It is slower, and orders -0 before 0.
@@ -285,12 +302,18 @@ def _rule_for(name: str, dtypes: Sequence[Any], result: Any) -> str:
         return ""
     if name == "convert_element_type":
         return name if can_convert(dtypes[0], result) else ""
+    if name == "bitcast_convert_type":
+        return name if dtypes[0].itemsize == result.itemsize and result != np.bool_ else ""
     if name == "select_n":
         return name if (dtypes[0], len(dtypes)) == (bool, 3) else ""
     if all(map(is_integer, dtypes)):
-        return name if name in _TAKE_INTEGERS else ""
+        return {"div": "quotient"}.get(name, name) if name in _TAKE_INTEGERS else ""
+    if all(x == np.float64 for x in dtypes):
+        return name if name in _TAKE_DOUBLES else ""
+    if all(x == np.bool_ for x in dtypes):
+        name = {"max": "or", "min": "and"}.get(name, name)
     allowed = (np.float32, bool) if name in _TAKE_MASKS else (np.float32,)
-    return name if (name in _RULES or name == "pow") and all(x in allowed for x in dtypes) else ""
+    return name if name in _RULES.keys() - {"rem"} and all(x in allowed for x in dtypes) else ""
 
 
 def _constant(value: Any, type: Any = None) -> Any:

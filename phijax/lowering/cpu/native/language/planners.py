@@ -30,13 +30,12 @@ def planner(
     """
 
     def register(function: F) -> F:
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            if takes != "any":
-                leaves = jax.tree.leaves((args, kwargs))
-                _require_floats(frozenset([x.dtype for x in leaves if type(x) is Tensor]), takes)
+        def plan(*args: Any, **kwargs: Any) -> Any:
+            leaves = jax.tree.leaves((args, kwargs))
+            _require_floats(frozenset([x.dtype for x in leaves if type(x) is Tensor]), takes)
             return function(*args, **kwargs)
 
-        variant("native", definition)(functools.partial(call_planner, checked))
+        variant("native", definition)(functools.partial(call_planner, plan))
         return function
 
     return register
@@ -44,6 +43,8 @@ def planner(
 
 @functools.cache
 def _require_floats(dtypes: frozenset[Any], takes: str) -> None:
+    if takes == "any":
+        return
     floats = {x for x in dtypes if x in INEXACT}
     if takes == "floats":
         floats = {widened(x) if has_vectors(x) else x for x in floats}

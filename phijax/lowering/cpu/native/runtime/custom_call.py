@@ -16,8 +16,8 @@ from phijax.lowering.cpu.native.runtime.launches import (
     Storage,
     Tensor,
     as_tensor,
+    is_planning,
     planning,
-    steps,
 )
 from phijax.lowering.cpu.native.runtime.loading import register
 from phijax.lowering.cpu.native.runtime.pages import has_huge_pages
@@ -25,7 +25,7 @@ from phijax.lowering.cpu.native.runtime.pages import has_huge_pages
 
 def call_planner(planner: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Adds to the plan that is being made. Without one, it takes and gives JAX's arrays."""
-    if steps.get(None) is not None:
+    if is_planning():
         return planner(*args, **kwargs)
 
     def abstract(x: Any) -> Any:

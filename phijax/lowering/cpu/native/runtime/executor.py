@@ -6,6 +6,7 @@ XLA still dispatches them, on its own threads: one jitted program runs any table
 import bisect
 import collections
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -58,18 +59,26 @@ class Arena:
 
 
 class Arenas:
-    """One for each of the calls that run at the same time. They are freed with their owner."""
+    """One for each of the calls that run at the same time. They are freed with their owner.
 
-    def __init__(self) -> None:
+    One that a call needs more than `most_kept` bytes of is freed at once.
+    """
+
+    def __init__(self, most_kept: float = math.inf) -> None:
         self._idle: collections.deque[Arena] = collections.deque()
+        self._most_kept = most_kept
 
     def run(self, table: HostArray, size: int, arrays: Sequence[HostArray]) -> None:
+        if not jax.sharding.get_mesh().empty:  # The program is for one device.
+            with jax.set_mesh(None):
+                return self.run(table, size, arrays)
         try:
             arena = self._idle.pop()
         except IndexError:
             arena = Arena()
         arena.run(table, size, arrays)
-        self._idle.append(arena)
+        if size <= self._most_kept:
+            self._idle.append(arena)
 
 
 class Schedule:
@@ -133,7 +142,8 @@ def _lay_out(launches: Sequence[Launch], places: dict[Storage, tuple[int, int]])
     return size
 
 
-_for_single_plans = Arenas()
+SHARED = Arenas(most_kept=2**24)
+"""For the plans that no model owns."""
 
 
 def execute(planner: Callable[..., Any], *arrays: HostArray | Array) -> Any:
@@ -142,5 +152,5 @@ def execute(planner: Callable[..., Any], *arrays: HostArray | Array) -> Any:
     with planning() as plan:
         outputs, tree = jax.tree.flatten(planner(*inputs))
     with eager_context():
-        results = Schedule(cast(list[Launch], plan), inputs, outputs)(arrays, _for_single_plans)
+        results = Schedule(cast(list[Launch], plan), inputs, outputs)(arrays, SHARED)
     return jax.tree.unflatten(tree, results)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from phijax.core.compat import get_opaque_trace_state
 from phijax.core.tuned_call import Abstract
 from phijax.core.variants import require
 
@@ -38,6 +39,13 @@ class Tensor(Abstract):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def within(self, storage: Storage) -> "Tensor":
+        """Another of this type."""
+        new = object.__new__(Tensor)
+        new.shape, new.dtype, new.ndim, new.size = self.shape, self.dtype, self.ndim, self.size
+        new.storage = storage
+        return new
 
     def reshape(self, *shape: Any) -> "Tensor":
         """The same memory. The shape is a sequence or several sizes, of which one may be -1."""
@@ -107,15 +115,58 @@ class XlaStep(NamedTuple):
 Step = Launch | XlaStep
 steps: ContextVar[list[Step]] = ContextVar("steps")
 """Those of the plan that is being made."""
+_trace: ContextVar[Any] = ContextVar("the trace of the plan", default=None)
 
 
 @contextlib.contextmanager
 def planning() -> Iterator[list[Step]]:
-    token = steps.set([])
+    tokens = steps.set([]), _trace.set(get_opaque_trace_state())
     try:
         yield steps.get()
     finally:
-        steps.reset(token)
+        steps.reset(tokens[0])
+        _trace.reset(tokens[1])
+
+
+def is_planning() -> bool:
+    """Not within a trace that began later, as when a plan needs a program to be compiled."""
+    return (trace := _trace.get()) is not None and bool(trace == get_opaque_trace_state())
+
+
+must_beat_xla = ContextVar("must beat XLA", default=False)
+"""Whether the plan is to stand in for a compiled program for good, and not only to spare one."""
+
+
+def prefer(condition: bool, reason: str) -> None:
+    """Declines what would be right, but slower than XLA's code, if the plan must beat that."""
+    require(condition or not must_beat_xla.get(), reason)
+
+
+def drop_unused(first: int, results: Sequence[Tensor]) -> None:
+    """Of the plan's steps from `first` on, drops those on which no result depends."""
+    plan, needed = steps.get(), {x.storage for x in results}
+    for i in reversed(range(first, len(plan))):
+        if needed.isdisjoint([x.storage for x in plan[i].results]):
+            del plan[i]
+        else:
+            needed.update([x.storage for x in plan[i].operands])
+
+
+def repeat(
+    launches: Sequence[Launch], old: Sequence[Tensor], new: Sequence[Tensor], results: Sequence[Any]
+) -> list[Any]:
+    """Plans the launches again, with `new` operands of the same types, and gives the results."""
+    storages = {a.storage: b.storage for a, b in zip(old, new, strict=True)}
+
+    def moved(x: Any) -> Any:
+        return x.within(storages[x.storage]) if type(x) is Tensor and x.storage in storages else x
+
+    plan = steps.get()
+    for code, operands, made, *rest in launches:
+        operands = [*map(moved, operands)]
+        storages.update([(x.storage, Storage(x.storage.size)) for x in made])
+        plan.append(Launch._make([code, operands, [*map(moved, made)], *rest]))
+    return [*map(moved, results)]
 
 
 def in_xla(function: Callable[..., Any], *operands: Tensor, out: Any) -> Tensor:

@@ -11,9 +11,8 @@ import pytest
 from jax import lax
 
 import phijax as px
-from phijax.core import eager_kernel as alone
 from phijax.core.compat import HAS_FAST_ROW_SUMS
-from phijax.core.eager_kernel import whole_program
+from phijax.core.eager_kernel import LARGE, EagerCall, EagerOp, whole_program
 from phijax.core.registry import record_of
 from phijax.definitions.indexing import take_rows
 from phijax.definitions.pad import pad_axes
@@ -40,7 +39,12 @@ def sample(dtype, *shape):
 
 
 def whole(function):
-    return lambda *arrays: whole_program(jax.jit(function), arrays)
+    def as_a_large_eager_call(*arrays):
+        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays]
+        op = EagerOp(jax.jit(function), False, None, LARGE)
+        return whole_program(EagerCall(op, jax.tree.structure(arrays), types), arrays)
+
+    return as_a_large_eager_call
 
 
 def run_natively(cases):
@@ -133,20 +137,6 @@ def test_other_programs_stay_with_xla(function, dtype):
     assert "custom_call" not in jax.jit(whole(function)).lower(x).as_text()
 
 
-def test_only_a_large_eager_call_is_offered_as_a_whole(monkeypatch):
-    offered = []
-    monkeypatch.setattr(alone, "whole_program", lambda *a: offered.append(a) or whole_program(*a))
-    x = jnp.asarray(sample("float32", 263, 257))
-    for _ in range(2):  # The second time they come from the dispatch cache.
-        px.relu(x[:3])
-        jax.make_jaxpr(lambda y: (px.relu(y), px.relu(x)))(x)
-        assert not offered
-    assert_same(np.asarray(px.relu(x)), np.asarray(jax.jit(px.relu)(x)))
-    assert px.expand(x[0], x.shape).shape == x.shape
-    assert len(offered) == 2
-    assert "custom_call" not in jax.jit(px.relu).lower(x).as_text()
-
-
 def operand_count(op):
     parameters = inspect.signature(op).parameters.values()
     return sum(parameter.default is parameter.empty for parameter in parameters)
@@ -163,8 +153,7 @@ POINTWISE = [
 @pytest.mark.usefixtures("x32")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
 @pytest.mark.parametrize("op", POINTWISE, ids=lambda op: op.__name__)
-def test_a_whole_op_agrees_with_its_definition(op, dtype, monkeypatch):
-    monkeypatch.setattr(alone, "LARGE", 1)
+def test_a_whole_op_agrees_with_its_definition(op, dtype):
     sizes = [
         0,
         1e-30,

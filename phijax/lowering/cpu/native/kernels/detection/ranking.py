@@ -5,6 +5,7 @@ import math
 from phijax.core.variants import require
 from phijax.definitions.suppression import Ranking, best_above
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.reduce.heaps import push, replace_least
 
 _CYCLES_PER_SCORE = 1
 
@@ -17,31 +18,6 @@ def _key(scores: nl.Pointer, position: nl.Int) -> nl.Int:
 
 def _position(key: nl.Int) -> nl.Int:
     return 2**32 - 1 - key % 2**32
-
-
-def _push(heap: nl.Pointer, size: nl.Int, key: nl.Int) -> None:
-    hole = nl.Var(size)
-
-    def parent() -> nl.Int:
-        return nl.maximum(hole.value - 1, 0) // 2
-
-    heap.write(size, key)
-    for _ in nl.loop_while(lambda: heap.read(parent()) > key):
-        heap.write(hole.value, heap.read(parent()))
-        hole.value = parent()
-        heap.write(hole.value, key)
-
-
-def _replace_least(heap: nl.Pointer, size: nl.Int, key: nl.Int) -> None:
-    """The hole sinks to a leaf, with no branch to mispredict, and the key seldom rises far."""
-    hole = nl.Var(0)
-    for _ in nl.loop_while(lambda: 2 * hole.value + 1 < size):
-        left = 2 * hole.value + 1
-        right = nl.minimum(left + 1, size - 1)
-        a, b = heap.read(left), heap.read(right)
-        heap.write(hole.value, nl.minimum(a, b))
-        hole.value = nl.select(b < a, right, left)
-    _push(heap, hole.value, key)
 
 
 @nl.kernel
@@ -63,7 +39,7 @@ def _rank(
             ):
                 with nl.when((row.broadcast(i) > bar.value).any()):
                     for is_full in nl.branch(size.value.equals(slots)):
-                        (_replace_least if is_full else _push)(heap, size.value, _key(row, i))
+                        (replace_least if is_full else push)(heap, size.value, _key(row, i))
                     size.value = nl.minimum(size.value + 1, slots)
                     with nl.when(size.value.equals(slots)):
                         bar.value = row.broadcast(_position(heap.read(0)))
@@ -72,7 +48,7 @@ def _rank(
         for _ in nl.loop_while(lambda: size.value > 0):  # noqa: B023
             size.value -= 1
             best.write(size.value, _position(heap.read(0)))
-            _replace_least(heap, size.value, heap.read(size.value))
+            replace_least(heap, size.value, heap.read(size.value))
 
 
 @nl.planner(best_above)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from jax import ShapeDtypeStruct
 
@@ -29,19 +29,26 @@ def _chain(
     task: nl.Task,
     operands: tuple[nl.Pointer, ...],
     result: nl.Pointer,
-    *,
+    *flags: nl.Pointer,
     nest: Nest,
     starts: tuple[nl.Int, ...],
     function: nl.Elementwise,
+    watch: nl.Elementwise | None,
     varies: tuple[bool, ...],
 ) -> None:
     """`varies` tells which operands are not broadcast along the last axis."""
     arrays = [*(x + start for x, start in zip(operands, starts, strict=True)), result]
+    seen = nl.Var(nl.Mask.of(False))
     for (size,), (*xs, y) in walk(task.number, task.total, nest, arrays):
         fixed = [None if own else x.broadcast(0) for x, own in zip(xs, varies, strict=True)]
         for i, count in nl.covering_vectors(size):
             values = [x.load(i, count) if v is None else v for x, v in zip(xs, fixed, strict=True)]
             y.store(i, function(*values), count)
+            if watch:
+                holds = cast(nl.Mask, watch(*values))
+                seen.value |= holds if count is None else holds & nl.first_lanes(count)
+    for own in flags:
+        own.view("uint8").write(task.number, nl.select(seen.value.any(), 1, 0))
 
 
 def _lengthened(
@@ -83,7 +90,7 @@ def chain(
         return operands[0]  # as the gradient of a sum does
     shapes, counts = [x.shape for x in operands], repeat_counts(operands, repeats)
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
-    return launch_chain(result, traced, operands, axes, [0] * len(operands))
+    return cast(nl.Tensor, launch_chain(result, traced, operands, axes, [0] * len(operands)))
 
 
 def launch_chain(
@@ -92,8 +99,12 @@ def launch_chain(
     operands: Sequence[nl.Tensor],
     axes: list[Axis],
     starts: Sequence[int],
-) -> nl.Tensor:
-    """Of any dtypes. Along the last axis, each operand has a stride of 0 or 1."""
+    watch: nl.Elementwise | None = None,
+) -> Any:
+    """Of any dtypes. Along the last axis, each operand has a stride of 0 or 1.
+
+    With a condition to `watch`, it also gives whether that held anywhere, for each task.
+    """
     if result.size > _FEW_FLOATS and axes[-1].size < nl.width():
         operands, axes, starts = _lengthened(operands, axes, starts)
     nest = as_nest(axes, len(operands) + 1)
@@ -103,10 +114,11 @@ def launch_chain(
     varies = tuple(map(bool, nest.strides[-1][:-1]))
     return _chain(
         tuple(operands),
-        out=result,
+        out=(result, nl.Tensor((tasks,), bool)) if watch else result,
         tasks=tasks,
         nest=nest,
         starts=tuple(starts),
         function=function,
+        watch=watch,
         varies=varies,
     )

@@ -37,13 +37,9 @@ def _from_definition(
         repeat_counts(arrays, None),
     )
     with nl.interleaved(axes[-1].size):
-        return launch_chain(
-            result,
-            _traced(definition, option, *(x.dtype for x in arrays)),
-            arrays,
-            axes,
-            [0] * len(arrays),
-        )
+        function = _traced(definition, option, *(x.dtype for x in arrays))
+        made: nl.Tensor = launch_chain(result, function, arrays, axes, [0] * len(arrays))
+    return made
 
 
 @nl.planner(gelu_of, "floats")

@@ -7,7 +7,8 @@ from jax import ShapeDtypeStruct
 from phijax.core.axes import Axes
 from phijax.definitions.reduce import extreme_axes, first_extreme
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.copy.strided import around, long_rows, own_columns
+from phijax.lowering.cpu.native.kernels.copy.strided import long_rows
+from phijax.lowering.cpu.native.kernels.reduce.folds import best_positions
 
 _BLOCK = 1024  # floats, of which only the winning ones are read again
 
@@ -72,33 +73,8 @@ def _values(result: ShapeDtypeStruct, x: nl.Tensor, axes: Axes, largest: bool) -
     return extremes_of_rows(result, x, axes, largest)
 
 
-@nl.kernel
-def _positions_in_columns(
-    task: nl.Task,
-    x: nl.Floats,
-    y: nl.Pointer,
-    *,
-    shape: tuple[nl.Int, nl.Int, nl.Int],
-    largest: bool,
-) -> None:
-    """Along the middle of three axes, the last of which is at least a vector long."""
-    outer, size, inner = shape
-    for row, column in own_columns(task, outer, inner):
-        source = x + (row * size * inner + column)
-        best, winner = nl.Var(source[0]), nl.Var(nl.as_vector(0, "int32"))
-        for i in nl.loop(1, size):
-            value, old = source[i * inner], best.value
-            wins = ~(value <= old if largest else value >= old) & ~old.is_nan()
-            best.value = nl.select(wins, value, old)
-            winner.value = nl.select(wins, i.to_vector("int32"), winner.value)
-        y[row * inner + column] = nl.convert(winner.value, y.dtype)
-
-
 @nl.planner(first_extreme, "floats")
 def _positions(result: ShapeDtypeStruct, x: nl.Tensor, axis: int, largest: bool) -> nl.Tensor:
-    _, size, inner = shape = around(x.shape, (axis,))
-    if inner < nl.width() or size >= 2**31:
+    if math.prod(x.shape[axis + 1 :]) < nl.width():
         return extremes_of_rows(result, x, (axis,), largest)
-    tasks = nl.count_tasks(result.size // nl.width(), 0.5 * x.size)
-    with nl.interleaved(inner):
-        return _positions_in_columns(x, out=result, tasks=tasks, shape=shape, largest=largest)
+    return best_positions(result, x, axis, largest)

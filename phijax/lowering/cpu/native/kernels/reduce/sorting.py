@@ -1,6 +1,8 @@
 """Stable orders. An element and its position make one 64-bit word, and the words are sorted."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from jax import ShapeDtypeStruct
 
@@ -8,11 +10,14 @@ from phijax.core.variants import require
 from phijax.definitions.sort import sort_order, top_indices
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import widen
-from phijax.lowering.cpu.native.kernels.copy.strided import SMALL, around
+from phijax.lowering.cpu.native.kernels.copy.strided import around
+from phijax.lowering.cpu.native.kernels.reduce.heaps import push, replace_least
 
 _POSITIONS, _INFINITY = 2**31, 0x7F800000
 _DIGITS, _RADIX = 4, 256
 _MOST_INSERTED = 40
+
+_Words = Callable[[nl.Int], nl.Int]
 
 
 def _word(bits: nl.Int, position: nl.Int, is_float: bool, descending: bool) -> nl.Int:
@@ -27,7 +32,7 @@ def _digit(word: nl.Int, place: int) -> nl.Int:
     return word // (_POSITIONS << 8 * place) % _RADIX
 
 
-def _sort_by_radix(word_at: Callable[[nl.Int], nl.Int], size: nl.Int, scratch: nl.Pointer) -> None:
+def _sort_by_radix(word_at: _Words, size: nl.Int, scratch: nl.Pointer) -> None:
     source, target, counts = scratch, scratch + size, scratch + 2 * size
     nl.fill(counts, _DIGITS * _RADIX)
     for i in nl.loop(size):
@@ -60,22 +65,36 @@ def _insert(words: nl.Pointer, word: nl.Int, last: nl.Int) -> None:
     words.write(at.value, word)
 
 
-def _keep_least(
-    word_at: Callable[[nl.Int], nl.Int],
-    x: nl.Pointer,
-    size: nl.Int,
-    k: nl.Int,
-    words: nl.Pointer,
-    descending: bool,
-) -> None:
-    """Of the elements after the first `k`, it skips each vector that has none to beat the last."""
-    for start in nl.loop(k, size, nl.width()):
-        bound = x.broadcast(words.read(k - 1) % _POSITIONS)
-        values = x.load(start, size - start, bound)
+def _contenders(
+    x: nl.Pointer, start: nl.Int, size: nl.Int, last: Callable[[], nl.Int], descending: bool
+) -> Iterator[nl.Int]:
+    """The positions from `start` on, without each vector that has none to beat the `last` word."""
+    for first in nl.loop(start, size, nl.width()):
+        bound = x.broadcast(last() % _POSITIONS)
+        values = x.load(first, size - first, bound)
         with nl.when((~(values <= bound if descending else values >= bound)).any()):
-            for i in nl.loop(start, nl.minimum(start + nl.width(), size)):
-                with nl.when((word := word_at(i)) < words.read(k - 1)):
-                    _insert(words, word, k - 1)
+            yield from nl.loop(first, nl.minimum(first + nl.width(), size))
+
+
+def _least_by_insertion(word_at: _Words, others: Any, k: nl.Int, words: nl.Pointer) -> None:
+    for i in nl.loop(k):
+        _insert(words, word_at(i), i)
+    for i in others(lambda: words.read(k - 1)):
+        with nl.when((word := word_at(i)) < words.read(k - 1)):
+            _insert(words, word, k - 1)
+
+
+def _least_by_heap(word_at: _Words, others: Any, k: nl.Int, words: nl.Pointer) -> None:
+    """The heap holds the words negated, so that the greatest is at hand."""
+    for i in nl.loop(k):
+        push(words, i, -word_at(i))
+    for i in others(lambda: -words.read(0)):
+        with nl.when((key := -word_at(i)) > words.read(0)):
+            replace_least(words, k, key)
+    for i in nl.loop(k):
+        last, greatest = k - 1 - i, -words.read(0)
+        replace_least(words, last, words.read(last))
+        words.write(last, greatest)
 
 
 @nl.kernel
@@ -86,7 +105,7 @@ def _order(
     *,
     shape: tuple[nl.Int, nl.Int, nl.Int],
     k: nl.Int,
-    inserts: bool,
+    method: str,
     descending: bool,
 ) -> None:
     """The first `k` positions along the middle axis."""
@@ -96,12 +115,11 @@ def _order(
         def word_at(i: nl.Int) -> nl.Int:
             return _word(x.view("int32").read(i * inner), i, x.dtype == "float32", descending)
 
-        if inserts:
-            for i in nl.loop(k):
-                _insert(words, word_at(i), i)
-            _keep_least(word_at, x, size, k, words, descending)
-        else:
+        if method == "radix":
             _sort_by_radix(word_at, size, words)
+        else:
+            others = functools.partial(_contenders, x, k, size, descending=descending)
+            (_least_by_heap if method == "heap" else _least_by_insertion)(word_at, others, k, words)
         for i in nl.loop(k):
             target.write(first + i * inner, words.read(i) % _POSITIONS)
 
@@ -116,22 +134,22 @@ def _sort_order(result: ShapeDtypeStruct, x: nl.Tensor, axis: int, descending: b
     x, k = widen(x), result.shape[axis]
     outer, size, inner = shape = around(x.shape, (axis,))
     require(x.dtype in ("float32", "int32"), "it is for float32 and int32")
-    require(x.size >= SMALL and size < _POSITIONS, "it is for large arrays")
-    inserts = k <= _MOST_INSERTED and (k == size or x.dtype == "float32")
+    require(size < _POSITIONS, "the axis is too long")
+    method = "insertion" if k <= _MOST_INSERTED else "heap" if k < size / 64 else "radix"
     return _order(
         x,
         out=result,
-        tasks=nl.count_tasks(outer * inner, x.size * (2.0 if inserts and k < size else 15.0)),
-        scratch=2 * k if inserts else 4 * size + 2 * _DIGITS * _RADIX,
+        tasks=nl.count_tasks(
+            outer * inner, x.size * (2.0 if method != "radix" and k < size else 15.0)
+        ),
+        scratch=4 * size + 2 * _DIGITS * _RADIX if method == "radix" else 2 * k,
         shape=shape,
         k=k,
-        inserts=inserts,
+        method=method,
         descending=descending,
     )
 
 
 @nl.planner(top_indices, "any")
 def _top_indices(result: ShapeDtypeStruct, x: nl.Tensor, k: int, largest: bool) -> nl.Tensor:
-    is_middling = _MOST_INSERTED < k < x.shape[-1] / 64 and x.dtype == "float32"
-    require(not is_middling, "top_k is faster than a whole sort")
     return _sort_order(result, x, x.ndim - 1, largest)

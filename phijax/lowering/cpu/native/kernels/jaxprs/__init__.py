@@ -1,0 +1,1 @@
+"""Plans the launches of any jaxpr whose primitives have general kernels."""

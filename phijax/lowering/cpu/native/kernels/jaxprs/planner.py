@@ -1,0 +1,179 @@
+"""Plans the launches of a jaxpr.
+
+Elementwise steps wait until something needs their values in memory. So a chain of them becomes one
+launch, which reads its operands through any slices, broadcasts and transpositions before it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any, cast
+
+import jax
+import numpy as np
+
+from phijax.core.dtypes import canonical
+from phijax.core.eager_kernel import LARGE
+from phijax.core.errors import Declined
+from phijax.core.mode import mode_context
+from phijax.core.opaque import KERNEL_PRIMITIVE
+from phijax.core.shapes import Shape, broadcasts_to
+from phijax.core.variants import require, variant_for
+from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.ir.conversions import has_vectors
+from phijax.lowering.cpu.native.kernels.jaxprs.primitives import COPIES, GENERAL, MOVES
+from phijax.lowering.cpu.native.kernels.jaxprs.views import MOST_OPERANDS, View, apply_to_views
+from phijax.lowering.cpu.native.language.elementwise import Reader, interpret
+from phijax.lowering.cpu.native.runtime.launches import drop_unused, must_beat_xla, steps
+
+_RULES = MOVES | COPIES | GENERAL
+_tuned: ContextVar[list[Any]] = ContextVar("the steps and the results of each tuned planner")
+_COMPLEX = {np.dtype("complex64"), np.dtype("complex128")}
+
+
+@dataclasses.dataclass(eq=False)
+class _Step:
+    """An elementwise equation, and its result once that is in memory."""
+
+    equation: Any
+    operands: list[Any]
+    view: View | None = None
+
+
+def plan_jaxpr(closed: Any, operands: Sequence[Any]) -> list[nl.Tensor]:
+    """It declines a step that no kernel has."""
+    first = len(steps.get())
+    values = interpret(closed, [View.of(x) for x in operands], _apply)
+    results = [_view(x, type).in_memory() for x, type in zip(values, closed.out_avals, strict=True)]
+    drop_unused(first, results)
+    return results
+
+
+def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor], int]:
+    """`plan_jaxpr`, and how many launches and large temporaries XLA's program would not have."""
+    first, token = len(steps.get()), _tuned.set(tuned := list[Any]())
+    try:
+        results = plan_jaxpr(closed, operands)
+    finally:
+        _tuned.reset(token)
+    own = {x.results[0].storage for x in steps.get()[first:]}
+    own -= {x.results[0].storage for launches, _ in tuned for x in launches}
+    large = {x.storage for _, made in tuned for x in made if x.size >= LARGE}
+    return results, len(own) + bool(own and large - {x.storage for x in results})
+
+
+def _apply(equation: Any, operands: list[Any]) -> list[Any]:
+    """A value is a `View`, a `_Step`, or a NumPy array. One of rank 0 stands for any shape.
+
+    A value that no kernel can make is a `Declined`, which is raised only if a result needs it.
+    """
+    results = [x.aval for x in equation.outvars]
+    try:
+        require(all(isinstance(x.dtype, np.dtype) for x in results), "it makes a key")
+        if not any(x.size for x in results):
+            return [View.of(nl.Tensor(x.shape, x.dtype)) for x in results]
+        if refusal := next((x for x in operands if isinstance(x, Declined)), None):
+            raise refusal
+        return _values(equation, operands, results)
+    except Declined as refusal:
+        return [refusal] * len(results)
+
+
+def _values(equation: Any, operands: list[Any], results: list[Any]) -> list[Any]:
+    name, types, result = equation.primitive.name, [x.aval for x in equation.invars], results[0]
+    require(name in COPIES or all(x.size for x in types), "an array is empty")
+    kinds = {x.dtype for x in (*types, *results)} - (_COMPLEX if name in MOVES else set())
+    require(all(map(has_vectors, kinds)), "a type has no vectors")
+    if name == KERNEL_PRIMITIVE:
+        tensors = [x.in_memory() for x in map(_view, operands, types)]
+        return list(map(View.of, _plan_kernel(equation.params["pair"], tensors)))
+    if name not in _RULES:
+        fit = all(
+            x.ndim in (0, result.ndim) and broadcasts_to(x.shape, result.shape) for x in types
+        )
+        require(fit and len(results) == 1, f"kernels have no rule for {name}")
+        is_constant = all(map(_is_number, operands))
+        folded = Reader(0).apply(equation, list(operands))[0] if is_constant else None
+        return [folded if _is_number(folded) else _Step(equation, operands)]
+    if name in MOVES and _is_number(operands[0]):
+        return operands[:1]
+    if name == "broadcast_in_dim" and isinstance(operands[0], _Step) and must_beat_xla.get():
+        return [_spread(operands[0], result.shape, equation.params["broadcast_dimensions"])]
+    nl.prefer(name not in GENERAL or name == "reduce_sum", f"XLA is faster for {name}")
+    made = _RULES[name](result, *map(_view, operands, types), **equation.params)
+    every = made if isinstance(made, list) else [made]
+    return [x if isinstance(x, View) else View.of(x) for x in every]
+
+
+def _view(x: Any, type: Any) -> View:
+    if isinstance(x, Declined):
+        raise x
+    require(canonical(type.dtype) == type.dtype, "it would store 64 bits, which are off")
+    if isinstance(x, _Step):
+        x.view = x.view or _chain(x, type)
+        return x.view
+    return x if isinstance(x, View) else View.of(x).broadcast(type.shape, range(x.ndim))
+
+
+def _chain(last: _Step, type: Any) -> View:
+    order: dict[_Step, Any] = {}
+    leaves: dict[int, View] = {}
+
+    def visit(x: Any, own: Any) -> None:
+        is_inline = must_beat_xla.get() or own.shape == type.shape
+        if isinstance(x, _Step) and x.view is None and is_inline:
+            if x not in order:
+                for operand, variable in zip(x.operands, x.equation.invars, strict=True):
+                    visit(operand, variable.aval)
+                order[x] = None
+        elif not _is_number(x) and id(x) not in leaves:
+            view = _view(x, own)
+            leaves[id(x)] = view.broadcast(type.shape, range(len(view.shape)))
+
+    visit(last, type)
+    require(len(leaves) <= MOST_OPERANDS, "the operands are too many")
+    reader, numbers = Reader(len(leaves)), {key: i for i, key in enumerate(leaves)}
+    for step in order:
+        given = [
+            numbers.get(id(x), order.get(x) if isinstance(x, _Step) else x) for x in step.operands
+        ]
+        (order[step],) = reader.apply(step.equation, given)
+    function, views = reader.finish(order[last]), list(leaves.values())
+    if function.result < len(views):
+        return views[function.result]
+    return View.of(apply_to_views(type, function, views))
+
+
+def _is_number(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.ndim == 0
+
+
+def _spread(step: _Step, shape: Shape, axes: Sequence[int]) -> Any:
+    """The step on operands that are broadcast first, which saves it a launch of its own."""
+
+    @functools.cache
+    def inner(x: _Step) -> _Step:
+        return _Step(x.equation, list(map(spread, x.operands)))
+
+    def spread(x: Any) -> Any:
+        if isinstance(x, _Step):
+            return inner(x)
+        view = x if _is_number(x) or isinstance(x, View) else View.of(x)
+        return view.broadcast(shape, axes) if view.shape else view
+
+    return inner(step)
+
+
+def _plan_kernel(pair: Any, tensors: list[nl.Tensor]) -> list[nl.Tensor]:
+    """By its planner, or else from its definition."""
+    try:
+        require(pair.origin is None, "it is a transpose")
+        planner = variant_for(pair.call.definition, "native").function
+        first, results = len(steps.get()), pair.call.through(planner)(*tensors)
+        _tuned.get([]).append((steps.get()[first:], results))
+        return cast(list[nl.Tensor], results)
+    except Declined:
+        with mode_context("xla"):
+            closed = jax.make_jaxpr(pair.call.plain)(*pair.call.operands)
+        return plan_jaxpr(closed, tensors)

@@ -1,0 +1,101 @@
+"""An eager call with new shapes compiles nothing, and later calls give the same bits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import phijax as px
+from phijax.core import eager_kernel
+from phijax.lowering.cpu.native.target import is_supported
+from tests.records import RECORDS
+from tests.support import assert_close, assert_same, random_array
+
+pytestmark = [
+    pytest.mark.usefixtures("x32"),
+    pytest.mark.skipif(not is_supported(), reason="no kernels are written for this machine"),
+]
+
+W, FILTER = random_array((48, 24), "float32", 1), random_array((8, 3, 3, 3), "float32", 2)
+CALLS = {
+    "add": lambda x: px.add(x, np.asarray(x)[0]),
+    "gelu": px.gelu,
+    "scale": lambda x: px.scale(x, 0.3, 2.0),
+    "a shift": lambda x: px.bitwise_left_shift(px.cast(x, "int32"), 3),
+    "softmax": px.softmax,
+    "layer_norm": lambda x: px.layer_norm(x, W[:, 0], W[:, 1]),
+    "linear": lambda x: px.linear(x, W, W[0]),
+    "conv2d": lambda x: px.conv2d(px.reshape(x, [1, 3, -1, 16]), FILTER),
+    "mean": lambda x: px.mean(x, [1]),
+    "transpose": lambda x: px.transpose(x, [1, 0]),
+    "concat": lambda x: px.concat([x, x], 1),
+    "gather": lambda x: px.gather(x, np.int32([3, 0, 3]), 1),
+    "topk": lambda x: px.topk(x, 3),
+}
+
+
+@pytest.fixture
+def fresh_calls(monkeypatch):
+    """Calls that nothing has made before are compiled from their second time on."""
+    monkeypatch.setattr(eager_kernel, "UNCOMPILED_CALLS", 1)
+    eager_kernel._call_for.cache_clear()
+    yield
+    eager_kernel._call_for.cache_clear()
+
+
+@pytest.mark.parametrize("rows", [43, 4001])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_new_shape_compiles_nothing(compilations, fresh_calls, name, rows):
+    rows += 2 * list(CALLS).index(name)
+    call, x = CALLS[name], jax.device_put(random_array((rows, 48), "float32"))
+    call(jax.device_put(np.ones((rows + 1, 48), "float32")))
+    compilations.clear()
+    first = call(x)
+    assert not compilations
+    later = call(x)
+    assert compilations
+    jax.tree.map(assert_same, first, later)
+    with px.lowering.use("xla"):
+        assert_close(first, call(x))
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_every_op_keeps_its_bits_once_compiled(fresh_calls, x64, record):
+    for sample in record.samples:
+        arrays, op = sample.arrays(record.narrow_dtype), sample.bind(record.op)
+        eager_kernel._call_for.cache_clear()
+        first = op(*arrays)
+        jax.tree.map(assert_same, first, op(*arrays))
+
+
+@pytest.mark.parametrize("size", [35, 100_003])
+@pytest.mark.parametrize("place", [0, 17, -1])
+def test_the_kernel_finds_an_overflow_anywhere(fresh_calls, size, place):
+    x = np.ones(size + place, "int32")
+    assert (px.subtract(x - 2, np.int32(-(2**31))) == 2**31 - 1).all()
+    x[place] = 2**20
+    for _ in range(2):
+        with pytest.raises(OverflowError, match=str(2**40)):
+            px.bitwise_left_shift(x, 20)
+
+
+def test_results_and_operands_can_be_donated():
+    x = jnp.ones((300, 301))
+    y, doubled = px.reshape(x, [-1]), jax.jit(lambda x: 2 * x, donate_argnums=0)
+    address = x.unsafe_buffer_pointer()
+    assert doubled(x).unsafe_buffer_pointer() == address
+    assert (y == 1).all()
+    assert (doubled(y) == 2).all()
+
+
+def test_a_result_lies_with_its_operands():
+    for x in jax.device_put(np.ones(11, "float32"), jax.devices()[2]), jnp.ones(11):
+        y = px.exp(x)
+        assert (y.device, y.committed) == (x.device, x.committed)
+
+
+def test_under_jit_xla_fuses_the_op():
+    x = jnp.ones((263, 257))
+    px.relu(x)
+    assert "custom_call" not in jax.jit(lambda y: px.relu(y) + px.relu(x)).lower(x).as_text()
