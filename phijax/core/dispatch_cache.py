@@ -92,12 +92,10 @@ def _call_untraced(definition: Callable[..., Any], args: Any, kwargs: Any) -> An
         x = operands[name] = values[position]
         if kind.cast and type(x) is float:
             x = operands[name] = np.array(x, "float32")
-        is_ready = isinstance(x, Abstract | np.ndarray) and not (kind.cast and x.ndim)
-        require(
-            x is None
-            or (is_ready and (x.dtype == "float32" or not (kind.is_promoted or kind.cast))),
-            "it promotes",
-        )
+        for item in () if x is None else x if kind.many else [x]:
+            is_ready = isinstance(item, Abstract | np.ndarray) and not (kind.cast and item.ndim)
+            is_kept = is_ready and (item.dtype == "float32" or not (kind.is_promoted or kind.cast))
+            require(is_kept, "it promotes")
     require(not is_abstract([values[slot[1]] for slot in layout.attributes]), "it needs values")
     return definition(**operands, **read_attributes(layout.attributes, values))
 

@@ -40,8 +40,10 @@ def check_at_least(lowest: int, **attributes: int | Ints) -> None:
     """Refuses any of the named integers, or lists of them, that goes below `lowest`."""
     for name, value in attributes.items():
         is_list = isinstance(value, tuple)
-        if any(is_below(number, lowest) for number in cast(Shape, value if is_list else (value,))):
-            raise ArgumentValueError(name, f"{lowest} or more", list(value) if is_list else value)  # type: ignore[arg-type]
+        for number in cast(Shape, value if is_list else (value,)):
+            if is_below(number, lowest):
+                received = list(cast(Shape, value)) if is_list else value
+                raise ArgumentValueError(name, f"{lowest} or more", received)
 
 
 def broadcasts_to(shape: Shape, to: Shape) -> bool:
@@ -62,10 +64,18 @@ def fitted(shape: Shape, name: str, x: Array) -> Array:
     return x.reshape(x.shape[spare:])
 
 
+def common_shape(*shapes: Shape) -> Shape:
+    """`jnp.broadcast_shapes`, which is slow for shapes that it has not seen."""
+    largest = max(shapes, key=lambda shape: (len(shape), -shape.count(1)), default=())
+    if all(broadcasts_to(shape, largest) for shape in shapes):
+        return largest
+    return jnp.broadcast_shapes(*shapes)
+
+
 def broadcast_shape(**arrays: Array | HostArray) -> Shape:
     """The shape that the named arrays broadcast to."""
     try:
-        return jnp.broadcast_shapes(*(array.shape for array in arrays.values()))
+        return common_shape(*(array.shape for array in arrays.values()))
     except ValueError:
         received = " and ".join(str(list(array.shape)) for array in arrays.values())
         raise ArgumentValueError(" and ".join(arrays), "shapes that broadcast", received) from None

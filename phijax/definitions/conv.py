@@ -95,22 +95,27 @@ def geometry_of(
 ) -> Geometry:
     """Reads the attributes. As in Phi, `"SAME"` sets the dilations to 1."""
     check_rank(rank + 2, **{name: x}, filter=filter)
-    check_at_least(1, groups=groups, filter=filter.shape[2:])
-    if filter.shape[0] % groups:
-        raise ArgumentValueError(
-            "groups", f"a divisor of {filter.shape[0]}, the filter's first size", groups
-        )
-    sizes, kernel, steps = (
-        spatial_shape(x, layout),
-        filter.shape[2:],
-        per_axis("strides", strides, rank),
-    )
-    gaps = per_axis("dilations", (1,) if algorithm == "SAME" else dilations, rank)
+    sizes, kernel = spatial_shape(x, layout), filter.shape[2:]
+    steps, gaps = _checked_steps(filter.shape, strides, algorithm, dilations, groups)
     padding = padding_for(paddings, algorithm, sizes, kernel, steps)
     if any(overhang := overhang_of(sizes, dilated(kernel, gaps), steps, padding)):
         padding = extended(padding, overhang)
         return Geometry(sizes, kernel, steps, padding, gaps, groups, layout, overhang)
     return Geometry(sizes, kernel, steps, padding, gaps, groups, layout)
+
+
+@functools.lru_cache(256)
+def _checked_steps(
+    filter: Shape, strides: Ints, algorithm: PaddingAlgorithm, dilations: Ints, groups: int
+) -> tuple[Shape, Shape]:
+    """The strides and dilations of each axis."""
+    check_at_least(1, groups=groups, filter=filter[2:])
+    if filter[0] % groups:
+        raise ArgumentValueError(
+            "groups", f"a divisor of {filter[0]}, the filter's first size", groups
+        )
+    rank, dilations = len(filter) - 2, (1,) if algorithm == "SAME" else dilations
+    return per_axis("strides", strides, rank), per_axis("dilations", dilations, rank)
 
 
 def check_channels(name: str, x: Array, layout: DataFormat, channels: int) -> None:

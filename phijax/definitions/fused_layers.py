@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.shapes import common_shape
 from phijax.core.tuning import tuned
 
 Repeats = Sequence[Sequence[int] | None] | None
@@ -42,7 +43,7 @@ def _repeated(arrays: Sequence[Array], repeats: Repeats) -> list[Array]:
 def _elementwise_result(
     function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats
 ) -> ShapeDtypeStruct:
-    shape = jnp.broadcast_shapes(*_repeated_shapes(operands, repeats))
+    shape = common_shape(*_repeated_shapes(operands, repeats))
     return ShapeDtypeStruct(shape, _result_dtype(function, *(x.dtype for x in operands)))
 
 

@@ -16,6 +16,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together
 from phijax.core.strict_modes import without_strict_modes
+from phijax.core.tuned_call import is_abstract
 from phijax.core.tuning import tuned
 from phijax.definitions.indexing import time_mask
 from phijax.definitions.matmul import dense, outer_sum
@@ -111,16 +112,19 @@ def recur(
     directions: int,
 ) -> tuple[Array, list[Array]]:
     """The last layer's output and the final states, with all derivatives."""
-    # Under shard_map, JAX then sums the gradient of an operand that all devices share.
-    leaves, structure = jax.tree.flatten(((x, list(starts), list(cells)), lengths))
-    operands, lengths = jax.tree.unflatten(structure, vary_together(leaves))
-    out, *finals = _recur(mode, directions, operands, lengths)
+    operands = (x, list(starts), list(cells)), lengths
+    if is_abstract(x):
+        out, *finals = _results(mode, directions, *operands)
+    else:
+        # Under shard_map, JAX then sums the gradient of an operand that all devices share.
+        leaves, structure = jax.tree.flatten(operands)
+        out, *finals = _recur(mode, directions, *structure.unflatten(vary_together(leaves)))
     return out, finals
 
 
 def _results(mode: Cell, directions: int, operands: Any, lengths: Array | None) -> list[Array]:
     x, starts, cells = operands
-    done = recurrent_layers(x, starts, cells, lengths, mode, directions)
+    done = recurrent_layers(x, starts, cells, lengths, mode, directions, keeps_tapes=False)
     return [done.out, *done.finals]
 
 

@@ -33,7 +33,7 @@ def spatial_axes(x: Array, layout: DataFormat) -> Axes:
 
 
 def spatial_shape(x: Array, layout: DataFormat) -> Shape:
-    return tuple(x.shape[axis] for axis in spatial_axes(x, layout))
+    return x.shape[1:-1] if has_channels_last(layout) else x.shape[2:]
 
 
 def resized(x: Array, axes: Axes, sizes: Sequence[int]) -> ShapeDtypeStruct:

@@ -6,12 +6,13 @@ They call the kernels with no program of their own, so that a new shape has litt
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, lax
 
 from phijax import ops
 from phijax.core.axes import normal_axis
@@ -124,7 +125,9 @@ def fused_conv(
     _expect_float32(x, input_scale)
     if input_scale is not None and input_scale.shape != (x.shape[0], 1, 1, x.shape[-1]):
         x, input_scale = ops.multiply(x, input_scale), None
-    geometry = _geometry(x, filter, strides, paddings, algorithm, dilations, groups, from_nchw)
+    geometry = _geometry(
+        x.shape, filter, strides, paddings, algorithm, dilations, groups, from_nchw
+    )
 
     def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
         arguments = (x, filter, packed, extras, geometry, epilogue, input_scale)
@@ -134,7 +137,7 @@ def fused_conv(
 
 
 def _geometry(
-    x: Any,
+    image: Shape,
     filter: Array,
     strides: Shape,
     paddings: Any,
@@ -146,7 +149,7 @@ def _geometry(
 ) -> Geometry:
     paddings = read_ints("paddings", paddings)
     return _geometry_for(
-        x.shape, filter.shape, strides, paddings, algorithm, dilations, groups, from_nchw
+        image, filter.shape, strides, paddings, algorithm, dilations, groups, from_nchw
     )
 
 
@@ -155,7 +158,7 @@ def _geometry_for(image: Shape, weights: Shape, *attributes: Any) -> Geometry:
     """Many layers of a network have the same."""
     strides, paddings, algorithm, dilations, groups, from_nchw = attributes
     layout: Any = "NCHW" if from_nchw else "NHWC"
-    x, filter = (cast(Array, ShapeDtypeStruct(shape, "float32")) for shape in (image, weights))
+    x, filter = (cast(Array, SimpleNamespace(shape=own, ndim=len(own))) for own in (image, weights))
     geometry = geometry_of(
         "x", x, filter, 2, strides, paddings, algorithm, dilations, groups, layout
     )
@@ -169,13 +172,13 @@ def fused_conv_sequence(x: Array, layers: Sequence[dict[str, Any]]) -> Array:
     scale, extras = layers[0].get("input_scale"), [tuple(y.get("extras", ())) for y in layers]
     _expect_float32(x, scale, *itertools.chain(*extras))
     fits = scale is None or scale.shape == (x.shape[0], 1, 1, x.shape[-1])
-    image, geometries = ShapeDtypeStruct(x.shape, x.dtype), []
+    shape, geometries = x.shape, []
     for layer, own in zip(layers, extras, strict=True):
         if not fits:
             break
-        geometries.append(_geometry(image, **layer))
+        geometries.append(_geometry(shape, **layer))
         shape = x.shape[0], *geometries[-1].out_shape, len(layer["filter"])
-        image, fits = ShapeDtypeStruct(shape, x.dtype), _fit_within(own, shape)
+        fits = _fit_within(own, shape)
     if not fits:
         return functools.reduce(lambda x, layer: fused_conv(x, **layer), layers, x)
     filters, packed = ([layer[name] for layer in layers] for name in ("filter", "packed"))

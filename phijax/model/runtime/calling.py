@@ -24,6 +24,11 @@ def call(node: Node, values: Values) -> None:
     except Exception as error:
         error.add_note(describe(node, values))
         raise
+    bind_results(node, results, values)
+
+
+def bind_results(node: Node, results: Any, values: Values) -> None:
+    """`results` is what the op's function returns."""
     bind(node, results if len(record_for(node).results) > 1 else [results], values)
 
 

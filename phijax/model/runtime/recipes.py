@@ -26,7 +26,7 @@ from phijax.model.dialect.operations import record_for
 from phijax.model.dialect.untraced import UNTRACED
 from phijax.model.ir.declarations import check_declaration
 from phijax.model.ir.graph import Node, Value
-from phijax.model.runtime.calling import Values, arguments_of, bind, call
+from phijax.model.runtime.calling import Values, arguments_of, bind_results, call
 
 MOST_RECIPES = 2048
 
@@ -97,7 +97,7 @@ class Recipes:
                 return []
         elif all(x.size for x in leaves):
             with contextlib.suppress(Declined):
-                bind(node, [self._untraced(node, values, leaves)], values)
+                bind_results(node, self._untraced(node, values, leaves), values)
                 return []
         return self._traced(node, values, leaves, structure)
 

@@ -27,6 +27,8 @@ from phijax.core.promotion import by_name
 from phijax.core.randomness import Arguments, Draws, unless_testing
 from phijax.core.shapes import Shape, broadcast_into, check_at_least, check_rank, check_shape
 from phijax.core.symbols import check_surely_not_empty
+from phijax.core.tuned_call import is_abstract
+from phijax.core.variants import require
 from phijax.definitions.indexing import checked_index
 from phijax.definitions.numerics import product
 from phijax.definitions.recurrent import GATES, Cell, Weights, recur
@@ -53,6 +55,7 @@ def _drops_between_layers(arguments: Arguments) -> bool:
     takes=FLOATING,
     draws=Draws(when=_drops_between_layers),
     mistaken_for={"sequence_length": "dropout_prob", "dropout_state_in": "dropout_prob"},
+    untraced=True,
 )
 def rnn(
     x: Operand,
@@ -108,6 +111,7 @@ def rnn(
     _check_parameters(x, pre_state, weight_list, mode, num_layers, directions, hidden)
     lengths = None
     if sequence_length is not None:
+        require(not is_abstract(x), "it checks values")
         check_shape(x.shape[1:2], sequence_length=sequence_length)
         lengths = checked_index("sequence_length", sequence_length, x.shape[0] + 1, from_end=False)
     pairs = list(zip(weight_list[::2], weight_list[1::2], strict=True))

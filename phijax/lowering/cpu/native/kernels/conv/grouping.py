@@ -1,7 +1,9 @@
 """Which of some consecutive convolutions share a pipeline, for the sizes of one call."""
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv.window import Window
@@ -62,17 +64,12 @@ def group_layers(layers: Sequence[Layer | None], images: int) -> Iterator[Group 
     """In order: a group, or None for one layer that runs by itself, as those given as None do."""
     start = 0
     while start < len(layers):
-        run: list[Layer] = []
-        groups = []
-        for layer in layers[start : start + _MOST_LAYERS]:
-            if layer is None:
-                break
-            run.append(layer)
-            if len(run) > 1 and (group := _group(tuple(run), images)):
-                groups.append(group)
-        is_whole = bool(groups) and start + len(groups[-1].layers) == len(layers)
-        # A group's last result goes to memory, so it ends where that costs least for what it saves.
-        best = groups[-1] if is_whole else max(groups, key=_saving, default=None)
+        run = cast(list[Layer], [*itertools.takewhile(bool, layers[start : start + _MOST_LAYERS])])
+        groups = filter(None, (_group(run[:count], images) for count in range(len(run), 1, -1)))
+        best = next(groups, None)
+        if best and start + len(best.layers) < len(layers):
+            # Its last result goes to memory, so it ends where that costs least for what it saves.
+            best = max(reversed([best, *groups]), key=_saving)
         yield best
         start += len(best.layers) if best else 1
 
@@ -84,12 +81,11 @@ def _saving(group: Group) -> float:
 
 def _group(layers: Sequence[Layer], images: int) -> Group | None:
     height = layers[-1].window.rows.out
-    cycles = images * sum(layer.row_cycles * layer.window.rows.out for layer in layers)
-    steps = _steps(layers)
-    overlap = sum(
-        layer.row_cycles * max(needed - step, 0)
-        for layer, needed, step in zip(layers, _rows_for(layers, 1), steps, strict=True)
-    )
+    steps, cycles, overlap = _steps(layers), 0.0, 0.0
+    for layer, needed, step in zip(layers, _rows_for(layers, 1), steps, strict=True):
+        row = layer.row_cycles
+        cycles += images * row * layer.window.rows.out
+        overlap += row * max(needed - step, 0)
     most = nl.count_tasks(images * height, cycles)
     fewest = min(most, nl.threads())
     fitting = [
@@ -112,17 +108,15 @@ def _group(layers: Sequence[Layer], images: int) -> Group | None:
     if not fitting:
         return None
 
-    def held(band: int) -> int:
-        pairs = zip(layers[:-1], steps, layers[1:], strict=False)
-        return sum(
-            (band * step + max(b.window.rows.reach(1) - b.window.rows.stride, 0)) * a.line
-            for a, step, b in pairs
-        )
-
-    if held(least) > 2 * _CACHED_FLOATS:
+    per_row = carried = 0  # the floats of the buffers, for each row of a band and besides
+    for layer, step, reader in zip(layers, steps, layers[1:], strict=False):
+        rows, line = reader.window.rows, layer.line
+        per_row += step * line
+        carried += max(rows.reach(1) - rows.stride, 0) * line
+    if carried + least * per_row > 2 * _CACHED_FLOATS:
         return None
-    room = _CACHED_FLOATS - min(weights, _CACHED_FLOATS // 2) - held(0)
-    return Group(layers, min(max(room // (held(1) - held(0)), least), height), fitting[-1])
+    room = _CACHED_FLOATS - min(weights, _CACHED_FLOATS // 2) - carried
+    return Group(layers, min(max(room // per_row, least), height), fitting[-1])
 
 
 def _steps(layers: Sequence[Layer]) -> list[int]:
@@ -135,4 +129,4 @@ def _steps(layers: Sequence[Layer]) -> list[int]:
 
 def _cuts(images: int, tasks: int) -> int:
     """How often even shares of the rows end within an image."""
-    return sum(i * images % tasks > 0 for i in range(tasks))
+    return tasks - math.gcd(images, tasks)

@@ -158,7 +158,7 @@ def _sequence(
     start = 0
     for group in group_layers(layers, len(x)):
         stop = start + (len(group.layers) if group else 1)
-        out = ShapeDtypeStruct(shapes[stop - 1], x.dtype)
+        out: Any = nl.Tensor(shapes[stop - 1], x.dtype)
         if group:
             operands = [(weights[i].packed(x), finishes[i]) for i in range(start, stop)]
             x = convolve_in_bands(out, x, scale, operands, group, from_nchw)

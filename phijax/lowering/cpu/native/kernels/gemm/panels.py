@@ -4,10 +4,12 @@ Where the columns are no multiple of the width, the last vector is moved back to
 before it. So only a matrix that is narrower than one vector needs masks.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Generic, NamedTuple
 
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.target import Target
 
 
 class Panels(NamedTuple):
@@ -29,11 +31,16 @@ class Columns(NamedTuple, Generic[nl.N]):
 
 
 def split_columns(size: int) -> tuple[Columns[int], Panels]:
-    vectors = nl.ceil_div(size, nl.width())
-    count = nl.ceil_div(vectors, 4) if nl.current_target().registers == 32 else max(1, vectors // 2)
+    return _split_columns(size, nl.current_target())
+
+
+@functools.lru_cache(1024)
+def _split_columns(size: int, target: Target) -> tuple[Columns[int], Panels]:
+    vectors = nl.ceil_div(size, target.width)
+    count = nl.ceil_div(vectors, 4) if target.registers == 32 else max(1, vectors // 2)
     wide = nl.ceil_div(vectors, count)
     columns = Columns(size, count, vectors - count * (wide - 1))
-    return columns, Panels(wide, columns.wide_panels < count, size < nl.width())
+    return columns, Panels(wide, columns.wide_panels < count, size < target.width)
 
 
 def tile_height(vectors: int) -> int:
