@@ -13,7 +13,7 @@ from phijax.core.symbols import Inconclusive
 from phijax.core.width import x64
 from phijax.model import Model, TensorSpec, load
 from phijax.model.formats.storage.atomic import replace_file
-from phijax.model.graph_breaks import graph_breaks
+from phijax.model.runtime.graph_breaks import graph_breaks
 
 # No file says which free sizes are equal, or what a network asks of an image's sides. These are
 # tried in turn: whether the inputs share the size of an axis, the least side, and its divisor.

@@ -10,9 +10,9 @@ from phijax import ops
 from phijax.cli.messages import Failure, printable
 from phijax.model import TensorSpec
 from phijax.model.dialect import helpers
-from phijax.model.graph_breaks import graph_breaks
 from phijax.model.loading import load_graph
 from phijax.model.passes.cutting import value_specs
+from phijax.model.runtime.graph_breaks import graph_breaks
 
 
 def inspect(model: str, as_json: bool, values: bool) -> None:

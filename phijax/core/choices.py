@@ -48,6 +48,12 @@ def report(call: Call, by_platform: dict[str, Verdict]) -> None:
         log.choices.append(Choice(name, variant, reason))
 
 
+def report_node(call: str, reason: str) -> None:
+    """Notes a node of a model that is left to XLA."""
+    if log := log_context.value:
+        log.choices.append(Choice(call, "xla", reason))
+
+
 def report_fallback(call: Call, reason: str, *, is_native: bool) -> None:
     """Notes that an opaque variant gives way. A native one's successor reports for itself."""
     if not (log := log_context.value):

@@ -1,6 +1,5 @@
 """A graph after its passes: the work on its weights, and the rest, each ready to run."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray
-from phijax.core.launcher import Launcher
 from phijax.core.sharding import committed_device
 from phijax.lowering.backends import Backend
 from phijax.model.ir.graph import Graph
@@ -20,6 +18,7 @@ from phijax.model.passes.preparation import split_preparation
 from phijax.model.passes.widths import narrow_outputs, widen_parameters
 from phijax.model.runtime.calling import call
 from phijax.model.runtime.executor import Executor
+from phijax.model.runtime.graph_breaks import with_roles
 from phijax.model.runtime.segments import Caller, Runner
 
 
@@ -37,11 +36,12 @@ class Plan:
         graph = widen_parameters(graph, unrounded)
         for run_pass in pipelines.pipeline(level, backend):
             graph = run_pass(graph)
-        preparation, self.body = split_preparation(graph)
-        if narrows:
-            self.body = narrow_outputs(graph.with_body(self.body)).body
-        self._preparation, self._level, self._backend = preparation, level, backend
-        self._runner = Runner([*graph.weight_values, *self._preparation.results])
+        preparation, body = split_preparation(graph)
+        self.body = with_roles(narrow_outputs(graph.with_body(body)).body if narrows else body)
+        self._preparation = preparation
+        # All weights share it, and so its memory.
+        self._launcher = backend.launcher() if level == "fused" else None
+        self._runner = Runner([*graph.weight_values, *preparation.results], self._launcher)
 
     def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:
         """The constants that `run` takes."""
@@ -53,12 +53,7 @@ class Plan:
         if (launcher := self._launcher) is None:
             return None
         values = dict(zip(self._preparation.results, constants, strict=True))
-        return Executor(launcher, values, self._runner.sizes)
-
-    @functools.cached_property
-    def _launcher(self) -> Launcher | None:
-        """All weights share it, and so its memory."""
-        return self._backend.launcher() if self._level == "fused" else None
+        return Executor(launcher, self.body, values, self._runner.sizes)
 
     def run(
         self, inputs: list[Any], constants: list[Any], key: Any, caller: Caller, device: Any = None

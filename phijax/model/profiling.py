@@ -13,7 +13,7 @@ from phijax.model.ir.graph import Block
 from phijax.model.model import Model
 from phijax.model.passes.pipelines import Level
 from phijax.model.plan import Plan
-from phijax.model.runtime.calling import describe
+from phijax.model.runtime.calling import call_text
 from phijax.model.runtime.segments import Caller, Runner
 
 _REPEATS = 5
@@ -53,7 +53,7 @@ def _times(model: Model, inputs: Sequence[Any], level: Level) -> list[tuple[floa
         run = functools.partial(Runner(()), Block((node,), (), made), [], caller, values)
         values.update(zip(made, run(), strict=True))
         cost = min(seconds_of(run) for _ in range(_REPEATS))
-        times.append((cost, describe(node, values).removeprefix("In the node ")))
+        times.append((cost, call_text(node, values)))
         for value in node.reads:
             if plan.body.last_reads[value] == i:
                 del values[value]

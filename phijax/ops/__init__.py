@@ -135,7 +135,7 @@ else:
         if name == "__all__":
             return globals().setdefault(name, sorted(x for m in _modules() for x in m.__all__))
         if op := _find(name):
-            return globals().setdefault(name, op)
+            return op
         known = () if name.startswith("_") else __getattr__("__all__")
         raise _suggestions.no_such_op(__name__, name, known)
 
@@ -143,8 +143,11 @@ else:
         return sorted({*__getattr__("__all__"), *globals()})
 
     def _find(name):
-        modules = () if name.startswith("_") else _modules()
-        return next((getattr(x, name) for x in modules if name in x.__all__), None)
+        for module in () if name.startswith("_") else _modules():
+            globals().update({op: getattr(module, op) for op in module.__all__})
+            if name in module.__all__:
+                return getattr(module, name)
+        return None
 
     def _modules():
         modules = (x for name in _FAMILIES for x in _exports.modules_of(f"{__name__}.{name}"))

@@ -41,6 +41,10 @@ def function_for(node: Node) -> Callable[..., Any]:
     return _FROM_PASSES.get(node.op) or FUNCTIONS[node.op]
 
 
+def is_known(node: Node) -> bool:
+    return node.op in FUNCTIONS or node.op in _FROM_PASSES
+
+
 def record_for(node: Node) -> OpRecord:
     return _CONTROL_FLOW if node.blocks else record_of(function_for(node))
 
@@ -57,5 +61,4 @@ def parameters_of(op: str) -> tuple[str, ...]:
 
 def can_be_prepared(node: Node) -> bool:
     """Whether the node may run once for all calls, if it reads only weights."""
-    is_known = node.op in FUNCTIONS or node.op in _FROM_PASSES
-    return is_known and bool(node.reads) and record_for(node).layout != "shape"
+    return is_known(node) and bool(node.reads) and record_for(node).layout != "shape"

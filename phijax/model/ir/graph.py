@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -50,12 +50,17 @@ class Node:
 
     An `if` has a `condition` and two blocks. A `while` has a `state`, whose first item is its
     condition, and a block that maps one state to the next.
+
+    Attributes:
+        role: What `graph_breaks.py` has found, once the passes are done: that a shape is computed
+            from its result, which follows from shapes itself, or that it needs values.
     """
 
     op: str
     arguments: dict[str, Argument]
     results: tuple[Target, ...] = ()
     blocks: tuple[Block, ...] = ()
+    role: Literal["size", "break"] | None = None
     reads: tuple[Value, ...] = dataclasses.field(init=False, repr=False)
     writes: tuple[Value, ...] = dataclasses.field(init=False, repr=False)
 

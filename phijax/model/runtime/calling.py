@@ -1,10 +1,12 @@
 """Calls the op of one node."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from phijax.core.argument_mistakes import truncate_coefficients
-from phijax.core.symbols import dtype_of
+from phijax.core.symbols import dtype_of, symbols_in
 from phijax.core.tracebacks import mistake
+from phijax.core.transforms import eager_context, has_tracer
 from phijax.model.dialect.operations import function_for, record_for
 from phijax.model.ir.declarations import check_declaration
 from phijax.model.ir.graph import Node, Value, shape_text, substitute
@@ -18,13 +20,20 @@ def arguments_of(node: Node, values: Values) -> dict[str, Any]:
 
 def call(node: Node, values: Values) -> None:
     """Adds the results of an op to `values`. An error gets a note on the node."""
-    function = function_for(node)
+    function, arguments = function_for(node), arguments_of(node, values)
     try:
-        results = function(**truncate_coefficients(function, arguments_of(node, values)))
+        with _eagerly_if_sizes(node, arguments):
+            results = function(**truncate_coefficients(function, arguments))
     except Exception as error:
         error.add_note(describe(node, values))
         raise
     bind_results(node, results, values)
+
+
+def _eagerly_if_sizes(node: Node, arguments: dict[str, Any]) -> AbstractContextManager[None]:
+    """A shape must stay concrete under jit, however large the arrays that it is computed from."""
+    is_eager = node.role == "size" and not (has_tracer(arguments) or symbols_in(arguments))
+    return eager_context() if is_eager else nullcontext()
 
 
 def bind_results(node: Node, results: Any, values: Values) -> None:
@@ -47,6 +56,10 @@ def bind(node: Node, results: Any, values: Values) -> None:
 
 
 def describe(node: Node, values: Values) -> str:
+    return f"In the node {call_text(node, values)}"
+
+
+def call_text(node: Node, values: Values) -> str:
     """Names a node by what it makes, with the types of the tensors that it was given."""
     made = next((value.name for value in node.writes if value.name), "its result")
     given = [
@@ -54,4 +67,4 @@ def describe(node: Node, values: Values) -> str:
         for value in node.reads
         if hasattr(x := values[value], "shape")
     ]
-    return f"In the node {made} = {node.op}({', '.join(given)})"
+    return f"{made} = {node.op}({', '.join(given)})"

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import jax
 
+from phijax.core.choices import report_node
+from phijax.core.compat import Tracer
 from phijax.core.errors import Declined, TracedValueError
 from phijax.core.launcher import Launcher, Schedule
 from phijax.core.threads import threads
 from phijax.core.tuned_call import Abstract
-from phijax.core.variants import require
 from phijax.model.ir.graph import Block, Node, Value
-from phijax.model.runtime.calling import Values, describe
+from phijax.model.runtime.calling import Values, call_text, describe
 from phijax.model.runtime.recipes import Recipes, is_plain
 from phijax.model.runtime.sizes import Sizes
 
@@ -42,16 +43,30 @@ class _Run(NamedTuple):
     sizes: Values
 
 
+def report_refusal(launcher: Launcher, node: Node, values: Values) -> None:
+    """Tells `explain`, under whose trace this runs, if a plain call would compile the node."""
+
+    def abstract(x: Any) -> Any:
+        return launcher.variable(x.shape, x.dtype) if isinstance(x, Tracer) else x
+
+    own = {x: jax.tree.map(abstract, values[x]) for x in node.reads if is_plain(values[x])}
+    try:
+        with launcher.planning() as steps:
+            Recipes(launcher, most=0).plan(node, own, steps, None)
+    except Declined as refusal:
+        report_node(call_text(node, values), f"a plain call compiles it too: {refusal}")
+
+
 class Executor:
     """For one graph with one set of weights.
 
     Attributes:
         declined: The nodes that it has left to XLA, each with the reason.
-        breaks: Those that need values, whatever the shapes. They are called by themselves.
     """
 
-    def __init__(self, launcher: Launcher, constants: Values, sizes: Sizes) -> None:
-        self._launcher, self._sizes, self._recipes = launcher, sizes, Recipes(launcher)
+    def __init__(self, launcher: Launcher, body: Block, constants: Values, sizes: Sizes) -> None:
+        self._launcher, self._sizes = launcher, sizes
+        self._recipes = Recipes(launcher, most=2 * sum(1 for _ in body.walk()))
         self._constants = {
             value: jax.tree.map(launcher.constant, x)
             for value, x in constants.items()
@@ -60,7 +75,6 @@ class Executor:
         self._runs: Callable[..., list[_Run]] = functools.lru_cache(MOST_PLANS)(lambda *_: [])
         self._live: dict[tuple[Block, int], list[Value]] = {}
         self.declined: dict[Node, str] = {}
-        self.breaks: set[Node] = set()
 
     def run(self, block: Block, start: int, values: Values, explain: Explain) -> int:
         """Updates `values` by as many nodes from `start` on as it can, and gives the next one."""
@@ -98,18 +112,13 @@ class Executor:
         values, end, faults, notes = self._constants | known | inputs, start, [], []
         with self._launcher.planning() as steps:
             for node in block.nodes[start:]:
-                if node in self.breaks:
+                if node.role == "break":
                     break
                 count = len(steps)
                 try:
-                    require(not node.blocks, "it is a branch or a loop")
-                    require(values.keys() >= {*node.reads}, "it reads a key or a tensor array")
                     own = self._recipes.plan(node, values, steps, settings)
                 except (Declined, TracedValueError) as refusal:
-                    if isinstance(refusal, Declined):
-                        self.declined[node] = str(refusal)
-                    else:
-                        self.breaks.add(node)
+                    self.declined[node] = str(refusal)
                     del steps[count:]
                     break
                 faults += own

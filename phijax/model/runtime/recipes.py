@@ -28,8 +28,6 @@ from phijax.model.ir.declarations import check_declaration
 from phijax.model.ir.graph import Node, Value
 from phijax.model.runtime.calling import Values, arguments_of, bind_results, call
 
-MOST_RECIPES = 2048
-
 
 class _Recipe(NamedTuple):
     """The steps from some operands to the leaves of what a node writes, and of its faults."""
@@ -55,14 +53,18 @@ class _Form:
 
 
 class Recipes:
-    def __init__(self, launcher: Launcher) -> None:
+    """It keeps the `most` that were used last."""
+
+    def __init__(self, launcher: Launcher, most: int) -> None:
         self._launcher = launcher
         self._forms: dict[Hashable, _Form] = {}
         self._form_of = functools.cache(self._find_form)
-        self._slots: Any = functools.lru_cache(MOST_RECIPES)(lambda *_: [])
+        self._slots: Any = functools.lru_cache(most)(lambda *_: [])
 
     def plan(self, node: Node, values: Values, steps: list[Any], settings: Hashable) -> list[Fault]:
         """Adds to `steps` and to `values`. Gives the checks that a run must pass."""
+        require(not node.blocks, "it is a branch or a loop")
+        require(values.keys() >= {*node.reads}, "it reads a key or a tensor array")
         leaves, structure = jax.tree.flatten([values[value] for value in node.reads])
         operands = [x for x in leaves if isinstance(x, Abstract)]
         types = [(x.shape, x.dtype, isinstance(x, Abstract) or x.tobytes()) for x in leaves]
@@ -90,7 +92,7 @@ class Recipes:
         self, node: Node, values: Values, leaves: list[Any], structure: Any
     ) -> list[Fault]:
         if not any(isinstance(x, Abstract) for x in leaves):
-            if could_be_shapes(leaves) and _makes_sizes(node):
+            if node.role == "size" or (could_be_shapes(leaves) and _makes_few_integers(node)):
                 with sparing_compilation():
                     call(node, values)
                 values.update({x: jax.device_get(values[x]) for x in node.writes})
@@ -141,7 +143,7 @@ def is_plain(x: Any) -> bool:
     return x is None or isinstance(getattr(x, "dtype", None), np.dtype)
 
 
-def _makes_sizes(node: Node) -> bool:
+def _makes_few_integers(node: Node) -> bool:
     """As far as the graph declares. A call of small operands that does costs less than a trace."""
 
     def is_small(shape: Sequence[int | None] | None) -> bool:

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
+from phijax.core.choices import log_context
 from phijax.core.eager_kernel import sparing_compilation
 from phijax.core.errors import TracedValueError
+from phijax.core.launcher import Launcher
 from phijax.core.symbols import as_values
 from phijax.core.transforms import is_staging
 from phijax.core.value_checks import concrete
@@ -21,7 +23,7 @@ from phijax.core.wide_call import call_wide
 from phijax.model.dialect.tensor_arrays import TensorArray
 from phijax.model.ir.graph import Block, Node, Value, substitute
 from phijax.model.runtime.calling import Values, arguments_of, bind, call
-from phijax.model.runtime.executor import Executor
+from phijax.model.runtime.executor import Executor, report_refusal
 from phijax.model.runtime.faults import Faults, FaultTable
 from phijax.model.runtime.raising import unless_faulty
 from phijax.model.runtime.sizes import Sizes
@@ -72,10 +74,11 @@ class Runner:
 
     Args:
         constants: The values whose shapes never change.
+        launcher: That of plain calls, for `explain`.
     """
 
-    def __init__(self, constants: Iterable[Value]) -> None:
-        self._constants = frozenset(constants)
+    def __init__(self, constants: Iterable[Value], launcher: Launcher | None = None) -> None:
+        self._constants, self._launcher = frozenset(constants), launcher
         self._live: dict[tuple[Block, int], tuple[list[Value], list[Value]]] = {}
         self.sizes = Sizes()
         self._programs: Callable[..., list[Any]] = functools.lru_cache(MOST_PROGRAMS)(lambda *_: [])
@@ -96,7 +99,7 @@ class Runner:
             node = block.nodes[start]
             # These are not worth a program, which the lengths of other values would compile anew.
             is_alone = node.op in ("narrow", "masked_select")
-            if not (is_alone or (executor and node in executor.breaks)):
+            if not (is_alone or (executor and node.role == "break")):
                 stop = _next_product(block, start, most) if executor else start + most
                 values, start = self._run_segment(block, start, stop, values, caller)
                 if start == stop:
@@ -125,7 +128,9 @@ class Runner:
         names = (*(value for value in given if value not in known), *constants)
         slot = self._programs(block, start, stop, names, types)
         if not slot:
-            slot.append(_compiled(block, range(start, stop), names, known, self.sizes))
+            slot.append(
+                _compiled(block, range(start, stop), names, known, self.sizes, self._launcher)
+            )
         program, arrays = slot[0], [*map(values.get, names)]
         segment = call_wide(program, *arrays) if caller.is_narrow_trace else program(*arrays)
         arrays = _checked(segment.status, segment.table, caller, segment.arrays)
@@ -160,7 +165,12 @@ def _next_product(block: Block, start: int, most: int) -> int:
 
 
 def _compiled(
-    block: Block, span: range, names: tuple[Value, ...], known: Values, sizes: Sizes
+    block: Block,
+    span: range,
+    names: tuple[Value, ...],
+    known: Values,
+    sizes: Sizes,
+    launcher: Launcher | None,
 ) -> Callable[..., Any]:
     """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
 
@@ -174,6 +184,8 @@ def _compiled(
                 trace_node(node, values, faults)
             except TracedValueError:
                 break
+            if launcher and (log := log_context.value) and log.platform == "cpu":
+                report_refusal(launcher, node, values)
             end += 1
         made = {v: values[v] for v in list(values)[count:] if block.last_reads.get(v, -1) >= end}
         found = sizes.among(made) if end < len(block.nodes) else {}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import phijax as px
-from phijax.model.graph_breaks import graph_breaks
+from phijax.model.runtime.graph_breaks import graph_breaks
 from tests.models import support
 from tests.models.graphs import Builder
 from tests.models.support import PADDLE2, assert_matches, infer, published
