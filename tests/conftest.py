@@ -48,8 +48,8 @@ def small_heap():
 def compilations():
     events = []
 
-    def listen(event, *_, **__):
-        events.extend([event] * event.endswith("backend_compile_duration"))
+    def listen(event, *_, fun_name=None, **__):
+        events.extend([fun_name] * event.endswith("backend_compile_duration"))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield events

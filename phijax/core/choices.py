@@ -48,10 +48,13 @@ def report(call: Call, by_platform: dict[str, Verdict]) -> None:
         log.choices.append(Choice(name, variant, reason))
 
 
+def is_explaining(platform: str) -> bool:
+    return (log := log_context.value) is not None and log.platform == platform
+
+
 def report_node(call: str, reason: str) -> None:
     """Notes a node of a model that is left to XLA."""
-    if log := log_context.value:
-        log.choices.append(Choice(call, "xla", reason))
+    log_context.value.choices.append(Choice(call, "xla", reason))
 
 
 def report_fallback(call: Call, reason: str, *, is_native: bool) -> None:

@@ -118,7 +118,9 @@ def recur(
     else:
         # Under shard_map, JAX then sums the gradient of an operand that all devices share.
         leaves, structure = jax.tree.flatten(operands)
-        out, *finals = _recur(mode, directions, *structure.unflatten(vary_together(leaves)))
+        out, *finals = _recur(
+            mode, directions, *jax.tree.unflatten(structure, vary_together(leaves))
+        )
     return out, finals
 
 

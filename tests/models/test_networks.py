@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.lowering.cpu.native.target import is_supported
+from phijax.model.runtime import executor
 from tests.models import support
 from tests.models.support import PADDLE2, assert_gradients_match, assert_matches
 from tests.support import strict_modes
@@ -85,14 +87,36 @@ def test_a_model_in_pieces_says_why_it_cannot_be_traced():
 
 
 @pytest.mark.parametrize("name", ["Decoder", "DetectorHead", "Images"])
-def test_a_repeated_call_compiles_nothing(name, caplog):
+def test_a_repeated_call_compiles_nothing(name, compilations):
     model, (inputs, _) = px.load(PADDLE2 / name), support.recorded_calls(name)[0]
-    with jax.log_compiles():
+    for mode in ("xla", "auto"):
+        with px.lowering.use(mode):
+            compilations.clear()
+            model(*inputs)
+            assert compilations or mode == "auto"
+            compilations.clear()
+            model(*inputs)
+        assert not compilations
+
+
+@pytest.mark.skipif(not is_supported(), reason="no kernels are written for this machine")
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "Images"])
+def test_branches_loops_and_new_shapes_compile_nothing(name, compilations):
+    model, (first, *others) = px.load(PADDLE2 / name), support.recorded_calls(name)
+    model(*first[0])
+    compilations.clear()
+    for inputs, _ in others:
         model(*inputs)
-        assert "Compiling" in caplog.text
-        caplog.clear()
-        model(*inputs)
-    assert "Compiling" not in caplog.text
+    assert not compilations
+
+
+@pytest.mark.parametrize("name", ["Cell", "CountedLoop", "GrowingLoop", "Converging", "Decoder"])
+def test_a_loop_that_keeps_coming_is_compiled(name, monkeypatch, compilations):
+    monkeypatch.setattr(executor, "UNCOMPILED_TRIPS", 1)
+    model = px.load(PADDLE2 / name)
+    for inputs, outputs in support.recorded_calls(name) * 2:
+        assert_matches(model(*inputs), outputs)
+    assert any("model" in x for x in compilations)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,9 +1,11 @@
 """Runs a plain call as launches of native kernels, so that a new shape compiles nothing.
 
-The executor stops at a node that needs values, as NMS does, and at one that has no kernels.
+The executor stops at a node that needs values, as NMS, a branch and a loop do, and at one that has
+no kernels.
 """
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,8 +15,10 @@ from phijax.core.choices import report_node
 from phijax.core.compat import Tracer
 from phijax.core.errors import Declined, TracedValueError
 from phijax.core.launcher import Launcher, Schedule
+from phijax.core.symbols import symbols_in
 from phijax.core.threads import threads
 from phijax.core.tuned_call import Abstract
+from phijax.model.dialect.tensor_arrays import TensorArray
 from phijax.model.ir.graph import Block, Node, Value
 from phijax.model.runtime.calling import Values, call_text, describe
 from phijax.model.runtime.recipes import Recipes, is_plain
@@ -22,6 +26,10 @@ from phijax.model.runtime.sizes import Sizes
 
 MOST_PLANS = 256
 """How many planned runs of nodes a model keeps. Each is a table of a few kilobytes."""
+UNCOMPILED_TRIPS = 1000
+"""Python runs so many trips of a loop with the same shapes, before it pays to compile it."""
+
+_PROCESS = os.getpid()
 
 Explain = Callable[[Exception], Exception]
 
@@ -43,12 +51,20 @@ class _Run(NamedTuple):
     sizes: Values
 
 
+def _needs_values(node: Node, values: Values) -> bool:
+    if node.role == "break" or node.blocks or node.op == "create_array":
+        return True
+    return TensorArray in map(type, map(values.get, node.reads))
+
+
 def report_refusal(launcher: Launcher, node: Node, values: Values) -> None:
     """Tells `explain`, under whose trace this runs, if a plain call would compile the node."""
 
     def abstract(x: Any) -> Any:
         return launcher.variable(x.shape, x.dtype) if isinstance(x, Tracer) else x
 
+    if _needs_values(node, values) or symbols_in([values[x] for x in node.reads]):
+        return
     own = {x: jax.tree.map(abstract, values[x]) for x in node.reads if is_plain(values[x])}
     try:
         with launcher.planning() as steps:
@@ -74,7 +90,20 @@ class Executor:
         }
         self._runs: Callable[..., list[_Run]] = functools.lru_cache(MOST_PLANS)(lambda *_: [])
         self._live: dict[tuple[Block, int], list[Value]] = {}
+        self._trips: Callable[..., list[int]] = functools.lru_cache(MOST_PLANS)(lambda *_: [0])
+        self._reading_counters: set[Node] = set()  # of loops, as sizes
         self.declined: dict[Node, str] = {}
+
+    def leaves_alone(self, node: Node, values: Values) -> bool:
+        """Whether a node at which it stops is called by itself, and not compiled."""
+        if node.op == "while":
+            is_forked = os.getpid() != _PROCESS  # XLA's threads are gone, so its programs may hang.
+            return is_forked or self.trips_of(node, values)[0] < UNCOMPILED_TRIPS
+        return _needs_values(node, values) or node in self._reading_counters
+
+    def trips_of(self, loop: Node, values: Values) -> list[int]:
+        """Holds the number of those that Python has run with these shapes."""
+        return self._trips(loop, *[self._sizes.key_of(x, values[x]) for x in loop.reads])
 
     def run(self, block: Block, start: int, values: Values, explain: Explain) -> int:
         """Updates `values` by as many nodes from `start` on as it can, and gives the next one."""
@@ -112,13 +141,16 @@ class Executor:
         values, end, faults, notes = self._constants | known | inputs, start, [], []
         with self._launcher.planning() as steps:
             for node in block.nodes[start:]:
-                if node.role == "break":
+                if _needs_values(node, given) or node in self._reading_counters:
                     break
                 count = len(steps)
                 try:
                     own = self._recipes.plan(node, values, steps, settings)
                 except (Declined, TracedValueError) as refusal:
-                    self.declined[node] = str(refusal)
+                    if isinstance(refusal, Declined):
+                        self.declined[node] = str(refusal)
+                    else:
+                        self._reading_counters.add(node)
                     del steps[count:]
                     break
                 faults += own

@@ -63,8 +63,7 @@ class Recipes:
 
     def plan(self, node: Node, values: Values, steps: list[Any], settings: Hashable) -> list[Fault]:
         """Adds to `steps` and to `values`. Gives the checks that a run must pass."""
-        require(not node.blocks, "it is a branch or a loop")
-        require(values.keys() >= {*node.reads}, "it reads a key or a tensor array")
+        require(values.keys() >= {*node.reads}, "it draws random numbers")
         leaves, structure = jax.tree.flatten([values[value] for value in node.reads])
         operands = [x for x in leaves if isinstance(x, Abstract)]
         types = [(x.shape, x.dtype, isinstance(x, Abstract) or x.tobytes()) for x in leaves]

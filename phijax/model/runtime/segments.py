@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from phijax.core.choices import log_context
+from phijax.core.choices import is_explaining
 from phijax.core.eager_kernel import sparing_compilation
 from phijax.core.errors import TracedValueError
 from phijax.core.launcher import Launcher
+from phijax.core.mode import mode_context
 from phijax.core.symbols import as_values
 from phijax.core.transforms import is_staging
 from phijax.core.value_checks import concrete
@@ -99,7 +100,7 @@ class Runner:
             node = block.nodes[start]
             # These are not worth a program, which the lengths of other values would compile anew.
             is_alone = node.op in ("narrow", "masked_select")
-            if not (is_alone or (executor and node.role == "break")):
+            if not (is_alone or (executor and executor.leaves_alone(node, values))):
                 stop = _next_product(block, start, most) if executor else start + most
                 values, start = self._run_segment(block, start, stop, values, caller)
                 if start == stop:
@@ -146,8 +147,10 @@ class Runner:
             bind(node, self(taken, [], caller, values), values)
         elif node.op == "while":
             state = arguments["state"]
+            trips = caller.executor.trips_of(node, values) if caller.executor else [0]
             while _holds(state[0], "while"):
                 state = self(node.blocks[0], state, caller, values)
+                trips[0] += 1
             bind(node, state, values)
         else:
             faults = Faults(FaultTable())
@@ -184,7 +187,7 @@ def _compiled(
                 trace_node(node, values, faults)
             except TracedValueError:
                 break
-            if launcher and (log := log_context.value) and log.platform == "cpu":
+            if launcher and is_explaining("cpu") and mode_context.value == "auto":
                 report_refusal(launcher, node, values)
             end += 1
         made = {v: values[v] for v in list(values)[count:] if block.last_reads.get(v, -1) >= end}

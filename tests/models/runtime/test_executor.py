@@ -84,6 +84,9 @@ def test_a_node_with_no_kernel_is_left_to_xla_and_named():
     assert_matches(model(*b.arrays), b.values[y])
     (left,) = nodes_left_to_xla(model)
     assert "= lgamma: kernels have no rule for lgamma" in left
+    (named,) = (x for x in px.lowering.explain(model, *b.arrays) if "a plain call" in x.reason)
+    assert "= lgamma(" in named.call
+    assert named.variant == "xla"
 
 
 def embedder():

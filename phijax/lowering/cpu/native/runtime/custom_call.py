@@ -49,7 +49,6 @@ def call_planner(planner: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _emit(launch: Launch, arrays: list[Any]) -> list[Array]:
-    register(launch.code.name)
     places = [n for i, x in enumerate(launch.operands + launch.results) for n in (i, 0)]
     results: list[Array] = _call.bind(
         *arrays,
@@ -68,7 +67,7 @@ def _run(*operands: Array, **static: Any) -> Any:
 def _lower(
     context: Any, *operands: Any, name: str, parameters: Any, aliases: Any, results: Any
 ) -> Any:
-    rule = jax.ffi.ffi_lowering(name, operand_output_aliases=dict(aliases))
+    rule = jax.ffi.ffi_lowering(register(name), operand_output_aliases=dict(aliases))
     return rule(context, *operands, parameters=np.array(parameters, np.int64))
 
 

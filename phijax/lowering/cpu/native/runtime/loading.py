@@ -37,18 +37,21 @@ def runtime() -> str | None:
     except RuntimeError:  # `JAX_PLATFORMS` leaves the CPU out.
         return None
     try:
-        register(name)
+        return register(name)
     except jax.errors.JaxRuntimeError as error:
         _warn(f"this jaxlib refuses their handlers ({error})")
         return None
-    return name
 
 
 @functools.cache
-def register(name: str) -> None:
-    """Lets XLA call a handler by its name, unless it was compiled for another processor."""
+def register(name: str) -> str:
+    """Lets XLA call a handler, unless it was compiled for another processor. Gives XLA's name."""
+    # That name is all that another process reports, if it is given a program with the handler.
+    target = f"{name}.to_serialize_a_program_set_PHIJAX_LOWERING_to_xla"
     if address := compiler.address_of(name):
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address)), "cpu")
+        handler = jax.ffi.pycapsule(ctypes.CFUNCTYPE(None)(address))
+        jax.ffi.register_ffi_target(target, handler, "cpu")
+    return target
 
 
 def _warn(reason: str) -> None:
