@@ -2,6 +2,8 @@
 
 import dataclasses
 
+import numpy as np
+
 from phijax.model.dialect.old_arithmetic import WITH_OLD_GRADIENT
 from phijax.model.ir.graph import Argument, Graph, Node, Value
 from phijax.model.passes.patterns import (
@@ -89,6 +91,20 @@ def _flattening_matmul(rewriter: Rewriter, node: Node) -> Replacement:
     return [rewriter.emit("matmul", result_of(node), x=flat, y=y)]
 
 
+def _batch_sized(rewriter: Rewriter, node: Node) -> Replacement:
+    """As `full`, it is planned once for a batch, whatever the other sizes of the input."""
+    x, shape = node.arguments["input"], integers_in(node.arguments["shape"])
+    source, place = (argument_of(node, f"{side}_dim_idx") for side in ("input", "output"))
+    if not (is_float32(x, source + 1) and shape and source >= 0 and 0 <= place < len(shape)):
+        return None
+    sizes = rewriter.emit("shape64", Value(x.name, np.dtype("int64"), (x.ndim,)), input=x)
+    one = Value(x.name, sizes.dtype, (1,))
+    batch = rewriter.emit("slice", one, input=sizes, axes=[0], starts=[source], ends=[source + 1])
+    shape = [*shape[:place], batch, *shape[place + 1 :]]
+    value, dtype = node.arguments["value"], node.arguments["dtype"]
+    return [rewriter.emit("full", result_of(node), shape=shape, value=value, dtype=dtype)]
+
+
 def _reshape(rewriter: Rewriter, node: Node) -> Replacement:
     x, shape = node.arguments["x"], integers_in(node.arguments["shape"])
     if isinstance(x, Value) and rewriter.is_constant(x) and shape and 0 not in shape:
@@ -115,6 +131,7 @@ def _channel_shuffle(rewriter: Rewriter, node: Node) -> Replacement:
 _RULES: dict[str, Rule] = {
     "copy": _unpacking,
     "dropout": _dropout,
+    "full_batch_size_like": _batch_sized,
     "legacy_matmul": _legacy_matmul,
     "matmul_with_flatten": _flattening_matmul,
     "reshape": _reshape,

@@ -146,6 +146,14 @@ def test_keys(b):
     ]
 
 
+def test_a_state_for_each_example_is_a_plain_fill(b, check):
+    x, dtype = b.input("x", (7, 3, 4)), np.dtype("float32")
+    state = b.full_batch_size_like(
+        input=x, shape=[2, 5, -1], dtype=dtype, value=1.5, input_dim_idx=1, output_dim_idx=2
+    )
+    assert ops_of(check([simplify], state)) == ["shape64", "slice", "full"]
+
+
 def test_simplification(b, check):
     x = b.transpose(
         x=b.transpose(x=b.input("x", (2, 6, 3, 3)), perm=[1, 0, 2, 3]), perm=[1, 0, -2, -1]

@@ -8,6 +8,7 @@ import collections
 import functools
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import jax
@@ -28,10 +29,17 @@ def _address(x: HostArray) -> int:
     return address
 
 
+def _on_cpu(address: int) -> Array:
+    with jax.transfer_guard("allow"):
+        words = np.array([address], np.int64).view(np.uint32)
+        return jax.device_put(words, jax.local_devices(backend="cpu")[0])  # type: ignore[no-any-return]
+
+
 @functools.cache
 def _program() -> Any:
-    call = jax.ffi.ffi_call(str(runtime()), jax.ShapeDtypeStruct((), np.uint32))
-    return jax.jit(call)
+    call = jax.jit(jax.ffi.ffi_call(str(runtime()), jax.ShapeDtypeStruct((), np.uint32)))
+    with ThreadPoolExecutor(1) as fresh:  # It is outside the caller's mesh and trace.
+        return fresh.submit(lambda: call.lower(_on_cpu(0)).compile()).result()
 
 
 class Arena:
@@ -46,9 +54,7 @@ class Arena:
         words = [_address(table), 0, _address(self._memory), *map(_address, arrays)]
         if len(words) > len(self._mailbox):
             self._mailbox = np.empty(2 * len(words), np.int64)
-            address = np.array([_address(self._mailbox)], np.int64).view(np.uint32)
-            with jax.transfer_guard("allow"):
-                self._operand = jax.device_put(address, jax.local_devices(backend="cpu")[0])
+            self._operand = _on_cpu(_address(self._mailbox))
         self._mailbox[: len(words)] = words
         done = _program()(self._operand)
         try:
@@ -69,9 +75,6 @@ class Arenas:
         self._most_kept = most_kept
 
     def run(self, table: HostArray, size: int, arrays: Sequence[HostArray]) -> None:
-        if not jax.sharding.get_mesh().empty:  # The program is for one device.
-            with jax.set_mesh(None):
-                return self.run(table, size, arrays)
         try:
             arena = self._idle.pop()
         except IndexError:
