@@ -86,9 +86,8 @@ def main() -> None:
     keep_freed_memory(of_any_size=True)
     setting = report.setting({"JAX": jax, "Paddle": paddle, "PyTorch": torch})
     if options.overheads:
-        print(
-            setting, overheads.eager(options.rounds), overheads.growth(options.rounds), sep="\n\n"
-        )
+        print(setting, overheads.new_shapes(), overheads.eager(options.rounds), sep="\n\n")
+        print(f"\n{overheads.growth(options.rounds)}")
         return
 
     times: dict[str, dict[str, dict[str, float]]] = collections.defaultdict(dict)

@@ -1,5 +1,10 @@
 """What a call costs beyond its arithmetic: dispatch, temporary memory, and growth with size."""
 
+import statistics
+import timeit
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,6 +50,30 @@ def eager(rounds: int) -> str:
         ours, bare = (seconds / _CALLS * 1e6 for seconds in race(jobs, rounds, rest=0).values())
         rows.append([f"`{name}`", f"{ours:.1f}", f"{bare:.1f}", f"{ours / bare:.2f}x"])
     return table(["Microseconds an eager call", "phijax", "bare jax.jit", "ratio"], rows)
+
+
+def new_shapes() -> str:
+    """The median first call at each of 20 further counts of rows, beside a bare jitted function."""
+    w = jnp.ones((256, 256))
+    pairs: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+        "add(x, x)": (lambda x: px.add(x, x), lambda x: x + x),
+        "gelu(x)": (px.gelu, lambda x: jax.nn.gelu(x, approximate=False)),
+        "softmax(x)": (px.softmax, jax.nn.softmax),
+        "layer_norm(x)": (px.layer_norm, jax.nn.standardize),
+        "matmul(x, w)": (lambda x: px.matmul(x, w), lambda x: x @ w),
+        "sum(x, 1)": (lambda x: px.sum(x, 1), lambda x: x.sum(1)),
+        "argmax(x, 1)": (lambda x: px.argmax(x, 1), lambda x: x.argmax(1)),
+        "transpose(x, [1, 0])": (lambda x: px.transpose(x, [1, 0]), jnp.transpose),
+        "concat([x, x])": (lambda x: px.concat([x, x]), lambda x: jnp.concatenate([x, x])),
+    }
+    arrays = [jax.device_put(np.ones((rows, 256), "float32")) for rows in range(64, 85)]
+
+    def median(function: Callable[..., Any]) -> str:
+        _, *times = (timeit.timeit(lambda x=x: np.asarray(function(x)), number=1) for x in arrays)  # type: ignore[misc]
+        return f"{statistics.median(times) * 1e3:.2f}"
+
+    rows = ([f"`{name}`", median(op), median(jax.jit(bare))] for name, (op, bare) in pairs.items())
+    return table(["Milliseconds at a new shape", "phijax", "bare jax.jit"], rows)
 
 
 def growth(rounds: int) -> str:

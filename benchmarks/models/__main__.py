@@ -24,6 +24,7 @@ from benchmarks.harness import report
 from benchmarks.harness.timing import Job, race
 from benchmarks.models import files as model_files
 from benchmarks.models.files import Shape, Subject
+from benchmarks.models.fresh_process import FREE_PEERS
 from benchmarks.models.peers import PEERS
 from phijax.core.threads import threads
 from phijax.lowering.cpu.native.language import Int, Pointer, Task, Var, fma, kernel, loop, width
@@ -35,6 +36,10 @@ _FEW, _MANY = 12, 60  # pictures
 _TOLERANCE = 2e-3
 _CHAINS = 12  # independent sums, which keep every unit busy
 _PADDLES = ("Paddle", "oneDNN")
+_FIRST_TABLES = {
+    "Milliseconds to start": ["starting JAX", "load", "first call", "first call ever"],
+    "Milliseconds at a new shape": ["phijax", "of that, added", *FREE_PEERS],
+}
 
 
 def page_faults(job: Job, calls: int = 10) -> float:
@@ -126,23 +131,23 @@ def in_fresh_process(cache: Path, *arguments: object) -> Any:
 
 
 def first_calls(subject: Subject, folder: Path) -> Row:
-    arguments = (
-        folder / f"{subject.name} cache",
-        "first_calls",
-        subject.graph,
-        list(subject.shapes[0]),
-    )
-    ever = in_fresh_process(*arguments)["first call"]
-    return in_fresh_process(*arguments) | {"first call ever": ever}
+    def run(command: str, *arguments: object) -> Any:
+        cache = folder / f"{subject.name} cache"
+        return in_fresh_process(cache, command, subject.graph, [*subject.shapes[0]], *arguments)
+
+    ever = run("first_calls")["first call"]
+    return run("first_calls") | run("new_shapes", folder) | {"first call ever": ever}
 
 
-def first_calls_table(rows: dict[str, Row]) -> str:
-    columns = ["load", "first call ever", "first call", "new shape"]
-    means = {c: statistics.geometric_mean(row[c] for row in rows.values()) for c in columns}
-    rows = rows | {"geometric mean": means}
-    return report.table(
-        ["Seconds", *columns], ([k, *(f"{x[c]:.3f}" for c in columns)] for k, x in rows.items())
+def first_calls_table(rows: dict[str, Row], title: str, columns: list[str]) -> str:
+    """A mean is given where each model has a figure."""
+    whole = (c for c in columns if all(row.get(c, 0) > 0 for row in rows.values()))
+    means = {c: statistics.geometric_mean(row[c] for row in rows.values()) for c in whole}
+    lines = (
+        [name, *(f"{row[c] * 1e3:.{int(row[c] < 0.1)}f}" if c in row else "" for c in columns)]
+        for name, row in (rows | {"geometric mean": means}).items()
     )
+    return report.table([title, *columns], lines)
 
 
 def decoding(folder: Path) -> list[str]:
@@ -173,7 +178,14 @@ def reading(published: Path, folder: Path) -> list[list[str]]:
         title, own = f"Reading {count} pictures", functools.partial(seconds, count)
         rows.append([title, *map(own, ("phijax", *_PADDLES, "OpenVINO"))])
         rows.append([f"{title} through phijax.inference", own("phijax.inference"), "", "", ""])
-    return rows
+    ours, theirs = (
+        in_fresh_process(folder / "ocr cache", "scan", library, published / "ocr_det")
+        for library in ("phijax", "OpenVINO")
+    )
+    return [
+        *rows,
+        ["Peak memory for an A4 page at 300 dpi", f"{ours} MiB", "", "", f"{theirs} MiB"],
+    ]
 
 
 def main() -> None:
@@ -200,10 +212,9 @@ def main() -> None:
         folder = Path(temporary)
         subjects = list(model_files.subjects(options.models, folder, options.match))
         if options.only in (None, "first"):
-            print(
-                "\n" + first_calls_table({x.name: first_calls(x, folder) for x in subjects}),
-                flush=True,
-            )
+            first = {x.name: first_calls(x, folder) for x in subjects}
+            for title, columns in _FIRST_TABLES.items():
+                print("\n" + first_calls_table(first, title, columns), flush=True)
         if options.only in (None, "programs"):
             rows = [decoding(folder), *(reading(options.models, folder) if options.models else [])]
             print(

@@ -1,5 +1,6 @@
 """What `benchmarks.models` times in a process of its own. Each command prints JSON."""
 
+import contextlib
 import functools
 import importlib
 import json
@@ -14,10 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.models.peers import openvino, paddle_inference, predict
+from benchmarks.models.peers import PEERS, openvino, paddle_inference, predict
 
-NEW_SHAPES = 5
+FREE_PEERS = "OpenVINO", "ONNX Runtime"
 TOKENS = 40
+_WIDENINGS = 0, 4, 1, 7, 2, 5, 3, 6
 
 
 def seconds(job: Callable[[], Any]) -> float:
@@ -27,18 +29,41 @@ def seconds(job: Callable[[], Any]) -> float:
 
 
 def first_calls(graph: str, shape: str) -> dict[str, float]:
-    """Loading, the first call, and the median of the first calls at further sizes."""
+    start = time.perf_counter()
+    importlib.import_module("jax").devices()
+    started = time.perf_counter()
+    model = importlib.import_module("phijax").load(graph)
+    times = {"starting JAX": started - start, "load": time.perf_counter() - started}
+    x = np.zeros(json.loads(shape), "float32")
+    return times | {"first call": seconds(functools.partial(model, x))}
+
+
+def new_shapes(graph: str, shape: str, folder: str) -> dict[str, float]:
+    """The median call at a size that is new, and for phijax how much less the next one takes."""
     import phijax as px
 
-    start, sizes = time.perf_counter(), json.loads(shape)
-    model = px.load(graph)
-    times = {"load": time.perf_counter() - start}
+    sizes = json.loads(shape)
     axis = 1 if len(sizes) == 3 else 3  # a sequence's length, or an image's width
-    shapes = [
-        [n + 32 * i * (a == axis) for a, n in enumerate(sizes)] for i in range(NEW_SHAPES + 1)
-    ]
-    first, *others = (seconds(functools.partial(model, np.zeros(s, "float32"))) for s in shapes)
-    return times | {"first call": first, "new shape": statistics.median(others)}
+    free = (-1, 3, -1, -1) if axis == 3 else (-1, -1, sizes[2])
+    models: dict[str, Any] = {"phijax": px.load(graph)}
+    for peer in FREE_PEERS:
+        with contextlib.suppress(Exception):  # Each has errors of its own. Its cell stays empty.
+            models[peer] = PEERS[peer](Path(graph), free, Path(folder))
+    times = {}
+    for name, model in models.items():
+        shapes = ([n + 32 * i * (a == axis) for a, n in enumerate(sizes)] for i in _WIDENINGS)
+        calls = (functools.partial(model, np.zeros(own, "float32")) for own in shapes)
+        _, *pairs = ((seconds(call), seconds(call)) for call in calls)
+        times[name] = statistics.median(new for new, _ in pairs)
+        times.setdefault("of that, added", statistics.median(new - old for new, old in pairs))
+    return times
+
+
+def scan(library: str, folder: str) -> int:
+    """The process's peak MiB, for a whole A4 page at 300 dpi."""
+    np.asarray(_loader(library)(Path(folder))(np.ones((1, 3, 3520, 2496), "float32")))
+    status = Path("/proc/self/status").read_text("ascii")
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
 
 
 def _loader(library: str) -> Callable[[Path], Any]:
@@ -87,5 +112,5 @@ def ocr(library: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., Any]] = {f.__name__: f for f in (first_calls, decode, ocr)}
+    commands: dict[str, Any] = {f.__name__: f for f in (first_calls, new_shapes, scan, decode, ocr)}
     print(json.dumps(commands[sys.argv[1]](*sys.argv[2:])))

@@ -1,4 +1,4 @@
-"""Other runtimes for Paddle's models: in float32, on every core, and set up for one shape."""
+"""Other runtimes for Paddle's models: in float32, on every core. A size of -1 is free."""
 
 import functools
 import importlib
@@ -39,7 +39,6 @@ def onednn(graph: Path, shape: tuple[int, ...], folder: Path) -> Run:
 
 
 def openvino(graph: Path, shape: tuple[int, ...], folder: Path) -> Run:
-    """A size of -1 is free."""
     import openvino as ov
 
     core = ov.Core()
@@ -60,7 +59,9 @@ def onnx_runtime(graph: Path, shape: tuple[int, ...], folder: Path) -> Run:
 
     model = onnx.load(_as_onnx(graph, folder))
     for declared, size in zip(model.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
-        declared.dim_value = size
+        declared.Clear()
+        if size >= 0:
+            declared.dim_value = size
     del model.graph.value_info[:]
     model.graph.output[0].type.tensor_type.ClearField("shape")
     options = onnxruntime.SessionOptions()
@@ -69,7 +70,6 @@ def onnx_runtime(graph: Path, shape: tuple[int, ...], folder: Path) -> Run:
     return lambda x: session.run(None, {model.graph.input[0].name: x})[0]
 
 
-@functools.cache
 def _as_onnx(graph: Path, folder: Path) -> Path:
     out = folder / f"{graph.parent.name}.onnx"
     arguments = {
@@ -82,7 +82,8 @@ def _as_onnx(graph: Path, folder: Path) -> Path:
     }
     command = [Path(sys.executable).with_name("paddle2onnx")]
     command += [str(part) for pair in arguments.items() for part in pair]
-    subprocess.run(command, check=True, capture_output=True)
+    if not out.exists():
+        subprocess.run(command, check=True, capture_output=True)
     return out
 
 
