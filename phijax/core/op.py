@@ -123,7 +123,7 @@ def elementwise(
 def host_op(definition: Callable[P, R], /) -> Callable[P, R]: ...
 @overload
 def host_op(
-    *, data_dependent: bool = ..., **traits: Unpack[Traits]
+    *, data_dependent: bool | str = ..., **traits: Unpack[Traits]
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
     """Declares an op that is a plain Python function, with any annotations and no program.
@@ -131,7 +131,7 @@ def host_op(definition: Callable[..., Any] | None = None, /, **traits: Any) -> A
     It reads its own arguments, and may look at concrete values before it calls other ops.
 
     Args:
-        data_dependent: Whether the shape of a result may depend on the values of an operand.
+        data_dependent: See `OpRecord`.
         traits: See `Traits`.
     """
     if definition is None:

@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from phijax.core.parameters import Int, Ints, Traced
+from phijax.core.parameters import Float, Floats, Int, Ints, Traced
 from phijax.core.randomness import Draws
 
 LayoutRule = Literal["pointwise", "data_format", "axis", "shape"]
@@ -22,6 +22,7 @@ class Parameter(NamedTuple):
         default: None where it is `required`.
         is_extension: Whether it is keyword-only, and so not Phi's.
         takes_ints: Whether it is an `Int` or `Ints`.
+        takes_floats: Whether it is a `Float` or `Floats`.
         takes_list: Whether it is a list of arrays.
     """
 
@@ -30,6 +31,7 @@ class Parameter(NamedTuple):
     default: Any
     is_extension: bool
     takes_ints: bool
+    takes_floats: bool
     takes_list: bool
 
 
@@ -47,6 +49,7 @@ class OpRecord:
         grad: Its gradient kernel, or None where JAX derives the gradient.
         draws: The rules of a random op, which accept arguments without their defaults.
         data_dependent: Whether the shape of a result may depend on the values of an operand.
+            A string names the parameter that gives the size instead, if it is 0 or more.
         layout: What holds when NCHW images are transposed to NHWC, in a call that draws nothing.
             `"pointwise"`: all array operands broadcast, and each element is computed alike.
             `"data_format"`: with the first operand transposed and `data_format="NHWC"`, each
@@ -63,7 +66,7 @@ class OpRecord:
         *,
         grad: Function | None = None,
         draws: Draws | None = None,
-        data_dependent: bool = False,
+        data_dependent: bool | str = False,
         layout: LayoutRule | None = None,
         sparse: Function | None = None,
         untraced: bool = False,
@@ -89,6 +92,7 @@ class OpRecord:
                 default=None if p.default is p.empty else p.default,
                 is_extension=p.kind is p.KEYWORD_ONLY,
                 takes_ints=self._hints.get(name) in (Int, Int | None, Ints, Ints | None),
+                takes_floats=self._hints.get(name) in (Float, Float | None, Floats, Floats | None),
                 takes_list=_is_list_of_arrays(self._hints.get(name)),
             )
             for name, p in inspect.signature(self.definition).parameters.items()

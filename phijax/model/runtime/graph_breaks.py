@@ -8,6 +8,8 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from phijax.model.dialect.operations import is_known, record_for
 from phijax.model.ir.graph import Argument, Block, Graph, Node, Value, values_in
 
@@ -38,7 +40,7 @@ def with_roles(block: Block) -> Block:
     roles = {node: "break" for node, _ in _breaks(block, traced) if not node.blocks}
     sizes: set[Value] = set()
     for node in reversed([node for node in block.walk() if not node.blocks]):
-        needed = values_in(_sizes_of(node).values())
+        needed = [*node.reads] if _is_data_dependent(node) else values_in(_sizes_of(node).values())
         if not sizes.isdisjoint(node.writes):
             roles[node] = "size"
             needed += node.reads if _reads_values(node) else ()
@@ -82,17 +84,25 @@ def _is_traced(argument: Argument, traced: set[Value]) -> bool:
 
 
 def _sizes_of(node: Node) -> dict[str, Argument]:
-    """The arguments that decide a shape, and are no literals."""
+    """The arguments that must be concrete, and are no literals."""
     given = {name: x for name, x in node.arguments.items() if values_in([x])}
     dropped = node.arguments.get("decrease_axis", ())
     reads_one = node.op != "strided_slice" and isinstance(dropped, list) and dropped
     indices = ("starts", "ends") if reads_one or node.op.startswith("set_value") else ()
     parameters = record_for(node).parameters
-    return {k: x for k, x in given.items() if k not in indices and parameters[k].takes_ints}
+    static = (k for k in given if parameters[k].takes_ints or parameters[k].takes_floats)
+    return {name: given[name] for name in static if name not in indices}
+
+
+def _is_data_dependent(node: Node) -> bool:
+    if isinstance(rule := record_for(node).data_dependent, bool):
+        return rule
+    size = node.arguments.get(rule)
+    return size is None or not (values_in([size]) or np.min(size) >= 0)
 
 
 def _reason(node: Node, traced: set[Value]) -> str | None:
-    if record_for(node).data_dependent:
+    if _is_data_dependent(node):
         return "the shape of its result depends on values"
     for name, argument in _sizes_of(node).items():
         if _is_traced(argument, traced):

@@ -63,7 +63,7 @@ def meshgrid(inputs: Operands) -> list[Array]:
     return [expand(column, shape) for column in columns]
 
 
-@host_op(data_dependent=True)
+@host_op(data_dependent="num_classes")
 def one_hot(x: Index, num_classes: Int = -1) -> Array:
     """float32 rows along a new last axis, with a 1 at each index.
 
@@ -87,7 +87,7 @@ def _one_hot(x: Index, num_classes: Int) -> Array:
     return (index[..., None] == jnp.arange(num_classes)).astype("float32")
 
 
-@host_op(data_dependent=True)
+@host_op(data_dependent="max_len")
 def sequence_mask(x: Tensor, max_len: Int | None = None, out_dtype: Dtype = "int64") -> Array:
     """`out[..., j] = j < x[...]`, for `j` below `max_len`.
 

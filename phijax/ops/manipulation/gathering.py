@@ -180,7 +180,7 @@ def repeat_interleave(
     return jnp.repeat(x, repeats, axis)
 
 
-@host_op(data_dependent=True)
+@host_op(data_dependent="output_size")
 def repeat_interleave_with_tensor_index(
     x: Tensor,
     repeats: Index,

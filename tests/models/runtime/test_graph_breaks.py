@@ -1,5 +1,7 @@
 """A graph breaks at the nodes that `graph_breaks` lists, and at no other."""
 
+from contextlib import nullcontext
+
 import jax
 import numpy as np
 import pytest
@@ -52,4 +54,25 @@ def test_a_shape_from_values_is_one_break():
     np.testing.assert_array_equal(model(*b.arrays), b.arrays[0].ravel())
     assert not nodes_left_to_xla(model)
     with pytest.raises(ValueError, match="its reshape depends on values"):
+        jax.jit(model)(*b.arrays)
+
+
+@pytest.mark.parametrize(
+    ("build", "breaks"),
+    [
+        (lambda b, n: b.one_hot(x=n, num_classes=5), False),
+        (lambda b, n: b.one_hot(x=n, num_classes=-1), True),
+        (lambda b, n: b.sequence_mask(x=n, max_len=5), False),
+        (lambda b, n: b.sequence_mask(x=n), True),
+        (lambda b, n: b.repeat_interleave_with_tensor_index(x=n, repeats=n, output_size=4), False),
+        (lambda b, n: b.repeat_interleave_with_tensor_index(x=n, repeats=n), True),
+        (lambda b, n: b.arange(start=0, end=b.sum(x=n), dtype=INT64), True),
+    ],
+)
+def test_a_node_is_listed_just_if_jit_refuses_it(build, breaks):
+    b = Builder()
+    model = b.model(y := build(b, b.input("n", np.array([1, 3]))))
+    assert len(graph_breaks(model.graph)) == breaks
+    np.testing.assert_array_equal(model(*b.arrays), b.values[y])
+    with pytest.raises(ValueError, match="depends on values") if breaks else nullcontext():
         jax.jit(model)(*b.arrays)
