@@ -71,7 +71,11 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("ops", help="list the ops")
     command.add_argument(
-        "pattern", nargs="?", default="", metavar="PATTERN", help="a part of a name, or a wildcard"
+        "pattern",
+        nargs="?",
+        default="",
+        metavar="PATTERN",
+        help="a part of a name, a wildcard, or a family such as attention",
     )
     command.set_defaults(command=listings.list_ops)
     return parser

@@ -60,7 +60,9 @@ def _totals(specs: list[TensorSpec]) -> str:
 def list_ops(pattern: str) -> None:
     wildcard = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
     records = ops.public_ops()
-    names = fnmatch.filter(records, wildcard.lower())
+    families = {name: x.definition.__module__.split(".")[2] for name, x in records.items()}
+    matches = fnmatch.filter(records, wildcard.lower())
+    names = [name for name in records if name in matches or families[name] == pattern.lower()]
     if not names:
         raise Failure(f"no op matches {pattern!r}")
     for name in names:

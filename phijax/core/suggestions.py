@@ -93,6 +93,8 @@ def no_such_op(module: str, name: str, known: Collection[str]) -> AttributeError
     advice = did_you_mean(name, known, _SAME_OPS)
     if name.endswith("_") and name[:-1] in known:
         advice = f"There are no in-place ops. Use the result of {name[:-1]!r}."
+    elif "1d" in name and (planar := did_you_mean(name.replace("1d", "2d"), known, _SAME_OPS)):
+        advice = f"Phi treats a sequence as an image with one row. {planar}"
     elif name.endswith("_grad") and module != "phijax.grad":
         advice = "Gradient kernels are in phijax.grad, and jax.grad differentiates any op."
     message = f"module {module!r} has no attribute {name!r}. {advice}".strip()

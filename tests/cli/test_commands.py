@@ -216,6 +216,7 @@ def test_export_takes_sizes_platforms_and_a_seed(paddle, phijax, tmp_path, monke
 
 def test_ops(phijax):
     assert phijax("ops", "log1")[1] == "log10(x)\nlog1p(x)\n"
+    assert "\nflash_attn(" in phijax("ops", "attention")[1]
     assert phijax("ops", "a?s")[1] == "abs(x)\n"
     assert len(phijax("ops")[1].splitlines()) == len(ops.public_ops())
 

@@ -114,6 +114,7 @@ def test_a_key_in_the_wrong_place(draw, make_key):
         (px, "ReLU", "Did you mean 'relu'?"),
         (px, "concatenate", "Did you mean 'concat'?"),
         (px, "from_padle", "Did you mean 'from_paddle'?"),
+        (px, "conv1d", "an image with one row. Did you mean 'conv2d'?"),
         (px, "add_", "no in-place ops"),
         (px, "relu_grad", "are in phijax.grad"),
         (px, "qwertyuiop", "'qwertyuiop'."),

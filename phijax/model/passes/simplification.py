@@ -102,7 +102,8 @@ def _batch_sized(rewriter: Rewriter, node: Node) -> Replacement:
     batch = rewriter.emit("slice", one, input=sizes, axes=[0], starts=[source], ends=[source + 1])
     shape = [*shape[:place], batch, *shape[place + 1 :]]
     value, dtype = node.arguments["value"], node.arguments["dtype"]
-    return [rewriter.emit("full", result_of(node), shape=shape, value=value, dtype=dtype)]
+    rewriter.add(Node("full", {"shape": shape, "value": value, "dtype": dtype}, node.results))
+    return ()
 
 
 def _reshape(rewriter: Rewriter, node: Node) -> Replacement:

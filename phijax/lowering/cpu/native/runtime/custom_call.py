@@ -50,7 +50,7 @@ def call_planner(planner: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _emit(launch: Launch, arrays: list[Any]) -> list[Array]:
     places = [n for i, x in enumerate(launch.operands + launch.results) for n in (i, 0)]
-    results: list[Array] = _call.bind(
+    results: list[Array] = _primitive_of(launch.code.name).bind(
         *arrays,
         name=launch.code.name,
         results=tuple(ShapedArray(x.shape, x.dtype) for x in launch.results),
@@ -61,7 +61,9 @@ def _emit(launch: Launch, arrays: list[Any]) -> list[Array]:
 
 
 def _run(*operands: Array, **static: Any) -> Any:
-    return run_kernel(static["name"], functools.partial(_call.bind, **static), operands)
+    return run_kernel(
+        static["name"], functools.partial(_primitive_of(static["name"]).bind, **static), operands
+    )
 
 
 def _lower(
@@ -71,5 +73,11 @@ def _lower(
     return rule(context, *operands, parameters=np.array(parameters, np.int64))
 
 
-# `jax.ffi.ffi_call` would do, but tracing and lowering it takes twice as long.
-_call = define_primitive("phijax_native", _run, lambda *_, results, **__: results, lower=_lower)
+def _primitive_of(symbol: str) -> Any:
+    return _primitive(symbol.rpartition("_")[0])
+
+
+@functools.cache
+def _primitive(kernel: str) -> Any:
+    """Profiles show its name. `jax.ffi.ffi_call` would take twice as long to trace and lower."""
+    return define_primitive(kernel, _run, lambda *_, results, **__: results, lower=_lower)
