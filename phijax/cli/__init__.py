@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from phijax.cli import bench, export, listings, run
+from phijax.cli import bench, export, listings, quantize, run
 from phijax.cli.messages import Failure, printable
 from phijax.core.version import VERSION
 from phijax.model import ModelError
+from phijax.model.calibration.quantizing import TOLERANCE
 
 _MODEL_HELP = "a model's folder, archive, prefix, graph file or weights file"
 
@@ -68,6 +69,13 @@ def _parser() -> argparse.ArgumentParser:
     repeated("--constraint", "'n <= 512'", "what holds for the symbols, which each call checks")
     repeated("--platform", "NAME", "cpu, cuda, rocm or tpu; by default, this machine's")
     command.add_argument("--output", type=Path, metavar="FILE", help="by default, model.stablehlo")
+
+    command = for_model(quantize.quantize, "write a model in int8, calibrated on .npy files")
+    repeated("--input", "NAME=FILE.npy", "one for each input of each sample")
+    command.add_argument("--output", required=True, metavar="PATH", help="a prefix, or a folder/")
+    command.add_argument(
+        "--tolerance", type=float, default=TOLERANCE, help="how far results may move (%(default)s)"
+    )
 
     command = commands.add_parser("ops", help="list the ops")
     command.add_argument(

@@ -3,6 +3,9 @@
 Each computes `epilogue(product, *extras)`, where the epilogue is a hashable function of elementwise
 ops, or None. An extra broadcasts to the result. `packed` is the weights as a back end has packed
 them, or None to let a kernel pack them in each call. The definitions ignore it.
+
+Any array may have a narrow dtype of `storage.py`, and `dtype` asks for one for the result. With
+bfloat16 weights, a kernel may round the other operand to that too.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,18 +17,31 @@ from jax import Array, ShapeDtypeStruct
 from phijax.core.tuning import tuned
 from phijax.definitions.conv import Geometry, convolve, convolve_back
 from phijax.definitions.numerics import matmul_precision
+from phijax.definitions.storage import computed_dtype, loaded, stored
 
 Epilogue = Callable[..., Array] | None
 
 
-def _finished(product: Array, extras: Sequence[Array], epilogue: Epilogue) -> Array:
-    return product if epilogue is None else epilogue(product, *extras).astype(product.dtype)
+def _finished(
+    product: Array, extras: Sequence[Array], epilogue: Epilogue, dtype: Any = None
+) -> Array:
+    out = product if epilogue is None else epilogue(product, *map(loaded, extras))
+    return stored(out, dtype or product.dtype)
 
 
 def _conv_result(
-    x: Array, filter: Array, packed: Any, extras: Any, geometry: Geometry, *_: Any, **__: Any
+    x: Array,
+    filter: Array,
+    packed: Any,
+    extras: Any,
+    geometry: Geometry,
+    *_: Any,
+    dtype: Any = None,
+    **__: Any,
 ) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((x.shape[0], *geometry.out_shape, filter.shape[0]), x.dtype)
+    return ShapeDtypeStruct(
+        (x.shape[0], *geometry.out_shape, filter.shape[0]), dtype or computed_dtype(x.dtype)
+    )
 
 
 @tuned(result=_conv_result, batched=("x", "extras", "input_scale"))
@@ -39,6 +55,7 @@ def fused_conv(
     input_scale: Array | None = None,
     *,
     from_nchw: bool = False,
+    dtype: Any = None,
 ) -> Array:
     """A 2-D convolution of `x * input_scale`, from NHWC to NHWC.
 
@@ -47,11 +64,11 @@ def fused_conv(
         input_scale: `[batch, 1, 1, in]`, as from a squeeze-and-excite block.
         from_nchw: Whether `x` is NCHW, as a model's input is. The result is still NHWC.
     """
-    if from_nchw:
-        x = jnp.moveaxis(x, 1, -1)
+    x = loaded(jnp.moveaxis(x, 1, -1) if from_nchw else x)
     if input_scale is not None:
         x = x * input_scale
-    return _finished(convolve(x, filter, geometry._replace(layout="NHWC")), extras, epilogue)
+    product = convolve(x, loaded(filter), geometry._replace(layout="NHWC"))
+    return _finished(product, extras, epilogue, dtype)
 
 
 def _sequence_result(
@@ -61,9 +78,10 @@ def _sequence_result(
     extras: Any,
     geometries: Any,
     *_: Any,
+    dtypes: Sequence[Any] | None = None,
     **__: Any,
 ) -> ShapeDtypeStruct:
-    return _conv_result(x, filters[-1], packed, extras, geometries[-1])
+    return _conv_result(x, filters[-1], packed, extras, geometries[-1], dtype=dtypes and dtypes[-1])
 
 
 @tuned(result=_sequence_result, batched=("x", "extras", "input_scale"))
@@ -77,10 +95,11 @@ def fused_conv_sequence(
     input_scale: Array | None = None,
     *,
     from_nchw: bool = False,
+    dtypes: Sequence[Any] | None = None,
 ) -> Array:
-    """One `fused_conv` after the other. The last two arguments are for the first."""
-    for layer in zip(filters, packed, extras, geometries, epilogues, strict=True):
-        x = fused_conv(x, *layer, input_scale, from_nchw=from_nchw)
+    """One `fused_conv` after the other. `input_scale` and `from_nchw` are for the first."""
+    for i, layer in enumerate(zip(filters, packed, extras, geometries, epilogues, strict=True)):
+        x = fused_conv(x, *layer, input_scale, from_nchw=from_nchw, dtype=dtypes and dtypes[i])
         input_scale, from_nchw = None, False
     return x
 
@@ -105,13 +124,20 @@ def fused_conv_transpose(
     return _finished(convolve_back(y, filter, geometry._replace(layout="NHWC")), extras, epilogue)
 
 
-def _matmul_result(x: Array, w: Array, *_: Any, **__: Any) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((*x.shape[:-1], w.shape[1]), x.dtype)
+def _matmul_result(x: Array, w: Array, *_: Any, dtype: Any = None, **__: Any) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((*x.shape[:-1], w.shape[1]), dtype or computed_dtype(x.dtype))
 
 
 @tuned(result=_matmul_result, batched=("x", "extras"))
 def fused_matmul(
-    x: Array, w: Array, packed: Any, extras: Sequence[Array], epilogue: Epilogue
+    x: Array,
+    w: Array,
+    packed: Any,
+    extras: Sequence[Array],
+    epilogue: Epilogue,
+    *,
+    dtype: Any = None,
 ) -> Array:
     """`[..., k]` times `[k, n]`, which `pack_matrix` packs."""
-    return _finished(jnp.matmul(x, w, precision=matmul_precision()), extras, epilogue)
+    product = jnp.matmul(loaded(x), loaded(w), precision=matmul_precision())
+    return _finished(product, extras, epilogue, dtype)

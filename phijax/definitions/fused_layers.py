@@ -14,6 +14,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.shapes import common_shape
 from phijax.core.tuning import tuned
+from phijax.definitions.storage import loaded, stored
 
 Repeats = Sequence[Sequence[int] | None] | None
 
@@ -41,10 +42,10 @@ def _repeated(arrays: Sequence[Array], repeats: Repeats) -> list[Array]:
 
 
 def _elementwise_result(
-    function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats
+    function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats, dtype: Any = None
 ) -> ShapeDtypeStruct:
     shape = common_shape(*_repeated_shapes(operands, repeats))
-    return ShapeDtypeStruct(shape, _result_dtype(function, *(x.dtype for x in operands)))
+    return ShapeDtypeStruct(shape, dtype or _result_dtype(function, *(x.dtype for x in operands)))
 
 
 @functools.lru_cache(4096)
@@ -58,12 +59,22 @@ def _keeps_batch(repeats: Repeats) -> bool:
 
 @tuned(
     result=_elementwise_result,
-    batched=lambda function, operands, repeats: ("operands",) if _keeps_batch(repeats) else (),
+    batched=lambda function, operands, repeats, dtype: (
+        ("operands",) if _keeps_batch(repeats) else ()
+    ),
 )
 def fused_elementwise(
-    function: Callable[..., Array], operands: Sequence[Array], repeats: Repeats = None
+    function: Callable[..., Array],
+    operands: Sequence[Array],
+    repeats: Repeats = None,
+    dtype: Any = None,
 ) -> Array:
-    """`function(*operands)`, for a hashable function of elementwise ops, with broadcasting."""
+    """`function(*operands)`, for a hashable function of elementwise ops, with broadcasting.
+
+    With a `dtype` for the result, it is computed in float32: see `storage.py`.
+    """
+    if dtype is not None:
+        return stored(function(*map(loaded, _repeated(operands, repeats))), dtype)
     return function(*_repeated(operands, repeats))
 
 

@@ -24,10 +24,21 @@ class Backend:
         """Whether its kernels can compute this function of so many float32 numbers."""
         return False
 
-    def pack_matrix(self, weights: HostArray) -> Any:
-        """The `packed` of `fused_matmul`."""
+    def multiplies(self, dtype: Any) -> bool:
+        """Whether products of this half precision are faster than those of float32."""
+        return False
 
-    def pack_filter(self, weights: HostArray, strides: Shape, dilations: Shape, groups: int) -> Any:
+    def pack_matrix(self, weights: HostArray, levels: HostArray | None = None) -> Any:
+        """The `packed` of `fused_matmul`. With the weights' `levels`, it is for bytes."""
+
+    def pack_filter(
+        self,
+        weights: HostArray,
+        strides: Shape,
+        dilations: Shape,
+        groups: int,
+        levels: HostArray | None = None,
+    ) -> Any:
         """That of `fused_conv`."""
 
     def pack_transposed_filter(self, weights: HostArray, groups: int) -> Any:

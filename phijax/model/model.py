@@ -2,7 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
@@ -13,13 +14,20 @@ from jax import Array
 
 from phijax.core.compat import Tracer, stop_gradient
 from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
-from phijax.core.errors import ArgumentOverflowError, ArgumentTypeError, error_context
+from phijax.core.errors import (
+    ArgumentOverflowError,
+    ArgumentTypeError,
+    ArgumentValueError,
+    error_context,
+)
 from phijax.core.randomness import key_for
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
-from phijax.model.formats.cut_files import as_saved
+from phijax.model.calibration.quantizing import TOLERANCE, quantize, read_samples
+from phijax.model.formats.cut_files import as_read, as_saved
 from phijax.model.formats.files import PathLike, graph_to_save, save_pair
+from phijax.model.formats.legacy.quantizers import in_bytes, stored_as_levels
 from phijax.model.formats.weights.state import as_paddle_array
 from phijax.model.formats.weights.tensors import write_weights
 from phijax.model.ir.errors import ModelError
@@ -166,6 +174,30 @@ class Model:
         return self._with_graph(with_dtype(self.graph, dtype))
 
     @with_short_tracebacks
+    def quantize(
+        self, samples: Iterable[Any], *, tolerance: float = TOLERANCE, verbose: bool = True
+    ) -> Self:
+        """The model in int8, but for the layers that would spoil its results.
+
+        Args:
+            samples: Typical inputs, each as one call takes them: an array, a tuple or a dict.
+            tolerance: How far the results of the last layer may move, as a share of their spread.
+            verbose: Whether to show progress, what was left in float32, and how the outputs moved.
+        """
+        origin = self._program.origin
+        graph = as_read(self.graph, origin)
+        with self._errors():
+            if not tolerance > 0:
+                raise ArgumentValueError("tolerance", "a positive number", tolerance)
+            weights = dict(self._for_paddle(None, graph.weights))
+            new = quantize(
+                graph, weights, read_samples(graph, samples, origin), origin, tolerance, verbose
+            )
+        if verbose:
+            print(new.report, file=sys.stderr)
+        return self._holding(new.graph, new.weights)
+
+    @with_short_tracebacks
     def state_dict(self, params: Params | None = None) -> dict[str, HostArray]:
         """NumPy arrays for `set_state_dict` or `save_params`, in the dtypes that Paddle had.
 
@@ -188,7 +220,8 @@ class Model:
             params: As for `apply`. By default, the model's own.
         """
         graph = as_saved(self.graph, self._program.origin)
-        arrays = (x for _, x in self._for_paddle(params, graph.weights))
+        levels, weights = stored_as_levels(self.graph), self._for_paddle(params, graph.weights)
+        arrays = (in_bytes(x) if name in levels else x for name, x in weights)
         write = functools.partial(write_weights, arrays=arrays)
         save_pair(graph_to_save(path, self._program.origin), graph, write)
 

@@ -4,10 +4,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from phijax.core.dtypes import HostArray
+from phijax.core.dtypes import HostArray, widened
 from phijax.core.shapes import Shape
 from phijax.lowering.backends import Backend
 from phijax.lowering.cpu.native.kernels.conv import weights as filters
+from phijax.lowering.cpu.native.kernels.gemm.narrow import NotLevels, multiplies_pairs, pack_narrow
 from phijax.lowering.cpu.native.kernels.gemm.planner import pack_matrix
 from phijax.lowering.cpu.native.kernels.jaxprs.eager import plan_eager
 from phijax.lowering.cpu.native.kernels.jaxprs.planner import plan_jaxpr
@@ -51,14 +52,56 @@ class NativeBackend(Backend):
     def can_fuse(self, function: Callable[..., Any], count: int) -> bool:
         return can_emit(function, count)
 
-    def pack_matrix(self, weights: HostArray) -> Any:
-        return _packed(pack_matrix, 2, weights)
+    def multiplies(self, dtype: Any) -> bool:
+        return multiplies_pairs(Tensor((), dtype))
 
-    def pack_filter(self, weights: HostArray, strides: Shape, dilations: Shape, groups: int) -> Any:
-        return _packed(filters.pack_filter, 4, weights, strides, dilations, groups)
+    def pack_matrix(self, weights: HostArray, levels: HostArray | None = None) -> Any:
+        narrow = _narrow(lambda x: x[None, None], 2, weights, levels)
+        return _in_floats(pack_matrix, 2, weights, levels) if narrow is None else narrow
+
+    def pack_filter(
+        self,
+        weights: HostArray,
+        strides: Shape,
+        dilations: Shape,
+        groups: int,
+        levels: HostArray | None = None,
+    ) -> Any:
+        if groups > 1 and weights.shape[:2] == (groups, 1):
+            narrow = levels = None  # A depthwise sum of levels is exact in float32.
+        else:
+            narrow = _narrow(lambda x: filters.as_runs(x, dilations, groups), 4, weights, levels)
+        if narrow is None:
+            return _in_floats(filters.pack_filter, 4, weights, levels, strides, dilations, groups)
+        if levels is None and filters.Filter.of(as_tensor(weights), groups).suits_winograd(
+            strides, dilations
+        ):
+            return self.pack_filter(weights.astype("float32"), strides, dilations, groups)._replace(
+                narrow=narrow
+            )
+        return filters.PackedFilter(None, narrow=narrow)
 
     def pack_transposed_filter(self, weights: HostArray, groups: int) -> Any:
         return _packed(filters.pack_patches, 4, weights, groups)
+
+
+def _narrow(
+    as_runs: Callable[[HostArray], HostArray],
+    rank: int,
+    weights: HostArray,
+    levels: HostArray | None,
+) -> Any:
+    is_narrow = levels is not None or multiplies_pairs(weights)
+    if not (is_narrow and weights.ndim == rank and weights.size and can_run()):
+        return None
+    return pack_narrow(as_runs(weights), None if levels is None else as_runs(levels))
+
+
+def _in_floats(
+    planner: Callable[..., Any], rank: int, weights: HostArray, levels: Any, *static: Any
+) -> Any:
+    packed = _packed(planner, rank, weights.astype(widened(weights.dtype), copy=False), *static)
+    return packed if levels is None else NotLevels(packed)
 
 
 def _packed(planner: Callable[..., Any], rank: int, weights: HostArray, *static: Any) -> Any:

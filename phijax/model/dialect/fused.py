@@ -29,6 +29,7 @@ from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.definitions.conv import Geometry, check_channels, geometry_of, transposed
 from phijax.definitions.norms import Statistics
 from phijax.definitions.reduce import mean_axes
+from phijax.definitions.storage import NARROW, loaded
 from phijax.definitions.windows import PaddingAlgorithm
 from phijax.grad import fused as gradients
 from phijax.model.dialect.formula import Formula
@@ -52,18 +53,19 @@ __all__ = [
 ]
 
 
-def _expect_float32(*arrays: Any) -> None:
-    expect(all(x is None or getattr(x, "dtype", None) == "float32" for x in arrays))
+def _expect_float32(*arrays: Any, or_narrow: bool = False) -> None:
+    dtypes = ("float32", *NARROW) if or_narrow else ("float32",)
+    expect(all(x is None or getattr(x, "dtype", None) in dtypes for x in arrays))
 
 
 @host_op
-def fused_elementwise(formula: Formula, operands: Sequence[Array], repeats: Any = None) -> Array:
-    _expect_float32(*operands)
-    if repeats is None and not (
-        has_tracer(operands) or is_abstract(operands)
-    ):  # It may be shape arithmetic.
-        return formula(*operands)
-    return fused_layers.fused_elementwise(formula, tuple(operands), repeats)
+def fused_elementwise(
+    formula: Formula, operands: Sequence[Array], repeats: Any = None, dtype: Any = None
+) -> Array:
+    _expect_float32(*operands, or_narrow=bool(dtype))
+    if not (repeats or dtype or has_tracer(operands) or is_abstract(operands)):
+        return formula(*operands)  # It may be shape arithmetic.
+    return fused_layers.fused_elementwise(formula, tuple(operands), repeats, dtype)
 
 
 @host_op
@@ -91,16 +93,17 @@ def batch_statistics(
 
 
 def _with_epilogue(
-    product: Callable[[Sequence[Array], Formula | None], Array],
+    product: Callable[..., Array],
     shape: Shape,
     extras: Sequence[Array],
     epilogue: Formula | None,
+    dtype: Any = None,
 ) -> Array:
     """`shape` is that of the product."""
-    _expect_float32(*extras)
+    _expect_float32(*extras, or_narrow=True)
     if epilogue is None or _fit_within(extras, shape):
-        return product(tuple(extras), epilogue)
-    return fused_elementwise(epilogue, [product((), None), *extras])
+        return product(tuple(extras), epilogue, dtype)
+    return fused_elementwise(epilogue, [product((), None, None), *extras], dtype=dtype or "float32")
 
 
 def _fit_within(extras: Sequence[Array], shape: Shape) -> bool:
@@ -121,19 +124,22 @@ def fused_conv(
     extras: Sequence[Array] = (),
     input_scale: Array | None = None,
     from_nchw: bool = False,
+    dtype: Any = None,
 ) -> Array:
-    _expect_float32(x, input_scale)
+    _expect_float32(x, input_scale, or_narrow=True)
     if input_scale is not None and input_scale.shape != (x.shape[0], 1, 1, x.shape[-1]):
-        x, input_scale = ops.multiply(x, input_scale), None
+        x, input_scale = ops.multiply(loaded(x), input_scale), None
     geometry = _geometry(
         x.shape, filter, strides, paddings, algorithm, dilations, groups, from_nchw
     )
 
-    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
+    def product(extras: Sequence[Array], epilogue: Formula | None, dtype: Any) -> Array:
         arguments = (x, filter, packed, extras, geometry, epilogue, input_scale)
-        return fused.fused_conv(*arguments, from_nchw=from_nchw)
+        return fused.fused_conv(*arguments, from_nchw=from_nchw, dtype=dtype)
 
-    return _with_epilogue(product, (x.shape[0], *geometry.out_shape, len(filter)), extras, epilogue)
+    return _with_epilogue(
+        product, (x.shape[0], *geometry.out_shape, len(filter)), extras, epilogue, dtype
+    )
 
 
 def _geometry(
@@ -170,7 +176,7 @@ def _geometry_for(image: Shape, weights: Shape, *attributes: Any) -> Geometry:
 def fused_conv_sequence(x: Array, layers: Sequence[dict[str, Any]]) -> Array:
     """Each layer has the arguments of a `fused_conv`, but for `x`."""
     scale, extras = layers[0].get("input_scale"), [tuple(y.get("extras", ())) for y in layers]
-    _expect_float32(x, scale, *itertools.chain(*extras))
+    _expect_float32(x, scale, *itertools.chain(*extras), or_narrow=True)
     fits = scale is None or scale.shape == (x.shape[0], 1, 1, x.shape[-1])
     shape, geometries = x.shape, []
     for layer, own in zip(layers, extras, strict=True):
@@ -182,10 +188,10 @@ def fused_conv_sequence(x: Array, layers: Sequence[dict[str, Any]]) -> Array:
     if not fits:
         return functools.reduce(lambda x, layer: fused_conv(x, **layer), layers, x)
     filters, packed = ([layer[name] for layer in layers] for name in ("filter", "packed"))
-    epilogues = [layer.get("epilogue") for layer in layers]
+    epilogues, dtypes = ([layer.get(name) for layer in layers] for name in ("epilogue", "dtype"))
     from_nchw = layers[0].get("from_nchw", False)
     return fused.fused_conv_sequence(
-        x, filters, packed, extras, geometries, epilogues, scale, from_nchw=from_nchw
+        x, filters, packed, extras, geometries, epilogues, scale, from_nchw=from_nchw, dtypes=dtypes
     )
 
 
@@ -212,7 +218,7 @@ def fused_conv_transpose(
         given, read_ints("output_padding", output_padding), read_ints("output_size", output_size)
     )
 
-    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
+    def product(extras: Sequence[Array], epilogue: Formula | None, _: None) -> Array:
         return fused.fused_conv_transpose(x, filter, packed, extras, geometry, epilogue)
 
     shape = x.shape[0], *geometry.sizes, filter.shape[1] * groups
@@ -221,15 +227,20 @@ def fused_conv_transpose(
 
 @host_op
 def fused_matmul(
-    x: Array, w: Array, packed: Any, epilogue: Formula | None = None, extras: Sequence[Array] = ()
+    x: Array,
+    w: Array,
+    packed: Any,
+    epilogue: Formula | None = None,
+    extras: Sequence[Array] = (),
+    dtype: Any = None,
 ) -> Array:
-    _expect_float32(x)
+    _expect_float32(x, or_narrow=True)
     expect(x.shape[-1:] == w.shape[:1])
 
-    def product(extras: Sequence[Array], epilogue: Formula | None) -> Array:
-        return fused.fused_matmul(x, w, packed, extras, epilogue)
+    def product(extras: Sequence[Array], epilogue: Formula | None, dtype: Any) -> Array:
+        return fused.fused_matmul(x, w, packed, extras, epilogue, dtype=dtype)
 
-    return _with_epilogue(product, (*x.shape[:-1], w.shape[1]), extras, epilogue)
+    return _with_epilogue(product, (*x.shape[:-1], w.shape[1]), extras, epilogue, dtype)
 
 
 @host_op

@@ -13,6 +13,7 @@ __all__ = [
     "append_axes",
     "as_channels_last",
     "batch_norm_as_affine",
+    "cast_constant",
     "fold_bias",
     "pack_filter",
     "pack_matrix",
@@ -35,6 +36,11 @@ def append_axes(x: Any, count: int) -> Any:
 @host_op
 def reshape_constant(x: Any, shape: tuple[int, ...]) -> Any:
     return x.reshape(shape)
+
+
+@host_op
+def cast_constant(x: Any, dtype: Any) -> Any:
+    return x.astype(dtype)
 
 
 @host_op
@@ -79,7 +85,7 @@ def _per_channel(x: Any, channels: int) -> Any:
 
 @host_op
 def pack_filter(
-    weights: Any, strides: Any, dilations: Any, groups: int, is_transposed: bool
+    weights: Any, strides: Any, dilations: Any, groups: int, is_transposed: bool, levels: Any = None
 ) -> Any:
     """None for what is not on the host: a kernel packs that itself, and other devices need none."""
     if not isinstance(weights, np.ndarray) or groups < 1 or len(weights) % groups:
@@ -87,9 +93,11 @@ def pack_filter(
     if is_transposed:
         return backend_for("cpu").pack_transposed_filter(weights, groups)
     steps = per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
-    return backend_for("cpu").pack_filter(weights, *steps, groups)
+    return backend_for("cpu").pack_filter(weights, *steps, groups, levels)
 
 
 @host_op
-def pack_matrix(weights: Any) -> Any:
-    return backend_for("cpu").pack_matrix(weights) if isinstance(weights, np.ndarray) else None
+def pack_matrix(weights: Any, levels: Any = None) -> Any:
+    return (
+        backend_for("cpu").pack_matrix(weights, levels) if isinstance(weights, np.ndarray) else None
+    )

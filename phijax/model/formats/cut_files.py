@@ -14,6 +14,7 @@ from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage import schema
 from phijax.model.ir.errors import ModelError, Refusal
 from phijax.model.ir.graph import Graph, values_in
+from phijax.model.ir.nesting import Slot
 from phijax.model.passes.normal_form import normalize
 
 
@@ -37,6 +38,18 @@ def as_saved(graph: Graph, origin: Path) -> Graph:
     )
 
 
+def as_read(graph: Graph, origin: Path) -> Graph:
+    """What saving and loading would give, but with the same arguments and trainable weights."""
+    saved = as_saved(graph, origin)
+    read = normalize((read_pir if saved.format.startswith("PIR") else read_legacy)(saved.source))
+    nesting = graph.nesting
+    if nesting and graph.is_cut:
+        slots = tuple(map(Slot, range(len(graph.outputs))))
+        nesting = nesting._replace(result=slots if slots[1:] else slots[0])
+    trainable = graph.trainable.intersection(x.name for x in read.weights)
+    return dataclasses.replace(read, nesting=nesting, trainable=trainable)
+
+
 def _outline(graph: Graph) -> tuple[list[str], list[int | None]]:
     """What its nodes make, and which of that it gives. The casts of `astype` add no name."""
     made = [value for node in graph.body.nodes for value in node.writes if value.name]
@@ -48,7 +61,7 @@ def _cut_pir(source: bytes, variables: Sequence[str], names: Sequence[str]) -> b
     document = json.loads(source)
     block = document["program"]["regions"][0]["blocks"][0]
     results = {f"%{x['%']}": x for op in block["ops"] for x in _listed(op["O"])}
-    fetches, spare = [], max(_numbers(document["program"])) + 1
+    fetches, spare = [], max(numbers_in(document["program"])) + 1
     for column, (variable, name) in enumerate(zip(variables, names, strict=True)):
         if result := results.get(variable):
             attributes = {"name": {"#": "0.a_str", "D": name}, "col": {"#": "0.a_i32", "D": column}}
@@ -57,12 +70,12 @@ def _cut_pir(source: bytes, variables: Sequence[str], names: Sequence[str]) -> b
                 | {"A": [{"N": key, "AT": x} for key, x in attributes.items()]}
                 | {"I": [{"%": result["%"]}], "O": [result | {"%": spare + column}]}
             )
-    needed, kept = set(_numbers(fetches)), []
+    needed, kept = set(numbers_in(fetches)), []
     for op in reversed(block["ops"]):
         positions = overwritten(op["#"].removeprefix("1.")).values()
         written = _listed(op["O"]) + [x for i, x in enumerate(op.get("I", ())) if i in positions]
         if op["#"] in ("1.data", "1.feed") or any(x["%"] in needed for x in written):
-            needed.update(filter(None, _numbers(op)))
+            needed.update(filter(None, numbers_in(op)))
             kept.append(op)
     block["ops"] = [*reversed(kept), *fetches]
     return json.dumps(document, separators=(",", ":")).encode()
@@ -72,13 +85,13 @@ def _listed(results: Any) -> list[Any]:
     return results if isinstance(results, list) else [results]
 
 
-def _numbers(part: Any) -> Iterator[int]:
+def numbers_in(part: Any) -> Iterator[int]:
     """Those of all the values that this part of a document mentions."""
     if isinstance(part, dict):
-        yield from [part["%"]] if "%" in part else _numbers(list(part.values()))
+        yield from [part["%"]] if "%" in part else numbers_in(list(part.values()))
     elif isinstance(part, list):
         for item in part:
-            yield from _numbers(item)
+            yield from numbers_in(item)
 
 
 def _cut_legacy(source: bytes, variables: Sequence[str]) -> bytes:

@@ -16,6 +16,7 @@ TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
 TRANSPOSED_CONVOLUTIONS = ("conv2d_transpose", "depthwise_conv2d_transpose")
+MATRIX_PRODUCTS = ("legacy_matmul", "linear_v2", "matmul", "matmul_with_flatten")
 
 
 def result_of(node: Node) -> Value:

@@ -10,6 +10,7 @@ from phijax.model.passes.affine import fold_affine, spell_out_batch_norm
 from phijax.model.passes.attention import fuse_attention
 from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
+from phijax.model.passes.half_precision import widen_half_precision
 from phijax.model.passes.layout import to_channels_last
 from phijax.model.passes.means import fuse_means
 from phijax.model.passes.products import fuse_products
@@ -18,6 +19,7 @@ from phijax.model.passes.selections import postpone_selections
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 from phijax.model.passes.statistics import link_statistics, split_statistics
+from phijax.model.passes.storage import narrow_storage
 
 Level = Literal["as written", "unfused", "differentiable", "unfolded", "fused"]
 Pass = Callable[[Graph], Graph]
@@ -48,12 +50,15 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
             link_statistics,
         )
         return [simplify, to_channels_last, *making(op, *steps)]
+    narrow = functools.partial(narrow_storage, backend=backend, has_levels=level == "fused")
     return [
-        *(drop_gradient_stops, simplify, split_quantizers, postpone_selections, to_channels_last),
+        drop_gradient_stops,
+        *making("fused_conv", widen_half_precision),
+        *(simplify, split_quantizers, postpone_selections, to_channels_last),
         *making("fused_attention", fuse_attention),
         fold_affine if level == "fused" else spell_out_batch_norm,
         *making("fused_elementwise", fuse),
-        *making("fused_conv", fuse_products),
+        *making("fused_conv", fuse_products, narrow),
         *making("fused_conv_sequence", fuse_sequences),
         *making("fused_copy", fuse_copies),
         *making("fused_image_mean", fuse_means),

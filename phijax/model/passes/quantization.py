@@ -87,12 +87,33 @@ def _to_levels(
     if grid.axis is not None or grid.highest in FLOAT8_FOR:
         return None
     lowest = -grid.highest - (round_type == TIES_TO_EVEN)
-    if relu := rewriter.sole_producer(x, "relu"):
-        x, lowest = relu.arguments["x"], 0
+    if relu := rewriter.producer(x, "relu"):
+        x, lowest = relu.arguments["x"] if rewriter.sole_producer(x, "relu") else x, 0
     gain = rewriter.emit("levels_per_unit", Value(f"{like.name}.gain", x.dtype, (1,)), **given)
-    scaled = rewriter.emit("multiply", like, x=x, y=gain)
+    scaled = _times(rewriter, x, gain, like)
     limits = {"lowest": lowest, "highest": grid.highest}
     return rewriter.emit("nearest_level", like, x=scaled, **limits, round_type=round_type)
+
+
+def _times(rewriter: Rewriter, x: Value, gain: Value, like: Value) -> Value:
+    """`x * gain`. Where `x` is `y * a` or `y * a + b`, the gain goes into those constants."""
+
+    def with_constant(x: Value, op: str) -> Node | None:
+        node = rewriter.sole_producer(x, op)
+        is_stored = node and is_float32(y := node.arguments["y"], 1) and rewriter.is_constant(y)
+        return node if is_stored else None
+
+    def with_gain(node: Node, x: Value) -> Value:
+        y = rewriter.emit(
+            "scale_axis", node.arguments["y"], x=node.arguments["y"], scale=gain, axis=0
+        )
+        return rewriter.emit(node.op, like, x=x, y=y)
+
+    shifted = with_constant(x, "add")
+    if not (scaled := with_constant(shifted.arguments["x"] if shifted else x, "multiply")):
+        return rewriter.emit("multiply", like, x=x, y=gain)
+    x = with_gain(scaled, scaled.arguments["x"])
+    return with_gain(shifted, x) if shifted else x
 
 
 def _dequantizer(rewriter: Rewriter, node: Node) -> Replacement:
@@ -135,18 +156,31 @@ def _from_levels(rewriter: Rewriter, x: Value, like: Value, grid: _Grid) -> Valu
     return rewriter.emit("multiply", like, x=x, y=step)
 
 
+def _merge_step(rewriter: Rewriter, node: Node) -> Replacement:
+    """The size of a step goes into a constant that the real numbers are multiplied by."""
+    y, found = node.arguments["y"], _as_levels(rewriter, node.arguments["x"])
+    if not (found and is_float32(y, 1) and rewriter.is_constant(y)):
+        return None
+    y = rewriter.emit("scale_axis", y, x=y, scale=found[1], axis=0)
+    return [rewriter.emit("multiply", result_of(node), x=found[0], y=y)]
+
+
+def _as_levels(rewriter: Rewriter, x: Argument) -> tuple[Value, Value] | None:
+    """The levels that `x` was made of, and their one step."""
+    scaled = rewriter.producer(x, "multiply")
+    step = scaled and rewriter.producer(scaled.arguments["y"], "units_per_level")
+    is_single = scaled and step and step.arguments["shape"] == (1,)
+    return (scaled.arguments["x"], scaled.arguments["y"]) if scaled and is_single else None
+
+
 def _absorb_step(rewriter: Rewriter, node: Node) -> Replacement:
     """A product takes the levels themselves, with the size of a step in its weights."""
     first, second = first_parameter(node), "y" if node.op == "matmul" else "filter"
-    weights = node.arguments[second]
-    scaled = rewriter.sole_producer(node.arguments[first], "multiply")
-    step = scaled and rewriter.producer(scaled.arguments["y"], "units_per_level")
-    if not (scaled and step and step.arguments["shape"] == (1,)):
+    weights, found = node.arguments[second], _as_levels(rewriter, node.arguments[first])
+    if not (found and is_float32(weights, 2) and rewriter.is_constant(weights)):
         return None
-    if not (is_float32(weights, 2) and rewriter.is_constant(weights)):
-        return None
-    weights = rewriter.emit("scale_axis", weights, x=weights, scale=result_of(step), axis=0)
-    changes = {first: scaled.arguments["x"], second: weights}
+    weights = rewriter.emit("scale_axis", weights, x=weights, scale=found[1], axis=0)
+    changes = {first: found[0], second: weights}
     return [rewriter.emit(node.op, result_of(node), **node.arguments | changes)]
 
 
@@ -183,4 +217,5 @@ _SPLIT: dict[str, Rule] = {
     "fake_channel_wise_dequantize_max_abs": _dequantizer,
     "fake_dequantize_max_abs": _dequantizer,
 }
-_RULES = _SPLIT | dict.fromkeys((*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul"), _absorb_step)
+_RULES = _SPLIT | {"multiply": _merge_step}
+_RULES |= dict.fromkeys((*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul"), _absorb_step)

@@ -80,6 +80,17 @@ def _legacy_matmul(rewriter: Rewriter, node: Node) -> Replacement:
     return [product if alpha == 1 else rewriter.emit("scale", out, x=product, scale=alpha)]
 
 
+def _linear(rewriter: Rewriter, node: Node) -> Replacement:
+    names = ("input", "weight", "bias", "transpose_weight")
+    (x, w, bias, is_transposed), out = (argument_of(node, name) for name in names), result_of(node)
+    if not (is_float32(x, 2) and is_float32(w) and w.ndim == 2 and rewriter.is_constant(w)):
+        return None
+    if bias is not None and not (is_float32(bias) and bias.shape == (w.shape[not is_transposed],)):
+        return None
+    product = rewriter.emit("matmul", out, x=x, y=w, transpose_y=is_transposed)
+    return [product if bias is None else rewriter.emit("add", out, x=product, y=bias)]
+
+
 def _flattening_matmul(rewriter: Rewriter, node: Node) -> Replacement:
     x, y, kept = (argument_of(node, name) for name in ("x", "y", "x_num_col_dims"))
     if not (is_float32(x, kept + 1) and is_float32(y) and y.ndim == 2 and kept > 0):
@@ -134,6 +145,7 @@ _RULES: dict[str, Rule] = {
     "dropout": _dropout,
     "full_batch_size_like": _batch_sized,
     "legacy_matmul": _legacy_matmul,
+    "linear_v2": _linear,
     "matmul_with_flatten": _flattening_matmul,
     "reshape": _reshape,
     "scale": _scale,

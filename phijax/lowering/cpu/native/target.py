@@ -24,6 +24,14 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @property
+    def byte(self) -> str:
+        """The dtype that its dot products multiply by int8."""
+        return "uint8" if self.is_x86 else "int8"
+
     @property
     def registers(self) -> int:
         """The vector registers that a tile may count on."""

@@ -14,7 +14,8 @@ from phijax.model.ir.graph import Argument, Block, Graph, Node, Target, TensorSp
 DEEPEST_NESTING = 32
 _COPIES = {"assign", "assign_array", "copy", "depend", "print", "shadow_feed"}
 _COPIES |= {"memcpy", "memcpy_d2h", "memcpy_h2d", "moving_average_abs_max_scale"}
-BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+")  # Paddle's for a nameless tensor
+# Paddle's for a nameless tensor, or ours for what goes with a quantizer.
+BUFFER_NAME = re.compile(r"(eager_tmp|generated_tensor)_\d+|.+@(un)?(correction|equaliser|shift)")
 
 
 class Assembly:

@@ -20,7 +20,7 @@ from phijax.lowering.cpu.native.target import host
 
 def has_vectors(dtype: Any) -> bool:
     if dtype == np.float16:  # Without the instructions, LLVM would call a library that is absent.
-        return (target := host()) is not None and (not target.is_x86 or "+f16c" in target.features)
+        return (target := host()) is not None and (not target.is_x86 or target.has("f16c"))
     return is_integer(dtype) or str(dtype) in ("bool", "bfloat16", "float32", "float64")
 
 
@@ -49,6 +49,14 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
     if is_integer(dtype):
         return _to_integer(x if x.dtype == "float64" else _to_float32(x), dtype)
     return _from_float32(_to_float32(x), dtype)
+
+
+def to_level(x: Vector, dtype: str) -> Vector:
+    """The nearest integer of 8 bits, and of two the even one. NaN gives the lowest."""
+    lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = select(x > lowest, x, lowest)
+    x = select(x < highest, x, highest) + 1.5 * 2**23  # which has no bits for a fraction
+    return _cast("trunc", x.view("int32"), dtype)
 
 
 def _cast(opcode: str, x: Value, dtype: str) -> Vector:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from phijax.lowering.cpu.native.ir.builder import call, current, emit, stack_slot, statement
-from phijax.lowering.cpu.native.ir.conversions import convert
+from phijax.lowering.cpu.native.ir.conversions import convert, to_level
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
     Int,
@@ -53,7 +53,7 @@ class Pointer:
         return self.view(f"uint{bits_of(self.dtype)}")
 
     def widened(self) -> "Pointer":
-        """The same elements, which are read and written as float32."""
+        """The same elements, which are read and written as float32. Bytes are rounded."""
         return Pointer(self.parts, self.dtype, "float32")
 
     def __add__(self, offset: IntLike) -> "Pointer":
@@ -142,6 +142,8 @@ class Pointer:
         own = value if isinstance(value, Mask | Vector) else as_vector(value, stored)
         if own is value and getattr(value, "dtype", "bool") != self.lanes:
             raise TypeError(f"expected a vector of {self.lanes}, received one of {own.type}")
+        if isinstance(own, Vector) and own.dtype == "float32" and bits_of(stored) == 8:
+            return to_level(own, stored)
         encoded: Vector = convert(own, stored)
         return encoded
 

@@ -16,6 +16,7 @@ from phijax.lowering.cpu.native.ir.control import (
     when,
 )
 from phijax.lowering.cpu.native.ir.conversions import convert
+from phijax.lowering.cpu.native.ir.dots import dot_bytes, dot_pairs
 from phijax.lowering.cpu.native.ir.memory import CACHE_LINE, Buffer, Pointer, local
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
@@ -92,6 +93,8 @@ __all__ = [
     "count_tasks",
     "covering_vectors",
     "current_target",
+    "dot_bytes",
+    "dot_pairs",
     "each_pair",
     "even_blocks",
     "exp",

@@ -91,7 +91,8 @@ def depthwise_rows(
     """Some rows of one image's results."""
     line = window.columns.out * window.channels
     for row in nl.loop(start, stop):
-        _row(image, weights, epilogue.moved(row * line), y + row * line, window, row, stencil)
+        own, target = epilogue.moved(row * line), y.widened() + row * line
+        _row(image.widened(), weights, own, target, window, row, stencil)
 
 
 def _row(

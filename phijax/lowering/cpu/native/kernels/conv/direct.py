@@ -19,6 +19,7 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     multiply,
     partial_size,
 )
+from phijax.lowering.cpu.native.kernels.gemm.narrow import as_operand, operand_dtype, per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
 from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     Split,
@@ -49,8 +50,8 @@ def convolve_directly(
 ) -> nl.Tensor:
     rows, across, channels = window
     groups, images, pixels = len(packed), result.shape[0], rows.out * across.out
-    size, depth = result.shape[-1] // groups, rows.kernel * across.kernel * channels // groups
-    columns, panels = split_columns(size)
+    size = result.shape[-1] // groups
+    depth, (columns, panels) = packed.shape[1] // nl.ceil_div(size, nl.width()), split_columns(size)
     cycles = groups * product_cycles(images * pixels, depth, size, epilogue)
     line = across.reach(across.out) * channels
     block = max(block_rows(depth, size), 4 * across.out if line < 8192 else 0)
@@ -94,7 +95,7 @@ def _convolve(
     """In the band, the rows of taps are `pitch` apart: it leaves out rows that no tap reads."""
     rows, across, channels = window
     groups, outputs = weights.shape[0], y.shape[3]
-    offsets, runs, band = tables_in(task.scratch, places)
+    offsets, runs, band = tables_in(task.scratch, places, weights)
     # A row of a window is one run, unless a dilation or other groups leave gaps in it.
     taps = nl.select(groups.equals(1) & across.dilation.equals(1), across.kernel, 1)
     in_band = window._replace(rows=rows._replace(dilation=pitch))
@@ -113,19 +114,20 @@ def _convolve(
             copy_band(source, target, window._replace(rows=part), *lines, planes=planes)
         own = epilogue.of_image(image, outputs, split.rows * outputs)
         for group in nl.loop(groups):
-            left = Windows(band + group * run_length, offsets, runs, run_count, run_length)
+            words = nl.ceil_div(run_length, per_word(weights))
+            left = Windows(band + group * run_length, offsets, runs, run_count, words)
             start = y + ((image * split.rows + pixel) * outputs + group * columns.size)
             moved = own.moved(pixel * outputs, group * columns.size)
             output = Output(start, outputs, columns.size, moved)
-            packed = weights + group * weights.shape[1] * nl.width()
+            packed = weights + group * weights.shape[1] * weights.shape[2]
             multiply(left, count, packed, output, columns, panels, chosen, task.scratch)
 
 
 def tables_in(
-    scratch: nl.Pointer, places: Sequence[nl.Int]
+    scratch: nl.Pointer, places: Sequence[nl.Int], weights: nl.Pointer
 ) -> tuple[nl.Pointer, nl.Pointer, nl.Pointer]:
     offsets, runs, band = (scratch + place for place in places)
-    return offsets.view("int64"), runs.view("int64"), band
+    return offsets.view("int64"), runs.view("int64"), band.view(operand_dtype(weights))
 
 
 @nl.routine
@@ -156,7 +158,7 @@ def copy_band(
 ) -> None:
     """What `count` rows of results read, as NHWC. With `planes`, the image has so many, as NCHW."""
     rows, across, channels = window
-    length = across.reach(across.out)
+    length, zero = across.reach(across.out), as_operand(nl.as_vector(0, x.dtype), band.dtype)
     before = nl.clamp(across.before, 0, length)
     inside = nl.clamp(across.size, 0, length - before)
     for i in nl.loop(rows.reach(count)):
@@ -164,10 +166,12 @@ def copy_band(
         with nl.when((rows.kernel > 1) | (i % rows.stride).equals(0)):
             for is_inside in nl.branch(row.is_index_of(rows.size)):
                 if not is_inside:
-                    nl.fill(line, length * channels)
+                    nl.fill(line, length * channels, zero)
                     continue
-                nl.fill(line, before * channels)
-                nl.fill(line + (before + inside) * channels, (length - before - inside) * channels)
+                nl.fill(line, before * channels, zero)
+                nl.fill(
+                    line + (before + inside) * channels, (length - before - inside) * channels, zero
+                )
                 target = line + before * channels
                 if planes:
                     sources = [x + (c * rows.size + row) * across.size for c in range(planes)]
@@ -175,13 +179,13 @@ def copy_band(
                 else:
                     source = x + row * across.size * channels
                     for j, lanes in nl.vectors(inside * channels):
-                        target.store(j, source.load(j, lanes), lanes)
+                        target.store(j, as_operand(source.load(j, lanes), band.dtype), lanes)
 
 
 def _interleave(sources: list[nl.Pointer], destination: nl.Pointer, size: nl.Int) -> None:
     planes, lanes = len(sources), nl.width()
     for i, count in nl.vectors(size):
-        values = [source.load(i, count) for source in sources]
+        values = [as_operand(source.load(i, count), destination.dtype) for source in sources]
         for start in range(0, planes * lanes, lanes):
             mixed: nl.Vector = values[0]
             for plane, value in enumerate(values):

@@ -64,7 +64,7 @@ def _back(
     flipped, (outputs, inputs) = Filter.of(filter, geometry.groups).flipped(), filter.shape[:2]
     convolves = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
     back = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
-    algorithm, taps = choose(len(y), flipped, back if convolves else geometry), flipped.layout.taps
+    algorithm, taps = choose(y, flipped, back if convolves else geometry), flipped.layout.taps
     if algorithm == "groups" or (algorithm == "depthwise" and not convolves):
         return in_groups(result, y, flipped, geometry, is_back=True)
     if algorithm == "planes":
@@ -120,7 +120,7 @@ def _filter_grad(
         has_channels_last(geometry.layout),
     )
     algorithm, layout, channels = (
-        choose(len(x), filter, geometry),
+        choose(x, filter, geometry),
         filter.layout,
         x.shape[-1 if is_last else 1],
     )

@@ -19,11 +19,14 @@ class Layer(NamedTuple):
     kind: Literal["pointwise", "depthwise", "dense"]
     window: Window[int]
     outputs: int
+    per_word: int = 1
+    """How many of its weights a lane holds."""
 
     @property
     def depth(self) -> int:
         rows, across, channels = self.window
-        return rows.kernel * across.kernel * (1 if self.kind == "depthwise" else channels)
+        run = across.kernel * (1 if self.kind == "depthwise" else channels)
+        return rows.kernel * nl.ceil_div(run, self.per_word)
 
     @property
     def line(self) -> int:

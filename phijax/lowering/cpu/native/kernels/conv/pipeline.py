@@ -15,14 +15,14 @@ from phijax.lowering.cpu.native.kernels.conv.direct import copy_band, fill_table
 from phijax.lowering.cpu.native.kernels.conv.grouping import Group, Layer
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
-from phijax.lowering.cpu.native.kernels.gemm.matmul import block_rows, scale_rows
+from phijax.lowering.cpu.native.kernels.gemm.matmul import block_rows, left_rows
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     Output,
-    Rows,
     Windows,
     multiply,
     partial_size,
 )
+from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
 from phijax.lowering.cpu.native.kernels.gemm.splitting import Split, own_blocks
 
@@ -50,8 +50,9 @@ def convolve_in_bands(
     operands: Sequence[tuple[nl.Tensor, Epilogue]],
     group: Group,
     from_nchw: bool,
+    dtypes: Sequence[str],
 ) -> nl.Tensor:
-    """`operands` has each layer's packed weights. `scale` is for a first one that is pointwise."""
+    """Each layer has packed weights and a dtype. `scale` is for a first one that is pointwise."""
     kinds = tuple(_kind_of(own, from_nchw and not i) for i, own in enumerate(group.layers))
     blocks, needs = zip(*map(_block_and_scratch, group.layers), strict=True)
     stages, end = [], nl.round_up(max(needs), 16)
@@ -68,6 +69,7 @@ def convolve_in_bands(
         split=Split(len(x), height, 1, height, 1),
         band=group.band,
         kinds=kinds,
+        dtypes=tuple(dtypes),
     )
 
 
@@ -108,11 +110,12 @@ def _pipeline(
     split: Split[nl.Int],
     band: nl.Int,
     kinds: tuple[Any, ...],
+    dtypes: tuple[str, ...],
 ) -> None:
     windows = [stage.window for stage in stages]
     lines = [stage.window.columns.out * stage.columns.size for stage in stages]
     rows, across, channels = windows[0]
-    buffers = [task.scratch + stage.buffer for stage in stages]
+    buffers = [(task.scratch + x.buffer).view(own) for x, own in zip(stages, dtypes, strict=True)]
     for image, top, count in own_blocks(task, split):
         # Each stage's next row, and the row at the start of its buffer.
         done = [nl.Var(0) for _ in stages[:-1]] + [nl.Var(top)]
@@ -198,11 +201,9 @@ def _pointwise_rows(
             rest < 2 * block, nl.minimum(rest, nl.round_up(nl.maximum(rest // 2, 1), 24)), block
         )
         count = nl.select(rest <= block, rest, count)
-        left = Rows(x + first * depth, depth, depth)
-        if scale is not None:
-            scaled = scratch + partial_size(block)
-            scale_rows(left.start, scale, scaled, count, depth)
-            left = left._replace(start=scaled)
+        left = left_rows(
+            x + first * depth, scale, weights, scratch + partial_size(block), count, depth
+        )
         offset = first * columns.size
         output = Output(y + offset, columns.size, columns.size, epilogue.moved(offset))
         multiply(left, count, weights, output, columns, panels, (0, columns.panels), scratch)
@@ -224,9 +225,10 @@ def _dense_rows(
 ) -> None:
     window, columns, block, _ = stage
     rows, across, channels = window
-    offsets, runs, band = tables_in(scratch, _tables(window, block))
+    offsets, runs, band = tables_in(scratch, _tables(window, block), weights)
     fill_tables(offsets, runs, window, nl.minimum(block, stop - start), across.kernel)
-    left = Windows(band, offsets, runs, rows.kernel, across.kernel * channels)
+    words = nl.ceil_div(across.kernel * channels, per_word(weights))
+    left = Windows(band, offsets, runs, rows.kernel, words)
     for row in nl.loop(start, stop, block):
         count, offset = nl.minimum(block, stop - row), row * across.out * columns.size
         copy_band(x, band, window, row, count, planes=kind.planes)

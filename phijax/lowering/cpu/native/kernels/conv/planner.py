@@ -9,6 +9,7 @@ from jax import ShapeDtypeStruct, lax
 from phijax.definitions import fused
 from phijax.definitions.conv import Geometry, convolve
 from phijax.definitions.windows import has_channels_last
+from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.depthwise import MAX_UNROLLED_SIZE, convolve_depthwise
@@ -24,14 +25,13 @@ from phijax.lowering.cpu.native.kernels.copy.copies import transposed
 from phijax.lowering.cpu.native.kernels.elementwise.chains import chain
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue, epilogue_for
 from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
+from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
 
 Algorithm = Literal["depthwise", "groups", "planes", "pointwise", "winograd", "dense"]
 
 
-def choose(
-    images: int, filter: Filter, geometry: Geometry, has_epilogue: bool = False
-) -> Algorithm:
+def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = False) -> Algorithm:
     layout, is_last = filter.layout, has_channels_last(geometry.layout)
     is_bare = not (has_epilogue or filter.prepared)
     if (
@@ -47,9 +47,15 @@ def choose(
         return (
             "planes" if not is_last and math.prod(geometry.sizes) >= 4 * nl.width() else "pointwise"
         )
-    if filter.suits_winograd(geometry.strides, geometry.dilations) and winograd.is_allowed():
+    suits = per_word(x) == 1 and filter.suits_winograd(geometry.strides, geometry.dilations)
+    if suits and winograd.is_allowed():
         window = window_of(geometry, layout.depth)
-        return "winograd" if winograd.pays(images, window, bool(filter.transformed)) else "dense"
+        count = per_word(filter.narrow_for(x) or x)
+        return (
+            "winograd"
+            if winograd.pays(len(x), window, bool(filter.transformed), count)
+            else "dense"
+        )
     return "dense"
 
 
@@ -94,19 +100,23 @@ def plan_convolution(
 ) -> nl.Tensor:
     """See `fused_conv` for the last two."""
     is_last, layout = has_channels_last(geometry.layout), filter.layout
-    algorithm = choose(len(x), filter, geometry, epilogue is not IDENTITY)
+    converts = max(per_word(x), per_word(result), per_word(filter.array)) > 1
+    algorithm = choose(x, filter, geometry, converts or epilogue is not IDENTITY)
     channels = layout.groups * layout.depth
     is_planar = from_nchw or not is_last
     reads_planes = is_planar and algorithm == "dense" and channels <= MAX_PLANES and scale is None
     if not reads_planes:
         x = in_layout(x, not is_planar, is_last or algorithm not in ("groups", "planes"))
-    if scale is not None and (algorithm != "pointwise" or len(scale) != len(x)):
-        x, scale = chain(ShapeDtypeStruct(x.shape, x.dtype), lax.mul, [x, scale]), None
+    if scale is not None and (algorithm != "pointwise" or len(scale) != len(x) or x.dtype in BYTES):
+        x, scale = chain(ShapeDtypeStruct(x.shape, "float32"), lax.mul, [x, scale]), None
     if algorithm == "groups":
         return in_groups(result, x, filter, geometry, is_back=False)
     if algorithm == "planes":
         return multiply_planes(result, filter.array, x)
-    own, packed = type_in(result, is_last, True), filter.packed(x)
+    own = type_in(result, is_last, True)
+    packed, epilogue = (
+        (filter.packed(x), epilogue) if algorithm == "winograd" else filter.operands(x, epilogue)
+    )
     if algorithm == "pointwise":
         y = matmul(own, x, packed, epilogue, scale)
     elif algorithm == "depthwise":
@@ -131,7 +141,7 @@ def _convolve(
     return plan_convolution(result, x, Filter.of(filter, geometry.groups), geometry)
 
 
-@nl.planner(fused.fused_conv_sequence)
+@nl.planner(fused.fused_conv_sequence, "floats")
 def _sequence(
     result: ShapeDtypeStruct,
     x: nl.Tensor,
@@ -143,25 +153,29 @@ def _sequence(
     scale: nl.Tensor | None = None,
     *,
     from_nchw: bool = False,
+    dtypes: Sequence[Any] | None = None,
 ) -> nl.Tensor:
     weights = [
         Filter.of(w, g.groups, p) for w, g, p in zip(filters, geometries, packed, strict=True)
     ]
     shapes = [(len(x), *g.out_shape, len(w)) for w, g in zip(filters, geometries, strict=True)]
     finishes = list(map(epilogue_for, epilogues, extras, shapes))
-    layers = [_as_layer(len(x), *own) for own in zip(weights, geometries, strict=True)]
+    stored = [own or "float32" for own in dtypes or [None] * len(shapes)]
+    arrays = [x, *map(nl.Tensor, shapes, stored)]
+    layers = list(map(_as_layer, arrays, weights, geometries))
     if (first := layers[0]) and from_nchw:
         fits = first.kind == "dense" and first.window.channels <= MAX_PLANES
         layers[0] = first if fits and scale is None else None
     elif first and scale is not None:
-        layers[0] = first if first.kind == "pointwise" and len(scale) == len(x) else None
+        fits = first.kind == "pointwise" and len(scale) == len(x) and x.dtype not in BYTES
+        layers[0] = first if fits else None
     start = 0
     for group in group_layers(layers, len(x)):
         stop = start + (len(group.layers) if group else 1)
-        out: Any = nl.Tensor(shapes[stop - 1], x.dtype)
+        out: Any = nl.Tensor(shapes[stop - 1], stored[stop - 1])
         if group:
-            operands = [(weights[i].packed(x), finishes[i]) for i in range(start, stop)]
-            x = convolve_in_bands(out, x, scale, operands, group, from_nchw)
+            operands = [weights[i].operands(arrays[i], finishes[i]) for i in range(start, stop)]
+            x = convolve_in_bands(out, x, scale, operands, group, from_nchw, stored[start:stop])
         else:
             x = plan_convolution(
                 out, x, weights[start], geometries[start], finishes[start], scale, from_nchw
@@ -170,7 +184,7 @@ def _sequence(
     return x
 
 
-@nl.planner(fused.fused_conv)
+@nl.planner(fused.fused_conv, "floats")
 def _fused(
     result: ShapeDtypeStruct,
     x: nl.Tensor,
@@ -182,6 +196,7 @@ def _fused(
     scale: nl.Tensor | None = None,
     *,
     from_nchw: bool = False,
+    dtype: Any = None,
 ) -> nl.Tensor:
     weights, finish = (
         Filter.of(filter, geometry.groups, packed),
@@ -190,10 +205,16 @@ def _fused(
     return plan_convolution(result, x, weights, geometry, finish, scale, from_nchw)
 
 
-def _as_layer(images: int, filter: Filter, geometry: Geometry) -> Layer | None:
+def _as_layer(x: nl.Tensor, filter: Filter, geometry: Geometry) -> Layer | None:
     """None for a convolution that no pipeline takes."""
-    kind, (outputs, inputs, *_) = choose(images, filter, geometry, True), filter.array.shape
+    kind = choose(x, filter, geometry, True)
+    (outputs, inputs, *_), panels = filter.array.shape, filter.narrow_for(x)
     is_plain = {geometry.groups, *geometry.dilations} == {1}
     if kind == "depthwise" or kind == "pointwise" or (kind == "dense" and is_plain):
-        return Layer(kind, window_of(geometry, geometry.groups * inputs), outputs)
+        return Layer(
+            kind,
+            window_of(geometry, geometry.groups * inputs),
+            outputs,
+            per_word(panels) if panels else 1,
+        )
     return None

@@ -5,12 +5,15 @@ from typing import Any, NamedTuple
 
 from jax import ShapeDtypeStruct
 
+from phijax.core.dtypes import HostArray
 from phijax.core.shapes import Shape
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import Transformed, transform_filter
-from phijax.lowering.cpu.native.kernels.copy.copies import copy_along, transposed
+from phijax.lowering.cpu.native.kernels.copy.copies import copy_along, transposed, widen
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged
+from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
+from phijax.lowering.cpu.native.kernels.gemm.narrow import Levels, NotLevels, narrow_panels
 from phijax.lowering.cpu.native.kernels.gemm.packing import (
     Layout,
     columns_first,
@@ -24,6 +27,8 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import packed_shape
 class PackedFilter(NamedTuple):
     direct: Any
     winograd: Transformed | None = None
+    narrow: Any = None
+    """From `pack_narrow`. The others are then there only for Winograd's algorithm."""
 
 
 class Filter(NamedTuple):
@@ -32,7 +37,8 @@ class Filter(NamedTuple):
     prepared: PackedFilter | None = None
 
     @classmethod
-    def of(cls, array: nl.Tensor, groups: int, prepared: PackedFilter | None = None) -> "Filter":
+    def of(cls, array: nl.Tensor, groups: int, prepared: Any = None) -> "Filter":
+        prepared = prepared.packed if isinstance(prepared, NotLevels) else prepared
         outputs, inputs, *kernel = array.shape
         return cls(
             array, columns_first(inputs, outputs // groups, math.prod(kernel), groups), prepared
@@ -55,6 +61,16 @@ class Filter(NamedTuple):
         } == {1}
         return is_plain and winograd.suits(self.layout.depth, self.layout.columns)
 
+    def narrow_for(self, x: nl.Tensor) -> nl.Tensor | None:
+        return narrow_panels(self.prepared.narrow, x) if self.prepared else None
+
+    def operands(self, x: nl.Tensor, epilogue: Epilogue) -> tuple[nl.Tensor, Epilogue]:
+        """The packed weights for `x`, and what becomes of the sums."""
+        if not (self.prepared and (panels := self.narrow_for(x))):
+            return self.packed(x), epilogue
+        given = self.prepared.narrow
+        return panels, epilogue.after(given, x) if isinstance(given, Levels) else epilogue
+
     def packed(self, after: nl.Tensor) -> nl.Tensor:
         """In panels, or for a depthwise one as `[taps, channels]`."""
         groups, taps, depth, columns, *_, is_flipped = self.layout
@@ -62,10 +78,10 @@ class Filter(NamedTuple):
         if self.prepared and is_packed(self.prepared.direct, shape):
             return self.prepared.direct
         if not self.is_depthwise:
-            return pack(self.array, self.layout, after)
+            return pack(widen(self.array), self.layout, after)
         axes = merged([Axis(taps, (1 - 2 * is_flipped, groups)), Axis(groups, (taps, 1))])
         return copy_along(
-            ShapeDtypeStruct(shape, "float32"), self.array, axes, is_flipped * (taps - 1)
+            ShapeDtypeStruct(shape, "float32"), widen(self.array), axes, is_flipped * (taps - 1)
         )
 
     @property
@@ -83,6 +99,14 @@ def pack_filter(array: nl.Tensor, strides: Shape, dilations: Shape, groups: int)
     if not filter.suits_winograd(strides, dilations):
         return PackedFilter(packed)
     return PackedFilter(packed, transform_filter(packed, array.shape[1], len(array), "float64"))
+
+
+def as_runs(filter: HostArray, dilations: Shape, groups: int) -> HostArray:
+    """`[groups, runs, depth, columns]`, with the runs in which `direct.py` reads a window."""
+    outputs, inputs, height, width = filter.shape
+    runs = height if groups == 1 and dilations[1] == 1 else height * width
+    moved = filter.reshape(groups, -1, inputs, height * width).transpose(0, 3, 2, 1)
+    return moved.reshape(groups, runs, -1, outputs // groups)
 
 
 def pack_patches(filter: nl.Tensor, groups: int, after: nl.Tensor | None = None) -> nl.Tensor:

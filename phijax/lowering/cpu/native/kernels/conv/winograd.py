@@ -53,11 +53,14 @@ def is_allowed() -> bool:
     return jax.default_matmul_precision.value not in ("highest", "float32", "F32_F32_F32")
 
 
-def pays(images: int, window: Window[int], is_prepared: bool) -> bool:
-    """With few tiles, four times the weights cost more than the multiplications that they save."""
+def pays(images: int, window: Window[int], is_prepared: bool, per_word: int = 1) -> bool:
+    """With few tiles, four times the weights cost more than the multiplications that they save.
+
+    The direct product would multiply `per_word` weights at once.
+    """
     tiles, pixels = images * count_tiles(window), images * window.rows.out * window.columns.out
     weights = 0 if is_prepared else _WEIGHT_CYCLES
-    return 36 * (0.7 * max(tiles, _FEWEST_TILES) + weights) < 9 * pixels / 2
+    return 36 * (0.7 * max(tiles, _FEWEST_TILES) + weights) < 9 * pixels / 2 / per_word
 
 
 def count_tiles(window: Window[nl.N]) -> nl.N:
@@ -255,7 +258,7 @@ def _transform_products(
     for tile in nl.loop(count):
         image, top, left = locate_tile(window, first + tile)
         own = output.epilogue.of_image(image, size, rows.out * across.out * size)
-        y = output.start + image * rows.out * across.out * size
+        y = output.start.widened() + image * rows.out * across.out * size
         for column in nl.loop(0, panel.breadth, lanes):
             source, total = products + (tile * panel.breadth + column), nl.Var(0.0)
             for j in nl.loop(6):

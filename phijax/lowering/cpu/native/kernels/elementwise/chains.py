@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
+import numpy as np
 from jax import ShapeDtypeStruct
 
 from phijax.core.variants import require
 from phijax.definitions.fused_layers import Repeats, fused_elementwise, repeat_counts
 from phijax.lowering.cpu.native import language as nl
+from phijax.definitions.storage import NARROW
+from phijax.lowering.cpu.native.ir.conversions import has_vectors
 from phijax.lowering.cpu.native.kernels.copy.copies import copy_along
 from phijax.lowering.cpu.native.kernels.copy.strided import (
     Axis,
@@ -35,9 +38,11 @@ def _chain(
     function: nl.Elementwise,
     watch: nl.Elementwise | None,
     varies: tuple[bool, ...],
+    widens: bool,
 ) -> None:
     """`varies` tells which operands are not broadcast along the last axis."""
     arrays = [*(x + start for x, start in zip(operands, starts, strict=True)), result]
+    arrays = [x.widened() if widens else x for x in arrays]
     seen = nl.Var(nl.Mask.of(False))
     for (size,), (*xs, y) in walk(task.number, task.total, nest, arrays):
         fixed = [None if own else x.broadcast(0) for x, own in zip(xs, varies, strict=True)]
@@ -83,14 +88,22 @@ def chain(
     function: Callable[..., Any],
     operands: Sequence[nl.Tensor],
     repeats: Repeats = None,
+    dtype: Any = None,
 ) -> nl.Tensor:
-    require(all(x.dtype == result.dtype == "float32" for x in operands), "it is for float32")
+    dtypes = {result.dtype.name, *(x.dtype.name for x in operands)}
+    widens = (
+        dtype is not None
+        and dtypes <= {"float32", *NARROW}
+        and all(map(has_vectors, map(np.dtype, dtypes)))
+    )
+    require(widens or dtypes == {"float32"}, "it is for float32")
     traced = nl.trace_elementwise(function, len(operands))
-    if traced.result == 0 and operands[0].shape == result.shape:
+    if traced.result == 0 and operands[0].shape == result.shape and len(dtypes) == 1:
         return operands[0]  # as the gradient of a sum does
     shapes, counts = [x.shape for x in operands], repeat_counts(operands, repeats)
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
-    return cast(nl.Tensor, launch_chain(result, traced, operands, axes, [0] * len(operands)))
+    starts = [0] * len(operands)
+    return cast(nl.Tensor, launch_chain(result, traced, operands, axes, starts, widens=widens))
 
 
 def launch_chain(
@@ -100,10 +113,12 @@ def launch_chain(
     axes: list[Axis],
     starts: Sequence[int],
     watch: nl.Elementwise | None = None,
+    widens: bool = False,
 ) -> Any:
     """Of any dtypes. Along the last axis, each operand has a stride of 0 or 1.
 
     With a condition to `watch`, it also gives whether that held anywhere, for each task.
+    If it `widens`, the function is one of float32, whatever the arrays are.
     """
     if result.size > _FEW_FLOATS and axes[-1].size < nl.width():
         operands, axes, starts = _lengthened(operands, axes, starts)
@@ -121,4 +136,5 @@ def launch_chain(
         function=function,
         watch=watch,
         varies=varies,
+        widens=widens,
     )

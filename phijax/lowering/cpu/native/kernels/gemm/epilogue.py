@@ -3,16 +3,37 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 
 from phijax.core.shapes import Shape
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import broadcast
+from phijax.lowering.cpu.native.kernels.gemm.narrow import Levels, per_word
 
 Kind = Literal["scalar", "channel", "image", "full"]
 """An extra is one number, or has one for each channel, image and channel, or element."""
+
+
+class Dequantized(NamedTuple):
+    """A function of real numbers, as one of int32 sums with the `excess` and `scale` of `Levels`.
+
+    Attributes:
+        moved: 1 if the left operand was raised by 128, and -1 if it was lowered.
+    """
+
+    function: nl.Elementwise
+    moved: int
+
+    @property
+    def cycles(self) -> float:
+        return self.function.cycles + 1
+
+    def __call__(
+        self, sums: nl.Vector, excess: nl.Vector, scale: nl.Vector, *extras: nl.Vector
+    ) -> nl.Vector:
+        return self.function(nl.convert(sums - excess * self.moved, "float32") * scale, *extras)
 
 
 @jax.tree_util.register_dataclass
@@ -22,7 +43,21 @@ class Epilogue:
 
     extras: tuple[Any, ...]
     kinds: tuple[Kind, ...] = dataclasses.field(metadata={"static": True})
-    function: nl.Elementwise = dataclasses.field(metadata={"static": True})
+    function: nl.Elementwise | Dequantized = dataclasses.field(metadata={"static": True})
+
+    @property
+    def takes(self) -> str:
+        """The dtype of the sums."""
+        return "int32" if isinstance(self.function, Dequantized) else "float32"
+
+    def after(self, levels: Levels, x: Any) -> "Epilogue":
+        """For the product of the bytes `x` and these weights."""
+        assert isinstance(self.function, nl.Elementwise)
+        moved = (x.dtype == "int8") - (nl.current_target().byte == "int8")
+        extras = levels.excess, levels.scale, *self.extras
+        return Epilogue(
+            extras, ("channel", "channel", *self.kinds), Dequantized(self.function, moved)
+        )
 
     def of_image(self, image: nl.Int, channels: nl.Int, size: nl.Int) -> "Epilogue":
         """For one image of `size` floats."""
@@ -43,16 +78,16 @@ class Epilogue:
         self, channel: nl.IntLike, count: nl.IntLike | None
     ) -> Callable[[nl.Vector, nl.IntLike], nl.Vector]:
         """Loads what all pixels share. Gives a function of a vector and its offset."""
+        arrays = [x.widened() if per_word(x) > 1 else x for x in self.extras]
         shared = {
             i: x.broadcast(0) if kind == "scalar" else x.load(channel, count)
-            for i, (x, kind) in enumerate(zip(self.extras, self.kinds, strict=True))
+            for i, (x, kind) in enumerate(zip(arrays, self.kinds, strict=True))
             if kind != "full"
         }
 
         def apply(value: nl.Vector, offset: nl.IntLike) -> nl.Vector:
             extras = [
-                shared[i] if i in shared else x.load(offset, count)
-                for i, x in enumerate(self.extras)
+                shared[i] if i in shared else x.load(offset, count) for i, x in enumerate(arrays)
             ]
             return self.function(value, *extras)
 

@@ -4,9 +4,11 @@ import math
 
 from jax import ShapeDtypeStruct
 
+from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import Output, Rows, multiply, partial_size
+from phijax.lowering.cpu.native.kernels.gemm.narrow import convert_rows, operand_dtype, per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import (
     Columns,
     Panels,
@@ -43,27 +45,25 @@ def matmul(
     epilogue: Epilogue,
     scale: nl.Tensor | None = None,
 ) -> nl.Tensor:
-    """`scale` has a factor for each element of the first axis and the last axis of `x`.
-
-    For bfloat16, `x` and the weights are words of two: see `bfloat16.py`.
-    """
+    """`scale` has a factor for each element of the first axis and the last axis of `x`."""
     depth, size = x.shape[-1], result.shape[-1]
     images = result.shape[0] if scale is not None or "image" in epilogue.kinds else 1
     rows = math.prod(result.shape[:-1]) // images
     columns, panels = split_columns(size)
-    cycles = product_cycles(images * rows, depth, size, epilogue)
+    words = nl.ceil_div(depth, per_word(packed))
+    cycles = product_cycles(images * rows, words, size, epilogue)
     grain = math.lcm(tile_height(panels.vectors), tile_height(panels.vectors - panels.has_narrow))
     split, tasks = split_product(
-        images, rows, grain, block_rows(depth, size), columns.panels, size, cycles
+        images, rows, grain, block_rows(words, size), columns.panels, size, cycles
     )
-    scaled = 0 if scale is None else split.block * depth
+    is_in_place = scale is None and x.dtype == packed.dtype and x.dtype not in BYTES
     return _matmul(
         *(x, packed, scale, epilogue),
         out=result,
         tasks=tasks,
-        scratch=partial_size(split.block) + scaled,
+        scratch=partial_size(split.block) + (0 if is_in_place else split.block * words),
         depth=depth,
-        scaled_start=partial_size(split.block),
+        copy_start=partial_size(split.block),
         split=split,
         columns=columns,
         panels=panels,
@@ -77,10 +77,10 @@ def _matmul(
     weights: nl.Pointer,
     scale: nl.Pointer | None,
     epilogue: Epilogue,
-    y: nl.Floats,
+    y: nl.Pointer,
     *,
     depth: nl.Int,
-    scaled_start: nl.Int,
+    copy_start: nl.Int,
     split: Split[nl.Int],
     columns: Columns[nl.Int],
     panels: Panels,
@@ -88,19 +88,30 @@ def _matmul(
     size, chosen = columns.size, own_panels(task, split, columns.panels)
     for image, row, count in own_blocks(task, split):
         first = image * split.rows + row
-        left = Rows(x + first * depth, depth, depth)
-        if scale is not None:
-            scale_rows(left.start, scale + image * depth, task.scratch + scaled_start, count, depth)
-            left = left._replace(start=task.scratch + scaled_start)
+        factors = None if scale is None else scale + image * depth
+        left = left_rows(
+            x + first * depth, factors, weights, task.scratch + copy_start, count, depth
+        )
         own = epilogue.of_image(image, size, split.rows * size).moved(row * size)
         output = Output(y + first * size, size, size, own)
         multiply(left, count, weights, output, columns, panels, chosen, task.scratch)
 
 
-@nl.routine
-def scale_rows(
-    x: nl.Pointer, scale: nl.Pointer, y: nl.Pointer, rows: nl.Int, depth: nl.Int
-) -> None:
-    for start in nl.loop(0, rows * depth, depth):
-        for i, count in nl.vectors(depth):
-            y.store(start + i, x.load(start + i, count) * scale.load(i, count), count)
+def left_rows(
+    x: nl.Pointer,
+    scale: nl.Pointer | None,
+    weights: nl.Pointer,
+    scratch: nl.Pointer,
+    count: nl.Int,
+    depth: nl.Int,
+) -> Rows:
+    """Rows of `x * scale` that suit the weights: as they lie, or else in the scratch."""
+    copy = scratch.view(operand_dtype(weights))
+    if scale is not None or x.dtype != copy.dtype:
+        convert_rows(x, scale, copy, count, depth)
+        x = copy
+    elif x.dtype in BYTES:
+        with nl.when(is_ragged := (depth % 4).differs(0)):  # The last word may reach beyond `x`.
+            convert_rows(x, None, copy, count, depth)
+        x = copy.where(is_ragged, x)
+    return Rows(x, depth, nl.ceil_div(depth, per_word(weights)))

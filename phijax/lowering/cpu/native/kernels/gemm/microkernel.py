@@ -2,15 +2,16 @@
 
 `multiply_panel` runs a `Tile` down the rows for one panel of packed weights. A *reader* says where
 the left operand's elements lie, and a *store* what becomes of the sums. `multiply` takes several
-panels, in blocks that stay in the cache.
+panels, in blocks that stay in the cache. A depth counts words of 32 bits: see `narrow.py`.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.gemm.bfloat16 import dot_pairs
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
+from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, each_panel, tile_height
 
 BLOCK_DEPTH = 512
@@ -21,16 +22,19 @@ _MAX_UNROLLED_CYCLES = 8  # of an epilogue that is written out for each vector o
 class Tile:
     """Sums for some rows by some vectors of columns, in registers. They start at 0."""
 
-    def __init__(self, rows: int, vectors: int) -> None:
-        self.sums = [[nl.Var(0.0) for _ in range(vectors)] for _ in range(rows)]
+    def __init__(self, rows: int, vectors: int, dtype: str = "float32") -> None:
+        self.sums = [[nl.Var(nl.as_vector(0, dtype)) for _ in range(vectors)] for _ in range(rows)]
 
     def add_outer_product(
         self, rows: Sequence[nl.Pointer], k: nl.IntLike, right: list[nl.Vector]
     ) -> None:
         """Adds `rows[i][k] * right[j]` to each sum."""
-        add_product = nl.fma if right[0].dtype == "float32" else dot_pairs
+        dtype = rows[0].dtype
+        add_product = (
+            nl.fma if dtype == "float32" else nl.dot_bytes if dtype in BYTES else nl.dot_pairs
+        )
         for row, sums in zip(rows, self.sums, strict=True):
-            left = row.broadcast(k)
+            left = (row + k).view(right[0].dtype).broadcast(0)
             for total, vector in zip(sums, right, strict=True):
                 total.value = add_product(left, vector, total.value)
 
@@ -61,13 +65,14 @@ class Rows(NamedTuple):
         return self.start + index * self.stride
 
     def steps(self) -> Iterator[nl.Int]:
-        return nl.loop(self.depth)
+        return nl.loop(0, self.depth * per_word(self.start), per_word(self.start))
 
     def blocks(self) -> Iterator[tuple[nl.Int, "Rows"]]:
         """Parts of the depth, each with where it starts."""
         size = _even_part(self.depth, BLOCK_DEPTH)
         for k in nl.loop(0, self.depth, size):
-            yield k, Rows(self.start + k, self.stride, nl.minimum(size, self.depth - k))
+            start = self.start + k * per_word(self.start)
+            yield k, Rows(start, self.stride, nl.minimum(size, self.depth - k))
 
 
 class Windows(NamedTuple):
@@ -89,8 +94,9 @@ class Windows(NamedTuple):
         return self.start + self.offsets.read(index)
 
     def steps(self) -> Iterator[nl.Int]:
+        step = per_word(self.start)
         for run in nl.loop(self.run_count):
-            yield from nl.loop(start := self.runs.read(run), start + self.run_length)
+            yield from nl.loop(start := self.runs.read(run), start + self.run_length * step, step)
 
     def blocks(self) -> Iterator[tuple[nl.Int, "Windows"]]:
         count = _even_part(self.run_count, nl.maximum(BLOCK_DEPTH // self.run_length, 1))
@@ -101,7 +107,8 @@ class Windows(NamedTuple):
                     nl.minimum(count, self.run_count - run),
                     nl.minimum(length, self.run_length - k),
                 )
-                block = Windows(self.start + k, self.offsets, self.runs + run, *sizes)
+                start = self.start + k * per_word(self.start)
+                block = Windows(start, self.offsets, self.runs + run, *sizes)
                 yield run * self.run_length + k, block
 
 
@@ -121,7 +128,7 @@ class Output(NamedTuple):
 class Finish(NamedTuple):
     """A store that applies the epilogue to the panel that starts at `column`.
 
-    Between the blocks of a deep product, the sums wait in scratch.
+    Between the blocks of a deep product, the sums wait in scratch. Integers are one block.
     """
 
     output: Output
@@ -135,13 +142,16 @@ class Finish(NamedTuple):
         self, rows: nl.Int, vectors: int, masked: bool
     ) -> Iterator[tuple[list[nl.Int], Tile]]:
         # A last tile is moved back over rows that are done, unless single rows are quicker.
-        height, lanes = tile_height(vectors), nl.width()
+        height, lanes, dtype = tile_height(vectors), nl.width(), self.output.epilogue.takes
         rest = rows % height
         tiled = nl.select((rows >= height) & (rest * 8 >= height * vectors), rows, rows - rest)
         for size, start, stop in ((height, nl.as_int(0), tiled), (1, tiled, rows)):
             for place in nl.loop(start, stop, size):
-                first, tile = nl.minimum(place, rows - size), Tile(size, vectors)
+                first, tile = nl.minimum(place, rows - size), Tile(size, vectors, dtype)
                 yield [first + i for i in range(size)], tile
+                if dtype == "int32":
+                    _finish(tile, first, self.column, self.output, masked)
+                    continue
                 waiting = self.waiting + place * (2 * vectors * lanes)
                 for continues in nl.branch(nl.as_int(self.after) > 0):
                     if continues:
@@ -197,9 +207,9 @@ def multiply(
     scratch: nl.Pointer,
 ) -> None:
     """Some rows times the `chosen` range of panels of packed weights."""
-    depth = left.depth
+    depth, weights = left.depth, weights.view("uint32") if per_word(weights) > 1 else weights
     for column, vectors in each_panel(columns, panels, *chosen):
-        for k, block in left.blocks():
+        for k, block in [(nl.as_int(0), left)] if left.start.dtype in BYTES else left.blocks():
             panel = weights + (column * depth + k * (vectors * nl.width()))
             store = Finish(output, column, scratch, k, depth - k - block.depth)
             multiply_panel(
@@ -260,13 +270,13 @@ def _finish(tile: Tile, first: nl.Int, column: nl.IntLike, output: Output, maske
     def store(row: nl.Int, values: list[nl.Vector]) -> None:
         for value, start, epilogue in zip(values, starts, epilogues, strict=True):
             offset = row * output.stride + start
-            output.start.store(offset, epilogue(value, offset), count)
+            output.start.widened().store(offset, epilogue(value, offset), count)
 
     if rows == 1 or output.epilogue.function.cycles <= _MAX_UNROLLED_CYCLES:
         for i, sums in enumerate(tile.sums):
             store(first + i, [total.value for total in sums])
     else:
-        spilled = nl.local(rows * vectors * lanes)
+        spilled = nl.local(rows * vectors * lanes, output.epilogue.takes)
         tile.store(spilled)
         for row in nl.loop(rows):
             store(first + row, [spilled[(row * vectors + j) * lanes] for j in range(vectors)])

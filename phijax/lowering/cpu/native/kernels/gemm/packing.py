@@ -38,9 +38,9 @@ def packed_type(layout: Layout[int], dtype: Any = "float32") -> ShapeDtypeStruct
     return ShapeDtypeStruct(shape, dtype)
 
 
-def is_packed(given: nl.Tensor | None, shape: Shape) -> TypeGuard[nl.Tensor]:
+def is_packed(given: Any, shape: Shape) -> TypeGuard[nl.Tensor]:
     """What was packed for another processor must not reach a kernel."""
-    return given is not None and given.shape == shape
+    return isinstance(given, nl.Tensor) and (given.shape, given.dtype) == (shape, "float32")
 
 
 def columns_first(depth: int, columns: int, taps: int = 1, groups: int = 1) -> Layout[int]:

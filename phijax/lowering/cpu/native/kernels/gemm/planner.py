@@ -13,12 +13,17 @@ from phijax.definitions.matmul import dense, outer_sum, stacked_product
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import cast, transposed, widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
-from phijax.lowering.cpu.native.kernels.gemm.bfloat16 import multiplies_pairs, pair_rows
+from phijax.lowering.cpu.native.kernels.gemm.narrow import (
+    Levels,
+    NotLevels,
+    multiplies_pairs,
+    narrow_panels,
+    pair_rows,
+)
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
 from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
 from phijax.lowering.cpu.native.kernels.gemm.outer_products import Pixels, sum_outer_products
 from phijax.lowering.cpu.native.kernels.gemm.packing import (
-    Layout,
     columns_first,
     depth_first,
     is_packed,
@@ -49,7 +54,7 @@ def pack_matrix(w: nl.Tensor) -> nl.Tensor:
     return pack(w, depth_first(*w.shape), w)
 
 
-@nl.planner(fused_matmul)
+@nl.planner(fused_matmul, "floats")
 def _fused(
     result: ShapeDtypeStruct,
     x: nl.Tensor,
@@ -57,27 +62,36 @@ def _fused(
     packed: Any,
     extras: Sequence[nl.Tensor],
     epilogue: Any,
+    dtype: Any = None,
 ) -> nl.Tensor:
+    finish = epilogue_for(epilogue, extras, result.shape)
+    if panels := narrow_panels(packed, x):
+        return matmul(
+            result, x, panels, finish.after(packed, x) if isinstance(packed, Levels) else finish
+        )
+    packed = packed.packed if isinstance(packed, NotLevels) else packed
     if not is_packed(packed, packed_shape(1, *w.shape)):
-        packed = pack(w, depth_first(*w.shape), x)
-    return matmul(result, x, packed, epilogue_for(epilogue, extras, result.shape))
+        packed = _packed_for(x, w, transpose_w=False)
+    return matmul(result, x, packed, finish)
 
 
 @nl.planner(dense, "floats")
 def _dense(result: ShapeDtypeStruct, x: nl.Tensor, w: nl.Tensor, transpose_w: bool) -> nl.Tensor:
     depth = x.shape[-1]
     _require_sides(x.size // depth, depth, result.shape[-1])
-    layout = columns_first if transpose_w else depth_first
-    if multiplies_pairs(x, w) and depth % 2 == 0:
+    return matmul(
+        result, x, _packed_for(x, w if x.dtype == w.dtype else widen(w), transpose_w), IDENTITY
+    )
+
+
+def _packed_for(x: nl.Tensor, w: nl.Tensor, transpose_w: bool) -> nl.Tensor:
+    layout, (depth, size) = (
+        (columns_first, w.shape[::-1]) if transpose_w else (depth_first, w.shape)
+    )
+    if multiplies_pairs(w) and depth % 2 == 0:
         words = w.view("uint32") if transpose_w else pair_rows(w)
-        return _multiply(result, x.view("uint32"), words, layout(depth // 2, result.shape[-1]))
-    return in_float32(_multiply)(result, x, w, layout(depth, result.shape[-1]))
-
-
-def _multiply(
-    result: ShapeDtypeStruct, x: nl.Tensor, w: nl.Tensor, layout: Layout[int]
-) -> nl.Tensor:
-    return matmul(result, x, pack(w, layout, x), IDENTITY)
+        return pack(words, layout(depth // 2, size), x).view(w.dtype)
+    return pack(widen(w), layout(depth, size), x)
 
 
 @nl.planner(outer_sum, "floats")

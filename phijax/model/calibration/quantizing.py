@@ -1,0 +1,185 @@
+"""Measures the activations, tries each site by itself, and quantizes those that do little harm."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from phijax.core.dtypes import HostArray
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.model.arguments import read_inputs
+from phijax.model.calibration.grids import Statistics, choose_grid, round_weights
+from phijax.model.calibration.sites import Site, find_sites, last_products
+from phijax.model.calibration.trials import Arrays, Choice, Probe, Simulation, distances
+from phijax.model.calibration.writing import Writer
+from phijax.model.formats.editors import editor_for
+from phijax.model.ir.errors import ModelError
+from phijax.model.ir.graph import Graph
+from phijax.model.passes.normal_form import normalize
+from phijax.model.passes.patterns import result_of
+from phijax.model.passes.simplification import drop_gradient_stops
+
+T = TypeVar("T")
+
+TOLERANCE = 0.05
+_MOST_TRIED = 8  # samples, on which each site's harm is measured
+_BAR = 30
+
+
+class Quantized(NamedTuple):
+    """The new graph and all its weights, with a `report` for people."""
+
+    graph: Graph
+    weights: dict[str, Any]
+    report: str
+
+
+def read_samples(graph: Graph, samples: Iterable[Any], origin: Path) -> list[list[Any]]:
+    if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
+        raise ArgumentTypeError(
+            "samples", "an iterable of inputs, such as a list", type(samples).__name__
+        )
+    found = []
+    for i, sample in enumerate(samples):
+        named = dict(sample) if isinstance(sample, Mapping) else {}
+        inputs = () if named else sample if isinstance(sample, tuple) else (sample,)
+        try:  # They are copied, since a loader may fill the same buffer again.
+            found.append([np.array(x) for x in read_inputs(graph, inputs, named, origin)])
+        except (TypeError, ValueError) as error:
+            error.add_note(
+                f"In sample {i}. Each is what one call takes, with its axis of the batch."
+            )
+            raise
+    if not any(x.size for inputs in found for x in inputs):
+        raise ArgumentValueError("samples", "at least one input with elements", "none")
+    return found
+
+
+def quantize(
+    graph: Graph,
+    weights: Arrays,
+    samples: list[list[Any]],
+    origin: Path,
+    tolerance: float,
+    verbose: bool,
+) -> Quantized:
+    """`graph` is as its file has it."""
+    editor, plain = editor_for(graph), drop_gradient_stops(graph)
+    sites = find_sites(plain, lambda node: editor.maker_of(result_of(node).name) is not None)
+    if not sites:
+        raise ModelError(
+            f"{origin} has nothing to quantize: no convolution or linear layer with float32 weights "
+            "of its own, outside branches and loops"
+        )
+    seen, worth = _observe(plain, weights, sites, _counted(samples, "Calibrating", verbose), origin)
+    choices = [
+        _choice(site, own, weights) for site, own in zip(sites, seen, strict=True) if own.is_usable
+    ]
+    tried = samples[:: math.ceil(len(samples) / _MOST_TRIED)]
+    simulate = Simulation(plain, choices, last_products(plain), origin)
+    exact = simulate(weights, [], tried)
+    harms = {
+        _name(choice.site): float(np.max(distances(simulate(weights, [choice], tried), exact)))
+        for choice in _counted(choices, "Trying layers", verbose)
+    }
+    kept, writer = _within(tolerance, harms, worth), Writer(editor)
+    for choice in choices:
+        if _name(choice.site) in kept:
+            writer.add(choice)
+    new = normalize(editor.read())
+    new = dataclasses.replace(new, trainable=graph.trainable, nesting=graph.nesting)
+    arrays = {**weights, **writer.weights}
+    outputs = (
+        list(Probe(g, g.body.results, origin)(w, tried))
+        for g, w in ((new, arrays), (graph, weights))
+    )
+    moves = dict(zip((x.name for x in graph.outputs), distances(*outputs), strict=True))
+    return Quantized(
+        new, {x.name: arrays[x.name] for x in new.weights}, _report(sites, kept, harms, moves)
+    )
+
+
+def _name(site: Site) -> str:
+    return ", ".join(layer.weights.name for layer in site.layers)
+
+
+def _observe(
+    graph: Graph, weights: Arrays, sites: Sequence[Site], samples: Iterable[list[Any]], origin: Path
+) -> tuple[list[Statistics], dict[str, float]]:
+    """Also each site's worth: the mean of its shares of the multiplications and of the weights."""
+    seen, pixels = [Statistics() for _ in sites], np.zeros(len(sites))
+    products = [result_of(site.layers[0].node) for site in sites]
+    probe = Probe(graph, [*(site.x for site in sites), *products], origin)
+    for i, arrays in enumerate(probe(weights, samples)):
+        for j, (site, x, y) in enumerate(zip(sites, arrays, arrays[len(sites) :], strict=False)):
+            rows = np.moveaxis(x, axis := -1 - site.trailing, -1).reshape(-1, x.shape[axis])
+            if not np.isfinite(rows).all():
+                found = f"sample {i}, which brings NaN or infinity to {_name(site)}"
+                raise ArgumentValueError("samples", "inputs with finite activations", found)
+            seen[j].add(rows)
+            pixels[j] += y.size // y.shape[axis]
+    sizes = np.array([sum(weights[x.weights.name].size for x in site.layers) for site in sites])
+    shares = (sizes * pixels / max((sizes * pixels).sum(), 1) + sizes / sizes.sum()) / 2
+    return seen, dict(zip(map(_name, sites), shares.tolist(), strict=True))
+
+
+def _choice(site: Site, seen: Statistics, weights: Arrays) -> Choice:
+    arrays: list[HostArray] = [
+        x.as_groups(np.asarray(weights[x.weights.name])) for x in site.layers
+    ]
+    grid = choose_grid(seen, arrays, may_shift=not any(layer.pads for layer in site.layers))
+    return Choice(site, grid, [round_weights(seen, grid, own) for own in arrays])
+
+
+def _within(tolerance: float, harms: dict[str, float], worth: dict[str, float]) -> set[str]:
+    """Those that give the most for their harm. Independent errors add up by their squares."""
+    kept, room = set(), tolerance**2
+    finite = (name for name, harm in harms.items() if math.isfinite(harm))
+    for name in sorted(finite, key=lambda name: harms[name] ** 2 / worth[name]):
+        if harms[name] ** 2 <= room:
+            kept.add(name)
+            room -= harms[name] ** 2
+    return kept
+
+
+def _report(
+    sites: Sequence[Site], kept: set[str], harms: dict[str, float], moves: dict[str, float]
+) -> str:
+    count = sum(len(site.layers) for site in sites if _name(site) in kept)
+    lines = [f"{count} of {sum(len(site.layers) for site in sites)} dense layers are in int8."]
+    for name in (name for name in map(_name, sites) if name not in kept):
+        reason = (
+            f"alone it moves the last layer by {harms[name]:.1%}"
+            if name in harms
+            else "the samples give it no range"
+        )
+        lines.append(f"Left in float32: {name}, since {reason}.")
+    for name, distance in moves.items():
+        change = (
+            "changed its shape"
+            if math.isnan(distance)
+            else f"moved by {distance:.1%} of its spread"
+        )
+        lines.append(f"On the samples, the output {name} {change}.")
+    return "\n".join(lines)
+
+
+def _counted(items: Sequence[T], title: str, verbose: bool) -> Iterator[T]:
+    """With a progress bar, on a terminal."""
+    shows = verbose and sys.stderr.isatty()
+    for done, item in enumerate(items):
+        if shows:
+            bar = "#" * (_BAR * done // len(items))
+            print(
+                f"\r{title} [{bar:<{_BAR}}] {done}/{len(items)}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+        yield item
+    if shows:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,118 @@
+"""Finds the activations that can be quantized, with the products that read each."""
+
+import collections
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from phijax.core.dtypes import HostArray
+from phijax.model.dialect.operations import record_for
+from phijax.model.ir.graph import Graph, Node, Value, needed_for
+from phijax.model.passes.patterns import (
+    CONVOLUTIONS,
+    MATRIX_PRODUCTS,
+    TRANSPOSED_CONVOLUTIONS,
+    argument_of,
+    integers_in,
+    is_float32,
+    result_of,
+)
+from phijax.model.passes.pruning import sources_in
+from phijax.model.passes.rewriter import count_uses
+
+
+class Layer(NamedTuple):
+    """A convolution or a linear layer.
+
+    Attributes:
+        axis: That of the weights along which the outputs lie.
+        trailing: How many axes of its input and its result follow the channels.
+    """
+
+    node: Node
+    x: Value
+    weights: Value
+    axis: int
+    trailing: int = 0
+    groups: int = 1
+    pads: bool = False
+
+    def as_groups(self, weights: HostArray) -> HostArray:
+        """As `[groups, outputs, inputs, taps]`."""
+        moved = np.moveaxis(weights, self.axis, 0)
+        return moved.reshape(self.groups, -1, moved.shape[1], math.prod(moved.shape[2:]))
+
+    def as_stored(self, grouped: HostArray) -> HostArray:
+        return grouped[0, :, :, 0].T if self.axis else grouped.reshape(self.weights.shape)
+
+
+class Site(NamedTuple):
+    """An activation and its `layers`.
+
+    Attributes:
+        sums: The residual connections that take it rounded too, so that it need not be kept in
+            float32. Each has the position of that operand.
+    """
+
+    x: Value
+    layers: list[Layer]
+    sums: list[tuple[Node, int]]
+
+    @property
+    def trailing(self) -> int:
+        return self.layers[0].trailing
+
+
+def find_sites(graph: Graph, can_edit: Callable[[Node], bool]) -> list[Site]:
+    """Outside branches and loops, in order."""
+    uses, stored = count_uses(graph.body), set(graph.weight_values)
+    found: dict[tuple[Value, int], list[Layer]] = collections.defaultdict(list)
+    for node in graph.body.nodes:
+        layer = _as_layer(node)
+        is_own = layer and layer.weights in stored and uses[layer.weights] == 1
+        if layer and is_own and layer.x not in stored and can_edit(node):
+            found[layer.x, layer.trailing].append(layer)
+    sums = collections.defaultdict(list)
+    for node in graph.body.nodes:
+        if node.op == "add" and result_of(node).ndim == 4 and can_edit(node):
+            for i, x in enumerate(node.arguments[name] for name in "xy"):
+                if isinstance(x, Value):
+                    sums[x].append((node, i))
+    return [Site(x, layers, sums.pop(x, [])) for (x, _), layers in found.items()]
+
+
+def _as_layer(node: Node) -> Layer | None:
+    if node.op not in (*CONVOLUTIONS, *MATRIX_PRODUCTS):
+        return None
+    x, weights = map(node.arguments.get, list(record_for(node).parameters)[:2])
+    if not (is_float32(x, 2) and is_float32(weights, 2) and math.prod(weights.shape)):
+        return None
+    if node.op in MATRIX_PRODUCTS:
+        given = node.arguments
+        is_plain = (
+            given.get("x_num_col_dims", x.ndim - 1) == x.ndim - 1 and given.get("alpha", 1) == 1
+        )
+        if weights.ndim != 2 or given.get("transpose_x") or not is_plain:
+            return None
+        return Layer(
+            node, x, weights, int(not (given.get("transpose_y") or given.get("transpose_weight")))
+        )
+    groups, paddings = (integers_in(argument_of(node, name)) for name in ("groups", "paddings"))
+    if not groups or (groups[0] > 1 and weights.shape[1] == 1):
+        return None  # Depthwise layers gain nothing from bytes, and suffer most.
+    pads = paddings is None or any(paddings) or argument_of(node, "padding_algorithm") == "SAME"
+    trailing = 0 if argument_of(node, "data_format") == "NHWC" else 2
+    return Layer(node, x, weights, 0, trailing, groups[0], pads)
+
+
+def last_products(graph: Graph) -> list[Value]:
+    """The results of those that no other follows: logits, before any threshold or suppression."""
+    kinds, sources = (
+        (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, *MATRIX_PRODUCTS),
+        sources_in(graph.body),
+    )
+    products = [node for node in graph.body.nodes if node.op in kinds]
+    earlier = needed_for([node.reads for node in products], lambda x: sources.get(x, ()))
+    return [x for x in map(result_of, products) if x not in earlier]

@@ -1,0 +1,84 @@
+"""Writes the chosen quantizers into a model's file, in Paddle's ONNX style.
+
+That style has one symmetric scale for an activation. So ordinary ops around each quantizer give the
+channels their own steps and zeros. Levels from 0 to 255 are a `relu` and a quantizer of 9 bits.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from phijax.core.dtypes import HostArray
+from phijax.model.calibration.trials import Choice
+from phijax.model.formats.editors import Editor
+from phijax.model.ir.graph import Node
+from phijax.model.passes.patterns import result_of
+
+
+class Writer:
+    """Attributes:
+    weights: Those that it has added or changed.
+    """
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self.weights: dict[str, HostArray] = {}
+
+    def add(self, choice: Choice) -> None:
+        editor, (site, grid, weights) = self._editor, choice
+        name, step = f"{site.layers[0].weights.name}.input", grid.step.max()
+        readers = [(self._op(layer.node), 0) for layer in site.layers]
+        sums = [(self._op(node), i) for node, i in site.sums]
+        first, position = min(readers + sums, key=lambda pair: editor.position(pair[0]))
+
+        def affine(x: Any, op: str, role: str, y: HostArray, neutral: int) -> Any:
+            if (y == neutral).all():
+                return x
+            return editor.insert(
+                first, op, [x, self._weight(f"{name}@{role}", choice.by_channel(y))]
+            )
+
+        x = affine(editor.operand(first, position), "multiply", "equaliser", step / grid.step, 1)
+        x = affine(x, "add", "shift", grid.zero * step, 0)
+        x = x if grid.lowest else editor.insert(first, "relu", [x])
+        scales = self._scales(name, np.array([step * grid.highest]))
+        for op in ("quantize_linear", "dequantize_linear"):
+            x = editor.insert(first, op, [x, *scales], _attributes(-1, grid.highest))
+        for (op, _), layer, (levels, scale, correction) in zip(
+            readers, site.layers, weights, strict=True
+        ):
+            own = layer.weights.name
+            self.weights[own] = layer.as_stored(levels).astype("float32")
+            operands = [editor.operand(op, 1), *self._scales(own, scale.ravel() * 127 / step)]
+            editor.rewire(
+                op,
+                1,
+                editor.insert(op, "dequantize_linear", operands, _attributes(layer.axis, 127)),
+            )
+            editor.rewire(op, 0, x)
+            shifted = (levels * scale * grid.zero.reshape(layer.groups, 1, -1, 1)).sum((2, 3))
+            bias = choice.by_channel(correction - shifted.ravel())
+            editor.add_to_result(op, self._weight(f"{own}@correction", bias))
+        if sums:
+            x = affine(x, "multiply", "unequaliser", grid.step / step, 1)
+            x = affine(x, "add", "unshift", -grid.zero * grid.step, 0)
+        for op, i in sums:
+            editor.rewire(op, i, x)
+
+    def _op(self, node: Node) -> Any:
+        return self._editor.maker_of(result_of(node).name)
+
+    def _weight(self, name: str, array: HostArray) -> Any:
+        self.weights[name] = array
+        return self._editor.weight(name, array)
+
+    def _scales(self, name: str, scale: HostArray) -> list[Any]:
+        return [
+            self._weight(f"{name}@scale", scale.astype("float32")),
+            self._weight(f"{name}@zero_point", np.zeros(len(scale), "float32")),
+        ]
+
+
+def _attributes(axis: int, highest: int) -> dict[str, int]:
+    limits = {"bit_length": highest.bit_length() + 1, "qmin": -highest - 1, "qmax": highest}
+    return {"quant_axis": axis, **limits, "round_type": 0, "is_test": True, "only_observer": False}

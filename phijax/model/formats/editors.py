@@ -1,0 +1,219 @@
+"""Adds weights and a few kinds of ops to the outermost block of a graph's file, in either format."""
+
+import collections
+import copy
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from phijax.core.dtypes import HostArray
+from phijax.model.formats.cut_files import numbers_in
+from phijax.model.formats.legacy.reader import read_legacy
+from phijax.model.formats.pir.reader import read_pir
+from phijax.model.formats.storage import schema
+from phijax.model.ir.graph import Graph
+
+Attributes = Mapping[str, int]
+
+# Of Paddle 2's ops, those whose operands can be rewired, and those that can be added.
+_SLOTS = {
+    **dict.fromkeys(("conv2d", "depthwise_conv2d"), ("Input", "Filter")),
+    **dict.fromkeys(
+        ("matmul", "matmul_v2", "mul", "elementwise_add", "elementwise_mul"), ("X", "Y")
+    ),
+    **dict.fromkeys(("quantize_linear", "dequantize_linear"), ("X", "Scale", "ZeroPoint")),
+    "relu": ("X",),
+}
+_OLD_NAMES = {"add": "elementwise_add", "multiply": "elementwise_mul"}
+_PIR_OPS = {
+    "add",
+    "conv2d",
+    "depthwise_conv2d",
+    "legacy_matmul",
+    "linear_v2",
+    "matmul",
+    "matmul_with_flatten",
+}
+_FLOAT32 = 5
+
+
+class Editor(Protocol):
+    """Its ops and variables mean nothing outside it."""
+
+    def maker_of(self, name: str) -> Any:
+        """The sum or product that alone writes the value of this name, or None."""
+
+    def position(self, op: Any) -> int: ...
+    def operand(self, op: Any, position: int) -> Any: ...
+    def rewire(self, op: Any, position: int, variable: Any) -> None: ...
+    def weight(self, name: str, like: HostArray) -> Any:
+        """Declares one of float32."""
+
+    def insert(
+        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
+    ) -> Any:
+        """Gives its result, which has the type of the first operand."""
+
+    def add_to_result(self, op: Any, variable: Any) -> None: ...
+    def read(self) -> Graph:
+        """The statements of the file as it is now."""
+
+
+def editor_for(graph: Graph) -> Editor:
+    return (_PirEditor if graph.format.startswith("PIR") else _LegacyEditor)(graph.source)
+
+
+def _index(ops: list[Any], op: Any) -> int:
+    return next(i for i, own in enumerate(ops) if own is op)
+
+
+class _PirEditor:
+    def __init__(self, source: bytes) -> None:
+        self._document = json.loads(source)
+        self._ops = self._document["program"]["regions"][0]["blocks"][0]["ops"]
+        self._numbers = itertools.count(max(numbers_in(self._document["program"])) + 1)
+        self._types = {x["%"]: x["TT"] for op in self._ops for x in self._results(op)}
+        known = (op for op in self._ops if op["#"].removeprefix("1.") in _PIR_OPS)
+        self._makers = {f"%{op['O'][0]['%']}": op for op in known}
+
+    @staticmethod
+    def _results(op: Any) -> list[Any]:
+        return op["O"] if isinstance(op["O"], list) else [op["O"]]
+
+    def maker_of(self, name: str) -> Any:
+        return self._makers.get(name)
+
+    def position(self, op: Any) -> int:
+        return _index(self._ops, op)
+
+    def operand(self, op: Any, position: int) -> Any:
+        return op["I"][position]["%"]
+
+    def rewire(self, op: Any, position: int, variable: Any) -> None:
+        op["I"][position] = {"%": variable}
+
+    def weight(self, name: str, like: HostArray) -> Any:
+        result = self._declare(self._floats(like.shape))
+        op = {"#": "p", "A": [0, 1, 1, name], "DA": [], "O": result, "OA": [1, 1, 0], "QA": []}
+        self._ops.insert(0, op)
+        return result["%"]
+
+    def insert(
+        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
+    ) -> Any:
+        results = [self._declare(self._types[operands[0]])]
+        if kind.endswith("quantize_linear"):  # It has no state to read, and none that is read.
+            operands, results = (
+                [*operands, 0, 0],
+                results + [self._declare(self._floats(())) for _ in range(3)],
+            )
+        self._ops.insert(self.position(before), self._op(kind, operands, results, attributes))
+        return results[0]["%"]
+
+    def add_to_result(self, op: Any, variable: Any) -> None:
+        result, op["O"][0] = op["O"][0], self._declare(op["O"][0]["TT"])
+        added = self._op("add", [op["O"][0]["%"], variable], [result], {})
+        self._ops.insert(self.position(op) + 1, added)
+
+    def read(self) -> Graph:
+        return read_pir(json.dumps(self._document).encode())
+
+    def _declare(self, type: Any) -> dict[str, Any]:
+        self._types[number := next(self._numbers)] = type
+        return {"%": number, "TT": type}
+
+    @staticmethod
+    def _floats(shape: Sequence[int]) -> Any:
+        return {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, list(shape), "NCHW", [], 0]}
+
+    @staticmethod
+    def _op(kind: str, operands: Sequence[int], results: list[Any], attributes: Attributes) -> Any:
+        def encoded(x: int) -> Any:
+            return {"#": "0.a_bool" if isinstance(x, bool) else "0.a_i32", "D": x}
+
+        flags = {"#": "0.a_array", "D": [encoded(False) for _ in results]}
+        return {
+            "#": f"1.{kind}",
+            "A": [{"AT": encoded(x), "N": name} for name, x in attributes.items()],
+            "I": [{"%": x} for x in operands],
+            "O": results,
+            "OA": [{"AT": flags, "N": "stop_gradient"}],
+        }
+
+
+class _LegacyEditor:
+    def __init__(self, source: bytes) -> None:
+        self._program = schema.parse("Program", source)
+        self._block = self._program.blocks[0]
+        self._ops = [copy.deepcopy(op) for op in self._block.ops]
+        self._variables = {x.name: x for x in self._block.variables}
+        self._writers = collections.defaultdict(list)
+        for op in self._ops:
+            for name in (name for slot in op.outputs for name in slot.variables):
+                self._writers[name].append(op)
+
+    def maker_of(self, name: str) -> Any:
+        """A convolution that oneDNN has fused with more is none."""
+        ops = self._writers[name]
+        if len(ops) != 1 or ops[0].type not in _SLOTS:
+            return None
+        return ops[0] if sum(len(x.variables) for x in ops[0].inputs) == 2 else None
+
+    def position(self, op: Any) -> int:
+        return _index(self._ops, op)
+
+    def operand(self, op: Any, position: int) -> Any:
+        return self._slot(op, position).variables[0]
+
+    def rewire(self, op: Any, position: int, variable: Any) -> None:
+        self._slot(op, position).variables[0] = variable
+
+    def weight(self, name: str, like: HostArray) -> Any:
+        self._declare(name, like.shape).persistable = True
+        return name
+
+    def insert(
+        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
+    ) -> Any:
+        result = self._like(operands[0], kind)
+        self._ops.insert(self.position(before), self._op(kind, operands, result, attributes))
+        return result
+
+    def add_to_result(self, op: Any, variable: Any) -> None:
+        (names,) = (slot.variables for slot in op.outputs if slot.variables)
+        result, names[0] = names[0], self._like(names[0], "uncorrected")
+        self._ops.insert(self.position(op) + 1, self._op("add", [names[0], variable], result, {}))
+
+    def read(self) -> Graph:
+        del self._block.ops[:]
+        self._block.ops.extend(self._ops)
+        return read_legacy(self._program.SerializeToString())
+
+    @staticmethod
+    def _slot(op: Any, position: int) -> Any:
+        return next(x for x in op.inputs if x.name == _SLOTS[op.type][position])
+
+    def _declare(self, name: str, sizes: Sequence[int]) -> Any:
+        type = {
+            "kind": schema.DENSE_TENSOR,
+            "dense": {"tensor": {"dtype": _FLOAT32, "sizes": sizes}},
+        }
+        self._variables[name] = self._block.variables.add(name=name, type=type)
+        return self._variables[name]
+
+    def _like(self, other: str, suffix: str) -> str:
+        name = f"{other.partition('@')[0]}@{suffix}_{len(self._variables)}"
+        self._declare(name, self._variables[other].type.dense.tensor.sizes)
+        return name
+
+    @staticmethod
+    def _op(kind: str, operands: Sequence[str], result: str, attributes: Attributes) -> Any:
+        op = schema.message_class("Op")(type=_OLD_NAMES.get(kind, kind))
+        for name, variable in zip(_SLOTS[op.type], operands, strict=True):
+            op.inputs.add(name=name, variables=[variable])
+        op.outputs.add(name="Y" if kind.endswith("quantize_linear") else "Out", variables=[result])
+        for name, x in ({"axis": -1} if kind in _OLD_NAMES else attributes).items():
+            field = type(x).__name__
+            op.attributes.add(name=name, kind=schema.ATTRIBUTE_FIELDS.index(field), **{field: x})
+        return op

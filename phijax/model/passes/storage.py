@@ -1,0 +1,114 @@
+"""Keeps the operands of fused products in 8 or 16 bits, for the kernels that multiply those.
+
+Up to here, all is float32. An activation that a quantizer has rounded becomes bytes, and the
+weights that it meets are packed as the levels which they were made of. Weights that came from half
+precision return to it. Fused ops convert as they load and store, and any other gets a cast.
+"""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from phijax.definitions.quantization import TIES_TO_EVEN
+from phijax.definitions.storage import BYTES, HALVES, NARROW
+from phijax.lowering.backends import Backend
+from phijax.model.dialect.formula import Formula, Slot
+from phijax.model.dialect.quantized import nearest_level
+from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
+from phijax.model.passes.patterns import is_float32, result_of
+from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
+
+_WEIGHTS = {"fused_conv": "filter", "fused_matmul": "w"}
+_FORMULAS = {"fused_conv": "epilogue", "fused_matmul": "epilogue", "fused_elementwise": "formula"}
+
+
+def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
+    """Without `has_levels`, as for weights that are traced, quantized products stay float32."""
+    nodes = list(graph.body.walk())
+    if not any(x.op == "cast_constant" or _byte_for(x) for x in nodes):
+        return graph
+    operands = {x.arguments["x"] for x in nodes if x.op in _WEIGHTS and has_levels}
+    graph = rewrite(graph, dict.fromkeys(_FORMULAS, functools.partial(_to_bytes, wanted=operands)))
+    rule = functools.partial(_narrow_operands, backend=backend)
+    return rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
+
+
+def _byte_for(node: Node) -> str | None:
+    """The dtype that holds its results, if they are levels."""
+    formula = node.arguments.get(_FORMULAS.get(node.op, ""))
+    if not (formula and formula.steps and formula.steps[-1][0] is nearest_level):
+        return None
+    lowest, highest = (formula.steps[-1][1][name] for name in ("lowest", "highest"))
+    fitting = (x for x in BYTES[::-1] if np.iinfo(x).min <= lowest and highest <= np.iinfo(x).max)
+    return next(fitting, None)
+
+
+def _to_bytes(rewriter: Rewriter, node: Node, wanted: set[Value]) -> Replacement:
+    if not ((out := result_of(node)) in wanted and (dtype := _byte_for(node))):
+        return None
+    *steps, (_, rounding) = node.arguments[name := _FORMULAS[node.op]].steps
+    count = len(node.arguments.get("operands") or [None, *node.arguments["extras"]])
+    as_stored = {
+        "x": Slot(count + len(steps) - 1),
+        "lowest": np.iinfo(dtype).min,
+        "highest": np.iinfo(dtype).max,
+        "round_type": TIES_TO_EVEN,
+    }
+    node = node.with_arguments(**{name: Formula(steps)}) if rounding == as_stored else node
+    return [rewriter.emit("cast", out, x=_stored_as(rewriter, node, dtype), dtype=out.dtype)]
+
+
+def _stored_as(rewriter: Rewriter, node: Node, dtype: str) -> Value:
+    like = dataclasses.replace(result_of(node), dtype=np.dtype(dtype))
+    return rewriter.emit(node.op, like, **node.arguments | {"dtype": dtype})
+
+
+def _narrow_result(rewriter: Rewriter, node: Node) -> Replacement:
+    x, dtype = node.arguments["x"], result_of(node).dtype
+    producer = rewriter.sole_producer(x, *_FORMULAS)
+    if not (producer and is_float32(x) and dtype in HALVES):
+        return None
+    return [_stored_as(rewriter, producer, str(dtype))]
+
+
+def _narrow_operands(rewriter: Rewriter, node: Node, backend: Backend) -> Replacement:
+    def narrow(x: Argument) -> Argument:
+        if isinstance(x, list):
+            return [*map(narrow, x)]
+        cast = rewriter.producer(x, "cast")
+        return cast.reads[0] if cast and cast.reads and cast.reads[0].dtype in NARROW else x
+
+    names = node.arguments.keys() & {"x", "extras", "operands"}
+    given = node.arguments | {name: narrow(node.arguments[name]) for name in names}
+    if any(x.dtype in NARROW for x in values_in([given.get("operands")])):
+        given.setdefault("dtype", "float32")
+    if pack := rewriter.producer(given.get("packed"), "pack_filter", "pack_matrix"):
+        weights = given[_WEIGHTS[node.op]]
+        if getattr(given["x"], "dtype", None) in BYTES and (levels := _levels(rewriter, weights)):
+            changes = {"levels": levels}
+        else:
+            given[_WEIGHTS[node.op]] = weights = _in_half(rewriter, weights, backend) or weights
+            changes = {"weights": weights}
+        given["packed"] = rewriter.emit(pack.op, result_of(pack), **pack.arguments | changes)
+    return [rewriter.emit(node.op, result_of(node), **given)]
+
+
+def _levels(rewriter: Rewriter, weights: Value) -> Value:
+    """What is left without their scales. Whether it is whole shows only when it is packed."""
+    if moved := rewriter.producer(weights, "transpose_matrix"):
+        return rewriter.emit(moved.op, weights, x=_levels(rewriter, moved.arguments["x"]))
+    scaled = rewriter.producer(weights, "scale_axis", "dequantize_constant")
+    return _levels(rewriter, scaled.arguments["x"]) if scaled else weights
+
+
+def _in_half(rewriter: Rewriter, weights: Value, backend: Backend) -> Value | None:
+    """Weights with a scale folded in are rounded once more, where that makes them faster."""
+    step = rewriter.producer(weights, "cast_constant", "scale_axis", "transpose_matrix")
+    if not step or step.op == "cast_constant":
+        return step.reads[0] if step else None
+    before = _in_half(rewriter, step.arguments["x"], backend)
+    if not before or (step.op == "scale_axis" and not backend.multiplies(before.dtype)):
+        return None
+    like = dataclasses.replace(weights, dtype=before.dtype)
+    return rewriter.emit("cast_constant", like, x=weights, dtype=before.dtype)
