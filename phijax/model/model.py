@@ -26,8 +26,7 @@ from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
 from phijax.model.calibration.quantizing import TOLERANCE, quantize, read_samples
 from phijax.model.formats.cut_files import as_read, as_saved
-from phijax.model.formats.files import PathLike, graph_to_save, save_pair
-from phijax.model.formats.legacy.quantizers import in_bytes, stored_as_levels
+from phijax.model.formats.files import PathLike, graph_to_save, save_pair, with_levels_in_int8
 from phijax.model.formats.weights.state import as_paddle_array
 from phijax.model.formats.weights.tensors import write_weights
 from phijax.model.ir.errors import ModelError
@@ -220,9 +219,9 @@ class Model:
             params: As for `apply`. By default, the model's own.
         """
         graph = as_saved(self.graph, self._program.origin)
-        levels, weights = stored_as_levels(self.graph), self._for_paddle(params, graph.weights)
-        arrays = (in_bytes(x) if name in levels else x for name, x in weights)
-        write = functools.partial(write_weights, arrays=arrays)
+        weights = dict(self._for_paddle(params, graph.weights))
+        graph = with_levels_in_int8(graph, weights)
+        write = functools.partial(write_weights, arrays=weights.values())
         save_pair(graph_to_save(path, self._program.origin), graph, write)
 
     def __repr__(self) -> str:

@@ -11,37 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from phijax.core.dtypes import HostArray
+from phijax.model.calibration.statistics import Moments, Ranges
 
 _POWERS = (0, 0), (0.25, 0), (0.5, 0), (0.75, 0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25)
 """A channel's step goes with the first power of its range, and against the second of its weights."""
 _QUIETEST = 1 / 64  # A channel that the samples hardly woke may be louder on other inputs.
-
-
-class Statistics:
-    """Of each channel of an activation, over the samples so far."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.low = self.high = self._sum = self._squares = np.zeros(1)
-
-    def add(self, rows: HostArray) -> None:
-        self.count += len(rows)
-        self.low = np.minimum(self.low, rows.min(0, initial=0))
-        self.high = np.maximum(self.high, rows.max(0, initial=0))
-        self._sum = self._sum + rows.sum(0, "float64")
-        self._squares = self._squares + np.einsum("ij,ij->j", rows, rows, dtype="float64")
-
-    @property
-    def is_usable(self) -> bool:
-        return bool(0 < (self.high - self.low).max() < 1e30)
-
-    @property
-    def mean(self) -> HostArray:
-        return self._sum / self.count
-
-    @property
-    def variance(self) -> HostArray:
-        return np.maximum(self._squares / self.count - self.mean**2, 0)
 
 
 class Grid(NamedTuple):
@@ -70,13 +44,13 @@ class Rounded(NamedTuple):
         return self.levels * self.scale / _by_input(grid.step, self.levels)
 
 
-def choose_grid(seen: Statistics, weights: Sequence[HostArray], may_shift: bool) -> Grid:
+def choose_grid(seen: Ranges, layers: Sequence[tuple[HostArray, Moments]], may_shift: bool) -> Grid:
     """Zeros that pad an image must stay at the level 0, so only what is not padded `may_shift`."""
-    grids = _grids(seen, weights, may_shift)
-    return min(grids, key=lambda grid: sum(_noise(seen, grid, w) for w in weights))
+    grids = list(_grids(seen, [weights for weights, _ in layers], may_shift))
+    return grids[np.sum([_noises(grids, *layer) for layer in layers], 0).argmin()]
 
 
-def _grids(seen: Statistics, weights: Sequence[HostArray], may_shift: bool) -> Iterator[Grid]:
+def _grids(seen: Ranges, weights: Sequence[HostArray], may_shift: bool) -> Iterator[Grid]:
     is_signed = bool(seen.low.any()) and not may_shift
     reach = np.maximum(seen.high, -seen.low) if is_signed else seen.high - seen.low
     below = np.zeros_like(reach) if is_signed else -seen.low / np.maximum(reach, 1e-30)
@@ -88,22 +62,37 @@ def _grids(seen: Statistics, weights: Sequence[HostArray], may_shift: bool) -> I
         yield Grid(span * (reach / span).max() / highest, np.rint(below * highest), lowest, highest)
 
 
-def _noise(seen: Statistics, grid: Grid, weights: HostArray) -> float:
-    """The variance that rounding adds to each output, as a share of its own. Errors are uniform."""
-    squares, taps = np.einsum("goit,goit->goi", weights, weights), weights.shape[3]
-    step, variance = (x.reshape(len(weights), -1, 1) for x in (grid.step, seen.variance))
-    scale = (abs(weights).max(3) * step.mT).max(2, keepdims=True) / 127
-    noise = squares @ step**2 + scale**2 * taps * (variance / step**2).sum(1, keepdims=True)
-    signal = squares @ variance
-    return float((noise / (signal + 1e-3 * signal.mean() + 1e-30)).mean())
+def _noises(grids: Sequence[Grid], weights: HostArray, seen: Moments) -> list[float]:
+    """The variance that each grid adds to the outputs, as a share of their own."""
+    flat, groups = weights.reshape(*weights.shape[:2], -1), len(weights)
+    pairs = zip(seen.blocks, seen.covariances, strict=True)
+    signal = np.sum([(flat[..., i] @ own * flat[..., i]).sum(2) for i, own in pairs], 0)[..., None]
+    # What of each input's variance the later inputs cannot make up for.
+    unexplained = np.concatenate([np.diagonal(x, axis1=1, axis2=2) ** -2 for x in seen.factors], 1)
+    unexplained = unexplained.reshape(groups, -1, weights.shape[3]).sum(2, keepdims=True)
+    squares, peaks, found = (weights**2).sum(3), abs(weights).max(3), []
+    for grid in grids:
+        step = grid.step.reshape(groups, -1, 1)
+        scale = (peaks * step.mT).max(2, keepdims=True) / 127
+        noise = squares @ step**2 + scale**2 * (unexplained / step**2).sum(1, keepdims=True)
+        found.append(float((noise / (signal + 1e-3 * signal.mean() + 1e-30)).mean()))
+    return found
 
 
-def round_weights(seen: Statistics, grid: Grid, weights: HostArray) -> Rounded:
-    per_level = weights * _by_input(grid.step, weights)
-    scale = _largest(per_level) / 127
-    rounded = Rounded(np.rint(per_level / scale), scale, np.zeros(()))
-    lost = (weights - rounded.per_unit(grid)) * _by_input(seen.mean, weights)
-    return rounded._replace(correction=lost.sum((2, 3)).ravel())
+def round_weights(grid: Grid, weights: HostArray, seen: Moments) -> Rounded:
+    """One input at a time, and the later ones make up for its error, as in GPTQ."""
+    step = np.broadcast_to(_by_input(grid.step, weights), weights.shape)
+    scale = _largest(weights * step) / 127
+    units, exact = (x.reshape(*x.shape[:2], -1).mT for x in (scale / step, weights))
+    rest, levels = exact.astype("float64", order="C"), np.empty(exact.shape, "float32")
+    for block, factor in zip(seen.blocks, seen.factors, strict=True):
+        errors = np.empty_like(rest[:, block])
+        for i, k in enumerate(range(block.start, block.stop)):
+            wanted = rest[:, k] - (factor[:, None, :i, i] @ errors[:, :i])[:, 0]
+            levels[:, k] = np.rint(wanted / units[:, k]).clip(-127, 127)
+            errors[:, i] = (wanted - levels[:, k] * units[:, k]) / factor[:, i, i, None]
+    correction = seen.mean[:, None] @ (exact - levels * units)
+    return Rounded(levels.mT.reshape(weights.shape), scale, correction.ravel())
 
 
 def _by_input(x: HostArray, weights: HostArray) -> HostArray:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.model.arguments import read_inputs
-from phijax.model.calibration.grids import Statistics, choose_grid, round_weights
+from phijax.model.calibration.grids import choose_grid, round_weights
 from phijax.model.calibration.sites import Site, find_sites, last_products
+from phijax.model.calibration.statistics import Moments, Ranges
 from phijax.model.calibration.trials import Arrays, Choice, Probe, Simulation, distances
 from phijax.model.calibration.writing import Writer
 from phijax.model.formats.editors import editor_for
@@ -75,10 +75,9 @@ def quantize(
             f"{origin} has nothing to quantize: no convolution or linear layer with float32 weights "
             "of its own, outside branches and loops"
         )
-    seen, worth = _observe(plain, weights, sites, _counted(samples, "Calibrating", verbose), origin)
-    choices = [
-        _choice(site, own, weights) for site, own in zip(sites, seen, strict=True) if own.is_usable
-    ]
+    choices, worth = _choose(
+        plain, weights, sites, _counted(samples, "Calibrating", verbose), origin
+    )
     tried = samples[:: math.ceil(len(samples) / _MOST_TRIED)]
     simulate = Simulation(plain, choices, last_products(plain), origin)
     exact = simulate(weights, [], tried)
@@ -107,32 +106,33 @@ def _name(site: Site) -> str:
     return ", ".join(layer.weights.name for layer in site.layers)
 
 
-def _observe(
+def _choose(
     graph: Graph, weights: Arrays, sites: Sequence[Site], samples: Iterable[list[Any]], origin: Path
-) -> tuple[list[Statistics], dict[str, float]]:
+) -> tuple[list[Choice], dict[str, float]]:
     """Also each site's worth: the mean of its shares of the multiplications and of the weights."""
-    seen, pixels = [Statistics() for _ in sites], np.zeros(len(sites))
-    products = [result_of(site.layers[0].node) for site in sites]
+    seen = [(site, Ranges(), [*map(Moments, site.layers)]) for site in sites]
+    products, pixels = [result_of(site.layers[0].node) for site in sites], np.zeros(len(sites))
     probe = Probe(graph, [*(site.x for site in sites), *products], origin)
-    for i, arrays in enumerate(probe(weights, samples)):
-        for j, (site, x, y) in enumerate(zip(sites, arrays, arrays[len(sites) :], strict=False)):
-            rows = np.moveaxis(x, axis := -1 - site.trailing, -1).reshape(-1, x.shape[axis])
-            if not np.isfinite(rows).all():
-                found = f"sample {i}, which brings NaN or infinity to {_name(site)}"
+    for number, arrays in enumerate(probe(weights, samples)):
+        for i, (site, ranges, moments) in enumerate(seen):
+            x, y = (np.moveaxis(arrays[j], -1 - site.trailing, -1) for j in (i, i + len(sites)))
+            if not np.isfinite(x).all():
+                found = f"sample {number}, which brings NaN or infinity to {_name(site)}"
                 raise ArgumentValueError("samples", "inputs with finite activations", found)
-            seen[j].add(rows)
-            pixels[j] += y.size // y.shape[axis]
+            for own in (ranges, *moments):
+                own.add(x)
+            pixels[i] += math.prod(y.shape[:-1])
     sizes = np.array([sum(weights[x.weights.name].size for x in site.layers) for site in sites])
     shares = (sizes * pixels / max((sizes * pixels).sum(), 1) + sizes / sizes.sum()) / 2
-    return seen, dict(zip(map(_name, sites), shares.tolist(), strict=True))
-
-
-def _choice(site: Site, seen: Statistics, weights: Arrays) -> Choice:
-    arrays: list[HostArray] = [
-        x.as_groups(np.asarray(weights[x.weights.name])) for x in site.layers
-    ]
-    grid = choose_grid(seen, arrays, may_shift=not any(layer.pads for layer in site.layers))
-    return Choice(site, grid, [round_weights(seen, grid, own) for own in arrays])
+    choices = []
+    while seen:  # The moments are large, so each goes when it has served.
+        site, ranges, moments = seen.pop(0)
+        arrays = [x.as_groups(np.asarray(weights[x.weights.name])) for x in site.layers]
+        if (ranges.high - ranges.low).any() and all(np.isfinite(x).all() for x in arrays):
+            layers = list(zip(arrays, moments, strict=True))
+            grid = choose_grid(ranges, layers, may_shift=not any(x.pads for x in site.layers))
+            choices.append(Choice(site, grid, [round_weights(grid, *own) for own in layers]))
+    return choices, dict(zip(map(_name, sites), shares.tolist(), strict=True))
 
 
 def _within(tolerance: float, harms: dict[str, float], worth: dict[str, float]) -> set[str]:

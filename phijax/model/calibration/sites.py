@@ -38,11 +38,17 @@ class Layer(NamedTuple):
     trailing: int = 0
     groups: int = 1
     pads: bool = False
+    dilations: tuple[int, ...] = (1, 1)
+
+    @property
+    def grouped_shape(self) -> tuple[int, int, int, int]:
+        """Groups, and of each the outputs, inputs and taps."""
+        sizes = [size or 0 for size in self.weights.shape or ()]
+        outputs, inputs = sizes[self.axis], sizes[1 - self.axis]
+        return self.groups, outputs // self.groups, inputs, math.prod(sizes[2:])
 
     def as_groups(self, weights: HostArray) -> HostArray:
-        """As `[groups, outputs, inputs, taps]`."""
-        moved = np.moveaxis(weights, self.axis, 0)
-        return moved.reshape(self.groups, -1, moved.shape[1], math.prod(moved.shape[2:]))
+        return np.moveaxis(weights, self.axis, 0).reshape(self.grouped_shape)
 
     def as_stored(self, grouped: HostArray) -> HostArray:
         return grouped[0, :, :, 0].T if self.axis else grouped.reshape(self.weights.shape)
@@ -103,8 +109,9 @@ def _as_layer(node: Node) -> Layer | None:
     if not groups or (groups[0] > 1 and weights.shape[1] == 1):
         return None  # Depthwise layers gain nothing from bytes, and suffer most.
     pads = paddings is None or any(paddings) or argument_of(node, "padding_algorithm") == "SAME"
+    dilations = integers_in(argument_of(node, "dilations")) or (1,)
     trailing = 0 if argument_of(node, "data_format") == "NHWC" else 2
-    return Layer(node, x, weights, 0, trailing, groups[0], pads)
+    return Layer(node, x, weights, 0, trailing, groups[0], pads, (dilations * 2)[:2])
 
 
 def last_products(graph: Graph) -> list[Value]:

@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     weights: list[Rounded]
 
     def by_channel(self, x: HostArray) -> HostArray:
-        return x.astype("float32").reshape(-1, *[1] * self.site.trailing)
+        return x.astype("float32").reshape((1, -1, 1, 1) if self.site.trailing else -1)
 
 
 class Probe:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from phijax.model.formats.legacy.reader import read_legacy
+from phijax.model.formats.pir.fields import numbers_in
 from phijax.model.formats.pir.in_place import overwritten
 from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage import schema
@@ -83,15 +84,6 @@ def _cut_pir(source: bytes, variables: Sequence[str], names: Sequence[str]) -> b
 
 def _listed(results: Any) -> list[Any]:
     return results if isinstance(results, list) else [results]
-
-
-def numbers_in(part: Any) -> Iterator[int]:
-    """Those of all the values that this part of a document mentions."""
-    if isinstance(part, dict):
-        yield from [part["%"]] if "%" in part else numbers_in(list(part.values()))
-    elif isinstance(part, list):
-        for item in part:
-            yield from numbers_in(item)
 
 
 def _cut_legacy(source: bytes, variables: Sequence[str]) -> bytes:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from phijax.core.dtypes import HostArray
-from phijax.model.formats.cut_files import numbers_in
 from phijax.model.formats.legacy.reader import read_legacy
+from phijax.model.formats.pir.fields import numbers_in
 from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage import schema
 from phijax.model.ir.graph import Graph

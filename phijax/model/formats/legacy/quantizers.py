@@ -1,10 +1,7 @@
 """What the files of quantized models mean but do not say."""
 
-import numpy as np
-
-from phijax.core.dtypes import HostArray
 from phijax.model.formats.legacy.ops import OldOp
-from phijax.model.ir.graph import Graph, values_in
+from phijax.model.ir.graph import Graph
 
 _STATE = ("OutScale", "OutScales", "OutState", "OutAccum")
 
@@ -24,21 +21,3 @@ def loosely_declared(graph: Graph) -> set[str]:
     """Paddle's tools store int8 levels where they declare floats, and scales as a matrix."""
     nodes = (node for node in graph.body.walk() if node.op.endswith("quantize_linear"))
     return {value.name for node in nodes for value in node.reads}
-
-
-def stored_as_levels(graph: Graph) -> set[str]:
-    """The weights that `dequantize_linear` alone reads, which Paddle takes in int8 too."""
-    levels, others = set(), {x.name for x in values_in(graph.body.results)}
-    for node in graph.body.walk():
-        is_dequantizer = node.op == "dequantize_linear" and not node.arguments.get("only_observer")
-        for name, given in node.arguments.items():
-            (levels if is_dequantizer and name == "x" else others).update(
-                x.name for x in values_in([given])
-            )
-    return levels - others
-
-
-def in_bytes(levels: HostArray) -> HostArray:
-    """Levels that tuning has moved off the whole numbers stay floats."""
-    whole = np.nan_to_num(levels).clip(-128, 127).astype("int8")
-    return whole if np.array_equal(whole, levels) else levels

@@ -16,6 +16,7 @@ from phijax.model.formats.pir.fields import (
 )
 from phijax.model.formats.pir.gradients import pir_gradient
 from phijax.model.formats.pir.in_place import overwritten
+from phijax.model.formats.pir.levels import declare_floats
 from phijax.model.formats.statements.assembly import Assembly
 from phijax.model.formats.statements.gradient_ops import derivative_of
 from phijax.model.formats.statements.legacy_names import renamed_since
@@ -62,8 +63,9 @@ def read_pir(data: bytes) -> Graph:
     version = field(header, "version", int)
     if version > NEWEST_VERSION:
         raise Refusal(f"has format version {version}; phijax reads up to {NEWEST_VERSION}")
-    reader = _Reader(version)
-    statements = reader.statements(_block(field(document, "program", dict), 0), ())
+    reader, block = _Reader(version), _block(field(document, "program", dict), 0)
+    declare_floats(field(block, "ops", list))
+    statements = reader.statements(block, ())
     if reader.is_converted:
         reader.assembly.guess_trainable()
     elif unstopped := reader.assembly.trainable - reader.stopped:  # To stop all is to say nothing.

@@ -8,8 +8,8 @@ from jax import ShapeDtypeStruct, lax
 
 from phijax.definitions import fused
 from phijax.definitions.conv import Geometry, convolve
-from phijax.definitions.windows import has_channels_last
 from phijax.definitions.storage import BYTES
+from phijax.definitions.windows import has_channels_last
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.depthwise import MAX_UNROLLED_SIZE, convolve_depthwise

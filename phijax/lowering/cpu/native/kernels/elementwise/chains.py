@@ -9,8 +9,8 @@ from jax import ShapeDtypeStruct
 
 from phijax.core.variants import require
 from phijax.definitions.fused_layers import Repeats, fused_elementwise, repeat_counts
-from phijax.lowering.cpu.native import language as nl
 from phijax.definitions.storage import NARROW
+from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
 from phijax.lowering.cpu.native.kernels.copy.copies import copy_along
 from phijax.lowering.cpu.native.kernels.copy.strided import (

@@ -13,6 +13,8 @@ from phijax.definitions.matmul import dense, outer_sum, stacked_product
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import cast, transposed, widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
+from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
+from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
 from phijax.lowering.cpu.native.kernels.gemm.narrow import (
     Levels,
     NotLevels,
@@ -20,8 +22,6 @@ from phijax.lowering.cpu.native.kernels.gemm.narrow import (
     narrow_panels,
     pair_rows,
 )
-from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
-from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
 from phijax.lowering.cpu.native.kernels.gemm.outer_products import Pixels, sum_outer_products
 from phijax.lowering.cpu.native.kernels.gemm.packing import (
     columns_first,
