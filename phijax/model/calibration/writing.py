@@ -1,7 +1,7 @@
 """Writes the chosen quantizers into a model's file, in Paddle's ONNX style.
 
 That style has one symmetric scale for an activation. So ordinary ops around each quantizer give the
-channels their own steps and zeros. Levels from 0 to 255 are a `relu` and a quantizer of 9 bits.
+channels their own steps and zeros. Levels from 0 to 255 are a quantizer of 9 bits and a `relu`.
 """
 
 from typing import Any
@@ -40,10 +40,10 @@ class Writer:
 
         x = affine(editor.operand(first, position), "multiply", "equaliser", step / grid.step, 1)
         x = affine(x, "add", "shift", grid.zero * step, 0)
-        x = x if grid.lowest else editor.insert(first, "relu", [x])
         scales = self._scales(name, np.array([step * grid.highest]))
-        for op in ("quantize_linear", "dequantize_linear"):
-            x = editor.insert(first, op, [x, *scales], _attributes(-1, grid.highest))
+        x = editor.insert(first, "quantize_linear", [x, *scales], **_attributes(-1, grid.highest))
+        x = x if grid.lowest else editor.insert(first, "relu", [x])
+        x = editor.insert(first, "dequantize_linear", [x, *scales], **_attributes(-1, grid.highest))
         for (op, _), layer, (levels, scale, correction) in zip(
             readers, site.layers, weights, strict=True
         ):
@@ -53,7 +53,7 @@ class Writer:
             editor.rewire(
                 op,
                 1,
-                editor.insert(op, "dequantize_linear", operands, _attributes(layer.axis, 127)),
+                editor.insert(op, "dequantize_linear", operands, **_attributes(layer.axis, 127)),
             )
             editor.rewire(op, 0, x)
             shifted = (levels * scale * grid.zero.reshape(layer.groups, 1, -1, 1)).sum((2, 3))

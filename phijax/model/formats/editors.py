@@ -50,9 +50,7 @@ class Editor(Protocol):
     def weight(self, name: str, like: HostArray) -> Any:
         """Declares one of float32."""
 
-    def insert(
-        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
-    ) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
         """Gives its result, which has the type of the first operand."""
 
     def add_to_result(self, op: Any, variable: Any) -> None: ...
@@ -99,15 +97,13 @@ class _PirEditor:
         self._ops.insert(0, op)
         return result["%"]
 
-    def insert(
-        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
-    ) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
         results = [self._declare(self._types[operands[0]])]
-        if kind.endswith("quantize_linear"):  # It has no state to read, and none that is read.
-            operands, results = (
-                [*operands, 0, 0],
-                results + [self._declare(self._floats(())) for _ in range(3)],
-            )
+        if kind.endswith("quantize_linear"):
+            # Paddle Inference deletes a quantizer with no state, and multiplies the bare levels.
+            # Neither reads its state in a test, so the zero point stands in.
+            operands = [*operands, operands[2], operands[2]]
+            results += [self._declare(self._floats(())) for _ in range(3)]
         self._ops.insert(self.position(before), self._op(kind, operands, results, attributes))
         return results[0]["%"]
 
@@ -173,9 +169,7 @@ class _LegacyEditor:
         self._declare(name, like.shape).persistable = True
         return name
 
-    def insert(
-        self, before: Any, kind: str, operands: Sequence[Any], attributes: Attributes = {}
-    ) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
         result = self._like(operands[0], kind)
         self._ops.insert(self.position(before), self._op(kind, operands, result, attributes))
         return result

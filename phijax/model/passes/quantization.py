@@ -156,6 +156,12 @@ def _from_levels(rewriter: Rewriter, x: Value, like: Value, grid: _Grid) -> Valu
     return rewriter.emit("multiply", like, x=x, y=step)
 
 
+def _merge_relu(rewriter: Rewriter, node: Node) -> Replacement:
+    if not (rounding := rewriter.sole_producer(node.arguments["x"], "nearest_level")):
+        return None
+    return [rewriter.emit(rounding.op, result_of(node), **rounding.arguments | {"lowest": 0})]
+
+
 def _merge_step(rewriter: Rewriter, node: Node) -> Replacement:
     """The size of a step goes into a constant that the real numbers are multiplied by."""
     y, found = node.arguments["y"], _as_levels(rewriter, node.arguments["x"])
@@ -217,5 +223,5 @@ _SPLIT: dict[str, Rule] = {
     "fake_channel_wise_dequantize_max_abs": _dequantizer,
     "fake_dequantize_max_abs": _dequantizer,
 }
-_RULES = _SPLIT | {"multiply": _merge_step}
+_RULES = _SPLIT | {"multiply": _merge_step, "relu": _merge_relu}
 _RULES |= dict.fromkeys((*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul"), _absorb_step)
