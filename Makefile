@@ -60,6 +60,7 @@ benchmark-models: $(VENV)/.with-model-benchmarks
 	$(BIN)/python -m pip install --quiet --no-deps openvino
 	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 	$(if $(PHIJAX_MODELS),$(BIN)/python -m benchmarks.models.inference --models "$(PHIJAX_MODELS)")
+	$(BIN)/python -m benchmarks.narrow_types $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 
 # It needs Python 3.12, and a JAX that the package excludes for its faults on the CPU. So it has an
 # environment of its own, and imports phijax from this folder.

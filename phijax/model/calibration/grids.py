@@ -2,19 +2,22 @@
 
 Each channel gets a step of its own. A small step keeps more of the activation, but shrinks the
 weights that multiply it, which share a scale with the other channels'. So several compromises are
-tried, as in SmoothQuant, and the one with the least noise in the products wins.
+tried, as in SmoothQuant, and the one with the least noise in the products wins. That includes
+what it would clip on new inputs, as cross-validation shows.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from phijax.core.dtypes import HostArray
-from phijax.model.calibration.statistics import Moments, Ranges
+from phijax.model.calibration.statistics import Extremes, Moments, Range
 
 _POWERS = (0, 0), (0.25, 0), (0.5, 0), (0.75, 0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25)
 """A channel's step goes with the first power of its range, and against the second of its weights."""
+_MARGINS = 1, 1.25, 1.6, 2.2, 3
 _QUIETEST = 1 / 64  # A channel that the samples hardly woke may be louder on other inputs.
 
 
@@ -44,26 +47,50 @@ class Rounded(NamedTuple):
         return self.levels * self.scale / _by_input(grid.step, self.levels)
 
 
-def choose_grid(seen: Ranges, layers: Sequence[tuple[HostArray, Moments]], may_shift: bool) -> Grid:
+def choose_grid(
+    seen: Extremes, layers: Sequence[tuple[HostArray, Moments]], may_shift: bool
+) -> Grid:
     """Zeros that pad an image must stay at the level 0, so only what is not padded `may_shift`."""
-    grids = list(_grids(seen, [weights for weights, _ in layers], may_shift))
-    return grids[np.sum([_noises(grids, *layer) for layer in layers], 0).argmin()]
+    sizes = np.max([(abs(w) / _largest(w)).max((1, 3)).ravel() for w, _ in layers], 0)
+    whole = seen.range()
+    is_signed = bool(whole.low.any()) and not may_shift
+    grids = list(_grids(whole, sizes, is_signed))
+    clipped, count = np.zeros((len(grids), len(sizes))), 0
+    for known, rows in seen.held_out():
+        places, channels = np.nonzero((rows < known.low) | (rows > known.high))
+        x, count = rows[places, channels], count + len(rows)
+        for total, (step, zero, *limits) in zip(
+            clipped, _grids(known, sizes, is_signed), strict=True
+        ):
+            lost = x - x.clip(*((limit - zero[channels]) * step[channels] for limit in limits))
+            total += np.bincount(channels, lost**2, len(sizes))
+    noises = [_noises(grids, clipped / count, *layer) for layer in layers]
+    return grids[np.sum(noises, 0).argmin()]
 
 
-def _grids(seen: Ranges, weights: Sequence[HostArray], may_shift: bool) -> Iterator[Grid]:
-    is_signed = bool(seen.low.any()) and not may_shift
+def _grids(seen: Range, sizes: HostArray, is_signed: bool) -> Iterator[Grid]:
     reach = np.maximum(seen.high, -seen.low) if is_signed else seen.high - seen.low
-    below = np.zeros_like(reach) if is_signed else -seen.low / np.maximum(reach, 1e-30)
-    sizes = [(abs(w) / _largest(w)).max((1, 3)).ravel() for w in weights]
-    reach, size = (np.maximum(x, x.max() * _QUIETEST + 1e-30) for x in (reach, np.max(sizes, 0)))
-    lowest, highest = (-128, 127) if is_signed else (0, 255)
-    for a, b in _POWERS:
-        span = reach**a / size**b
-        yield Grid(span * (reach / span).max() / highest, np.rint(below * highest), lowest, highest)
+    below = seen.low.min() / (seen.low.min() - seen.high.max() - 1e-30)
+    least, sizes = (np.maximum(x, x.max() * _QUIETEST + 1e-30) for x in (reach, sizes))
+    for (a, b), margin in itertools.product(_POWERS, _MARGINS):
+        span = least**a / sizes**b
+        span *= (least / span).max() * margin
+        if is_signed:
+            yield Grid(span / 127, np.zeros_like(span), -128, 127)
+        else:
+            yield Grid(
+                span / 255, np.rint(((span - reach) * below - seen.low) / span * 255), 0, 255
+            )
 
 
-def _noises(grids: Sequence[Grid], weights: HostArray, seen: Moments) -> list[float]:
-    """The variance that each grid adds to the outputs, as a share of their own."""
+def _noises(
+    grids: Sequence[Grid], clipped: HostArray, weights: HostArray, seen: Moments
+) -> list[float]:
+    """The variance that each grid adds to the outputs, as a share of their own.
+
+    Args:
+        clipped: For each grid, the mean square of what it cuts off each channel.
+    """
     flat, groups = weights.reshape(*weights.shape[:2], -1), len(weights)
     pairs = zip(seen.blocks, seen.covariances, strict=True)
     signal = np.sum([(flat[..., i] @ own * flat[..., i]).sum(2) for i, own in pairs], 0)[..., None]
@@ -71,10 +98,12 @@ def _noises(grids: Sequence[Grid], weights: HostArray, seen: Moments) -> list[fl
     unexplained = np.concatenate([np.diagonal(x, axis1=1, axis2=2) ** -2 for x in seen.factors], 1)
     unexplained = unexplained.reshape(groups, -1, weights.shape[3]).sum(2, keepdims=True)
     squares, peaks, found = (weights**2).sum(3), abs(weights).max(3), []
-    for grid in grids:
-        step = grid.step.reshape(groups, -1, 1)
+    for grid, own in zip(grids, clipped, strict=True):
+        step, lost = (x.reshape(groups, -1, 1) for x in (grid.step, own))
         scale = (peaks * step.mT).max(2, keepdims=True) / 127
-        noise = squares @ step**2 + scale**2 * (unexplained / step**2).sum(1, keepdims=True)
+        noise = squares @ (step**2 + 12 * lost) + scale**2 * (unexplained / step**2).sum(
+            1, keepdims=True
+        )
         found.append(float((noise / (signal + 1e-3 * signal.mean() + 1e-30)).mean()))
     return found
 

@@ -13,7 +13,7 @@ from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.model.arguments import read_inputs
 from phijax.model.calibration.grids import choose_grid, round_weights
 from phijax.model.calibration.sites import Site, find_sites, last_products
-from phijax.model.calibration.statistics import Moments, Ranges
+from phijax.model.calibration.statistics import Extremes, Moments
 from phijax.model.calibration.trials import Arrays, Choice, Probe, Simulation, distances
 from phijax.model.calibration.writing import Writer
 from phijax.model.formats.editors import editor_for
@@ -25,7 +25,7 @@ from phijax.model.passes.simplification import drop_gradient_stops
 
 T = TypeVar("T")
 
-TOLERANCE = 0.05
+TOLERANCE = 0.01
 _MOST_TRIED = 8  # samples, on which each site's harm is measured
 _BAR = 30
 
@@ -75,16 +75,14 @@ def quantize(
             f"{origin} has nothing to quantize: no convolution or linear layer with float32 weights "
             "of its own, outside branches and loops"
         )
-    choices, worth = _choose(
-        plain, weights, sites, _counted(samples, "Calibrating", verbose), origin
-    )
+    choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
     tried = samples[:: math.ceil(len(samples) / _MOST_TRIED)]
-    simulate = Simulation(plain, choices, last_products(plain), origin)
-    exact = simulate(weights, [], tried)
-    harms = {
-        _name(choice.site): float(np.max(distances(simulate(weights, [choice], tried), exact)))
-        for choice in _counted(choices, "Trying layers", verbose)
-    }
+    harms = dict.fromkeys((_name(choice.site) for choice in choices), 0.0)
+    if math.isfinite(tolerance):
+        simulate = Simulation(plain, choices, last_products(plain), origin)
+        exact = simulate(weights, [], tried)
+        for choice in _counted(choices, "Trying layers", verbose):
+            harms[_name(choice.site)] = np.max(distances(simulate(weights, [choice], tried), exact))
     kept, writer = _within(tolerance, harms, worth), Writer(editor)
     for choice in choices:
         if _name(choice.site) in kept:
@@ -107,13 +105,18 @@ def _name(site: Site) -> str:
 
 
 def _choose(
-    graph: Graph, weights: Arrays, sites: Sequence[Site], samples: Iterable[list[Any]], origin: Path
+    graph: Graph,
+    weights: Arrays,
+    sites: Sequence[Site],
+    samples: list[list[Any]],
+    origin: Path,
+    verbose: bool,
 ) -> tuple[list[Choice], dict[str, float]]:
     """Also each site's worth: the mean of its shares of the multiplications and of the weights."""
-    seen = [(site, Ranges(), [*map(Moments, site.layers)]) for site in sites]
+    seen = [(site, Extremes(len(samples)), [*map(Moments, site.layers)]) for site in sites]
     products, pixels = [result_of(site.layers[0].node) for site in sites], np.zeros(len(sites))
     probe = Probe(graph, [*(site.x for site in sites), *products], origin)
-    for number, arrays in enumerate(probe(weights, samples)):
+    for number, arrays in enumerate(probe(weights, _counted(samples, "Calibrating", verbose))):
         for i, (site, ranges, moments) in enumerate(seen):
             x, y = (np.moveaxis(arrays[j], -1 - site.trailing, -1) for j in (i, i + len(sites)))
             if not np.isfinite(x).all():
@@ -125,10 +128,10 @@ def _choose(
     sizes = np.array([sum(weights[x.weights.name].size for x in site.layers) for site in sites])
     shares = (sizes * pixels / max((sizes * pixels).sum(), 1) + sizes / sizes.sum()) / 2
     choices = []
-    while seen:  # The moments are large, so each goes when it has served.
-        site, ranges, moments = seen.pop(0)
+    for _ in _counted(sites, "Rounding", verbose):
+        site, ranges, moments = seen.pop(0)  # They are large.
         arrays = [x.as_groups(np.asarray(weights[x.weights.name])) for x in site.layers]
-        if (ranges.high - ranges.low).any() and all(np.isfinite(x).all() for x in arrays):
+        if np.any(ranges.range()) and all(np.isfinite(x).all() for x in arrays):
             layers = list(zip(arrays, moments, strict=True))
             grid = choose_grid(ranges, layers, may_shift=not any(x.pads for x in site.layers))
             choices.append(Choice(site, grid, [round_weights(grid, *own) for own in layers]))

@@ -1,7 +1,9 @@
-"""What the samples show of an activation: its ranges, and how the inputs of a layer vary together."""
+"""What the samples show of an activation: its ranges, and how its channels vary together."""
 
 import functools
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,19 +14,40 @@ from phijax.model.calibration.sites import Layer
 _MOST_WINDOWS = 4096  # of one sample
 _BLOCK = 384  # inputs, between which correlations are kept
 _DAMPING = 0.003
+_FOLDS, _MOST_NUMBERS = 4, 2**21
 
 
-class Ranges:
-    """Of each channel, with 0 within them."""
+class Range(NamedTuple):
+    """Of each channel, with 0 within it."""
 
-    def __init__(self) -> None:
-        self.low = self.high = np.zeros(1)
+    low: HostArray
+    high: HostArray
+
+
+class Extremes:
+    """The ranges of some folds of the samples, with a selection of their pixels."""
+
+    def __init__(self, samples: int) -> None:
+        self._samples, self._done, self._rng = samples, 0, np.random.default_rng(0)
+        self._ranges: list[tuple[int, HostArray, HostArray]] = []
+        self._rows: list[list[HostArray]] = [[] for _ in range(_FOLDS)]
 
     def add(self, x: HostArray) -> None:
-        """It has its channels last."""
-        axes = tuple(range(x.ndim - 1))
-        self.low = np.minimum(self.low, x.min(axes, initial=0))
-        self.high = np.maximum(self.high, x.max(axes, initial=0))
+        """It has its channels last. A fold may be a part of one sample."""
+        for i, rows in enumerate(np.array_split(x.reshape(-1, x.shape[-1]), _FOLDS)):
+            fold = (self._done * _FOLDS + i) // self._samples
+            self._ranges.append((fold, rows.min(0, initial=0), rows.max(0, initial=0)))
+            count = min(_MOST_NUMBERS // (_FOLDS * self._samples * x.shape[-1]) + 1, len(rows))
+            self._rows[fold].append(rows[self._rng.choice(len(rows), count, replace=False)])
+        self._done += 1
+
+    def range(self, without: int | None = None) -> Range:
+        _, lows, highs = zip(*(own for own in self._ranges if own[0] != without), strict=True)
+        return Range(np.min(lows, 0).astype("float64"), np.max(highs, 0).astype("float64"))
+
+    def held_out(self) -> Iterator[tuple[Range, HostArray]]:
+        """The pixels of each fold, with the range of the others."""
+        return ((self.range(i), np.concatenate(rows)) for i, rows in enumerate(self._rows))
 
 
 class Moments:

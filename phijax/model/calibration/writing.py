@@ -41,20 +41,15 @@ class Writer:
         x = affine(editor.operand(first, position), "multiply", "equaliser", step / grid.step, 1)
         x = affine(x, "add", "shift", grid.zero * step, 0)
         scales = self._scales(name, np.array([step * grid.highest]))
-        x = editor.insert(first, "quantize_linear", [x, *scales], **_attributes(-1, grid.highest))
+        x = editor.insert(first, "quantize_linear", [x, *scales], **_attributes(grid.highest))
         x = x if grid.lowest else editor.insert(first, "relu", [x])
-        x = editor.insert(first, "dequantize_linear", [x, *scales], **_attributes(-1, grid.highest))
+        x = editor.insert(first, "dequantize_linear", [x, *scales], **_attributes(grid.highest))
         for (op, _), layer, (levels, scale, correction) in zip(
             readers, site.layers, weights, strict=True
         ):
             own = layer.weights.name
             self.weights[own] = layer.as_stored(levels).astype("float32")
-            operands = [editor.operand(op, 1), *self._scales(own, scale.ravel() * 127 / step)]
-            editor.rewire(
-                op,
-                1,
-                editor.insert(op, "dequantize_linear", operands, **_attributes(layer.axis, 127)),
-            )
+            editor.dequantize(op, self._scales(own, scale.ravel() * 127 / step), layer.axis)
             editor.rewire(op, 0, x)
             shifted = (levels * scale * grid.zero.reshape(layer.groups, 1, -1, 1)).sum((2, 3))
             bias = choice.by_channel(correction - shifted.ravel())
@@ -79,6 +74,6 @@ class Writer:
         ]
 
 
-def _attributes(axis: int, highest: int) -> dict[str, int]:
+def _attributes(highest: int) -> dict[str, int]:
     limits = {"bit_length": highest.bit_length() + 1, "qmin": -highest - 1, "qmax": highest}
-    return {"quant_axis": axis, **limits, "round_type": 0, "is_test": True, "only_observer": False}
+    return {"quant_axis": -1, **limits, "round_type": 0, "is_test": True, "only_observer": False}

@@ -14,7 +14,7 @@ from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage import schema
 from phijax.model.ir.graph import Graph
 
-Attributes = Mapping[str, int]
+Attributes = Mapping[str, Any]
 
 # Of Paddle 2's ops, those whose operands can be rewired, and those that can be added.
 _SLOTS = {
@@ -50,8 +50,11 @@ class Editor(Protocol):
     def weight(self, name: str, like: HostArray) -> Any:
         """Declares one of float32."""
 
-    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: Any) -> Any:
         """Gives its result, which has the type of the first operand."""
+
+    def dequantize(self, op: Any, scales: Sequence[Any], axis: int) -> None:
+        """Takes the weights of a product for levels of 8 bits, with a scale and a zero point."""
 
     def add_to_result(self, op: Any, variable: Any) -> None: ...
     def read(self) -> Graph:
@@ -67,6 +70,8 @@ def _index(ops: list[Any], op: Any) -> int:
 
 
 class _PirEditor:
+    """It writes older ops for `dequantize_linear`, which Paddle Inference drops from this format."""
+
     def __init__(self, source: bytes) -> None:
         self._document = json.loads(source)
         self._ops = self._document["program"]["regions"][0]["blocks"][0]["ops"]
@@ -97,15 +102,26 @@ class _PirEditor:
         self._ops.insert(0, op)
         return result["%"]
 
-    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: Any) -> Any:
         results = [self._declare(self._types[operands[0]])]
-        if kind.endswith("quantize_linear"):
-            # Paddle Inference deletes a quantizer with no state, and multiplies the bare levels.
-            # Neither reads its state in a test, so the zero point stands in.
+        if kind == "dequantize_linear":
+            kind, operands = "fake_dequantize_max_abs", operands[:2]
+            attributes = {"max_range": float(attributes["qmax"])}
+        elif kind == "quantize_linear":
+            # Paddle wants a state, although it reads none in a test. The zero point stands in.
             operands = [*operands, operands[2], operands[2]]
             results += [self._declare(self._floats(())) for _ in range(3)]
         self._ops.insert(self.position(before), self._op(kind, operands, results, attributes))
         return results[0]["%"]
+
+    def dequantize(self, op: Any, scales: Sequence[Any], axis: int) -> None:
+        listed = self._declare({"#": "0.t_vec", "D": [self._types[scales[0]]]})
+        self._ops.insert(
+            self.position(op), self._op("", scales[:1], [listed], {}) | {"#": "0.combine"}
+        )
+        attributes = {"quant_bits": [8], "quant_axis": axis, "x_num_col_dims": 1}
+        kind, operands = "fake_channel_wise_dequantize_max_abs", [self.operand(op, 1), listed["%"]]
+        self.rewire(op, 1, self.insert(op, kind, operands, **attributes))
 
     def add_to_result(self, op: Any, variable: Any) -> None:
         result, op["O"][0] = op["O"][0], self._declare(op["O"][0]["TT"])
@@ -125,16 +141,19 @@ class _PirEditor:
 
     @staticmethod
     def _op(kind: str, operands: Sequence[int], results: list[Any], attributes: Attributes) -> Any:
-        def encoded(x: int) -> Any:
+        def encoded(x: float | Sequence[int]) -> Any:
+            if isinstance(x, float):
+                return {"#": "0.a_f32", "D": x}
+            if not isinstance(x, int):
+                return {"#": "0.a_array", "D": [*map(encoded, x)]}
             return {"#": "0.a_bool" if isinstance(x, bool) else "0.a_i32", "D": x}
 
-        flags = {"#": "0.a_array", "D": [encoded(False) for _ in results]}
         return {
             "#": f"1.{kind}",
             "A": [{"AT": encoded(x), "N": name} for name, x in attributes.items()],
             "I": [{"%": x} for x in operands],
             "O": results,
-            "OA": [{"AT": flags, "N": "stop_gradient"}],
+            "OA": [{"AT": encoded([False] * len(results)), "N": "stop_gradient"}],
         }
 
 
@@ -169,10 +188,16 @@ class _LegacyEditor:
         self._declare(name, like.shape).persistable = True
         return name
 
-    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: int) -> Any:
+    def insert(self, before: Any, kind: str, operands: Sequence[Any], **attributes: Any) -> Any:
         result = self._like(operands[0], kind)
         self._ops.insert(self.position(before), self._op(kind, operands, result, attributes))
         return result
+
+    def dequantize(self, op: Any, scales: Sequence[Any], axis: int) -> None:
+        operands = [self.operand(op, 1), *scales]
+        self.rewire(
+            op, 1, self.insert(op, "dequantize_linear", operands, quant_axis=axis, bit_length=8)
+        )
 
     def add_to_result(self, op: Any, variable: Any) -> None:
         (names,) = (slot.variables for slot in op.outputs if slot.variables)

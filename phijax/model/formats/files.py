@@ -98,10 +98,12 @@ def graph_to_save(path: PathLike, like: Path) -> Path:
 
 
 def with_levels_in_int8(graph: Graph, weights: dict[str, HostArray]) -> Graph:
-    """Converts the `weights` that `dequantize_linear` alone reads, unless tuning left them uneven."""
+    """Converts the `weights` that only a dequantizer reads, as long as they are whole numbers."""
+    is_pir = graph.format.startswith("PIR")
+    kind = "fake_channel_wise_dequantize_max_abs" if is_pir else "dequantize_linear"
     levels, others = set[str](), {x.name for x in values_in(graph.body.results)}
     for node in graph.body.walk():
-        is_dequantizer = node.op == "dequantize_linear" and not node.arguments.get("only_observer")
+        is_dequantizer = node.op == kind and not node.arguments.get("only_observer")
         for name, given in node.arguments.items():
             (levels if is_dequantizer and name == "x" else others).update(
                 x.name for x in values_in([given])
@@ -113,9 +115,10 @@ def with_levels_in_int8(graph: Graph, weights: dict[str, HostArray]) -> Graph:
         and np.array_equal(rounded := np.nan_to_num(x).clip(-128, 127).astype("int8"), x)
     }
     weights |= whole
-    is_declared = whole and graph.format.startswith("PIR")
     return (
-        dataclasses.replace(graph, source=with_int8(graph.source, whole)) if is_declared else graph
+        dataclasses.replace(graph, source=with_int8(graph.source, whole))
+        if whole and is_pir
+        else graph
     )
 
 

@@ -19,5 +19,6 @@ def for_inference(op: OldOp) -> OldOp:
 
 def loosely_declared(graph: Graph) -> set[str]:
     """Paddle's tools store int8 levels where they declare floats, and scales as a matrix."""
-    nodes = (node for node in graph.body.walk() if node.op.endswith("quantize_linear"))
+    kinds = "quantize_linear", "fake_channel_wise_dequantize_max_abs"
+    nodes = (node for node in graph.body.walk() if node.op.endswith(kinds))
     return {value.name for node in nodes for value in node.reads}
