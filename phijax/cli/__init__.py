@@ -11,7 +11,7 @@ from phijax.cli import bench, export, listings, quantize, run
 from phijax.cli.messages import Failure, printable
 from phijax.core.version import VERSION
 from phijax.model import ModelError
-from phijax.model.calibration.quantizing import TOLERANCE
+from phijax.model.quantizing import TOLERANCE
 
 _MODEL_HELP = "a model's folder, archive, prefix, graph file or weights file"
 

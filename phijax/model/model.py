@@ -24,7 +24,6 @@ from phijax.core.randomness import key_for
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
-from phijax.model.calibration.quantizing import TOLERANCE, quantize, read_samples
 from phijax.model.formats.cut_files import as_read, as_saved
 from phijax.model.formats.files import PathLike, graph_to_save, save_pair, with_levels_in_int8
 from phijax.model.formats.weights.state import as_paddle_array
@@ -35,6 +34,7 @@ from phijax.model.ir.nesting import filled
 from phijax.model.passes.cutting import cut, value_specs
 from phijax.model.passes.precision import with_dtype
 from phijax.model.program import Program, Weights
+from phijax.model.quantizing import TOLERANCE, quantize, read_samples
 from phijax.model.weight_names import WeightNames, check_is_dict
 
 Params = Mapping[str, Any]

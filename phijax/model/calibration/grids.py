@@ -13,16 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from phijax.core.dtypes import HostArray
+from phijax.model.calibration.sites import Site
 from phijax.model.calibration.statistics import Extremes, Moments, Range
 
 _POWERS = (0, 0), (0.25, 0), (0.5, 0), (0.75, 0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25)
-"""A channel's step goes with the first power of its range, and against the second of its weights."""
+"""A channel's step is its range to the first power, over its weights' size to the second."""
 _MARGINS = 1, 1.25, 1.6, 2.2, 3
 _QUIETEST = 1 / 64  # A channel that the samples hardly woke may be louder on other inputs.
 
 
 class Grid(NamedTuple):
-    """The level of `x` is `x / step + zero`, rounded and clipped. Both have one for each channel."""
+    """The level of `x` is `x / step + zero`, rounded and clipped. Both are by channel."""
 
     step: HostArray
     zero: HostArray
@@ -44,7 +45,18 @@ class Rounded(NamedTuple):
 
     def per_unit(self, grid: Grid) -> HostArray:
         """The real weights that they stand for."""
-        return self.levels * self.scale / _by_input(grid.step, self.levels)
+        return np.asarray(self.levels * self.scale / _by_input(grid.step, self.levels))
+
+
+class Choice(NamedTuple):
+    """How a site would be quantized. It has `weights` for each layer."""
+
+    site: Site
+    grid: Grid
+    weights: list[Rounded]
+
+    def by_channel(self, x: HostArray) -> HostArray:
+        return x.astype("float32").reshape((1, -1, 1, 1) if self.site.trailing else -1)
 
 
 def choose_grid(

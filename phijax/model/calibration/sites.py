@@ -92,7 +92,7 @@ def find_sites(graph: Graph, can_edit: Callable[[Node], bool]) -> list[Site]:
 def _as_layer(node: Node) -> Layer | None:
     if node.op not in (*CONVOLUTIONS, *MATRIX_PRODUCTS):
         return None
-    x, weights = map(node.arguments.get, list(record_for(node).parameters)[:2])
+    x, weights = (node.arguments[name] for name in list(record_for(node).parameters)[:2])
     if not (is_float32(x, 2) and is_float32(weights, 2) and all(weights.shape)):
         return None
     if node.op in MATRIX_PRODUCTS:

@@ -76,7 +76,7 @@ class Moments:
         if kernel:
             spans = [((k or 1) - 1) * d + 1 for k, d in zip(kernel, (down, across), strict=True)]
             x = np.pad(x, [(0, 0), *((span // 2, span // 2) for span in spans), (0, 0)])
-            x = sliding_window_view(x, spans, (1, 2))[..., ::down, ::across]  # type: ignore[call-overload]
+            x = sliding_window_view(x, spans, (1, 2))[..., ::down, ::across]
         places = x.shape[: -1 - len(kernel)]
         count = math.prod(places)
         chosen = self._rng.choice(count, min(count, _MOST_WINDOWS), replace=False)

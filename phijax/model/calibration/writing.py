@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from phijax.core.dtypes import HostArray
-from phijax.model.calibration.trials import Choice
+from phijax.model.calibration.grids import Choice
 from phijax.model.formats.editors import Editor
 from phijax.model.ir.graph import Node
 from phijax.model.passes.patterns import result_of
 
 
 class Writer:
-    """Attributes:
-    weights: Those that it has added or changed.
-    """
+    """It keeps the `weights` that it has added or changed."""
 
     def __init__(self, editor: Editor) -> None:
         self._editor = editor

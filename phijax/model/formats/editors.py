@@ -1,4 +1,4 @@
-"""Adds weights and a few kinds of ops to the outermost block of a graph's file, in either format."""
+"""Adds weights and a few kinds of ops to the outermost block of a graph's file."""
 
 import collections
 import copy
@@ -70,7 +70,7 @@ def _index(ops: list[Any], op: Any) -> int:
 
 
 class _PirEditor:
-    """It writes older ops for `dequantize_linear`, which Paddle Inference drops from this format."""
+    """It writes older ops for `dequantize_linear`, which Paddle gets wrong in this format."""
 
     def __init__(self, source: bytes) -> None:
         self._document = json.loads(source)

@@ -1,7 +1,7 @@
 """Weights that are levels: floats in a model, where they can be tuned, and int8 in its file.
 
-Paddle reads a PIR graph's weights only in their declared dtypes. So in the file, each is followed by
-a cast, which is marked as ours.
+Paddle reads a PIR graph's weights only in their declared dtypes. So in the file, each is followed
+by a cast, which is marked as ours.
 """
 
 import itertools

@@ -30,7 +30,7 @@ _WORD = np.dtype("uint32")  # of scratch. As floats, `jax.debug_nans` would find
 
 
 Floats = Annotated[Pointer, "floats"]
-"""Annotates an array of float32, half precision or levels, which the kernel reads or writes as float32."""
+"""Annotates an array of float32 or half precision, which the kernel reads or writes as float32."""
 
 
 class _Signature(NamedTuple):

@@ -115,7 +115,7 @@ def plan_convolution(
         return multiply_planes(result, filter.array, x)
     own = type_in(result, is_last, True)
     packed, epilogue = (
-        (filter.packed(x), epilogue) if algorithm == "winograd" else filter.operands(x, epilogue)
+        (filter.packed(x), epilogue) if algorithm == "winograd" else filter.operands(x, epilogue, x)
     )
     if algorithm == "pointwise":
         y = matmul(own, x, packed, epilogue, scale)
@@ -174,7 +174,7 @@ def _sequence(
         stop = start + (len(group.layers) if group else 1)
         out: Any = nl.Tensor(shapes[stop - 1], stored[stop - 1])
         if group:
-            operands = [weights[i].operands(arrays[i], finishes[i]) for i in range(start, stop)]
+            operands = [weights[i].operands(arrays[i], finishes[i], x) for i in range(start, stop)]
             x = convolve_in_bands(out, x, scale, operands, group, from_nchw, stored[start:stop])
         else:
             x = plan_convolution(

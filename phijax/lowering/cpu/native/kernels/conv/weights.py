@@ -64,10 +64,12 @@ class Filter(NamedTuple):
     def narrow_for(self, x: nl.Tensor) -> nl.Tensor | None:
         return narrow_panels(self.prepared.narrow, x) if self.prepared else None
 
-    def operands(self, x: nl.Tensor, epilogue: Epilogue) -> tuple[nl.Tensor, Epilogue]:
-        """The packed weights for `x`, and what becomes of the sums."""
+    def operands(
+        self, x: nl.Tensor, epilogue: Epilogue, after: nl.Tensor
+    ) -> tuple[nl.Tensor, Epilogue]:
+        """The packed weights for the dtype of `x`, and what becomes of the sums."""
         if not (self.prepared and (panels := self.narrow_for(x))):
-            return self.packed(x), epilogue
+            return self.packed(after), epilogue
         given = self.prepared.narrow
         return panels, epilogue.after(given, x) if isinstance(given, Levels) else epilogue
 

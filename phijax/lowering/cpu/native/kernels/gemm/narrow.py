@@ -42,7 +42,7 @@ def multiplies_pairs(*arrays: Any) -> bool:
 
 def per_word(x: Any) -> int:
     """How many elements of a tensor or a pointer a lane holds."""
-    return 4 // jnp.dtype(x.dtype).itemsize
+    return 4 // int(jnp.dtype(x.dtype).itemsize)
 
 
 def operand_dtype(weights: Any) -> str:

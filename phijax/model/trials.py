@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.definitions.quantization import TIES_TO_EVEN
-from phijax.model.calibration.grids import Grid, Rounded
-from phijax.model.calibration.sites import Site
+from phijax.model.calibration.grids import Choice
 from phijax.model.ir.graph import Graph, Node, TensorSpec, Value
 from phijax.model.passes.patterns import first_parameter, result_of
 from phijax.model.passes.pruning import prune
@@ -18,17 +17,6 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 from phijax.model.program import Program, Weights
 
 Arrays = Mapping[str, Any]
-
-
-class Choice(NamedTuple):
-    """How a site would be quantized. It has `weights` for each layer."""
-
-    site: Site
-    grid: Grid
-    weights: list[Rounded]
-
-    def by_channel(self, x: HostArray) -> HostArray:
-        return x.astype("float32").reshape((1, -1, 1, 1) if self.site.trailing else -1)
 
 
 class Probe:

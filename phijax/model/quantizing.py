@@ -11,10 +11,9 @@ import numpy as np
 
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.model.arguments import read_inputs
-from phijax.model.calibration.grids import choose_grid, round_weights
+from phijax.model.calibration.grids import Choice, choose_grid, round_weights
 from phijax.model.calibration.sites import Site, find_sites, last_products
 from phijax.model.calibration.statistics import Extremes, Moments
-from phijax.model.calibration.trials import Arrays, Choice, Probe, Simulation, distances
 from phijax.model.calibration.writing import Writer
 from phijax.model.formats.editors import editor_for
 from phijax.model.ir.errors import ModelError
@@ -22,6 +21,7 @@ from phijax.model.ir.graph import Graph
 from phijax.model.passes.normal_form import normalize
 from phijax.model.passes.patterns import result_of
 from phijax.model.passes.simplification import drop_gradient_stops
+from phijax.model.trials import Arrays, Probe, Simulation, distances
 
 T = TypeVar("T")
 
@@ -72,8 +72,8 @@ def quantize(
     sites = find_sites(plain, lambda node: editor.maker_of(result_of(node).name) is not None)
     if not sites:
         raise ModelError(
-            f"{origin} has nothing to quantize: no convolution or linear layer with float32 weights "
-            "of its own, outside branches and loops"
+            f"{origin} has nothing to quantize: no convolution or linear layer with float32 "
+            "weights of its own, outside branches and loops"
         )
     choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
     tried = samples[:: math.ceil(len(samples) / _MOST_TRIED)]
@@ -122,7 +122,8 @@ def _choose(
             if not np.isfinite(x).all():
                 found = f"sample {number}, which brings NaN or infinity to {_name(site)}"
                 raise ArgumentValueError("samples", "inputs with finite activations", found)
-            for own in (ranges, *moments):
+            ranges.add(x)
+            for own in moments:
                 own.add(x)
             pixels[i] += math.prod(y.shape[:-1])
     sizes = np.array([sum(weights[x.weights.name].size for x in site.layers) for site in sites])

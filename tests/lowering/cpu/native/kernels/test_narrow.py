@@ -1,0 +1,183 @@
+"""Products of bytes and of half precision, in checked mode, against NumPy and the definitions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import phijax as px
+from phijax.definitions.fused import fused_conv, fused_conv_sequence, fused_matmul
+from phijax.definitions.fused_layers import fused_elementwise
+from phijax.lowering.cpu import backend
+from phijax.lowering.cpu.backend import BACKEND
+from phijax.lowering.cpu.native.kernels.conv import planner
+from phijax.lowering.cpu.native.kernels.gemm import narrow
+from phijax.lowering.cpu.native.target import AARCH64, AVX512, host, use_target
+from tests.lowering.cpu.native.kernels.test_products import (
+    convolved,
+    geometry,
+    normal,
+    random_geometry,
+    run_natively,
+)
+from tests.lowering.cpu.native.support import assert_close, run
+
+
+@pytest.fixture(params=[(16, True), (8, False), (4, False)], ids=str)
+def rng(request):
+    """The narrower ones go without VNNI, as on AVX2."""
+    width, has_dots = request.param
+    kept = [
+        x for x in host().features.split(",") if has_dots or not x.endswith(("vnni", "dotprod"))
+    ]
+    with use_target(host()._replace(features=",".join(kept)), width=width, checked=True):
+        yield np.random.default_rng(width)
+
+
+@pytest.fixture
+def in_pairs(monkeypatch):
+    """Without the instruction, it is emulated."""
+    for module in (narrow, backend):
+        monkeypatch.setattr(module, "multiplies_pairs", lambda x: x.dtype == jnp.bfloat16)
+
+
+def levels(rng, dtype, *shape):
+    limits = np.iinfo(dtype)
+    return rng.integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def rounded(x, dtype):
+    return np.rint(x).clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+
+def both_ways(function, *arrays):
+    got = run_natively(function, *arrays)
+    with px.lowering.use("xla"):
+        np.testing.assert_array_equal(got, run(function, *arrays))
+    return got
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_sums_of_bytes_are_exact(rng, dtype):
+    for rows, depth, columns in [(1, 1, 3), (53, 70, 3), (29, 2500, 42), (7, 128, 42)]:
+        x, w = levels(rng, dtype, rows, depth), levels(rng, "int8", depth, columns)
+        x[0], w[:, 0], w[:, 1] = np.iinfo(dtype).max, -128, 127  # These would saturate 16 bits.
+        packed = BACKEND.pack_matrix(w.astype("float32"), w)
+        # The float weights are not read.
+        got = run_natively(lambda *xs: fused_matmul(*xs, (), None), x, np.float32(0 * w), packed)
+        np.testing.assert_array_equal(got, (x.astype(int) @ w).astype("float32"))
+
+
+def test_convolutions_of_bytes(rng):
+    """The scales are powers of two, so every step is exact, ties included."""
+    for kernel, inputs, outputs, groups, dtype, from_nchw in [
+        ((3, 3), 3, 18, 1, "int8", True),
+        ((2, 3), 7, 18, 1, "uint8", False),
+        ((3, 1), 10, 36, 2, "uint8", False),
+        ((3, 3), 18, 18, 18, "int8", False),
+    ]:
+        g = random_geometry(rng, kernel, (1, 2), groups)
+        x, w = (
+            levels(rng, dtype, 2, *g.sizes, inputs),
+            levels(rng, "int8", outputs, inputs // groups, *kernel),
+        )
+        filter = np.float32(w * rng.choice([2.0**-8, -(2.0**-9)], (outputs, 1, 1, 1)))
+        residual = levels(rng, "uint8", 2, *g.out_shape, outputs)
+        got = both_ways(
+            lambda *xs, g=g, t=dtype, n=from_nchw: fused_conv(*xs, g, px.add, from_nchw=n, dtype=t),
+            np.moveaxis(x, -1, 1) if from_nchw else x,
+            *(filter, BACKEND.pack_filter(filter, g.strides, g.dilations, groups, w), [residual]),
+        )
+        np.testing.assert_array_equal(got, rounded(convolved(x, filter, g) + residual, dtype))
+
+
+def test_bytes_pass_between_the_stages_of_a_pipeline(rng, monkeypatch):
+    calls, original = [], planner.convolve_in_bands
+    monkeypatch.setattr(planner, "convolve_in_bands", lambda *xs: calls.append(xs) or original(*xs))
+    sizes, dtypes = (96, 40), ["int8", None, "uint8", None]
+    shapes = [(18, 5, 3, 3), (18, 18, 1, 1), (18, 1, 3, 3), (18, 18, 1, 1)]
+    geometries = [geometry(sizes, shape[2:], groups=18 if shape[1] == 1 else 1) for shape in shapes]
+    whole = [rng.integers(-4, 5, shape).astype("float32") for shape in shapes]
+    packed = [
+        BACKEND.pack_filter(w / 16, (1, 1), (1, 1), g.groups, w)
+        for w, g in zip(whole, geometries, strict=True)
+    ]
+    want = x = levels(rng, "uint8", 2, *sizes, 5)
+    for w, g, dtype in zip(whole, geometries, dtypes, strict=True):
+        want = convolved(want, w / 16, g)
+        want = rounded(want, dtype) if dtype else want
+    got = run_natively(
+        lambda *xs: fused_conv_sequence(*xs, [()] * 4, geometries, [None] * 4, dtypes=dtypes),
+        *(x, [w / 16 for w in whole], packed),
+    )
+    assert calls
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_store_rounds_to_even_and_saturates(rng, dtype):
+    x = np.float32([*np.arange(-300, 300, 0.5), 0.49999997, 1e30, np.inf, -np.inf, np.nan])
+    got = both_ways(lambda x: fused_elementwise(px.abs, [x], None, dtype), x)
+    np.testing.assert_array_equal(got, [*rounded(abs(x[:-1]), dtype), np.iinfo(dtype).min])
+
+
+@pytest.mark.parametrize("change", [0.5, 300], ids=["between levels", "beyond 8 bits"])
+def test_weights_that_are_no_levels_are_multiplied_as_floats(change):
+    rng = np.random.default_rng(0)
+    x, w = levels(rng, "uint8", 5, 9), np.float32(levels(rng, "int8", 9, 20))
+    w[3, 4] += change
+    arrays = x, w, BACKEND.pack_matrix(w, w)
+
+    def product(*arrays):
+        return fused_matmul(*arrays, (), None)
+
+    np.testing.assert_array_equal(run_natively(product, *arrays), x @ w)
+    assert "no whole levels" in str(*px.lowering.explain(product, *arrays))
+
+
+def test_a_sum_that_would_overflow_32_bits_is_left_to_floats():
+    x, w = np.full((1, 70_000), 255, "uint8"), np.full((70_000, 1), -128, "float32")
+    got = run_natively(lambda *xs: fused_matmul(*xs, (), None), x, w, BACKEND.pack_matrix(w, w))
+    assert_close(got, x.astype(float) @ w)
+
+
+@pytest.mark.usefixtures("in_pairs")
+def test_convolutions_of_bfloat16(rng):
+    """An odd run stays float32, since its padding would meet a neighbour, which may be NaN."""
+    for kernel, inputs, dtype in [
+        ((2, 3), 6, "float32"),
+        ((1, 1), 1100, "bfloat16"),
+        ((1, 3), 3, "bfloat16"),
+    ]:
+        g = geometry((5, 9), kernel)
+        x, w = (
+            normal(rng, *own).astype(jnp.bfloat16)
+            for own in [(2, 5, 9, inputs), (18, inputs, *kernel)]
+        )
+        x[0, 2, 4, 0] = np.nan
+        packed = BACKEND.pack_filter(w, g.strides, g.dilations, 1)
+        assert (packed.narrow is None) == (inputs == 3)
+        got = run_natively(
+            lambda *xs, g=g: fused_conv(*xs, (), g, None), x.astype(dtype), w, packed
+        )
+        assert_close(got, convolved(x, w.astype(float), g))
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        AVX512._replace(features="+avx512vnni"),
+        AVX512._replace(cpu="alderlake", features="+avxvnni", width=8),
+        AVX512._replace(cpu="haswell", width=8),
+        AARCH64._replace(features="+neon,+dotprod"),
+        AARCH64,
+    ],
+    ids=lambda target: f"{target.cpu} {target.features}",
+)
+def test_bytes_compile_for_other_processors(target):
+    x, w = np.zeros((9, 8), "uint8"), np.zeros((8, 16), "float32")
+    panels = np.zeros((1, 2 * 16 // target.width, 4 * target.width), "int8")
+    packed = narrow.Levels(panels, w[0], w[0].astype("int32"))
+    with use_target(target):
+        lowered = jax.jit(lambda *xs: fused_matmul(*xs, (), None, dtype="int8")).lower(x, w, packed)
+    assert lowered.as_text().count("custom_call @phijax_") == 1  # Floats would be packed first.
