@@ -26,7 +26,7 @@ _FORMULAS = {"fused_conv": "epilogue", "fused_matmul": "epilogue", "fused_elemen
 def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
     """Without `has_levels`, as for weights that are traced, quantized products stay float32."""
     nodes = list(graph.body.walk())
-    if not any(x.op == "cast_constant" or _byte_for(x) for x in nodes):
+    if not any(_byte_for(node) or any(x.dtype in HALVES for x in node.reads) for node in nodes):
         return graph
     operands = {x.arguments["x"] for x in nodes if x.op in _WEIGHTS and has_levels}
     graph = rewrite(graph, dict.fromkeys(_FORMULAS, functools.partial(_to_bytes, wanted=operands)))

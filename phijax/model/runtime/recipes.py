@@ -85,7 +85,8 @@ class Recipes:
     def _find_form(self, node: Node) -> _Form:
         places = {value: i for i, value in enumerate(node.reads)}
         key = node.op, _frozen(node.arguments, places), _frozen(node.results, {})
-        return self._forms.setdefault(key, _Form(node))
+        ranks = [x.ndim for x in node.writes]  # A form checks what its first node declares.
+        return self._forms.setdefault((*key, *ranks), _Form(node))
 
     def _plan_anew(
         self, node: Node, values: Values, leaves: list[Any], structure: Any
