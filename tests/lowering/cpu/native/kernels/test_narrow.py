@@ -37,8 +37,8 @@ def rng(request):
 @pytest.fixture
 def in_pairs(monkeypatch):
     """Without the instruction, it is emulated."""
-    for module in (narrow, backend):
-        monkeypatch.setattr(module, "multiplies_pairs", lambda x: x.dtype == jnp.bfloat16)
+    for module in (narrow, backend, planner):
+        monkeypatch.setattr(module, "multiplies_pairs", lambda x, *_: x.dtype == jnp.bfloat16)
 
 
 def levels(rng, dtype, *shape):
@@ -161,6 +161,23 @@ def test_convolutions_of_bfloat16(rng):
             lambda *xs, g=g: fused_conv(*xs, (), g, None), x.astype(dtype), w, packed
         )
         assert_close(got, convolved(x, w.astype(float), g))
+
+
+@pytest.mark.usefixtures("in_pairs")
+@pytest.mark.parametrize(("kernel", "groups"), [((1, 1), 1), ((3, 2), 2)])
+def test_the_op_multiplies_bfloat16_in_pairs(kernel, groups):
+    """Small whole numbers make every sum exact."""
+    rng, g = (
+        np.random.default_rng(0),
+        geometry((5, 7), kernel, padding=((0, 0),) * 2, groups=groups),
+    )
+    x, w = (rng.integers(-2, 3, own) for own in [(2, 5, 7, 6 * groups), (36, 6, *kernel)])
+    with use_target(checked=True):
+        got = run_natively(
+            lambda x, w: px.conv2d(x, w, groups=groups),
+            *(own.astype(jnp.bfloat16) for own in (np.moveaxis(x, -1, 1), w)),
+        )
+    np.testing.assert_array_equal(np.moveaxis(got, 1, -1).astype(float), convolved(x, w, g))
 
 
 @pytest.mark.parametrize(

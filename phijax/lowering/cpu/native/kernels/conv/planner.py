@@ -25,7 +25,7 @@ from phijax.lowering.cpu.native.kernels.copy.copies import transposed
 from phijax.lowering.cpu.native.kernels.elementwise.chains import chain
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue, epilogue_for
 from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
-from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
+from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, per_word
 from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
 
 Algorithm = Literal["depthwise", "groups", "planes", "pointwise", "winograd", "dense"]
@@ -134,8 +134,18 @@ def plan_convolution(
 
 
 @nl.planner(convolve, "floats")
-@in_float32
 def _convolve(
+    result: ShapeDtypeStruct, x: nl.Tensor, filter: nl.Tensor, geometry: Geometry
+) -> nl.Tensor:
+    if multiplies_pairs(x, filter) and filter.shape[1] % 2 == 0:
+        weights = Filter.of(filter, geometry.groups)
+        if choose(nl.Tensor(x.shape, "float32"), weights, geometry) in ("pointwise", "dense"):
+            return plan_convolution(result, x, weights.in_pairs(x), geometry)
+    return _convolve_floats(result, x, filter, geometry)
+
+
+@in_float32
+def _convolve_floats(
     result: ShapeDtypeStruct, x: nl.Tensor, filter: nl.Tensor, geometry: Geometry
 ) -> nl.Tensor:
     return plan_convolution(result, x, Filter.of(filter, geometry.groups), geometry)

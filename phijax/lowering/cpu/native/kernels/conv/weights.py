@@ -61,6 +61,13 @@ class Filter(NamedTuple):
         } == {1}
         return is_plain and winograd.suits(self.layout.depth, self.layout.columns)
 
+    def in_pairs(self, after: nl.Tensor) -> "Filter":
+        """Packed in this call, from bfloat16 with an even count of inputs."""
+        groups, taps, depth, columns, *_ = self.layout
+        words = transposed(self.array, groups * columns, depth, taps).view("uint32")
+        packed = pack(words, columns_first(taps * depth // 2, columns, groups=groups), after)
+        return self._replace(prepared=PackedFilter(None, narrow=packed.view(self.array.dtype)))
+
     def narrow_for(self, x: nl.Tensor) -> nl.Tensor | None:
         return narrow_panels(self.prepared.narrow, x) if self.prepared else None
 
