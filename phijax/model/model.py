@@ -25,7 +25,8 @@ from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
 from phijax.model.arguments import fitting, parameters_of, read_inputs
 from phijax.model.formats.cut_files import as_read, as_saved
-from phijax.model.formats.files import PathLike, graph_to_save, save_pair, with_levels_in_int8
+from phijax.model.formats.files import PathLike, graph_to_save, save_pair
+from phijax.model.formats.levels import in_int8, level_specs
 from phijax.model.formats.weights.state import as_paddle_array
 from phijax.model.formats.weights.tensors import write_weights
 from phijax.model.ir.errors import ModelError
@@ -219,9 +220,9 @@ class Model:
             params: As for `apply`. By default, the model's own.
         """
         graph = as_saved(self.graph, self._program.origin)
-        weights = dict(self._for_paddle(params, graph.weights))
-        graph = with_levels_in_int8(graph, weights)
-        write = functools.partial(write_weights, arrays=weights.values())
+        graph, levels = in_int8(graph, self._for_paddle(params, level_specs(graph)))
+        arrays = (levels.get(name, x) for name, x in self._for_paddle(params, graph.weights))
+        write = functools.partial(write_weights, arrays=arrays)
         save_pair(graph_to_save(path, self._program.origin), graph, write)
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ class Probe:
     """Gives these values of a graph."""
 
     def __init__(self, graph: Graph, values: Sequence[Value], origin: Path) -> None:
-        specs = [TensorSpec(x.name, x.shape or (), np.dtype(x.dtype)) for x in values]
+        specs = [TensorSpec(str(i), (), np.dtype(float)) for i in range(len(values))]  # for names
         self._program = Program(prune(graph.with_results(values, specs)), {}, origin)
 
     def __call__(self, weights: Arrays, samples: Iterable[list[Any]]) -> Iterator[list[HostArray]]:
@@ -109,9 +109,7 @@ def distances(
         if [x.shape for x in a] != [x.shape for x in b]:
             found.append(np.nan)
             continue
-        x, y = (
-            np.concatenate([own.ravel() for own in arrays], dtype="float64") for arrays in (a, b)
-        )
+        x, y = (np.concatenate([np.zeros(0), *map(np.ravel, arrays)]) for arrays in (a, b))
         error = np.linalg.norm(x - y)
         found.append(float(error and error / (np.linalg.norm(y - y.mean()) or np.linalg.norm(x))))
     return found

@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.core.width import is_wide
 from phijax.model.formats.legacy.quantizers import loosely_declared
 from phijax.model.formats.legacy.reader import read_legacy
-from phijax.model.formats.pir.levels import with_int8
 from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage.atomic import Writer, replace_files
 from phijax.model.formats.storage.layouts import GRAPHS, WEIGHTS, find_weights, graph_at, prefix_of
@@ -23,7 +21,7 @@ from phijax.model.formats.storage.stores import DISK, Store, opened
 from phijax.model.formats.weights.pickles import unpickle
 from phijax.model.formats.weights.tensors import read_weights
 from phijax.model.ir.errors import ModelError, Refusal, expect
-from phijax.model.ir.graph import Graph, TensorSpec, values_in
+from phijax.model.ir.graph import Graph, TensorSpec
 from phijax.model.passes.normal_form import normalize
 
 PathLike = str | os.PathLike[str]
@@ -95,31 +93,6 @@ def graph_to_save(path: PathLike, like: Path) -> Path:
     if is_named_folder or (path.is_dir() and not graph_at(path, DISK)):
         return path / like.name
     return Path(f"{prefix_of(path)}{like.suffix}")
-
-
-def with_levels_in_int8(graph: Graph, weights: dict[str, HostArray]) -> Graph:
-    """Converts the `weights` that only a dequantizer reads, as long as they are whole numbers."""
-    is_pir = graph.format.startswith("PIR")
-    kind = "fake_channel_wise_dequantize_max_abs" if is_pir else "dequantize_linear"
-    levels, others = set[str](), {x.name for x in values_in(graph.body.results)}
-    for node in graph.body.walk():
-        is_dequantizer = node.op == kind and not node.arguments.get("only_observer")
-        for name, given in node.arguments.items():
-            (levels if is_dequantizer and name == "x" else others).update(
-                x.name for x in values_in([given])
-            )
-    whole = {
-        name: rounded
-        for name in levels.intersection(weights) - others
-        if (x := weights[name]).dtype == "float32"
-        and np.array_equal(rounded := np.nan_to_num(x).clip(-128, 127).astype("int8"), x)
-    }
-    weights |= whole
-    return (
-        dataclasses.replace(graph, source=with_int8(graph.source, whole))
-        if whole and is_pir
-        else graph
-    )
 
 
 def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:

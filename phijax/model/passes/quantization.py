@@ -107,7 +107,7 @@ def _times(rewriter: Rewriter, x: Value, gain: Value, like: Value) -> Value:
         y = rewriter.emit(
             "scale_axis", node.arguments["y"], x=node.arguments["y"], scale=gain, axis=0
         )
-        return rewriter.emit(node.op, like, x=x, y=y)
+        return rewriter.emit(node.op, result_of(node), x=x, y=y)
 
     shifted = with_constant(x, "add")
     if not (scaled := with_constant(shifted.arguments["x"] if shifted else x, "multiply")):

@@ -7,6 +7,8 @@ precision return to it. Fused ops convert as they load and store, and any other 
 
 import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -85,10 +87,12 @@ def _narrow_operands(rewriter: Rewriter, node: Node, backend: Backend) -> Replac
         given.setdefault("dtype", "float32")
     if pack := rewriter.producer(given.get("packed"), "pack_filter", "pack_matrix"):
         weights = given[_WEIGHTS[node.op]]
-        if getattr(given["x"], "dtype", None) in BYTES and (levels := _levels(rewriter, weights)):
-            changes = {"levels": levels}
+        if getattr(given["x"], "dtype", None) in BYTES:
+            changes = {"levels": _levels(rewriter, weights)}
         else:
-            given[_WEIGHTS[node.op]] = weights = _in_half(rewriter, weights, backend) or weights
+            inputs = (weights.shape or (None, None))[node.op == "fused_conv"]
+            may_round = backend.multiplies if inputs and inputs % 2 == 0 else lambda _: False
+            given[_WEIGHTS[node.op]] = weights = _in_half(rewriter, weights, may_round) or weights
             changes = {"weights": weights}
         given["packed"] = rewriter.emit(pack.op, result_of(pack), **pack.arguments | changes)
     return [rewriter.emit(node.op, result_of(node), **given)]
@@ -102,13 +106,13 @@ def _levels(rewriter: Rewriter, weights: Value) -> Value:
     return _levels(rewriter, scaled.arguments["x"]) if scaled else weights
 
 
-def _in_half(rewriter: Rewriter, weights: Value, backend: Backend) -> Value | None:
+def _in_half(rewriter: Rewriter, weights: Value, may_round: Callable[[Any], bool]) -> Value | None:
     """Weights with a scale folded in are rounded once more, where that makes them faster."""
     step = rewriter.producer(weights, "cast_constant", "scale_axis", "transpose_matrix")
     if not step or step.op == "cast_constant":
         return step.reads[0] if step else None
-    before = _in_half(rewriter, step.arguments["x"], backend)
-    if not before or (step.op == "scale_axis" and not backend.multiplies(before.dtype)):
+    before = _in_half(rewriter, step.arguments["x"], may_round)
+    if not before or (step.op == "scale_axis" and not may_round(before.dtype)):
         return None
     like = dataclasses.replace(weights, dtype=before.dtype)
     return rewriter.emit("cast_constant", like, x=weights, dtype=before.dtype)
