@@ -26,7 +26,8 @@ from phijax.model.trials import Arrays, Probe, Simulation, distances
 T = TypeVar("T")
 
 TOLERANCE = 0.01
-_MOST_TRIED = 8  # samples, on which each site's harm is measured
+# Harm is measured on about so many samples, or on more if they are small.
+_FEWEST_TRIED, _NUMBERS_TRIED = 8, 2**20
 _BAR = 30
 
 
@@ -76,7 +77,8 @@ def quantize(
             "weights of its own, outside branches and loops"
         )
     choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
-    tried = samples[:: math.ceil(len(samples) / _MOST_TRIED)]
+    numbers = sum(x.size for inputs in samples for x in inputs)
+    tried = samples[:: max(min(len(samples) // _FEWEST_TRIED, numbers // _NUMBERS_TRIED), 1)]
     harms = dict.fromkeys((_name(choice.site) for choice in choices), 0.0)
     if math.isfinite(tolerance):
         simulate = Simulation(plain, choices, last_products(plain), origin)

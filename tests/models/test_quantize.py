@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import phijax as px
+from benchmarks.models import peers
 from phijax.cli import main
 from phijax.model.profiling import nodes_left_to_xla
-from tests.models.support import PADDLE2, assert_matches, infer, recorded_calls
+from tests.models.support import PADDLE2, assert_matches, infer, published, recorded_calls
 
 SHAPE = 2, 3, 12, 12
 
@@ -76,11 +77,11 @@ def test_new_inputs_give_nearly_the_same_on_integer_kernels(network, quantized):
     assert sum(own.count("Levels(") for own in choices) == 4
 
 
-def test_paddle_runs_what_is_saved_at_a_third_of_the_size(paddle, tmp_path, network, quantized):
+def test_paddle_runs_what_is_saved_in_far_fewer_bytes(paddle, tmp_path, network, quantized):
     network.save(tmp_path / "float" / "model")
     quantized.save(tmp_path / "model")
     sizes = [(x / "model.pdiparams").stat().st_size for x in (tmp_path, tmp_path / "float")]
-    assert sizes[0] < 0.4 * sizes[1]  # A layer this narrow has a fifth of its bytes in scales.
+    assert sizes[0] < 0.4 * sizes[1]  # Layers this narrow have many scales for their weights.
     (x,), loaded = images(1, 1), px.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded(x), quantized(x))
     assert loaded.params.keys() == network.params.keys()
@@ -151,6 +152,15 @@ def test_the_command_on_a_graph_of_paddle_2(paddle, tmp_path, capsys):
     ours = jax.tree.leaves(model(*inputs))
     assert error(ours[0], outputs[0]) < 0.05
     assert_matches(ours, infer(paddle, tmp_path / "out", *inputs))
+
+
+@pytest.mark.slow
+def test_paddle_runs_a_published_model_with_onednn(paddle, tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, (4, 3, 48, 192)).astype("float32")
+    quantized = px.load(published("ocr_cls")).quantize([x], tolerance=math.inf, verbose=False)
+    quantized.save(tmp_path / "model")
+    theirs = peers.predict(peers.paddle_inference(tmp_path / "model.pdmodel"), x)
+    assert np.abs(quantized(x) - theirs).max() < 0.02  # A level moves here and there.
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

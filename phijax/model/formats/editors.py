@@ -200,7 +200,11 @@ class _LegacyEditor:
         )
 
     def add_to_result(self, op: Any, variable: Any) -> None:
+        """It goes after a bias, which oneDNN can run only as a part of its convolution."""
         (names,) = (slot.variables for slot in op.outputs if slot.variables)
+        readers = [own for own in self._ops if any(names[0] in x.variables for x in own.inputs)]
+        if len(readers) == 1 and self._adds_bias(op_after := readers[0], names[0]):
+            op, names = op_after, op_after.outputs[0].variables
         result, names[0] = names[0], self._like(names[0], "uncorrected")
         self._ops.insert(self.position(op) + 1, self._op("add", [names[0], variable], result, {}))
 
@@ -208,6 +212,12 @@ class _LegacyEditor:
         del self._block.ops[:]
         self._block.ops.extend(self._ops)
         return read_legacy(self._program.SerializeToString())
+
+    def _adds_bias(self, op: Any, x: str) -> bool:
+        if op.type != "elementwise_add" or self.operand(op, 0) != x:
+            return False
+        bias = self._variables[self.operand(op, 1)]
+        return bool(bias.persistable) and len(bias.type.dense.tensor.sizes) == 1
 
     @staticmethod
     def _slot(op: Any, position: int) -> Any:

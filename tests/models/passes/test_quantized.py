@@ -32,6 +32,13 @@ def test_outputs_are_those_of_paddle_2(name):
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
+def test_the_dense_layers_multiply_integers(name):
+    model, inputs, _ = loaded(name)
+    choices = str(px.lowering.explain(model, *inputs))
+    assert choices.count("Levels(") == 3
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
 def test_only_the_weights_of_layers_are_trained(name):
     layers = ["batch_norm2d_0", "conv2d_0", "conv2d_1", "conv2d_2", "linear_0"]
     expected = {f"{layer}.{kind}_0" for layer in layers for kind in "wb"} - {"conv2d_0.b_0"}
