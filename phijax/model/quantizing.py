@@ -158,11 +158,12 @@ def _report(
     count = sum(len(site.layers) for site in sites if _name(site) in kept)
     lines = [f"{count} of {sum(len(site.layers) for site in sites)} dense layers are in int8."]
     for name in (name for name in map(_name, sites) if name not in kept):
-        reason = (
-            f"alone it moves the last layer by {harms[name]:.1%}"
-            if name in harms
-            else "the samples give it no range"
-        )
+        if name not in harms:
+            reason = "the samples give it no range"
+        elif math.isnan(harms[name]):
+            reason = "it changes the shapes of later layers, as by way of a threshold"
+        else:
+            reason = f"alone it moves the last layer by {harms[name]:.1%}"
         lines.append(f"Left in float32: {name}, since {reason}.")
     for name, distance in moves.items():
         change = (
