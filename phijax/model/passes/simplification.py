@@ -111,9 +111,9 @@ def _batch_sized(rewriter: Rewriter, node: Node) -> Replacement:
     sizes = rewriter.emit("shape64", Value(x.name, np.dtype("int64"), (x.ndim,)), input=x)
     one = Value(x.name, sizes.dtype, (1,))
     batch = rewriter.emit("slice", one, input=sizes, axes=[0], starts=[source], ends=[source + 1])
-    shape = [*shape[:place], batch, *shape[place + 1 :]]
+    listed = [*shape[:place], batch, *shape[place + 1 :]]
     value, dtype = node.arguments["value"], node.arguments["dtype"]
-    rewriter.add(Node("full", {"shape": shape, "value": value, "dtype": dtype}, node.results))
+    rewriter.add(Node("full", {"shape": listed, "value": value, "dtype": dtype}, node.results))
     return ()
 
 
