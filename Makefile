@@ -48,6 +48,7 @@ benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.ways
 	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.optimizers_and_graphs
+	$(BIN)/python -m benchmarks.sparse
 
 benchmark-growth: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.growth $(ARGS)

@@ -47,8 +47,11 @@ _FAMILY_OF = {"as_complex": "manipulation", "as_real": "manipulation", "pad3d": 
 _TRAITS: dict[str, Callable[[OpRecord], Any]] = {
     "[Random](usage.md#random-ops)": lambda record: record.draws,
     "[Shape depends on values](usage.md#shapes-under-jit)": lambda record: record.data_dependent,
-    "[Takes `SelectedRows`](usage.md#row-sparse-arrays)": lambda record: record.sparse,
+    "[Takes `SelectedRows`](usage.md#row-sparse-arrays)": lambda record: (
+        px.SelectedRows in record.overloads
+    ),
 }
+_PACKAGES = ("Gradient kernels", "grad"), ("Lowering", "lowering"), ("Sparse tensors", "sparse")
 
 _GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
@@ -105,7 +108,8 @@ def _index() -> str:
         "# Op reference",
         _GENERATED.format(""),
         "\n".join(coverage),
-        "There are also [`SelectedRows` and its merging](ops/selected_rows.md), the\n"
+        "There are also [sparse tensors](ops/sparse.md),\n"
+        "[`SelectedRows` and its merging](ops/selected_rows.md), the\n"
         "[gradient kernels](ops/grad.md), the [lowering functions](ops/lowering.md), and\n"
         "[`asarray` and `to_library`](ops/exchange.md).",
         "## By trait",
@@ -128,7 +132,7 @@ def render() -> dict[Path, str]:
     exchange = [entry("px", px.asarray), entry("px", px.to_library)]
     about = "See also [Arrays of other libraries](../foreign_arrays.md)."
     pages["ops/exchange.md"] = _page("Exchanging arrays", about, exchange)
-    for title, name in (("Gradient kernels", "grad"), ("Lowering", "lowering")):
+    for title, name in _PACKAGES:
         module = getattr(px, name)
         entries = [entry(f"px.{name}", getattr(module, member)) for member in module.__all__]
         pages[f"ops/{name}.md"] = _page(title, inspect.getdoc(module), entries)

@@ -16,7 +16,7 @@ from phijax.interop.exchange import to_library as to_library
 __version__ = _VERSION
 
 # These, like the ops, are imported on first use.
-_PACKAGES = ("array_api", "cli", "inference", "model")
+_PACKAGES = ("array_api", "cli", "inference", "model", "sparse")
 _FROM_MODEL = (
     "Model",
     "ModelError",
@@ -30,6 +30,7 @@ _FROM_MODEL = (
 if TYPE_CHECKING:  # What editors and type checkers see.
     from phijax import array_api as array_api
     from phijax import inference as inference
+    from phijax import sparse as sparse
     from phijax.model import Model as Model
     from phijax.model import ModelError as ModelError
     from phijax.model import TensorSpec as TensorSpec

@@ -123,6 +123,16 @@ def test_each_way_of_calling_agrees_with_pytorch():
     assert ways.tabulate({"case": dict.fromkeys(jobs, 1.0) | {"vmap": 2.0}}).endswith("| 0.50x |")
 
 
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_the_sparse_cases_agree_with_their_peers(paddle):
+    pytest.importorskip("torch")
+    from benchmarks import sparse
+
+    for name, make in sparse.cases():
+        if name.endswith(("power law, small, with gradient", "2000 x 16, with gradient")):
+            sparse.check(name, make())
+
+
 def test_the_report(tmp_path):
     peers = dict.fromkeys(report.PEERS, 0.004)
     times = {"win": peers | {"phijax": 0.0005}, "loss": peers | {"phijax": 0.008}}

@@ -19,8 +19,8 @@ import pytest
 import phijax as px
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "interop", "definitions", "lowering", "grad", "ops", "array_api", "model"]
-LAYERS += ["inference", "cli"]
+LAYERS = ["core", "interop", "definitions", "lowering", "grad", "ops", "sparse", "array_api"]
+LAYERS += ["model", "inference", "cli"]
 OWN_LIBRARIES = {"model": ("google.protobuf", "safetensors"), "lowering": ("llvmlite",)}
 
 

@@ -21,6 +21,7 @@ from phijax.core.binding import lay_out, read_array, read_attributes, read_list
 from phijax.core.conversion import NUMBER_TYPES, snapshot
 from phijax.core.dtypes import canonical
 from phijax.core.parameters import read_abstract
+from phijax.core.registry import Overloads, overload_for
 from phijax.core.running import Plan, run_first
 from phijax.core.size_arithmetic import SizeRule, compute_sizes
 from phijax.core.transforms import is_within_trace, to_device
@@ -41,7 +42,10 @@ class _Entry(NamedTuple):
 
 
 def with_dispatch_cache(
-    definition: Callable[..., Any], plan_call: Callable[..., Plan], on_sizes: SizeRule | None
+    definition: Callable[..., Any],
+    plan_call: Callable[..., Plan],
+    on_sizes: SizeRule | None,
+    overloads: Overloads,
 ) -> Any:
     """A function with the signature of `definition`, which runs what `plan_call` gives."""
     cache: dict[Hashable, _Entry] = {}
@@ -63,6 +67,8 @@ def with_dispatch_cache(
             if entry := cache.get(key):
                 program, pick_operands, constants = entry
                 return program(*pick_operands(values + constants))
+            if overloads and (overload := overload_for(overloads, values)):
+                return overload(call, *args, **kwargs)
             if is_abstract(values):
                 return _call_untraced(definition, args, kwargs)
             if on_sizes and (sizes := compute_sizes(on_sizes, call, args, kwargs)) is not None:

@@ -22,7 +22,7 @@ from phijax.core.eager_kernel import EagerOp, as_eager_kernel, expanded_size
 from phijax.core.errors import error_context
 from phijax.core.promotion import Promotion, by_name, call_promoted
 from phijax.core.randomness import Draws, with_key
-from phijax.core.registry import LayoutRule, OpRecord, register
+from phijax.core.registry import LayoutRule, OpRecord, Overloads, register
 from phijax.core.running import OverflowPrograms, Plan, screened, unless_plain
 from phijax.core.sharding import with_any_sharding
 from phijax.core.size_arithmetic import SizeRule
@@ -40,14 +40,13 @@ class Traits(TypedDict, total=False):
 
     Attributes:
         draws: Makes it a random op, which is found a `key` where the caller has none.
-        sparse: Wraps the op so that it takes a `SelectedRows`, as `on_stored_values` does.
         mistaken_for: For an optional tensor, the later parameter that a caller who passes a number
             in its place has in mind. Such a call is refused.
     """
 
     draws: Draws | None
     layout: LayoutRule | None
-    sparse: Callable[[Any], Any] | None
+    overloads: Overloads
     mistaken_for: dict[str, str]
 
 
@@ -106,7 +105,9 @@ def op(definition: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     if definition is None:
         return functools.partial(op, **options)
     traits = {name: options.pop(name) for name in Traits.__annotations__ if name in options}
-    function = _jitted(definition, is_pointwise=traits.get("layout") == "pointwise", **options)
+    overloads = traits["overloads"] = dict(traits.get("overloads", {}))
+    is_pointwise = traits.get("layout") == "pointwise"
+    function = _jitted(definition, overloads, is_pointwise=is_pointwise, **options)
     shared = {name: options[name] for name in ("grad", "untraced") if name in options}
     return _declare(function, definition, **shared, **traits)
 
@@ -169,8 +170,6 @@ def _arguments(definition: Callable[..., Any], args: Any, kwargs: Any) -> dict[s
 def _declare(function: Callable[..., Any], definition: Callable[..., Any], **traits: Any) -> Any:
     if traits.get("draws"):
         function = with_key(function, traits["draws"])
-    if traits.get("sparse"):
-        function = traits["sparse"](function)
     if mistaken_for := traits.pop("mistaken_for", None):
         function = with_position_checks(function, mistaken_for)
     register(function, OpRecord(definition, **traits))
@@ -179,6 +178,7 @@ def _declare(function: Callable[..., Any], definition: Callable[..., Any], **tra
 
 def _jitted(
     definition: Callable[..., Any],
+    overloads: Overloads,
     *,
     is_pointwise: bool,
     takes: Kind | None = None,
@@ -262,4 +262,4 @@ def _jitted(
             checked = OverflowPrograms(as_eager_kernel(screening), reporting.program)
         return Plan(name, program, checked, operands, layout, attributes.get("place"))
 
-    return with_dispatch_cache(definition, plan_call, on_sizes)
+    return with_dispatch_cache(definition, plan_call, on_sizes, overloads)

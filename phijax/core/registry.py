@@ -11,6 +11,11 @@ from phijax.core.randomness import Draws
 
 LayoutRule = Literal["pointwise", "data_format", "axis", "shape"]
 Function = Callable[..., Any]
+Overloads = dict[type, Function | None]
+"""What runs in an op's place when an argument has another storage than a dense array's.
+
+It gets the op, and then the arguments. None says that the op's own definition takes that storage.
+"""
 
 _ATTRIBUTE = "__phijax_record__"
 
@@ -57,7 +62,7 @@ class OpRecord:
             `"axis"`: likewise, with `axis` renumbered.
             `"shape"`: the op reads nothing but the shape.
         untraced: Whether it takes abstract arrays.
-        sparse: What makes the op take a `SelectedRows`, or None if it takes none.
+        overloads: By storage, such as `SelectedRows`. `phijax.sparse` adds those of its tensors.
     """
 
     def __init__(
@@ -68,11 +73,12 @@ class OpRecord:
         draws: Draws | None = None,
         data_dependent: bool | str = False,
         layout: LayoutRule | None = None,
-        sparse: Function | None = None,
+        overloads: Overloads | None = None,
         untraced: bool = False,
     ) -> None:
         self.definition, self.name = definition, definition.__name__
-        self.grad, self.sparse, self.untraced = grad, sparse, untraced
+        self.grad, self.untraced = grad, untraced
+        self.overloads = {} if overloads is None else overloads
         self.draws = draws and draws.with_defaults_of(definition)
         self.data_dependent, self.layout = data_dependent, layout
 
@@ -126,6 +132,10 @@ def record_of(function: Function) -> OpRecord:
     if record is None:
         raise TypeError(f"expected a function declared with op or host_op, received {function!r}")
     return record
+
+
+def overload_for(overloads: Overloads, arguments: Sequence[Any]) -> Function | None:
+    return next((overloads[type(x)] for x in arguments if type(x) in overloads), None)
 
 
 def _is_list_of_arrays(hint: Any) -> bool:

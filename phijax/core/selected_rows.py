@@ -1,8 +1,7 @@
 """Row-sparse arrays."""
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +11,19 @@ from jax import Array
 from phijax.core.compat import Tracer
 from phijax.core.conversion import to_array, to_index
 from phijax.core.dtypes import INTEGER, check_dtype, widen_half
-from phijax.core.errors import ArgumentIndexError, ArgumentValueError, error_context, finish_error
+from phijax.core.errors import (
+    ArgumentIndexError,
+    ArgumentTypeError,
+    ArgumentValueError,
+    error_context,
+)
 from phijax.core.op import op
 from phijax.core.parameters import Int, Tensor, read_int
+from phijax.core.registry import Overloads
 from phijax.core.sharding import gather_axes, is_sharded, sharding_of
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import ARITHMETIC, narrow
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -76,36 +79,24 @@ class SelectedRows:
         return instance
 
 
-def on_stored_values(
-    dense_op: F, prepare: Callable[[SelectedRows], SelectedRows] = lambda x: x
-) -> F:
+def on_rows(prepare: Callable[[SelectedRows], SelectedRows]) -> Overloads:
     """Lets an op's `x` be a `SelectedRows`. As in Phi, the op then acts on each stored slice."""
 
-    def on_values(x: SelectedRows, *args: Any, **kwargs: Any) -> SelectedRows:
-        x = prepare(x)
-        value = dense_op(x.value, *args, **kwargs)
-        if value.shape != x.value.shape:
-            expected = f"shapes that broadcast to {list(x.value.shape)}, the stored value's"
+    def overload(dense_op: Callable[..., Array], x: Any, *args: Any, **kwargs: Any) -> SelectedRows:
+        if type(x) is not SelectedRows:
+            raise ArgumentTypeError("operands", "a SelectedRows only as x", "one after it")
+        rows = prepare(x)
+        value = dense_op(rows.value, *args, **kwargs)
+        if value.shape != rows.value.shape:
+            expected = f"shapes that broadcast to {list(rows.value.shape)}, the stored value's"
             raise ArgumentValueError("operands", expected, f"a result of {list(value.shape)}")
-        return x.with_value(value)
+        return rows.with_value(value)
 
-    @functools.wraps(dense_op)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            x = args[0] if args else kwargs.get("x")
-            if type(x) is not SelectedRows:
-                return dense_op(*args, **kwargs)
-            return on_values(*args, **kwargs)
-        except Exception as error:
-            finish_error(error, dense_op, args, kwargs)
-            raise
-
-    return cast(F, call)
+    return {SelectedRows: overload}
 
 
-def in_definition(function: F) -> F:
-    """The `sparse` option of an op whose definition handles a `SelectedRows` itself."""
-    return function
+ON_STORED_ROWS = on_rows(lambda x: x)
+TAKES_ROWS: Overloads = {SelectedRows: None}
 
 
 def join_rows(name: str, parts: Sequence[SelectedRows]) -> SelectedRows:

@@ -79,7 +79,9 @@ def test_a_host_op_takes_any_annotations():
         take_apart([], [])
 
 
-@pytest.mark.parametrize("name", [name for name, record in OPS.items() if record.sparse])
+@pytest.mark.parametrize(
+    "name", [name for name, x in OPS.items() if px.SelectedRows in x.overloads]
+)
 def test_ops_with_a_sparse_overload_take_selected_rows(name):
     x = px.SelectedRows([2, 0], np.float32([[1, 4], [9, 16]]), 3)
     arguments = {"add_n": ([x, x],), "clip_by_norm": (x, 2.0), "multiply": (x, 2.0)}.get(name, (x,))

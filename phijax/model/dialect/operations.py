@@ -17,6 +17,7 @@ from phijax.model.dialect import (
     pylayer,
     quantized,
     selections,
+    sparse,
     tensor_arrays,
     widths,
 )
@@ -26,7 +27,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
     for module in (ops, composites, helpers, indexing, tensor_arrays, gradients, old_ops, pylayer)
     for name in module.__all__
-}
+} | sparse.FUNCTIONS
 """What a reader may ask for. Where a graph's op differs from the library's, it takes its name."""
 
 _FROM_PASSES: dict[str, Callable[..., Any]] = {

@@ -16,7 +16,7 @@ from phijax.model.passes.single_assignment import single_assignment, written
 
 _QUANTIZATION = ("scale", "scales", "zero_point", "dict", "in_scale", "in_accum", "in_state")
 _STATISTICS = {
-    **dict.fromkeys(("batch_norm", "sync_batch_norm"), ("mean", "variance")),
+    **dict.fromkeys(("batch_norm", "sync_batch_norm", "sparse_batch_norm"), ("mean", "variance")),
     "spectral_norm": ("u", "v"),
     **{op: _QUANTIZATION for op in FUNCTIONS if "quantize" in op},
     **dict.fromkeys(("llm_int8_linear", "weight_only_linear"), ("weight_scale",)),

@@ -12,7 +12,8 @@ from phijax.model.passes.single_assignment import as_statements, written
 
 # The attribute that only training reads, of each op that has a training mode.
 _RATES = {"batch_norm": "momentum", "dropout": "p", "rnn": "dropout_prob", "rrelu": "lower"}
-_RATES["dropout_nd"] = "p"
+_RATES |= {"dropout_nd": "p", "sparse_batch_norm": "momentum"}
+_SYNCED = {"batch_norm": "sync_batch_norm", "sparse_batch_norm": "sparse_sync_batch_norm"}
 # How Paddle Inference names the weights that it has merged, as when it folds a batch norm.
 _MERGED = re.compile(r"eltwise_y_in|constant_folding@")
 
@@ -21,7 +22,7 @@ def training_graph(graph: Graph) -> Graph:
     """From an export for inference. What that has lost is listed as `unsupported`."""
 
     def switch(rewriter: Rewriter, node: Node) -> Replacement:
-        changes = {"use_global_stats": False} if node.op == "batch_norm" else {}
+        changes = {"use_global_stats": False} if node.op in _SYNCED else {}
         rewriter.add(node.with_arguments(is_test=False, **changes))
         return ()
 
@@ -40,13 +41,13 @@ def with_updates(statements: Graph) -> Graph:
         out, mean, variance, *_ = (x or Value() for x in (*node.results, None, None))
         # Under `shard_map` too, the statistics are then those of the whole batch.
         results = (out, mean, variance, *node.results[3:])
-        rewriter.add(Node("sync_batch_norm", node.arguments, results))
+        rewriter.add(Node(_SYNCED[node.op], node.arguments, results))
         for name, new in (("mean", mean), ("variance", variance)):
             if isinstance(old := node.arguments[name], Value) and old in specs:
                 rewriter.add(copy(old, new))
         return ()
 
-    graph = rewrite_statements(statements, {"batch_norm": write_back})
+    graph = rewrite_statements(statements, dict.fromkeys(_SYNCED, write_back))
     changed = [x for x in written([graph.body]) if x in specs]
     buffers = [x for x in changed if specs[x].name not in graph.trainable]
     graph = graph.with_results(
@@ -67,6 +68,6 @@ def _losses(graph: Graph) -> Iterator[str]:
         if node.op in ("grad", "double_grad") and node.arguments["op"] in _RATES:
             yield f"the export has the gradient of {node.arguments['op']} only for inference"
         # An export sets `use_global_stats` for most batch norms, whether or not the layer did.
-        is_stored = node.op == "batch_norm" and argument_of(node, "use_global_stats")
+        is_stored = node.op in _SYNCED and argument_of(node, "use_global_stats")
         if is_stored and not frozen.isdisjoint(values_in([node.arguments.get("scale")])):
             yield "the export does not say whether its frozen batch norms update statistics"

@@ -13,6 +13,7 @@ from phijax.core.compat import Tracer
 from phijax.core.shapes import LONGEST_SHAPE
 from phijax.model.ir.graph import Value
 from phijax.model.runtime.calling import Values
+from phijax.sparse.tensors import SparseTensor
 
 
 class Sizes:
@@ -32,6 +33,9 @@ class Sizes:
         """All that a plan may depend on."""
         if self.holds(value, x):
             return x.shape, x.dtype, x.tobytes()
+        if isinstance(x, SparseTensor):
+            leaves, structure = jax.tree.flatten(x)
+            return structure, self.key_of(Value(), leaves)
         if hasattr(x, "dtype"):
             return x.shape, x.dtype
         if isinstance(x, list | tuple):

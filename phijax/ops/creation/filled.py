@@ -18,7 +18,7 @@ from phijax.core.errors import (
 )
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tensor, read_ints
-from phijax.core.selected_rows import on_stored_values
+from phijax.core.selected_rows import ON_STORED_ROWS
 from phijax.core.shapes import as_shape, check_at_least, check_min_rank
 from phijax.core.sharding import shard_like
 from phijax.core.size_arithmetic import moving
@@ -202,7 +202,7 @@ def empty_like(x: Tensor, dtype: Dtype | None = None, place: Place | None = None
     return zeros_like(x, dtype)
 
 
-@op(sparse=on_stored_values, layout="pointwise", on_sizes=moving("x"))
+@op(overloads=ON_STORED_ROWS, layout="pointwise", on_sizes=moving("x"))
 def assign(x: Tensor) -> Array:
     """A copy of `x`, which may be a `SelectedRows`.
 

@@ -24,7 +24,7 @@ from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import elementwise, host_op, op
 from phijax.core.parameters import Coefficient, Flag, Operand, Operands, Tensor
 from phijax.core.promotion import by_name
-from phijax.core.selected_rows import SelectedRows, in_definition, join_rows, on_stored_values
+from phijax.core.selected_rows import ON_STORED_ROWS, TAKES_ROWS, SelectedRows, join_rows
 from phijax.core.shapes import check_shape
 from phijax.core.size_arithmetic import divide_toward_zero, incrementing, pairwise, scaling
 from phijax.core.value_checks import check_values
@@ -84,7 +84,9 @@ def subtract(x: Operand, y: Operand) -> Array:
     return x - y
 
 
-@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC, on_sizes=pairwise(operator.mul))
+@elementwise(
+    NUMERIC, overloads=ON_STORED_ROWS, overflow=ARITHMETIC, on_sizes=pairwise(operator.mul)
+)
 def multiply(x: Operand, y: Operand) -> Array:
     """`x * y`. For bools it is their conjunction. `x` may be a `SelectedRows`.
 
@@ -162,7 +164,7 @@ def reciprocal(x: Operand) -> Array:
     return divide(jnp.ones_like(x), x)
 
 
-@elementwise(NUMERIC, sparse=on_stored_values, overflow=ARITHMETIC, on_sizes=scaling)
+@elementwise(NUMERIC, overloads=ON_STORED_ROWS, overflow=ARITHMETIC, on_sizes=scaling)
 def scale(
     x: Operand, scale: Coefficient = 1, bias: Coefficient = 0, bias_after_scale: Flag = True
 ) -> Array:
@@ -210,7 +212,7 @@ def lerp(x: Operand, y: Operand, weight: Operand) -> Array:
     return jnp.where(weight.real < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
 
 
-@host_op(sparse=in_definition)
+@host_op(overloads=TAKES_ROWS)
 def add_n(inputs: Sequence[Tensor | SelectedRows]) -> Array | SelectedRows:
     """The sum of arrays of one shape. Empty arrays among others are left out.
 

@@ -10,7 +10,7 @@ from jax import Array
 from phijax.core.dtypes import INEXACT, NUMERIC, to_inexact
 from phijax.core.op import elementwise
 from phijax.core.parameters import Factor, Flag, Operand
-from phijax.core.selected_rows import on_stored_values
+from phijax.core.selected_rows import ON_STORED_ROWS
 from phijax.core.size_arithmetic import pairwise
 from phijax.core.symbols import is_equal
 
@@ -117,7 +117,7 @@ def isclose(
     return to_inexact(high - low) <= atol + rtol * jnp.abs(to_inexact(y))
 
 
-@elementwise(NUMERIC, sparse=on_stored_values)
+@elementwise(NUMERIC, overloads=ON_STORED_ROWS)
 def isfinite(x: Operand) -> Array:
     """Whether `x` is neither infinite nor NaN. `x` may be a `SelectedRows`.
 
@@ -128,7 +128,7 @@ def isfinite(x: Operand) -> Array:
     return jnp.isfinite(x)
 
 
-@elementwise(NUMERIC, sparse=on_stored_values)
+@elementwise(NUMERIC, overloads=ON_STORED_ROWS)
 def isinf(x: Operand) -> Array:
     """Whether `x`, or either part of it, is infinite. `x` may be a `SelectedRows`.
 
@@ -139,7 +139,7 @@ def isinf(x: Operand) -> Array:
     return jnp.isinf(x)
 
 
-@elementwise(NUMERIC, sparse=on_stored_values)
+@elementwise(NUMERIC, overloads=ON_STORED_ROWS)
 def isnan(x: Operand) -> Array:
     """Whether `x`, or either part of it, is NaN. `x` may be a `SelectedRows`.
 

@@ -15,7 +15,7 @@ from phijax.core.op import elementwise
 from phijax.core.parameters import Operand, Traced, adopt_coefficient, cast_scalar
 from phijax.core.size_arithmetic import pairwise
 from phijax.core.value_checks import check_order
-from phijax.ops.selected_rows.rows import on_merged_values
+from phijax.ops.selected_rows.rows import ON_MERGED_ROWS
 
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum"]
 
@@ -87,7 +87,7 @@ def fmin(x: Operand, y: Operand) -> Array:
     return jnp.where((x <= y) | jnp.isnan(y), x, y)
 
 
-@elementwise(REAL_NUMBER, sparse=on_merged_values)
+@elementwise(REAL_NUMBER, overloads=ON_MERGED_ROWS)
 def clip(x: Operand, min: Bound | None = None, max: Bound | None = None) -> Array:
     """`minimum(maximum(x, min), max)`, with a gradient of 1 at a bound. None is no bound.
 

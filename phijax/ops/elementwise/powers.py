@@ -13,7 +13,7 @@ from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import COMPLEX, INTEGER, NUMERIC, REAL, SUMMABLE
 from phijax.core.op import elementwise
 from phijax.core.parameters import Coefficient, Factor, Operand
-from phijax.core.selected_rows import on_stored_values
+from phijax.core.selected_rows import ON_STORED_ROWS
 from phijax.core.shapes import broadcast_shape
 from phijax.core.width import ARITHMETIC, Overflow
 from phijax.definitions import complex_math
@@ -86,7 +86,7 @@ def _power_near_one(x: Array, n: Array) -> Array:
     return total
 
 
-@elementwise(SUMMABLE, sparse=on_stored_values, overflow=ARITHMETIC)
+@elementwise(SUMMABLE, overloads=ON_STORED_ROWS, overflow=ARITHMETIC)
 def square(x: Operand) -> Array:
     """`x * x`. `x` may be a `SelectedRows`.
 
@@ -97,7 +97,7 @@ def square(x: Operand) -> Array:
     return jnp.square(x)
 
 
-@elementwise(NUMERIC, to_float=True, sparse=on_stored_values)
+@elementwise(NUMERIC, to_float=True, overloads=ON_STORED_ROWS)
 def sqrt(x: Operand) -> Array:
     """The square root, which is NaN for a negative real number. `x` may be a `SelectedRows`.
 

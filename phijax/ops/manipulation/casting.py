@@ -6,7 +6,7 @@ from jax import Array
 
 from phijax.core.op import op
 from phijax.core.parameters import Dtype, Tensor
-from phijax.core.selected_rows import on_stored_values
+from phijax.core.selected_rows import ON_STORED_ROWS
 from phijax.core.size_arithmetic import moving
 from phijax.core.width import converted
 
@@ -26,7 +26,7 @@ def cast(x: Tensor, dtype: Dtype) -> Array:
     return converted("x", x, dtype)
 
 
-@op(sparse=on_stored_values, layout="pointwise")
+@op(overloads=ON_STORED_ROWS, layout="pointwise")
 def share_data(x: Tensor) -> Array:
     """`x` itself, as a JAX array or a `SelectedRows`.
 

@@ -10,13 +10,13 @@ from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentOverflowError
 from phijax.core.op import host_op
 from phijax.core.parameters import Shaped, read_abstract
-from phijax.core.selected_rows import SelectedRows, in_definition
+from phijax.core.selected_rows import TAKES_ROWS, SelectedRows
 from phijax.core.symbols import has_symbols, sizes_array
 
 __all__ = ["is_empty", "numel", "shape", "shape64"]
 
 
-@host_op(layout="shape", sparse=in_definition)
+@host_op(layout="shape", overloads=TAKES_ROWS)
 def shape(input: Shaped | SelectedRows) -> HostArray:
     """The shape of an array, or of the value of a `SelectedRows`, as an int32 NumPy array.
 
@@ -35,7 +35,7 @@ def shape(input: Shaped | SelectedRows) -> HostArray:
         raise ArgumentOverflowError("input", "sizes below 2**31", received, "Use shape64") from None
 
 
-@host_op(layout="shape", sparse=in_definition)
+@host_op(layout="shape", overloads=TAKES_ROWS)
 def shape64(input: Shaped | SelectedRows) -> HostArray:
     """Like `shape`, but int64, whether or not JAX's 64-bit types are on.
 

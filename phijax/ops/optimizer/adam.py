@@ -11,7 +11,7 @@ from jax import Array
 
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operands, Tensor
-from phijax.core.selected_rows import in_definition
+from phijax.core.selected_rows import TAKES_ROWS
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.transforms import has_tracer, in_place, is_within_trace
 from phijax.definitions.optimizers import AdamNumbers, adam_step
@@ -66,7 +66,7 @@ def _in_place_if_traced(step: Callable[P, R]) -> Callable[P, R]:
 
 
 @_in_place_if_traced
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def adam(
     param: Tensor,
     grad: Gradient,
@@ -130,7 +130,7 @@ def adam(
 
 
 @_in_place_if_traced
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def adamw(
     param: Tensor,
     grad: Gradient,

@@ -10,7 +10,7 @@ from jax import Array
 
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Tensor
-from phijax.core.selected_rows import in_definition
+from phijax.core.selected_rows import TAKES_ROWS
 from phijax.definitions.numerics import flat_at_zero_sqrt
 from phijax.definitions.optimizers import adam_direction, adam_moments, moving_average
 from phijax.ops.linalg.norms import p_norm
@@ -219,7 +219,7 @@ def radam(
     return Radam._make([param, *advanced([*old.values()], [power1, power2, rho]), *rest])
 
 
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def lamb(
     param: Tensor,
     grad: Gradient,

@@ -9,7 +9,7 @@ from jax import Array
 
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Tensor
-from phijax.core.selected_rows import in_definition
+from phijax.core.selected_rows import TAKES_ROWS
 from phijax.definitions.numerics import flat_at_zero_sqrt
 from phijax.definitions.optimizers import moving_average
 from phijax.ops.optimizer.state import Gradient, check_needed, update
@@ -38,7 +38,7 @@ class Rmsprop(NamedTuple):
     master_param_outs: Array | None
 
 
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def adagrad(
     param: Tensor,
     grad: Gradient,
@@ -115,7 +115,7 @@ def adadelta(
     return Adadelta(*update(rule, param, grad, state, master_param, multi_precision))
 
 
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def rmsprop(
     param: Tensor,
     mean_square: Tensor,

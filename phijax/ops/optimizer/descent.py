@@ -14,7 +14,7 @@ from phijax.core.dtypes import REAL_NUMBER, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Operands, Static, Tensor
-from phijax.core.selected_rows import in_definition
+from phijax.core.selected_rows import TAKES_ROWS
 from phijax.core.shapes import check_rank, check_shape
 from phijax.ops.optimizer.state import Gradient, for_each_param, update
 
@@ -61,7 +61,7 @@ def _read_texts(name: str, value: Any) -> tuple[str, ...]:
 _Texts = Annotated[Sequence[str], Static(_read_texts)]
 
 
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def sgd(
     param: Tensor,
     learning_rate: Factor,
@@ -90,7 +90,7 @@ def sgd(
     return Sgd(*update(rule, param, grad, {}, master_param, multi_precision, lazy=True))
 
 
-@op(sparse=in_definition)
+@op(overloads=TAKES_ROWS)
 def momentum(
     param: Tensor,
     grad: Gradient,

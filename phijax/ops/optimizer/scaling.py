@@ -16,7 +16,7 @@ from phijax.core.shapes import check_at_least
 from phijax.core.value_checks import check_within
 from phijax.ops.linalg.norms import p_norm
 from phijax.ops.optimizer.state import advanced, one_number
-from phijax.ops.selected_rows.rows import on_merged_values
+from phijax.ops.selected_rows.rows import ON_MERGED_ROWS
 
 __all__ = ["check_finite_and_unscale", "clip_by_norm", "update_loss_scaling"]
 
@@ -33,7 +33,7 @@ class LossScaling(NamedTuple):
     out_bad_steps: Array
 
 
-@op(takes=REAL, to_float=True, sparse=on_merged_values)
+@op(takes=REAL, to_float=True, overloads=ON_MERGED_ROWS)
 def clip_by_norm(x: Operand, max_norm: Factor) -> Array:
     """Scales an array down to a largest norm: `x * min(1, max_norm / sqrt(sum(x²)))`.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +15,7 @@ from phijax.core.errors import (
 )
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Tensor, read_int
-from phijax.core.selected_rows import SelectedRows, in_definition, on_stored_values
+from phijax.core.selected_rows import TAKES_ROWS, SelectedRows, on_rows
 from phijax.core.sharding import gather_axes
 from phijax.core.transforms import to_device
 from phijax.core.width import ARITHMETIC
@@ -26,7 +24,7 @@ from phijax.definitions.indexing import merge_rows
 __all__ = ["merge_selected_rows"]
 
 
-@host_op(sparse=in_definition, data_dependent=True)
+@host_op(overloads=TAKES_ROWS, data_dependent=True)
 def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> SelectedRows:
     """Sorts the rows of `x` and adds up those that repeat.
 
@@ -50,7 +48,7 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
     if size < 0:
         raise ArgumentValueError("size", "0 or more", size)
     rows, slots = _distinct_rows(x.rows, x.height, size)
-    return SelectedRows.tree_unflatten(x.height, (rows, _sum_into_slots(slots, x.value, size)))
+    return SelectedRows.tree_unflatten(x.height, (rows, sum_into_slots(slots, x.value, size)))
 
 
 def merged(x: SelectedRows) -> SelectedRows:
@@ -58,7 +56,7 @@ def merged(x: SelectedRows) -> SelectedRows:
     return merge_selected_rows(x, size=len(x.rows) if isinstance(x.rows, Tracer) else None)
 
 
-on_merged_values = functools.partial(on_stored_values, prepare=merged)
+ON_MERGED_ROWS = on_rows(merged)
 
 
 def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
@@ -72,7 +70,7 @@ def _merge_known_rows(x: SelectedRows, size: int | None) -> tuple[Array, Array]:
     slots = np.where(known < x.height, slots, size).astype(known.dtype)
     with jax.ensure_compile_time_eval():
         rows = to_device(np.pad(distinct, (0, size - len(distinct)), constant_values=x.height))
-    return rows, _sum_into_slots(slots, x.value, size)
+    return rows, sum_into_slots(slots, x.value, size)
 
 
 @op
@@ -88,5 +86,5 @@ def _distinct_rows(rows: Tensor, height: Int, size: Int) -> tuple[Array, Array]:
 
 
 @op(overflow=ARITHMETIC)
-def _sum_into_slots(slots: Index, value: Tensor, size: Int) -> Array:
+def sum_into_slots(slots: Index, value: Tensor, size: Int) -> Array:
     return merge_rows(slots, value, size)

@@ -91,6 +91,7 @@ def _faithful_tracing() -> Iterator[None]:
         mock.patch.multiple(Value, create=True, **methods),
         mock.patch.object(Block, "args", own_arguments),
         mock.patch.object(paddle.nn.Layer, "__setattr__", rebind),
+        mock.patch.object(Value, "is_sparse_coo", Value.is_sparse_coo_tensor_type, create=True),
         mock.patch.object(inplace_utils, "eval", in_place, create=True),
         mock.patch.multiple(paddle, **functions),
         warnings.catch_warnings(),

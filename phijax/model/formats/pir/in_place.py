@@ -6,7 +6,14 @@ from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_nam
 
 # The first result overwrites the first operand, but for these.
 _FIRST_RESULT = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
-    ("batch_norm_", "rnn_", "share_data_", "sync_batch_norm_")
+    (
+        "batch_norm_",
+        "rnn_",
+        "share_data_",
+        "sync_batch_norm_",
+        "batch_norm_sp_",
+        "sync_batch_norm_sp_",
+    )
 )
 # An optimizer's results are named after the state that they overwrite, but for these.
 _STATE = {

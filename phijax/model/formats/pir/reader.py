@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of
+from phijax.model.dialect.sparse import op_of_kernel
 from phijax.model.formats.pir.fields import (
     Json,
     attribute,
@@ -36,6 +37,7 @@ OPERANDS = {
     "send_u_recv": ("x", "src_index", "dst_index", "out_size"),
     "send_ue_recv": ("x", "y", "src_index", "dst_index", "out_size"),
     "slice": ("input", "starts", "ends"),
+    "sparse_slice": ("x", "starts", "ends"),
     "split_with_num": ("x", "axis"),
     "strided_slice": ("x", "starts", "ends", "strides"),
     "uniform": ("shape", "min", "max"),
@@ -227,7 +229,7 @@ class _Reader:
                 results[i] = self.variables[op["O"][i]["%"]] = operand
                 unpacked += [copy(self.items[operand], operand)] if operand in self.items else []
         name = _RENAMED.get(name.removesuffix("_"), name.removesuffix("_"))
-        name = renamed_since(name, attributes)
+        name = renamed_since(op_of_kernel(name), attributes)
         if (derivative := derivative_of(name)) and derivative.op in FUNCTIONS:
             forward = OPERANDS.get(derivative.op, parameters_of(derivative.op))
             return pir_gradient(derivative, forward, operands, attributes, results)

@@ -1,0 +1,306 @@
+"""Products with sparse matrices. Work is split by entries, so that long rows do not unbalance it.
+
+Indices may be traced, and so anything: each is tested, and each offset is clamped.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jax import ShapeDtypeStruct
+
+from phijax.definitions.sparse_products import Pattern, sampled_product, sparse_product
+from phijax.lowering.cpu.native import language as nl
+
+_BLOCK = 128  # entries whose sampled products wait on the stack
+_AHEAD = 16  # entries by which dense rows are prefetched
+_CACHED = 1 << 18  # floats of a dense operand that need no prefetching
+_SLAB = 32  # the fewest floats of a row that a task keeps to itself
+
+
+class _Sizes(NamedTuple):
+    entries: nl.Int
+    height: nl.Int
+    width: nl.Int
+    breadth: nl.Int
+    """Of the dense matrices."""
+
+
+class _Strip(NamedTuple):
+    """The columns of a dense row that are taken at once. It is static."""
+
+    vectors: int
+    is_masked: bool
+    prefetches: bool
+
+    @staticmethod
+    def of(breadth: int, gathered: int) -> "_Strip":
+        count = nl.ceil_div(breadth, nl.width())
+        vectors = nl.ceil_div(count, nl.ceil_div(count, 8))
+        return _Strip(vectors, breadth % (vectors * nl.width()) > 0, gathered > _CACHED)
+
+    @property
+    def size(self) -> int:
+        return self.vectors * nl.width()
+
+    def lanes(self, left: nl.Int) -> list[tuple[int, nl.Int | None]]:
+        """The offset and count of each vector, with so many columns `left`."""
+        return [(j, left - j if self.is_masked else None) for j in range(0, self.size, nl.width())]
+
+    def load(self, row: nl.Pointer, left: nl.Int) -> list[nl.Vector]:
+        return [row.load(*lane) for lane in self.lanes(left)]
+
+    def prefetch(self, dense: nl.Pointer, columns: nl.Pointer, entry: nl.Int, n: _Sizes) -> None:
+        if self.prefetches:
+            later = columns.read(nl.minimum(entry + _AHEAD, n.entries - 1))
+            dense.prefetch(nl.clamp(later, 0, n.width) * n.breadth, self.size)
+
+
+def _rows_before(offsets: nl.Pointer, height: nl.Int, goal: nl.Int, weight: int) -> nl.Int:
+    """The first row whose offset, with `weight` for each row before it, is at least `goal`."""
+    low, high = nl.Var(0), nl.Var(height)
+    for _ in nl.loop_while(lambda: low.value < high.value):
+        middle = (low.value + high.value) // 2
+        is_below = offsets.read(middle) < goal - middle * weight
+        low.value = nl.select(is_below, middle + 1, low.value)
+        high.value = nl.select(is_below, high.value, middle)
+    return low.value
+
+
+class _Runs:
+    """Walks the entries from `start` on, in runs that have one row."""
+
+    def __init__(self, rows: nl.Pointer, start: nl.Int, n: _Sizes, is_compressed: bool) -> None:
+        self._rows, self._n, self._entry = rows, n, nl.Var(start)
+        self._row = (
+            nl.Var(_rows_before(rows, n.height + 1, start + 1, 0) - 1) if is_compressed else None
+        )
+
+    def up_to(self, stop: nl.Int) -> Iterator[tuple[nl.Int, Iterable[nl.Int], nl.Int]]:
+        """The row, its entries, and the bound of their columns, which is 0 for a bad row."""
+        height = self._n.height
+        for _ in nl.loop_while(lambda: self._entry.value < stop):
+            first = self._entry.value
+            if self._row is None:
+                row, last = self._rows.read(first), first + 1
+            else:
+                row = self._row.value
+                end = nl.select(row < height, self._rows.read(nl.minimum(row + 1, height)), stop)
+                last = nl.clamp(end, first, stop)
+                self._row.value = row + nl.select(last < stop, 1, 0)
+            is_row, self._entry.value = row.is_index_of(height), last
+            entries: Iterable[nl.Int] = [first] if self._row is None else nl.loop(first, last)
+            yield nl.select(is_row, row, 0), entries, nl.select(is_row, self._n.width, 0)
+
+
+@nl.kernel
+def _gather(
+    task: nl.Task,
+    offsets: nl.Pointer,
+    columns: nl.Pointer,
+    values: nl.Pointer,
+    dense: nl.Pointer,
+    out: nl.Pointer,
+    *,
+    n: _Sizes,
+    strip: _Strip | None,
+) -> None:
+    """Sums each compressed row in registers. With no `strip`, `dense` is one column.
+
+    A task's share of the entries is rounded to whole rows.
+    """
+    first, last = (_rows_before(offsets, n.height, x, 1) for x in task.share(n.entries + n.height))
+    first = nl.select(task.number > 0, first, 0)
+    for row in nl.loop(first, nl.select(task.number + 1 < task.total, last, n.height)):
+        span = [nl.clamp(offsets.read(row + i), 0, n.entries) for i in (0, 1)]
+        if strip is None:
+            total = nl.Var(0.0)
+            for entry in nl.loop(*span):
+                with nl.when((column := columns.read(entry)).is_index_of(n.width)):
+                    total.value += values.broadcast(entry) * dense.broadcast(column)
+            out.store_first(row, total.value)
+            continue
+        for at in nl.loop(0, n.breadth, strip.size):
+            lanes = strip.lanes(n.breadth - at)
+            totals = [nl.Var(0.0) for _ in lanes]
+            for entry in nl.loop(*span):
+                strip.prefetch(dense + at, columns, entry, n)
+                with nl.when((column := columns.read(entry)).is_index_of(n.width)):
+                    value, source = values.broadcast(entry), dense + (column * n.breadth + at)
+                    for total, (j, count) in zip(totals, lanes, strict=True):
+                        total.value = nl.fma(value, source.load(j, count), total.value)
+            for total, (j, count) in zip(totals, lanes, strict=True):
+                out.store(row * n.breadth + at + j, total.value, count)
+
+
+@nl.kernel
+def _scatter(
+    task: nl.Task,
+    rows: nl.Pointer,
+    columns: nl.Pointer,
+    values: nl.Pointer,
+    dense: nl.Pointer,
+    out: nl.Pointer,
+    *,
+    n: _Sizes,
+    copies: nl.Int,
+    strip: _Strip | None,
+    is_compressed: bool,
+    transposed: bool,
+) -> None:
+    """Adds each entry's term to its row. A task has a strip of columns in one of the `copies`."""
+    copy, at = task.number % copies, task.number // copies * (strip.size if strip else 1)
+    targets = n.width if transposed else n.height
+    out, dense = out + (copy * targets * n.breadth + at), dense + at
+    lanes = strip.lanes(n.breadth - at) if strip else []
+    for row in nl.loop(targets) if strip else ():
+        for j, count in lanes:
+            out.store(row * n.breadth + j, 0.0, count)
+    if strip is None:
+        nl.fill(out, targets)
+    start, stop = nl.Task(copy, copies, task.scratch).share(n.entries)
+
+    def terms_of(row: nl.Int) -> list[nl.Vector]:
+        return (
+            strip.load(dense + row * n.breadth, n.breadth - at) if strip else [dense.broadcast(row)]
+        )
+
+    for row, entries, width in _Runs(rows, start, n, is_compressed).up_to(stop):
+        shared = terms_of(row) if transposed else None
+        for entry in entries:
+            if strip:
+                strip.prefetch(out if transposed else dense, columns, entry, n)
+            with nl.when((column := columns.read(entry)).is_index_of(width)):
+                target, terms = column if transposed else row, shared or terms_of(column)
+                value, total = values.broadcast(entry), out + target * n.breadth
+                if strip is None:
+                    out.store_first(target, out.broadcast(target) + value * terms[0])
+                for term, (j, count) in zip(terms, lanes, strict=False):
+                    total.store(j, nl.fma(value, term, total.load(j, count)), count)
+
+
+def _sum_each(vectors: list[nl.Vector]) -> nl.Vector:
+    """Lane `i` gets the sum of the `i`th of `width()` vectors."""
+    evens, odds = (range(i, 2 * len(vectors), 2) for i in (0, 1))
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [nl.shuffle(a, b, evens) + nl.shuffle(a, b, odds) for a, b in pairs]
+    return vectors[0]
+
+
+@nl.kernel
+def _sample(
+    task: nl.Task,
+    rows: nl.Pointer,
+    columns: nl.Pointer,
+    left: nl.Pointer,
+    right: nl.Pointer,
+    out: nl.Pointer,
+    *,
+    n: _Sizes,
+    strip: _Strip,
+    is_compressed: bool,
+) -> None:
+    """A block's products are kept lane by lane, and then summed a vector of entries at once."""
+    (start, stop), size = task.share(n.entries), nl.width()
+    nl.fill(sums := nl.local(_BLOCK * size), _BLOCK * size)
+    runs = _Runs(rows, start, n, is_compressed)
+    for first in nl.loop(start, stop, _BLOCK):
+        last = nl.minimum(first + _BLOCK, stop)
+        for row, entries, width in runs.up_to(last):
+            head = strip.load(left + row * n.breadth, n.breadth)
+            for entry in entries:
+                strip.prefetch(right, columns, entry, n)
+                total = nl.Var(0.0)
+                with nl.when((column := columns.read(entry)).is_index_of(width)):
+                    a, b = left + row * n.breadth, right + column * n.breadth
+                    total.value = _inner(head, strip.load(b, n.breadth))
+                    for at in nl.loop(strip.size, n.breadth, strip.size):
+                        total.value += _inner(*(strip.load(x + at, n.breadth - at) for x in (a, b)))
+                sums[(entry - first) * size] = total.value
+        for i, count in nl.vectors(last - first):
+            out.store(first + i, _sum_each([sums[(i + j) * size] for j in range(size)]), count)
+
+
+def _inner(a: list[nl.Vector], b: list[nl.Vector]) -> nl.Vector:
+    return functools.reduce(nl.Vector.__add__, [x * y for x, y in zip(a, b, strict=True)])
+
+
+def _plan(pattern: Pattern, breadth: int) -> tuple[_Sizes, _Strip | None, float]:
+    """The sizes, the strip, and about how many cycles a product takes."""
+    n = [len(pattern.columns), *pattern.shape, breadth]
+    strip = _Strip.of(breadth, pattern.shape[1] * breadth) if breadth > 1 else None
+    return _Sizes._make(n), strip, (n[0] + n[1]) * (0.5 + breadth / nl.width())
+
+
+@nl.planner(sparse_product)
+def _sparse_product(
+    result: ShapeDtypeStruct,
+    pattern: Pattern,
+    values: nl.Tensor,
+    dense: nl.Tensor,
+    transposed: bool,
+) -> nl.Tensor:
+    (targets, breadth), operands = result.shape, (pattern.rows, pattern.columns, values, dense)
+    n, strip, cycles = _plan(pattern, breadth)
+    if pattern.is_compressed and not transposed:
+        return _gather(
+            *operands, out=result, tasks=nl.count_tasks(targets, cycles), n=n, strip=strip
+        )
+    wanted = nl.count_tasks(nl.threads(), cycles)
+    if strip and wanted > 1:  # Threads that share out the columns need no copies of the result.
+        share = max(nl.ceil_div(nl.ceil_div(breadth, wanted), nl.width()), _SLAB // nl.width())
+        vectors = min(strip.vectors, share)
+        strip = strip._replace(vectors=vectors, is_masked=breadth % (vectors * nl.width()) > 0)
+    strips = nl.ceil_div(breadth, strip.size) if strip else 1
+    room = 1 + 4 * (len(values) + dense.size) // (targets * breadth)
+    copies = max(min(wanted // strips, len(values) // (4 * targets), room), 1)
+    parts = _scatter(
+        *operands,
+        out=ShapeDtypeStruct((copies, *result.shape), result.dtype),
+        tasks=copies * strips,
+        n=n,
+        copies=copies,
+        strip=strip,
+        is_compressed=pattern.is_compressed,
+        transposed=transposed,
+    )
+    return add_copies(parts)
+
+
+@nl.kernel
+def _add_copies(
+    task: nl.Task, parts: nl.Pointer, out: nl.Pointer, *, copies: nl.Int, size: nl.Int
+) -> None:
+    for i, count in task.own_vectors(size):
+        total = nl.Var(parts.load(i, count))
+        for copy in nl.loop(1, copies):
+            total.value += parts.load(copy * size + i, count)
+        out.store(i, total.value, count)
+
+
+def add_copies(parts: nl.Tensor) -> nl.Tensor:
+    """The sum along the first axis, of what several tasks have summed apart."""
+    out = ShapeDtypeStruct(parts.shape[1:], parts.dtype)
+    if len(parts) == 1:
+        return parts.reshape(out.shape)
+    tasks = nl.count_tasks(out.size, parts.size / nl.width())
+    return _add_copies(parts, out=out, tasks=tasks, copies=len(parts), size=out.size)
+
+
+@nl.planner(sampled_product)
+def _sampled_product(
+    result: ShapeDtypeStruct, pattern: Pattern, left: nl.Tensor, right: nl.Tensor
+) -> nl.Tensor:
+    n, strip, cycles = _plan(pattern, left.shape[1])
+    return _sample(
+        pattern.rows,
+        pattern.columns,
+        left,
+        right,
+        out=result,
+        tasks=nl.count_tasks(nl.ceil_div(result.size, _BLOCK), cycles),
+        n=n,
+        strip=strip or _Strip.of(1, 0),
+        is_compressed=pattern.is_compressed,
+    )
