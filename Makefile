@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
+.PHONY: demo test test-slow test-ecosystem sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
 	@test ! "$(IMAGE)" -ef demo.png || { echo "The demo writes demo.png: give IMAGE another name."; exit 2; }
@@ -17,6 +17,15 @@ test-slow: $(VENV)/.with-test
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
+
+# Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
+SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlesci==1.4.0 \
+	paddleseg==2.8.0
+test-ecosystem:
+	$(MAKE) VENV=.venv-ecosystem .venv-ecosystem/.with-ecosystem
+	.venv-ecosystem/bin/python -m pip install --quiet --no-deps $(SUITES)
+	PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK=True HF_HUB_OFFLINE=1 DDE_BACKEND=paddle \
+		.venv-ecosystem/bin/python -m pytest -m ecosystem tests/ecosystem $(ARGS)
 
 # SUITE is a checkout of github.com/data-apis/array-api-tests: see docs/array_api.md.
 EXAMPLES ?= 5

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from phijax.cli import bench, export, listings, quantize, run
+from phijax.cli import bench, execute, export, listings, quantize, run
 from phijax.cli.messages import Failure, printable
 from phijax.core.version import VERSION
 from phijax.model import ModelError
@@ -23,8 +23,12 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
+    command = arguments.pop("command")
+    if command is execute.execute:  # The program's errors are its own.
+        command(**arguments)
+        return 0
     try:
-        arguments.pop("command")(**arguments)
+        command(**arguments)
     except BrokenPipeError:  # as in `phijax ops | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Failure, MemoryError, ModelError, OSError) as error:
@@ -76,6 +80,13 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--tolerance", type=float, default=TOLERANCE, help="how far results may move (%(default)s)"
     )
+
+    command = commands.add_parser("exec", help="run a Python program, as its paddle.inference")
+    command.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module")
+    command.add_argument(
+        "program", nargs=argparse.PARSER, metavar="PROGRAM", help="a script, and its arguments"
+    )
+    command.set_defaults(command=execute.execute)
 
     command = commands.add_parser("ops", help="list the ops")
     command.add_argument(

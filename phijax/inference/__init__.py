@@ -3,7 +3,9 @@
 from phijax.core.version import VERSION
 from phijax.inference.config import Config
 from phijax.inference.enums import DataType, PlaceType, PrecisionType, get_num_bytes_of_data_type
+from phijax.inference.installation import install
 from phijax.inference.predictor import Predictor, PredictorPool, create_predictor
+from phijax.inference.stand_in import PADDLE_VERSION as _PADDLE_VERSION
 from phijax.inference.tensor import Tensor
 
 __all__ = [
@@ -19,9 +21,8 @@ __all__ = [
     "get_trt_compile_version",
     "get_trt_runtime_version",
     "get_version",
+    "install",
 ]
-
-_PADDLE_VERSION = "3.3.1"
 
 
 def get_version() -> str:

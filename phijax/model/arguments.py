@@ -42,8 +42,9 @@ def read_inputs(
         raise mistake(TypeError(f"{message}. {guess}" if guess else message))
     for name, value in given.items():
         _match(graph, name, parameters[name], value, found)
+    hint = graph.why_fixed and f"from_paddle had to fix the first sizes, since {graph.why_fixed}"
     return [
-        fitting(spec, found[i], casts, graph.has_nominal_sizes)
+        fitting(spec, found[i], casts, graph.has_nominal_sizes, hint)
         if i in found
         else np.zeros([size or 0 for size in spec.shape], canonical(spec.dtype))
         for i, spec in enumerate(graph.inputs)
@@ -74,10 +75,13 @@ def _match(graph: Graph, path: str, template: Any, value: Any, found: dict[int, 
             _match(graph, f"{path}.{key}", expected[key], item, found)
 
 
-def fitting(spec: TensorSpec, value: Any, casts: bool, has_nominal_sizes: bool = False) -> Any:
+def fitting(
+    spec: TensorSpec, value: Any, casts: bool, has_nominal_sizes: bool = False, hint: str = ""
+) -> Any:
     """`value` as an array, provided that it has the declared dtype and shape.
 
     On the host it keeps 64 bits if the model takes them. If that `casts`, any float will do.
+    The `hint` is for a wrong shape.
     """
     array = value
     if not isinstance(value, Array):
@@ -92,7 +96,9 @@ def fitting(spec: TensorSpec, value: Any, casts: bool, has_nominal_sizes: bool =
     if has_nominal_sizes and len(sizes) == 4:
         sizes = (*sizes[:2], None, None)
     if array.shape != sizes and not _has_shape(array, sizes):
-        raise ArgumentValueError(spec.name, f"the shape {shape_text(sizes)}", list(array.shape))
+        raise ArgumentValueError(
+            spec.name, f"the shape {shape_text(sizes)}", list(array.shape), hint
+        )
     return array
 
 

@@ -250,6 +250,9 @@ class Model:
     def _run(
         self, program: Program, weights: Weights, inputs: tuple[Any, ...], named: dict[str, Any]
     ) -> list[Any]:
+        if program.graph.failure:
+            mode = "eval" if program is self._program else "train"
+            raise ModelError(f"{program.origin.stem} has no {mode} mode: {program.graph.failure}")
         is_input = "key" in named and "key" in list(parameters_of(program.graph))[len(inputs) :]
         key = None if is_input else named.pop("key", None)
         with self._errors():

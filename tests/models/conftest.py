@@ -28,4 +28,5 @@ def passes_must_hold(request, monkeypatch):
         monkeypatch.setattr(pipelines, "pipeline", with_verifier)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore" if is_misdeclared else "error", ".* runs unoptimised")
+        warnings.filterwarnings("error", "The model of .* is unchecked")
         yield

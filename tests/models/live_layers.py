@@ -101,6 +101,8 @@ class Probing(nn.Layer):
         super().__init__()
 
         def probe():
+            if paddle.in_dynamic_mode():
+                return
             body = paddle.pir.get_current_insertion_point().block()
             notes.append(body.args()[0] is body.args()[0])
 

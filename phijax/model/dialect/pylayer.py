@@ -42,7 +42,8 @@ def with_backward(
         if backward is None:
             raise ValueError(
                 "a gradient would pass through a PyLayer, whose backward Paddle's export has "
-                "dropped. Export the layer without it, or train only what comes after it"
+                "dropped, or cannot be traced. Capture the live layer with from_paddle, or train "
+                "only what comes after it"
             )
         given = [cotangents.get(i, x) for i, x in enumerate(jax.tree.map(jnp.zeros_like, types))]
         gradients = backward(*given, *(traced.get(i, x) for i, x in enumerate(fixed)))

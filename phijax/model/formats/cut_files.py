@@ -21,6 +21,8 @@ from phijax.model.passes.normal_form import normalize
 
 def as_saved(graph: Graph, origin: Path) -> Graph:
     """The graph with the `source` to write, and the `weights` that go beside that."""
+    if graph.failure:
+        raise ModelError(f"{origin.stem} has no eval mode to save: {graph.failure}")
     if not graph.is_cut:
         stored = graph.weights if graph.stored is None else graph.stored
         return dataclasses.replace(graph, weights=stored)

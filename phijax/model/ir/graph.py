@@ -140,6 +140,8 @@ class Graph:
         labels: Further names for values: the sublayers of a live layer that gave them.
         state_names: The weight for each key of a live layer's `state_dict`.
         nesting: How a live layer's inputs and outputs are nested.
+        failure: Why this mode of a live layer could not be captured. It then has no nodes.
+        why_fixed: What went wrong with the first sizes of a live layer's examples left free.
     """
 
     body: Block
@@ -160,6 +162,8 @@ class Graph:
     labels: dict[str, Value] = dataclasses.field(default_factory=dict)
     state_names: dict[str, str] | None = None
     nesting: Nesting | None = None
+    failure: str = ""
+    why_fixed: str = ""
 
     @property
     def weight_values(self) -> tuple[Value, ...]:

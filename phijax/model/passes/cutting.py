@@ -82,6 +82,8 @@ def _cut_training(
     graph: Graph, training: Graph, names: Sequence[str], values: Sequence[Value]
 ) -> Graph:
     """It keeps the updates of the buffers that either mode still reads."""
+    if training.failure:
+        return training
     found = _counterparts(graph, training)
     results = [training.labels.get(n) or found.get(x) for n, x in zip(names, values, strict=True)]
     if lost := [name for name, x in zip(names, results, strict=True) if x is None]:

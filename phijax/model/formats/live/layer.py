@@ -1,29 +1,30 @@
 """Has Paddle trace a live layer."""
 
 import contextlib
+import functools
+import inspect
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
-import jax.numpy as jnp
 import numpy as np
 import paddle
-from paddle.base import framework
+from paddle.jit.dy2static.convert_call_func import convert_call
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 from paddle.pir import Value
 from paddle.pir.core import _convert_into_value
 
-from phijax.core.dtypes import HostArray, NumpyDtype
-from phijax.core.errors import ArgumentTypeError
-from phijax.model.formats.live.patches import as_it_is, patched_paddle
+from phijax.model.formats.live.call import Call
+from phijax.model.formats.live.labels import LABEL, on_sublayer_outputs
+from phijax.model.formats.live.patches import as_it_is, decomposed_gradients, patched_paddle
+from phijax.model.formats.live.source_lines import note_lines
+from phijax.model.formats.live.state import in_mode, state_of
 from phijax.model.ir.graph import TensorSpec
-from phijax.model.ir.nesting import Slot, template_of
+from phijax.model.ir.nesting import Slot, is_constant, template_of
 
 _LAST_COLUMN = 2**31 - 1
-_SCRATCH = "__non_persistable"  # in the name of an LSTM's `dropout_state`, which is no weight
 
 
 class Trace(NamedTuple):
@@ -40,63 +41,26 @@ class Trace(NamedTuple):
     weights: dict[str, Any]
 
 
-class State(NamedTuple):
-    """A layer's tensors by the first name of each, which of them train, and its state dict."""
+class Way(NamedTuple):
+    """How a layer is traced.
 
-    tensors: dict[str, Any]
-    trainable: frozenset[str]
-    names: dict[str, str]
-
-
-def check_is_layer(layer: object) -> None:
-    if not isinstance(layer, paddle.nn.Layer):
-        raise ArgumentTypeError("layer", "a paddle.nn.Layer", type(layer).__name__)
-
-
-def declared_spec(name: str, x: Any) -> TensorSpec | None:
-    """What an `InputSpec` declares. It is None for anything else."""
-    if not isinstance(x, paddle.static.InputSpec):
-        return None
-    sizes = tuple(None if size is None or size < 0 else size for size in x.shape)
-    return TensorSpec(x.name or name, sizes, dtype_of(x))
-
-
-def dtype_of(x: Any) -> NumpyDtype:
-    """That of a tensor of Paddle's, or of any library."""
-    name = str(x.dtype).rpartition(".")[2].lower()
-    if isinstance(x, paddle.Tensor | paddle.static.InputSpec):
-        name = paddle.base.data_feeder.convert_dtype(x.dtype).replace("uint16", "bfloat16")
-    return np.dtype(jnp.dtype(name))
-
-
-def array_of(tensor: Any) -> HostArray:
-    return np.array(tensor.numpy()).view(dtype_of(tensor))
-
-
-def state_of(layer: Any) -> State:
-    state, names = layer.state_dict(), dict[int, str]()
-    buffers = [(name, x) for name, x in layer.named_buffers() if _SCRATCH not in x.name]
-    tensors = {names.setdefault(id(x), name): x for name, x in (*state.items(), *buffers)}
-    trainable = (names.get(id(x)) for x in layer.parameters() if not x.stop_gradient)
-    keys = {key: names[id(x)] for key, x in state.items()}
-    return State(tensors, frozenset(filter(None, trainable)), keys)
-
-
-def trace(
-    layer: Any,
-    specs: Sequence[TensorSpec],
-    arguments_for: Callable[[Sequence[Any]], tuple[Sequence[Any], dict[str, Any]]],
-    is_training: bool,
-    label: str,
-) -> Trace:
-    """Leaves the layer as it was.
-
-    Args:
-        arguments_for: It nests the inputs as `forward` takes them.
-        label: What a sublayer gives is a further output, whose name is this and the sublayer's.
+    Attributes:
+        rewrites: Whether Paddle rewrites the layer's source, as branches on tensors need.
+        decomposes: Whether `paddle.grad` gives plain ops, as high derivatives need.
+        notes_lines: Whether each op has the line of code that made it, which is slow.
     """
+
+    specs: tuple[TensorSpec, ...]
+    is_training: bool
+    rewrites: bool
+    decomposes: bool = False
+    notes_lines: bool = False
+
+
+def trace(layer: Any, call: Call, way: Way) -> Trace:
+    """Leaves the layer as it was."""
     outputs: list[Any] = []
-    taken = {*state_of(layer).tensors, *(spec.name for spec in specs)}
+    taken = {*state_of(layer).tensors, *(spec.name for spec in way.specs)}
     templates, cleanup = [], contextlib.ExitStack()
     buffers = [
         (own._buffers, name, tensor)
@@ -109,7 +73,7 @@ def trace(
             name = f"{path}_" if path in taken else path  # Paddle Inference has one scope for all.
             outputs.append(paddle._C_ops.fetch(x, name, len(outputs)))
             return Slot(len(outputs) - 1)
-        if not (x is None or isinstance(x, int | float | str | np.ndarray | np.generic)):
+        if not (is_constant(x) or isinstance(x, np.ndarray | np.generic)):
             raise TypeError(f"{path} is a {type(x).__name__}, which is no tensor, number or text")
         return x
 
@@ -124,28 +88,42 @@ def trace(
         # After an error Paddle keeps these under the program's address, and crashes on its reuse.
         for record in (_global_parameter_recorder, _global_inplace_map):
             cleanup.callback(record.pop, paddle.static.default_main_program())
-        return arguments_for(inputs)
+        return call.arguments_for(inputs)
 
     def forward(inputs):  # type: ignore[no-untyped-def]  # Paddle compiles its text anew.
         args, kwargs = nest(inputs)
-        return finish(layer(*args, **kwargs))
+        return finish(entry(*args, **kwargs))
 
+    entry = layer if way.rewrites else as_it_is(lambda *args, **kwargs: layer(*args, **kwargs))
     declared = [
-        paddle.static.InputSpec(list(spec.shape), spec.dtype.name, spec.name) for spec in specs
+        paddle.static.InputSpec(list(spec.shape), spec.dtype.name, spec.name) for spec in way.specs
     ]
-    with patched_paddle(), _restored(layer), cleanup, paddle.enable_grad():
-        if not is_training:
-            layer.eval()
-        elif not layer.training:  # Otherwise, sublayers that were set to `eval` stay so.
-            layer.train()
+    with patched_paddle(), in_mode(layer, way.is_training), cleanup:
+        if way.decomposes:
+            cleanup.enter_context(decomposed_gradients())
         for name, tensor in state_of(layer).tensors.items():
             tensor.name = name
-        for name, sublayer in layer.named_sublayers():
-            sublayer.register_forward_post_hook(_labeller(label + name))
+        on_sublayer_outputs(layer, _label)
+        for sublayer in layer.sublayers() if way.rewrites else ():
+            _rewrite_whoever_calls(sublayer)
         static = paddle.jit.to_static(forward, [declared], backend=None, full_graph=True)
         program = static.concrete_program
+        if way.notes_lines:
+            note_lines(program.main_program.global_block())
         weights = {tensor.name: tensor for tensor in program.parameters[0]}
         return Trace(_as_json(program.main_program), templates[-1], weights)
+
+
+def _rewrite_whoever_calls(layer: Any) -> None:
+    """Paddle rewrites nothing below a lambda or a nested function."""
+    own = layer.forward
+
+    @functools.wraps(own)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        return convert_call(own)(*args, **kwargs)
+
+    if inspect.ismethod(own):
+        vars(layer)["forward"] = as_it_is(forward)
 
 
 def _write_back(buffers: Sequence[tuple[dict[str, Any], str, Any]]) -> None:
@@ -159,15 +137,9 @@ def _write_back(buffers: Sequence[tuple[dict[str, Any], str, Any]]) -> None:
         paddle.assign(new, output=old)
 
 
-def _labeller(name: str) -> Callable[..., None]:
-    def label(path: str, x: Any) -> None:
-        if isinstance(x, Value) and x.is_dense_tensor_type():
-            paddle._C_ops.fetch(x, path, _LAST_COLUMN)
-
-    def hook(_: Any, __: Any, result: Any) -> None:
-        template_of(result, lambda path, x: label(name + path.replace(".", ":"), x), "")
-
-    return hook
+def _label(name: str, x: Any) -> None:
+    if isinstance(x, Value) and x.is_dense_tensor_type():
+        paddle._C_ops.fetch(x, LABEL + name, _LAST_COLUMN)
 
 
 def _as_json(program: Any) -> Any:
@@ -175,22 +147,3 @@ def _as_json(program: Any) -> Any:
         path = Path(folder, "model.json")
         paddle.base.core.serialize_pir_program(program, str(path))
         return json.loads(path.read_bytes())
-
-
-@contextlib.contextmanager
-def _restored(layer: Any) -> Iterator[None]:
-    """Tracing leaves its symbolic values wherever `forward` stores something."""
-    attributes = [vars(x) for x in layer.sublayers(include_self=True)]
-    within = [x for own in attributes for x in own.values() if isinstance(x, dict | list | set)]
-    contents = [(x, x.copy()) for x in (*attributes, *within)]
-    names = [(x, x.name) for x in state_of(layer).tensors.values()]
-    tracer = framework._dygraph_tracer()
-    try:
-        with mock.patch.object(tracer, "_train_mode", tracer._train_mode):
-            yield
-    finally:
-        for tensor, name in names:
-            tensor.name = name
-        for container, items in contents:
-            container.clear()
-            container.extend(items) if isinstance(container, list) else container.update(items)

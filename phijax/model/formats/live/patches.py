@@ -11,22 +11,54 @@ from typing import Any
 from unittest import mock
 
 import paddle
+from paddle.base.framework import flag_guard
+from paddle.jit.dy2static import convert_call_func
 from paddle.jit.dy2static.convert_operators import convert_shape
-from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
+from paddle.jit.dy2static.utils import UndefinedVar
 from paddle.pir import Block, Value
-from paddle.pir.core import _convert_into_value
+from paddle.static.nn.control_flow import OutputSelector
 from paddle.utils import inplace_utils
 
-_RELEASE = "3.3"  # whose internals these patches were checked against
-_lock = threading.RLock()  # The patches hold for the whole process.
+from phijax.model.formats.live.known_values import answering_from_shapes
+from phijax.model.formats.live.pylayers import tracing_pylayers
+from phijax.model.formats.live.stock_layers import tracing_stock_layers
+from phijax.model.formats.live.views import overwrite, tracing_views
+
+lock = threading.RLock()  # Patches hold for the whole process.
 
 
 @contextlib.contextmanager
 def patched_paddle() -> Iterator[None]:
-    if not paddle.__version__.startswith(f"{_RELEASE}."):
-        message = f"from_paddle is tested with Paddle {_RELEASE}, and this is {paddle.__version__}"
-        warnings.warn(f"{message}. Compare the model with the layer.", RuntimeWarning, stacklevel=2)
-    with _lock, _faithful_tracing():
+    with (
+        lock,
+        _faithful_tracing(),
+        _merging_branches(),
+        answering_from_shapes(),
+        tracing_pylayers(),
+        tracing_stock_layers(),
+        tracing_views(),
+    ):
+        yield
+
+
+def lacks_a_derivative(error: Exception) -> bool:
+    """Paddle has gradient ops for the second or third order at most."""
+    return bool(re.search(r"(?i)_grad\b|gradop|grad op|higher order", str(error)))
+
+
+@contextlib.contextmanager
+def decomposed_gradients() -> Iterator[None]:
+    """`paddle.grad` gives plain ops, which Paddle can differentiate again and again."""
+    core = paddle.base.core
+    with contextlib.ExitStack() as stack:
+        stack.callback(core._set_prim_backward_enabled, core._is_bwd_prim_enabled())
+        stack.callback(core.set_prim_eager_enabled, core._is_eager_prim_enabled())
+        stack.callback(core._check_prim_vjp_ops)  # These two restore the exceptions.
+        stack.callback(core._check_and_set_prim_vjp_skip_default_ops)
+        stack.enter_context(flag_guard("FLAGS_prim_enable_dynamic", True))
+        core._set_prim_backward_enabled(True)
+        core.set_prim_eager_enabled(True)
+        core._clear_prim_vjp_skip_default_ops()
         yield
 
 
@@ -40,6 +72,8 @@ def as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:
 def _faithful_tracing() -> Iterator[None]:
     """Mends the ways in which Paddle's trace differs unseen from an eager call."""
     shape, set_attribute, arguments = Value.shape, paddle.nn.Layer.__setattr__, Block.args
+    unbind, transpose = paddle._C_ops.unbind, paddle._C_ops.transpose
+    is_exempt = convert_call_func.is_unsupported
 
     def own_arguments(block: Any) -> list[Any]:
         """Paddle gives references into memory that a loop frees, and may reuse one as a result."""
@@ -47,8 +81,34 @@ def _faithful_tracing() -> Iterator[None]:
 
     def shape_with_free_sizes(value: Any) -> Any:
         """Code that Paddle does not rewrite, as in a lambda or a console, would compute with -1."""
-        is_paddle = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] == "paddle"
-        return shape.fget(value) if is_paddle else convert_shape(value)
+        caller = sys._getframe(1)
+        package = caller.f_globals.get("__name__", "").partition(".")[0]
+        knows_minus_one = package in ("paddle", "phijax") and caller.f_code.co_name != "kl_div"
+        return shape.fget(value) if knows_minus_one else convert_shape(value)
+
+    def length(value: Any) -> int:
+        if not value.ndim or (count := shape.fget(value)[0]) < 0:
+            raise TypeError("Python needs the length of a first axis that is free or absent")
+        return int(count)
+
+    def rows(value: Any) -> Iterator[Any]:
+        """Python would index the value until that fails, which it never does."""
+        return (value[i] for i in range(length(value)))
+
+    def unbind_fixed(x: Any, axis: int) -> Any:
+        """Along a free size, Paddle aborts the process."""
+        if isinstance(x, Value) and shape.fget(x)[axis] < 0:
+            raise TypeError("unbind needs the length of an axis that is free")
+        return unbind(x, axis)
+
+    def transpose_all(x: Any, perm: Any) -> Any:
+        """An eager call leaves the axes that `perm` does not reach where they are."""
+        return transpose(x, [*perm, *range(len(perm), x.ndim)])
+
+    def stays_as_it_is(function: Any) -> bool:
+        """Once it is rewritten, an inherited `__getattribute__` calls itself without end."""
+        name = getattr(function, "__name__", "")
+        return name in ("__getattribute__", "__getattr__", "__setattr__") or is_exempt(function)
 
     def rebind(layer: Any, name: str, value: Any) -> None:
         """Paddle would overwrite the buffer's old tensor, which `forward` may still read."""
@@ -61,24 +121,32 @@ def _faithful_tracing() -> Iterator[None]:
         """For `x.add_(y)`, Paddle evaluates the name of `add`, calls that, and leaves `x` alone."""
         module, _, function = name.rpartition(".")
         compute = getattr(sys.modules[module], function)
-        return lambda x, *args, **kwargs: _overwrite(x, compute(x, *args, **kwargs))
+        return lambda x, *args, **kwargs: overwrite(x, compute(x, *args, **kwargs))
 
     def with_out(function: Any) -> Any:
         """Paddle's functions ignore `out=`."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
             out, result = kwargs.pop("out", None), function(*args, **kwargs)
-            return result if out is None else paddle.utils.map_structure(_overwrite, out, result)
+            return result if out is None else paddle.utils.map_structure(overwrite, out, result)
 
         return as_it_is(call)
 
     @as_it_is
     def copy(x: Any, source: Any, blocking: bool = True) -> Any:
-        return _overwrite(x, paddle.assign(source).astype(x.dtype))
+        return overwrite(x, paddle.assign(source).astype(x.dtype))
 
     @as_it_is
     def fill(x: Any, value: float = 0) -> Any:
-        return _overwrite(x, paddle.full_like(x, value))
+        return overwrite(x, paddle.full_like(x, value))
+
+    @as_it_is
+    def uniform(x: Any, min: float = -1.0, max: float = 1.0, seed: int = 0) -> Any:
+        return overwrite(x, paddle._C_ops.uniform_inplace(x, min, max, seed, 0, 0, 1.0))
+
+    @as_it_is
+    def normal(x: Any, mean: float = 0.0, std: float = 1.0) -> Any:
+        return overwrite(x, paddle._C_ops.gaussian_inplace(x, mean, std, 0))
 
     functions = {
         name: with_out(x)
@@ -86,9 +154,12 @@ def _faithful_tracing() -> Iterator[None]:
         if inspect.isroutine(x) and re.search(r"\sout ?\(", x.__doc__ or "")
     }
     methods: dict[str, Any] = {"set_value": copy, "copy_": copy, "fill_": fill, "zero_": fill}
+    methods |= {"uniform_": uniform, "normal_": normal, "__iter__": rows, "__len__": length}
     with (
         mock.patch.object(Value, "shape", property(shape_with_free_sizes, shape.fset)),
         mock.patch.multiple(Value, create=True, **methods),
+        mock.patch.multiple(paddle._C_ops, unbind=unbind_fixed, transpose=transpose_all),
+        mock.patch.object(convert_call_func, "is_unsupported", stays_as_it_is),
         mock.patch.object(Block, "args", own_arguments),
         mock.patch.object(paddle.nn.Layer, "__setattr__", rebind),
         mock.patch.object(Value, "is_sparse_coo", Value.is_sparse_coo_tensor_type, create=True),
@@ -97,17 +168,35 @@ def _faithful_tracing() -> Iterator[None]:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "In static graph mode|When training|Tensor do not have")
+        warnings.filterwarnings("ignore", "paddle.grad has unsupported|Return results|In cond")
         yield
 
 
-def _overwrite(target: Any, result: Any) -> Any:
-    x = _convert_into_value(target)
-    if (source := x.get_defining_op()) and source.name().startswith("pd_op.share_data"):
-        _overwrite(source.operand_source(0), result)  # `detach()` shares its memory.
-    if x.persistable or (result.shape, result.dtype) == (x.shape, x.dtype):
-        paddle.assign(result, output=x)
-    if x.persistable:
-        return x
-    x.stop_gradient = result.stop_gradient
-    _global_inplace_map.add(paddle.static.default_main_program(), x, result)
-    return result
+@contextlib.contextmanager
+def _merging_branches() -> Iterator[None]:
+    """Paddle wants each variable that a branch sets to have one rank after both."""
+    promote = OutputSelector.constant_to_variable_promotion
+
+    def merged(branches: list[tuple[Any, Any]], name: str) -> list[Any]:
+        values = [x for x, _ in branches]
+        if sum(x is None for x in values) == 1:
+            return [UndefinedVar(name)] * 2  # Only a later use of it is an error.
+        values = promote(branches, name)
+        is_dense = all(isinstance(x, Value) and x.is_dense_tensor_type() for x in values)
+        if not is_dense or values[0].ndim == values[1].ndim:
+            return list(values)
+        if any(size != 1 for x in values for size in x.shape):
+            return [UndefinedVar(name)] * 2
+        # One number: the branch that trains decides, since the other is apt to be a placeholder.
+        shape = min(values, key=lambda x: x.stop_gradient).shape
+        for i, (_, block) in enumerate(branches):
+            with block():
+                values = [*values[:i], paddle.reshape(values[i], shape), *values[i + 1 :]]
+        return list(values)
+
+    with (
+        mock.patch.object(OutputSelector, "constant_to_variable_promotion", staticmethod(merged)),
+        # After `x.stop_gradient = True` in a branch, Paddle reads that flag where `x` is unset.
+        mock.patch.object(UndefinedVar, "stop_gradient", True, create=True),
+    ):
+        yield

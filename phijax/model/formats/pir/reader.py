@@ -22,11 +22,13 @@ from phijax.model.formats.statements.assembly import Assembly
 from phijax.model.formats.statements.gradient_ops import derivative_of
 from phijax.model.formats.statements.legacy_names import renamed_since
 from phijax.model.formats.statements.old_arithmetic import as_computed_by
-from phijax.model.formats.statements.pylayers import without_backward
+from phijax.model.formats.statements.pylayers import with_backward, without_backward
 from phijax.model.ir.errors import Refusal, decoding, expect
 from phijax.model.ir.graph import Argument, Block, Graph, Node, Value, copy
 
 NEWEST_VERSION = 4  # Paddle 3.0 wrote version 1, and each minor release since has added 1.
+BACKWARD_OF = "backward_of"
+"""Marks a `pylayer` that `from_paddle` has added as a backward. It counts the results."""
 
 # An op's operands are its first parameters, but for these.
 OPERANDS = {
@@ -134,6 +136,8 @@ class _Reader:
                 return [copy(yielded, operands)]
             case ("1.if", [Value() as condition], _):
                 return self._branch(op, condition, results)
+            case ("1.pylayer", _, _) if BACKWARD_OF in attributes:
+                return self._backward(op, operands, field(attributes, BACKWARD_OF, int))
             case ("1.pylayer", _, _):  # Its backward is a Python function, which no file has.
                 forward = self._nested(_block(op, 0), results).nodes
                 reached = [self.gradients.reaches(*operands)] * len(results)
@@ -172,6 +176,15 @@ class _Reader:
         loop = Node("while", {"condition": state[0]}, (), (self._nested(block, state),))
         stops = self._stops(op, reached[1:])
         return [copy(state, operands), loop, copy(results, list(state[1:])), *stops]
+
+    def _backward(self, op: Json, operands: list[Value | None], count: int) -> list[Node]:
+        """Its operands are the forward's results, which stand for their gradients, and inputs."""
+        outputs, inputs = ([*filter(None, x)] for x in (operands[:count], operands[count:]))
+        gradients = tuple(Value("gradient") for _ in inputs)
+        nodes = self._nested(_block(op, 0), gradients).nodes
+        if not (nodes and nodes[-1].arguments.get("x")):  # It could not be traced.
+            return []
+        return [with_backward(outputs, inputs, Block(nodes, tuple(outputs), gradients))]
 
     def _nested(self, block: Json, yielded: tuple[Value, ...]) -> Block:
         with self.assembly.nested():
