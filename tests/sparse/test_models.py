@@ -99,3 +99,8 @@ def test_the_other_functions_in_an_export(paddle, tmp_path):
     assert_close(
         px.load(tmp_path / "model")(indices, features), (at.astype("int32"), total, weights / 2)
     )
+
+
+def test_a_sparse_example_is_refused(paddle):
+    with pytest.raises(TypeError, match="dense indices and values"):
+        px.from_paddle(paddle.sparse.nn.ReLU(), paddle.eye(3).to_sparse_coo(2))

@@ -99,6 +99,8 @@ class Call:
     def _slot(self, path: str, x: Any) -> Any:
         if is_constant(x):
             return x
+        if isinstance(x, paddle.Tensor) and x.is_sparse():  # Paddle would crash.
+            raise ArgumentTypeError(path, "dense indices and values", "a sparse tensor")
         if not (hasattr(x, "shape") and hasattr(x, "dtype")):
             expected = "an array, an InputSpec, a number, text or None"
             raise ArgumentTypeError(path, expected, type(x).__name__)
