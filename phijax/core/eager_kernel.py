@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from phijax.core.debugging import is_debugging
+from phijax.core.debugging import as_one_step, is_debugging
 from phijax.core.dtypes import canonical
 from phijax.core.errors import Declined
 from phijax.core.launcher import Launcher
@@ -149,13 +149,15 @@ def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
 
     def run(*operands: Any) -> Any:
         nonlocal call
-        if is_debugging() or (is_within_trace() and is_transformed(operands)):
+        if is_within_trace() and is_transformed(operands):
             return op.program(*operands)
         if call is None:
             leaves, structure = jax.tree.flatten(operands)
             if not all(isinstance(getattr(x, "dtype", None), np.dtype) for x in leaves):
                 return op.program(*operands)
             call = _call_for(op, structure, tuple(map(_type_of, leaves)), x64.value)
+        if is_debugging():
+            return as_one_step(op.program.__name__, call.start)(operands)
         if call.calls_left > 0 or _is_spared.get():
             return call.start(operands)
         return call.compiled(*operands)

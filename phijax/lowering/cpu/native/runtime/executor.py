@@ -56,7 +56,8 @@ class Arena:
             self._mailbox = np.empty(2 * len(words), np.int64)
             self._operand = _on_cpu(_address(self._mailbox))
         self._mailbox[: len(words)] = words
-        done = _program()(self._operand)
+        with jax.disable_jit(False):
+            done = _program()(self._operand)
         try:
             done.block_until_ready()
         except KeyboardInterrupt:

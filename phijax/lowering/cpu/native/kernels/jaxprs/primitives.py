@@ -46,6 +46,10 @@ def _stack(result: Any, *parts: View, axis: int, **_: Any) -> View:
     return concatenate([x.reshaped(shape) for x in parts], axis)
 
 
+def _unstack(result: Any, x: View, axis: int, **_: Any) -> list[View]:
+    return [part.reshaped(result.shape) for part in _split(None, x, [1] * x.shape[axis], axis)]
+
+
 def _pad(result: Any, x: View, value: View, padding_config: Any) -> View:
     require(not any(gaps for *_, gaps in padding_config), "it pads between the elements")
     cuts = [(max(-before, 0), max(-after, 0)) for before, after, _ in padding_config]
@@ -189,6 +193,7 @@ COPIES: dict[str, _Rule] = {
     "pad": _pad,
     "split": _split,
     "stack": _stack,
+    "unstack": _unstack,
 }
 
 GENERAL: dict[str, _Rule] = {
