@@ -8,6 +8,7 @@ import functools
 import importlib
 
 import numpy as np
+import paddle
 from paddle import nn
 
 CLASSES = 5
