@@ -214,6 +214,7 @@ CONFIGURATIONS = {
     **named(segmenter, "FastSCNN", "UNet", "BiSeNetV2", "ESPNetV2", "SegNet"),
     **named(classifier, "PPLCNet_x0_25", "MobileNetV1_x0_25", "MobileNetV2_x0_25", "ResNet18_vd"),
     **named(classifier, "MobileNetV3_small_x0_35", "ShuffleNetV2_x0_25", "SqueezeNet1_1"),
+    **named(classifier, "ReXNet_1_0", "SE_ResNet18_vd"),
     **named(classifier, "GhostNet_x0_5", "ESNet_x0_25", "PPHGNetV2_B0", "PVT_V2_B0"),
     **named(classifier, "MobileViT_XXS", "RepVGG_A0", "PPLCNetV2_base", "MixNet_S", "ResNet18"),
 }
