@@ -205,3 +205,11 @@ def test_an_old_paddle_gets_one_sentence(paddle, monkeypatch):
     monkeypatch.setattr(paddle, "__version__", "3.2.2")
     with pytest.raises(ImportError, match=r"needs Paddle 3.3 or newer, and this is 3.2.2"):
         px.from_paddle(paddle.nn.Tanh(), X)
+
+
+def test_other_sizes_keep_a_batch_that_comes_second(paddle):
+    """Paddle aborts where the labels have more rows than the logits' second size."""
+    logits, labels = RNG.standard_normal((5, 2, 3), "float32"), np.int32([[1, 2], [2, 1]])
+    inputs, layer = (logits, labels, np.int64([5, 4]), np.int64([2, 1])), paddle.nn.CTCLoss()
+    expected = layer(*map(paddle.to_tensor, inputs)).numpy()
+    assert_matches(px.from_paddle(layer, *inputs)(*inputs), expected)

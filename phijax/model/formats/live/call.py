@@ -74,24 +74,25 @@ class Call:
 
         The first list changes them all. If the layer refuses that, the second changes each alone.
         """
-        sizes = {
-            size
-            for x, spec in zip(sample, self.free, strict=True)
-            for size, declared in zip(x.shape, spec.shape, strict=True)
-            if size and declared is None
-        }
+        sizes, tied = set[int](), set[int]()
+        for x, spec in zip(sample, self.free, strict=True):
+            own = {n for n, declared in zip(x.shape, spec.shape, strict=True) if declared is None}
+            sizes |= own
+            tied |= set(x.shape[1:2]) - own
+        # The batch may be second in one input, as for CTC, and Paddle aborts if batches disagree.
+        sizes -= {0, *tied} if len(sizes) > 1 else {0}
         if sizes:
             yield [self._resized(sample, sizes)]
         if len(sizes) > 1:
             yield [self._resized(sample, {size}) for size in sorted(sizes)]
 
     def _resized(self, sample: Sample, sizes: set[int]) -> Sample:
-        """Its rows are those of `sample`, so that labels and lengths stay valid."""
+        """It repeats rows of `sample` and drops none, so that indices and lengths stay valid."""
         arrays = []
         for x, spec in zip(sample, self.free, strict=True):
             for axis, size in enumerate(x.shape):
                 if spec.shape[axis] is None and size in sizes:
-                    x = x.take(range(_other_size(size, axis)), axis, mode="wrap")
+                    x = x.take(range(2 * size if axis else size + 1), axis, mode="wrap")
             is_blank = x.dtype in INEXACT and (not x.any() or (x == 1).all())
             arrays.append(_made_up(x.shape, x.dtype) if is_blank else x)  # It would hide faults.
         return arrays
@@ -121,11 +122,6 @@ def _values_of(path: str, x: Any) -> HostArray | None:
         return None
     with x64(True):
         return array_of(x) if isinstance(x, paddle.Tensor) else np.asarray(to_view(path, x))
-
-
-def _other_size(size: int, axis: int) -> int:
-    """A batch stays small, and is never 1, which `squeeze` and broadcasting treat apart."""
-    return 2 * size if axis else 3 if size > 4 else size + 1
 
 
 def _made_up(shape: Sequence[int], dtype: Any) -> HostArray:
