@@ -58,8 +58,8 @@ def guess(model: px.Model, faces: np.ndarray) -> np.ndarray:
     upright, tilted = np.split(guesses == TRUTH, [1])
     print(
         f"  On held-out faces it is right on {upright.mean():.1%} of {upright.size} upright ones, "
-        f"{tilted.mean():.1%} of {tilted.size:,} tilted ones, and so on "
-        f"{np.mean(guesses == TRUTH):.1%} over all tilts."
+        f"and {tilted.mean():.1%} of {tilted.size:,} tilted ones, "
+        f"which makes {np.mean(guesses == TRUTH):.1%} over all tilts."
     )
     return guesses
 

@@ -217,3 +217,12 @@ def test_polygamma_has_no_bias(n):
     derivative = jax.grad(lambda x: px.polygamma(x, n - 1).sum())(x)
     for got in (px.polygamma(x, n), derivative):
         np.testing.assert_allclose(got, special.polygamma(n, x.astype(float)), 8 * 2**-23)
+
+
+@pytest.mark.parametrize("copies", [1, 1000])
+def test_a_power_that_float32_can_hold_is_exact(copies):
+    bases = np.tile(np.arange(1, 41, dtype="float32"), copies)
+    for x, y in [(bases, 2), (bases, 3), (bases, 4), (bases**2, 0.5), (bases**2, 1.5)]:
+        expected = (x.astype(float) ** y).astype("float32")
+        for function in (px.pow, jax.jit(px.pow), px.elementwise_pow):
+            np.testing.assert_array_equal(function(x, np.float32(y)), expected)

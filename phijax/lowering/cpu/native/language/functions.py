@@ -58,15 +58,20 @@ def _double(x: Vector) -> Vector:
     return wide
 
 
-def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
-    """`(q, h)` with `exp(x) = 2 * h * (1 + q)`. Half the power of 2 is finite wherever that is."""
+def _power_of_two_in(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """`x` within the range of `exp`, the whole `n` nearest to `x / log(2)`, and `2 ** (n - 1)`."""
     x = minimum(maximum(x, -87.4), 89.0)
     # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.
     magic = 1.5 * 2**23 + 126
     shifted = fma(x, 1 / math.log(2), magic)
-    power = shifted - magic
+    return x, shifted - magic, _as_float(_bits(shifted) << 23)
+
+
+def _exp_parts(x: Vector) -> tuple[Vector, Vector]:
+    """`(q, h)` with `exp(x) = 2 * h * (1 + q)`. Half the power of 2 is finite wherever that is."""
+    x, power, half_scale = _power_of_two_in(x)
     rest = fma(power, -_LN2_LOW, fma(power, -_LN2_HIGH, x))
-    return fma(polynomial(_EXP, rest), rest * rest, rest), _as_float(_bits(shifted) << 23)
+    return fma(polynomial(_EXP, rest), rest * rest, rest), half_scale
 
 
 def exp(x: Vector) -> Vector:
@@ -108,12 +113,23 @@ def _times_log(x: Vector, y: Vector) -> tuple[Vector, Vector]:
     return high, convert(product - _double(high), "float32")
 
 
+def _exp_of_sum(high: Vector, low: Vector) -> Vector:
+    """In float64, so that a power which float32 can hold, such as `3 ** 2`, is exact."""
+    high, power, half_scale = _power_of_two_in(high)
+    rest = _double(high) - _double(power) * math.log(2) + _double(low)
+    series = rest * (2 / math.factorial(8))
+    for n in range(7, 0, -1):
+        series = (series + 2 / math.factorial(n)) * rest
+    value: Vector = convert(series + 2.0, "float32") * half_scale
+    return value
+
+
 def power(x: Vector, y: Vector) -> Vector:
     """With C's results for zeros, infinities and negative numbers."""
     size = abs(x)
     high, low = _times_log(size, y)
     high = select(size < 2.0**-126, y * -math.inf, select(size < math.inf, high, y * size))
-    value = exp(high) * select(abs(high) < 100.0, low + 1.0, 1.0)
+    value = _exp_of_sum(high, select(abs(high) < 100.0, low, 0.0))
     value = select(size.equals(1.0) | y.equals(0.0), 1.0, value)
     is_whole = intrinsic("floor", y).equals(y)
     is_odd = is_whole & intrinsic("floor", y * 0.5).differs(y * 0.5)
