@@ -4,6 +4,7 @@ Indices may be traced, and so anything: each is tested, and each offset is clamp
 """
 
 import functools
+import operator
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -93,6 +94,36 @@ class _Runs:
             yield nl.select(is_row, row, 0), entries, nl.select(is_row, self._n.width, 0)
 
 
+def _row_by_vector(
+    columns: nl.Pointer,
+    values: nl.Pointer,
+    x: nl.Pointer,
+    start: nl.Int,
+    stop: nl.Int,
+    width: nl.Int,
+) -> nl.Vector:
+    """Four entries at a time, so that no addition waits for the last, until an index is bad."""
+    total, first, end = nl.Var(0.0), nl.Var(start), nl.Var(stop)
+    for _ in nl.loop_while(lambda: first.value + 4 <= end.value):
+        entries = [first.value + i for i in range(4)]
+        at = [*map(columns.read, entries)]
+        are_good = functools.reduce(operator.and_, (column.is_index_of(width) for column in at))
+        for is_taken in nl.branch(are_good):
+            if is_taken:
+                a, b, c, d = (
+                    values.broadcast(i) * x.broadcast(j) for i, j in zip(entries, at, strict=True)
+                )
+                total.value += (a + b) + (c + d)
+                first.value += 4
+            else:
+                end.value = first.value
+    for entry in nl.loop(first.value, stop):
+        with nl.when((column := columns.read(entry)).is_index_of(width)):
+            total.value += values.broadcast(entry) * x.broadcast(column)
+    result: nl.Vector = total.value
+    return result
+
+
 @nl.kernel
 def _gather(
     task: nl.Task,
@@ -112,18 +143,14 @@ def _gather(
     first, last = (_rows_before(offsets, n.height, x, 1) for x in task.share(n.entries + n.height))
     first = nl.select(task.number > 0, first, 0)
     for row in nl.loop(first, nl.select(task.number + 1 < task.total, last, n.height)):
-        span = [nl.clamp(offsets.read(row + i), 0, n.entries) for i in (0, 1)]
+        start, stop = (nl.clamp(offsets.read(row + i), 0, n.entries) for i in (0, 1))
         if strip is None:
-            total = nl.Var(0.0)
-            for entry in nl.loop(*span):
-                with nl.when((column := columns.read(entry)).is_index_of(n.width)):
-                    total.value += values.broadcast(entry) * dense.broadcast(column)
-            out.store_first(row, total.value)
+            out.store_first(row, _row_by_vector(columns, values, dense, start, stop, n.width))
             continue
         for at in nl.loop(0, n.breadth, strip.size):
             lanes = strip.lanes(n.breadth - at)
             totals = [nl.Var(0.0) for _ in lanes]
-            for entry in nl.loop(*span):
+            for entry in nl.loop(start, stop):
                 strip.prefetch(dense + at, columns, entry, n)
                 with nl.when((column := columns.read(entry)).is_index_of(n.width)):
                     value, source = values.broadcast(entry), dense + (column * n.breadth + at)
