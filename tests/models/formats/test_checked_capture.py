@@ -1,8 +1,10 @@
 """`from_paddle` captures what people write, and never gives a model that differs from its layer."""
 
 import contextlib
+import gc
 import importlib
 import random
+import weakref
 
 import jax
 import numpy as np
@@ -174,6 +176,26 @@ def test_a_layer_from_jit_load(paddle, tmp_path, has_head):
             assert_matches(ours[key], theirs[by_values[np.asarray(x).tobytes()]])
     assert len(ours) == len(theirs)
     model.apply_train(model.params, model.buffers, OTHER)
+
+
+def test_no_reference_into_a_freed_program_is_left(paddle, tmp_path, monkeypatch):
+    """Paddle keeps them in a cycle. Until that is collected, any later program may crash."""
+    paddle.jit.save(
+        paddle.nn.Linear(4, 3), str(tmp_path / "m"), [paddle.static.InputSpec([None, 4])]
+    )
+    layer, kwargs, borrowed = paddle.jit.load(str(tmp_path / "m")), paddle.pir.Block.kwargs, []
+
+    def noting(block):
+        borrowed.extend(map(weakref.ref, (values := kwargs(block)).values()))
+        return values
+
+    monkeypatch.setattr(paddle.pir.Block, "kwargs", noting)
+    gc.disable()
+    try:
+        px.from_paddle(layer, X)
+        assert {reference() is None for reference in borrowed} == {True}
+    finally:
+        gc.enable()
 
 
 @pytest.mark.slow

@@ -15,7 +15,12 @@ from phijax.core.dtypes import INEXACT, HostArray
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
 from phijax.model.formats.live.call import Call, Sample
 from phijax.model.formats.live.labels import on_sublayer_outputs
-from phijax.model.formats.live.patches import decomposed_gradients, lacks_a_derivative, lock
+from phijax.model.formats.live.patches import (
+    decomposed_gradients,
+    lacks_a_derivative,
+    lock,
+    owning_block_arguments,
+)
 from phijax.model.formats.live.state import array_of, dtype_of, in_mode, state_of, tensor_of
 from phijax.model.ir.nesting import template_of
 
@@ -79,7 +84,13 @@ class Eager:
             elif isinstance(x, int | float):
                 found[path] = np.asarray(x)
 
-        with lock, in_mode(self._layer, is_training), _with_our_draws(), warnings.catch_warnings():
+        with (
+            lock,
+            owning_block_arguments(),
+            in_mode(self._layer, is_training),
+            _with_our_draws(),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")
             if labels:
                 on_sublayer_outputs(self._layer, functools.partial(note, labelled))

@@ -31,6 +31,7 @@ lock = threading.RLock()  # Patches hold for the whole process.
 def patched_paddle() -> Iterator[None]:
     with (
         lock,
+        owning_block_arguments(),
         _faithful_tracing(),
         _merging_branches(),
         answering_from_shapes(),
@@ -39,6 +40,20 @@ def patched_paddle() -> Iterator[None]:
         tracing_views(),
     ):
         yield
+
+
+def owning_block_arguments() -> contextlib.AbstractContextManager[Any]:
+    """Paddle gives a block's arguments as references into its memory, and they can outlive it.
+
+    pybind11 would then pass off such a stale object for any new value at its address. An eager call
+    meets that too, where a layer runs a program: one from `paddle.jit.load`, or under `to_static`.
+    """
+    args, kwargs = Block.args, Block.kwargs
+    return mock.patch.multiple(
+        Block,
+        args=lambda block: [x._clone() for x in args(block)],
+        kwargs=lambda block: {name: x._clone() for name, x in kwargs(block).items()},
+    )
 
 
 def lacks_a_derivative(error: Exception) -> bool:
@@ -71,13 +86,9 @@ def as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:
 @contextlib.contextmanager
 def _faithful_tracing() -> Iterator[None]:
     """Mends the ways in which Paddle's trace differs unseen from an eager call."""
-    shape, set_attribute, arguments = Value.shape, paddle.nn.Layer.__setattr__, Block.args
+    shape, set_attribute = Value.shape, paddle.nn.Layer.__setattr__
     unbind, transpose = paddle._C_ops.unbind, paddle._C_ops.transpose
     is_exempt = convert_call_func.is_unsupported
-
-    def own_arguments(block: Any) -> list[Any]:
-        """Paddle gives references into memory that a loop frees, and may reuse one as a result."""
-        return [x._clone() for x in arguments(block)]
 
     def shape_with_free_sizes(value: Any) -> Any:
         """Code that Paddle does not rewrite, as in a lambda or a console, would compute with -1."""
@@ -160,7 +171,6 @@ def _faithful_tracing() -> Iterator[None]:
         mock.patch.multiple(Value, create=True, **methods),
         mock.patch.multiple(paddle._C_ops, unbind=unbind_fixed, transpose=transpose_all),
         mock.patch.object(convert_call_func, "is_unsupported", stays_as_it_is),
-        mock.patch.object(Block, "args", own_arguments),
         mock.patch.object(paddle.nn.Layer, "__setattr__", rebind),
         mock.patch.object(Value, "is_sparse_coo", Value.is_sparse_coo_tensor_type, create=True),
         mock.patch.object(inplace_utils, "eval", in_place, create=True),
