@@ -5,7 +5,7 @@ import dataclasses
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +15,11 @@ import numpy as np
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.width import x64
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.formats.live.autograd import cotangent_for
 from phijax.model.formats.live.call import Sample
 from phijax.model.formats.live.eager import SEED, Eager, Outcome
 from phijax.model.formats.live.source_lines import account_of
+from phijax.model.ir.gradient_paths import count_paths
 from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text
 from phijax.model.ir.nesting import Slot, template_of
 from phijax.model.model import Model
@@ -26,6 +28,7 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statemen
 
 # Relative to a result's largest value. They are there to find a wrong graph, not lost digits.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
+_GRADIENT_TOLERANCE = 2e-2  # One unit on the other side of a ReLU moves a gradient that far.
 _NUDGE = 8  # epsilons, by which inputs and weights move to show how much rounding matters
 _NEW = "new "  # It starts the name of a weight as a call leaves it.
 
@@ -74,6 +77,45 @@ class Reference:
                     if found := self._compare(graph, model, sample, outcome):
                         return found._replace(description=f"on {inputs}, {found.description}")
         return None
+
+    def doubtful_gradients(self, graph: Graph) -> dict[str, tuple[int, int]]:
+        """The inputs and weights whose gradient may differ, with its paths here and in the layer.
+
+        Ops have Paddle's gradients. So where the values agree, a trace can only have cut a path,
+        kept one too many, or mistaken the `backward` of a `PyLayer`.
+        """
+        if not (self._cases and self._cases[0][1].is_repeatable):
+            return {}
+        count = len(graph.outputs) - len(graph.updated)
+        ours = count_paths(graph.body, [1] * count + [0] * len(graph.updated))
+        names = (x.name for x in (*graph.inputs, *graph.weights))
+        own = {name: ours[x] for name, x in zip(names, graph.body.parameters, strict=False)}
+        has_pylayer = any(node.op == "with_backward" for node in graph.body.walk())
+        return {
+            name: (own[name], theirs)
+            for name, theirs in self._cases[0][1].paths.items()
+            if name in own and (own[name] != theirs or has_pylayer)
+        }
+
+    def gradient_difference(
+        self, graph: Graph, weights: Mapping[str, HostArray], by: Collection[str]
+    ) -> str:
+        """On the example, in words, or none. This compiles, which takes longer than a capture."""
+        sample = self._cases[0][0]
+        with _exactly():
+            try:
+                ours = _gradients(graph, weights, sample, by)
+                theirs = self._eager(sample, self._is_training, by=by).gradients
+            except (NotImplementedError, OSError, RuntimeError, ValueError):
+                return ""  # One of the two has no gradient, and says so when it is asked for it.
+
+            def gaps(nudged: Mapping[str, HostArray]) -> Iterator[str]:
+                for name in by:
+                    if gap := _gap(ours[name], theirs[name], nudged[name], _GRADIENT_TOLERANCE):
+                        yield f"its gradient by {name} {gap}"
+
+            nudged = self._nudged(sample, by) if any(gaps(theirs)) else None
+            return next(gaps(nudged.gradients if nudged else theirs), "")
 
     def _compare(
         self, graph: Graph, model: Model, sample: Sample, outcome: Outcome
@@ -127,7 +169,7 @@ class Reference:
             ):
                 yield name, gap
 
-    def _nudged(self, sample: Sample) -> Outcome | None:
+    def _nudged(self, sample: Sample, by: Collection[str] = ()) -> Outcome | None:
         """What the layer gives if only rounding differs, which decides ties and may build up."""
         random = np.random.default_rng(0)
 
@@ -139,7 +181,7 @@ class Reference:
 
         weights = {name: nudge(x) for name, x in self._eager.weights.items()}
         with contextlib.suppress(Exception):  # The layer may refuse those values.
-            return self._eager([*map(nudge, sample)], self._is_training, weights, labels=True)
+            return self._eager([*map(nudge, sample)], self._is_training, weights, labels=True, by=by)
         return None
 
     def _first_wrong_label(
@@ -217,6 +259,24 @@ def _as_model(graph: Graph, weights: Mapping[str, Any]) -> Model:
 
 def _call(model: Model, sample: Sample) -> list[HostArray]:
     return [np.asarray(x) for x in jax.tree.leaves(model(*sample, key=jax.random.key(SEED)))]
+
+
+def _gradients(
+    graph: Graph, weights: Mapping[str, HostArray], sample: Sample, by: Collection[str]
+) -> dict[str, HostArray]:
+    model, inputs = _as_model(graph, weights), [x.name for x in graph.inputs]
+    given = {**weights, **dict(zip(inputs, sample, strict=True))}
+
+    def loss(moving: dict[str, Any]) -> Any:
+        params = model.params | {k: x for k, x in moving.items() if k not in inputs}
+        arrays = (moving.get(name, given[name]) for name in inputs)
+        results = jax.tree.leaves(model.apply(params, *arrays, key=jax.random.key(SEED)))
+        outputs, positions = _by_name(graph, results)
+        floats = ((k, y) for k, y in outputs.items() if jnp.issubdtype(y.dtype, jnp.floating))
+        own = ((k, y) for k, y in floats if k in positions and not k.startswith(_NEW))
+        return sum(((y * cotangent_for(k, y.shape, y.dtype)).sum() for k, y in own), 0.0)
+
+    return jax.tree.map(np.asarray, jax.grad(loss)({name: given[name] for name in by}))  # type: ignore[no-any-return]
 
 
 def _by_name(graph: Graph, results: list[HostArray]) -> tuple[dict[str, HostArray], dict[str, int]]:

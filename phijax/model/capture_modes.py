@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from phijax.core.dtypes import INEXACT, HostArray
@@ -26,6 +26,7 @@ from phijax.model.passes.normal_form import normalize, statistics_in
 from phijax.model.passes.training import with_updates
 
 _MODES = "eval", "train"
+_CUT_ADVICE = "Cut gradients with `detach()`, and not by setting `stop_gradient` or writing in place."
 
 
 class _Obstacle(Exception):
@@ -48,10 +49,8 @@ def capture(layer: Any, inputs: Sequence[Any], named: dict[str, Any]) -> Model:
         modes = ["eval and train"] if len(set(failures)) == 1 else _MODES
         listed = (f"- in {mode} mode, {x}" for mode, x in zip(modes, failures, strict=False))
         raise ModelError("\n".join([f"{name} cannot be captured:", *listed]))
-    for (mode, reference), graph in zip(references.items(), graphs, strict=True):
-        if reference.failure and not graph.failure:
-            message = f"The model of {name} is unchecked in {mode} mode, where the layer raises"
-            warnings.warn(f"{message} {reference.failure}", RuntimeWarning, stacklevel=4)
+    for caveat in _caveats(references, graphs, tracer.weights):
+        warnings.warn(f"The model of {name} {caveat}", RuntimeWarning, stacklevel=4)
     used = {*state.names.values(), *(spec.name for graph in graphs for spec in graph.weights)}
     weights = {key: x for key, x in tracer.weights.items() if key in used}
     declared = [TensorSpec(key, x.shape, x.dtype) for key, x in weights.items()]
@@ -66,6 +65,22 @@ def capture(layer: Any, inputs: Sequence[Any], named: dict[str, Any]) -> Model:
     )
     training = labels.with_shared_labels(graph, training)
     return Model(dataclasses.replace(graph, training=training), weights, f"{name}.json")
+
+
+def _caveats(
+    references: dict[str, Reference], graphs: list[Graph], weights: dict[str, HostArray]
+) -> Iterator[str]:
+    """A wrong gradient is no reason to refuse a model, which may be for inference alone."""
+    settled: dict[str, tuple[int, int]] = {}
+    for (mode, reference), graph in reversed([*zip(references.items(), graphs, strict=True)]):
+        if graph.failure:
+            continue
+        if reference.failure:
+            yield f"is unchecked in {mode} mode, where the layer raises {reference.failure}"
+        elif (doubtful := reference.doubtful_gradients(graph)) not in ({}, settled):
+            if gap := reference.gradient_difference(graph, weights, doubtful):
+                yield f"does not train as the layer does: in {mode} mode, {gap}. {_CUT_ADVICE}"
+            settled = doubtful
 
 
 @dataclasses.dataclass
@@ -136,7 +151,7 @@ class _Tracer:
         trainable = state_of(self.layer).trainable
 
         def read(data: bytes) -> Graph:
-            graph = read_pir(data)
+            graph = read_pir(data, is_live=True)
             own = trainable - {x.name for x in statistics_in(graph.body)}
             graph = dataclasses.replace(graph, trainable=own, source=source, nesting=nesting)
             return with_updates(graph) if is_training else normalize(graph)

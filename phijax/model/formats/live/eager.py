@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -13,6 +13,7 @@ import paddle
 
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.formats.live.autograd import gradients_of, paths_of
 from phijax.model.formats.live.call import Call, Sample
 from phijax.model.formats.live.labels import on_sublayer_outputs
 from phijax.model.formats.live.patches import (
@@ -36,12 +37,16 @@ class Outcome(NamedTuple):
         updates: The weights that it changed, by name.
         labelled: What its sublayers gave, if that was asked for.
         is_repeatable: Whether it left Paddle's generator alone.
+        paths: For each input and weight that has a gradient, on how many paths that comes.
+        gradients: Those that were asked for.
     """
 
     outputs: dict[str, HostArray]
     updates: dict[str, HostArray]
     labelled: dict[str, HostArray]
     is_repeatable: bool
+    paths: dict[str, int]
+    gradients: dict[str, HostArray]
 
 
 class Eager:
@@ -63,24 +68,36 @@ class Eager:
         is_training: bool,
         weights: Mapping[str, HostArray] | None = None,
         labels: bool = False,
+        by: Collection[str] = (),
     ) -> Outcome:
-        """With other `weights` if they are given. It raises whatever the layer does."""
+        """With other `weights` if they are given, and with gradients `by` those inputs and weights.
+
+        It raises whatever the layer does.
+        """
         try:
-            return self._call(sample, is_training, weights or {}, labels)
+            return self._call(sample, is_training, weights or {}, labels, by)
         except (RuntimeError, ValueError) as error:
             if not lacks_a_derivative(error):
                 raise
         with lock, decomposed_gradients():
-            return self._call(sample, is_training, weights or {}, labels)
+            return self._call(sample, is_training, weights or {}, labels, by)
 
     def _call(
-        self, sample: Sample, is_training: bool, weights: Mapping[str, HostArray], labels: bool
+        self,
+        sample: Sample,
+        is_training: bool,
+        weights: Mapping[str, HostArray],
+        labels: bool,
+        by: Collection[str],
     ) -> Outcome:
         outputs, labelled = dict[str, HostArray](), dict[str, HostArray]()
+        moving = dict[str, Any]()
 
         def note(found: dict[str, HostArray], path: str, x: Any) -> None:
             if isinstance(x, paddle.Tensor) and x._is_initialized():
                 found[path] = array_of(x)
+                if found is outputs and x.is_floating_point() and not x.stop_gradient:
+                    moving[path] = x
             elif isinstance(x, int | float):
                 found[path] = np.asarray(x)
 
@@ -96,11 +113,17 @@ class Eager:
                 on_sublayer_outputs(self._layer, functools.partial(note, labelled))
             try:
                 self._set(weights)
-                args, kwargs = self.call.arguments_for([_as_input(x) for x in sample])
+                inputs = [_as_input(x) for x in sample]
+                named = dict(zip((x.name for x in self.call.free), inputs, strict=True))
+                leaves = {k: x for k, x in (named | self._tensors).items() if not x.stop_gradient}
+                # A copy is no leaf, so it may be written to.
+                args, kwargs = self.call.arguments_for([x.clone() for x in inputs])
                 draw = _next_draw()
                 template_of(self._layer(*args, **kwargs), functools.partial(note, outputs), "out")
                 updates = self._changed(state_of(self._layer).tensors)
-                return Outcome(outputs, updates, labelled, draw == _next_draw())
+                is_repeatable, paths = draw == _next_draw(), paths_of(moving, leaves)
+                gradients = gradients_of(moving, {k: leaves[k] for k in by}) if by else {}
+                return Outcome(outputs, updates, labelled, is_repeatable, paths, gradients)
             finally:
                 self._set({name: self.weights[name] for name in self._changed(self._tensors)})
 
@@ -114,10 +137,10 @@ class Eager:
 
 
 def _as_input(array: HostArray) -> Any:
-    """As in a trace, it has a gradient. It is no leaf, so that it may be written to."""
+    """As in a trace, it has a gradient."""
     tensor = tensor_of(array)
     tensor.stop_gradient = array.dtype not in INEXACT
-    return tensor.clone()
+    return tensor
 
 
 def _next_draw() -> Any:

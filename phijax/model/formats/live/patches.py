@@ -19,6 +19,7 @@ from paddle.pir import Block, Value
 from paddle.static.nn.control_flow import OutputSelector
 from paddle.utils import inplace_utils
 
+from phijax.model.formats.live.gradient_cuts import cut, tracing_gradient_cuts
 from phijax.model.formats.live.known_values import answering_from_shapes
 from phijax.model.formats.live.pylayers import tracing_pylayers
 from phijax.model.formats.live.stock_layers import tracing_stock_layers
@@ -35,6 +36,7 @@ def patched_paddle() -> Iterator[None]:
         _faithful_tracing(),
         _merging_branches(),
         answering_from_shapes(),
+        tracing_gradient_cuts(),
         tracing_pylayers(),
         tracing_stock_layers(),
         tracing_views(),
@@ -145,7 +147,7 @@ def _faithful_tracing() -> Iterator[None]:
 
     @as_it_is
     def copy(x: Any, source: Any, blocking: bool = True) -> Any:
-        return overwrite(x, paddle.assign(source).astype(x.dtype))
+        return overwrite(x, paddle.assign(cut(source)).astype(x.dtype))
 
     @as_it_is
     def fill(x: Any, value: float = 0) -> Any:

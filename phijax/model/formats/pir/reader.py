@@ -58,7 +58,8 @@ _RENAMED = {
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
 
 
-def read_pir(data: bytes) -> Graph:
+def read_pir(data: bytes, is_live: bool = False) -> Graph:
+    """`is_live` says that it was traced with gradients on, so that every cut is the layer's own."""
     with decoding(ValueError):
         document = json.loads(data)
     header = field(document, "base_code", dict)
@@ -68,6 +69,7 @@ def read_pir(data: bytes) -> Graph:
     if version > NEWEST_VERSION:
         raise Refusal(f"has format version {version}; phijax reads up to {NEWEST_VERSION}")
     reader, block = _Reader(version), _block(field(document, "program", dict), 0)
+    reader.gradients.had_gradients = is_live
     declare_floats(field(block, "ops", list))
     statements = reader.statements(block, ())
     if reader.is_converted:

@@ -19,7 +19,7 @@ class GradientStops:
         self._live: set[Value | None] = set()  # those that Paddle gives a gradient
         self._stops: dict[Value, list[Node]] = collections.defaultdict(list)
         self._lifted: set[Node] = set()
-        self._had_gradients = False
+        self.had_gradients = False
 
     def declare(self, variable: Value, is_live: bool) -> None:
         if is_live and (variable.dtype is None or variable.dtype in INEXACT):
@@ -34,7 +34,7 @@ class GradientStops:
     def result(self, variable: Value, is_flagged: bool | None, is_reached: bool) -> list[Node]:
         """The statements that follow an op, for one result, which may have no flag of its own."""
         self.declare(variable, is_reached if is_flagged is None else not is_flagged)
-        self._had_gradients |= is_flagged is False and is_reached
+        self.had_gradients |= is_flagged is False and is_reached
         if not (
             is_flagged and is_reached and variable.dtype is not None and variable.dtype in INEXACT
         ):
@@ -49,7 +49,7 @@ class GradientStops:
 
     def finish(self, statements: Iterable[Node]) -> tuple[Node, ...]:
         """An export under `no_grad` has every result flagged, which says nothing of the model."""
-        if not self._had_gradients:
+        if not self.had_gradients:
             for variable in list(self._stops):
                 self.lift(variable)
         return self._without_lifted(statements) if self._lifted else tuple(statements)
