@@ -19,8 +19,8 @@ sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
 
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
-SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlesci==1.4.0 \
-	paddleseg==2.8.0
+SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlenlp==3.0.0b4 \
+	paddlesci==1.4.0 paddleseg==2.8.0
 test-ecosystem:
 	$(MAKE) VENV=.venv-ecosystem .venv-ecosystem/.with-ecosystem
 	.venv-ecosystem/bin/python -m pip install --quiet --no-deps $(SUITES)

@@ -84,16 +84,16 @@ class Reference:
         Ops have Paddle's gradients. So where the values agree, a trace can only have cut a path,
         kept one too many, or mistaken the `backward` of a `PyLayer`.
         """
-        if not (self._cases and self._cases[0][1].is_repeatable):
+        if not (outcome := self._cases[0][1]).is_repeatable:
             return {}
-        count = len(graph.outputs) - len(graph.updated)
-        ours = count_paths(graph.body, [1] * count + [0] * len(graph.updated))
+        tracked = self._tracked(graph)
+        ours = count_paths(graph.body, [i in tracked.values() for i in range(len(graph.outputs))])
         names = (x.name for x in (*graph.inputs, *graph.weights))
         own = {name: ours[x] for name, x in zip(names, graph.body.parameters, strict=False)}
         has_pylayer = any(node.op == "with_backward" for node in graph.body.walk())
         return {
             name: (own[name], theirs)
-            for name, theirs in self._cases[0][1].paths.items()
+            for name, theirs in outcome.paths.items()
             if name in own and (own[name] != theirs or has_pylayer)
         }
 
@@ -104,7 +104,7 @@ class Reference:
         sample = self._cases[0][0]
         with _exactly():
             try:
-                ours = _gradients(graph, weights, sample, by)
+                ours = _gradients(graph, weights, sample, self._tracked(graph), by)
                 theirs = self._eager(sample, self._is_training, by=by).gradients
             except (NotImplementedError, OSError, RuntimeError, ValueError):
                 return ""  # One of the two has no gradient, and says so when it is asked for it.
@@ -117,6 +117,12 @@ class Reference:
             nudged = self._nudged(sample, by) if any(gaps(theirs)) else None
             return next(gaps(nudged.gradients if nudged else theirs), "")
 
+    def _tracked(self, graph: Graph) -> dict[str, int]:
+        """The positions of the outputs that the layer gives as tensors."""
+        outcome = self._cases[0][1]
+        tensors = outcome.outputs.keys() - outcome.untracked
+        return {name: i for name, i in _positions(graph)[1].items() if name in tensors}
+
     def _compare(
         self, graph: Graph, model: Model, sample: Sample, outcome: Outcome
     ) -> Difference | None:
@@ -128,7 +134,8 @@ class Reference:
             return Difference(
                 f"the model fails: {textwrap.shorten(cause[0], 300)}", node[0] if node else ""
             )
-        ours, positions = _by_name(graph, results)
+        constants, positions = _positions(graph)
+        ours = constants | {name: results[i] for name, i in positions.items()}
         if unlike := sorted(outcome.outputs.keys() ^ {x for x in ours if not x.startswith(_NEW)}):
             return Difference(f"only one of the model and the layer gives {unlike[0]}")
         theirs = self._expected(graph, outcome)
@@ -181,7 +188,9 @@ class Reference:
 
         weights = {name: nudge(x) for name, x in self._eager.weights.items()}
         with contextlib.suppress(Exception):  # The layer may refuse those values.
-            return self._eager([*map(nudge, sample)], self._is_training, weights, labels=True, by=by)
+            return self._eager(
+                [*map(nudge, sample)], self._is_training, weights, labels=True, by=by
+            )
         return None
 
     def _first_wrong_label(
@@ -262,7 +271,11 @@ def _call(model: Model, sample: Sample) -> list[HostArray]:
 
 
 def _gradients(
-    graph: Graph, weights: Mapping[str, HostArray], sample: Sample, by: Collection[str]
+    graph: Graph,
+    weights: Mapping[str, HostArray],
+    sample: Sample,
+    outputs: Mapping[str, int],
+    by: Collection[str],
 ) -> dict[str, HostArray]:
     model, inputs = _as_model(graph, weights), [x.name for x in graph.inputs]
     given = {**weights, **dict(zip(inputs, sample, strict=True))}
@@ -271,25 +284,24 @@ def _gradients(
         params = model.params | {k: x for k, x in moving.items() if k not in inputs}
         arrays = (moving.get(name, given[name]) for name in inputs)
         results = jax.tree.leaves(model.apply(params, *arrays, key=jax.random.key(SEED)))
-        outputs, positions = _by_name(graph, results)
-        floats = ((k, y) for k, y in outputs.items() if jnp.issubdtype(y.dtype, jnp.floating))
-        own = ((k, y) for k, y in floats if k in positions and not k.startswith(_NEW))
-        return sum(((y * cotangent_for(k, y.shape, y.dtype)).sum() for k, y in own), 0.0)
+        own = ((name, results[i]) for name, i in outputs.items())
+        floats = ((name, y) for name, y in own if jnp.issubdtype(y.dtype, jnp.floating))
+        return sum(((y * cotangent_for(k, y.shape, y.dtype)).sum() for k, y in floats), 0.0)
 
-    return jax.tree.map(np.asarray, jax.grad(loss)({name: given[name] for name in by}))  # type: ignore[no-any-return]
+    return {k: np.asarray(x) for k, x in jax.grad(loss)({k: given[k] for k in by}).items()}
 
 
-def _by_name(graph: Graph, results: list[HostArray]) -> tuple[dict[str, HostArray], dict[str, int]]:
-    """The outputs and the new weights by name, and the position of each among the results."""
+def _positions(graph: Graph) -> tuple[dict[str, HostArray], dict[str, int]]:
+    """By name: the outputs that are constants, and where the others and the new weights lie."""
     assert graph.nesting
-    first = len(results) - len(graph.updated)
+    first = len(graph.outputs) - len(graph.updated)
     numbers, positions = {}, {_NEW + name: i for i, name in enumerate(graph.updated, first)}
 
     def note(path: str, x: Any) -> None:
         if isinstance(x, Slot):
             positions[path] = x.index
-        elif isinstance(x, int | float):
+        elif isinstance(x, int | float | np.ndarray):
             numbers[path] = np.asarray(x)
 
     template_of(graph.nesting.result, note, "out")
-    return numbers | {name: results[i] for name, i in positions.items()}, positions
+    return numbers, positions

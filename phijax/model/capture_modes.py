@@ -26,7 +26,9 @@ from phijax.model.passes.normal_form import normalize, statistics_in
 from phijax.model.passes.training import with_updates
 
 _MODES = "eval", "train"
-_CUT_ADVICE = "Cut gradients with `detach()`, and not by setting `stop_gradient` or writing in place."
+_CUT_ADVICE = (
+    "Cut gradients with `detach()`, and not by setting `stop_gradient` or writing in place."
+)
 
 
 class _Obstacle(Exception):

@@ -6,6 +6,7 @@ itself, so that a broken one spoils no other.
 
 import functools
 import importlib
+from unittest import mock
 
 import numpy as np
 import paddle
@@ -135,6 +136,45 @@ def rt_detr():
     return library.RTDETRModel(config), images(64)
 
 
+def rt_detr_loss(giou, outputs, labels, matches):
+    """That of PaddleDetection on padded labels. `matches` has each box's query, in each layer."""
+    from ppdet.modeling.transformers.utils import bbox_cxcywh_to_xyxy, sigmoid_focal_loss
+
+    logits, boxes = outputs["intermediate_logits"], outputs["intermediate_reference_points"]
+    is_box, queries, total = labels["pad_gt_mask"], logits.shape[2], 0
+    count = is_box.sum().clip(min=1)
+    classes = nn.functional.one_hot(labels["gt_class"].squeeze(2), CLASSES) * is_box
+    for i in range(logits.shape[1]):
+        chosen = nn.functional.one_hot(matches[:, i], queries)
+        found, targets = chosen @ boxes[:, i], chosen.transpose([0, 2, 1]) @ classes
+        overlaps = giou(bbox_cxcywh_to_xyxy(found), bbox_cxcywh_to_xyxy(labels["gt_bbox"]))
+        distances = (found - labels["gt_bbox"]).abs().sum(2, keepdim=True)
+        total += sigmoid_focal_loss(logits[:, i], targets, count / queries)
+        total += ((5 * distances + 2 * overlaps) * is_box).sum() / count
+    return total
+
+
+def paddlex(package, name, **options):
+    """Its `forward` takes a list, and gives NumPy's arrays, so it has no gradient."""
+    kind = getattr(importlib.import_module(f"paddlex.inference.models.{package}.modeling"), name)
+    return kind(kind.config_class(**options)), lambda n: [images(64)(n)]
+
+
+def paddlex_trained(package, name, **options):
+    layer, _ = paddlex(package, name, **options)
+    return nn.Sequential(layer.model, layer.head), images(64)
+
+
+def paddlenlp(name, task, **options):
+    # PaddleNLP imports a function for downloads that PaddleX's release of this package lacks.
+    with mock.patch("aistudio_sdk.hub.download", None, create=True):
+        library = importlib.import_module("paddlenlp.transformers")
+    sizes = {"vocab_size": 32, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}
+    rates = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+    config = getattr(library, f"{name}Config")(**sizes, **rates, num_attention_heads=4, **options)
+    return getattr(library, f"{name}For{task}")(config), lambda n: [integers(32, n, 5)]
+
+
 def decode(model, prompt, token):
     first = model(prompt, use_cache=True, return_dict=True)
     state = {"past_key_values": first.past_key_values, "position_ids": paddle.full_like(token, 5)}
@@ -206,6 +246,9 @@ CONFIGURATIONS = {
         shared_expert_intermediate_size=8,
     ),
     "RT-DETR": rt_detr,
+    **named(functools.partial(paddlex_trained, "text_detection"), "PPOCRV5MobileDet"),
+    **named(paddlenlp, "Bert", "Ernie", task="SequenceClassification"),
+    **named(paddlenlp, "GPT", task="CausalLM"),
     "plate": plate,
     "Poisson": poisson,
     "MLP": functools.partial(science, "MLP", 2, 8),

@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
         updates: The weights that it changed, by name.
         labelled: What its sublayers gave, if that was asked for.
         is_repeatable: Whether it left Paddle's generator alone.
+        untracked: The outputs that are no tensors, as after `numpy()`.
         paths: For each input and weight that has a gradient, on how many paths that comes.
         gradients: Those that were asked for.
     """
@@ -45,6 +46,7 @@ class Outcome(NamedTuple):
     updates: dict[str, HostArray]
     labelled: dict[str, HostArray]
     is_repeatable: bool
+    untracked: set[str]
     paths: dict[str, int]
     gradients: dict[str, HostArray]
 
@@ -91,15 +93,16 @@ class Eager:
         by: Collection[str],
     ) -> Outcome:
         outputs, labelled = dict[str, HostArray](), dict[str, HostArray]()
-        moving = dict[str, Any]()
+        moving, untracked = dict[str, Any](), set[str]()
 
         def note(found: dict[str, HostArray], path: str, x: Any) -> None:
             if isinstance(x, paddle.Tensor) and x._is_initialized():
                 found[path] = array_of(x)
                 if found is outputs and x.is_floating_point() and not x.stop_gradient:
                     moving[path] = x
-            elif isinstance(x, int | float):
+            elif isinstance(x, int | float | np.ndarray):
                 found[path] = np.asarray(x)
+                untracked.add(path)
 
         with (
             lock,
@@ -123,7 +126,9 @@ class Eager:
                 updates = self._changed(state_of(self._layer).tensors)
                 is_repeatable, paths = draw == _next_draw(), paths_of(moving, leaves)
                 gradients = gradients_of(moving, {k: leaves[k] for k in by}) if by else {}
-                return Outcome(outputs, updates, labelled, is_repeatable, paths, gradients)
+                return Outcome(
+                    outputs, updates, labelled, is_repeatable, untracked, paths, gradients
+                )
             finally:
                 self._set({name: self.weights[name] for name in self._changed(self._tensors)})
 
