@@ -1,5 +1,6 @@
 """`phijax exec`: runs a Python program for which `paddle.inference` is ours."""
 
+import gc
 import importlib.util
 import os
 import runpy
@@ -11,6 +12,7 @@ from phijax.inference import install
 def execute(program: list[str], is_module: bool) -> None:
     """As `python` runs it. `program` is a script or a module, and then its arguments."""
     install()
+    gc.freeze()  # The program's collections, and those at its end, then pass over JAX's modules.
     name = program[0]
     sys.argv = program
     if not sys.flags.safe_path:
