@@ -1,13 +1,14 @@
 """The handles through which a predictor's inputs and outputs pass."""
 
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.conversion import Borrowed, snapshot, to_view
+from phijax.core.conversion import Borrowed, aligned_bytes, to_view
 from phijax.core.dtypes import INTEGER, HostArray
 from phijax.core.width import x64
 from phijax.inference.enums import DataType
@@ -31,6 +32,8 @@ class Tensor:
     def __init__(self, spec: TensorSpec, is_ragged: bool = False) -> None:
         self._spec, self._is_ragged = spec, is_ragged
         self._shape: Sequence[int] = [0]
+        self._memory = aligned_bytes(0)
+        self._lent: Callable[[], object] = lambda: None
         self.data: Any = None
 
     def copy_from_cpu(self, data: HostArray) -> None:
@@ -38,7 +41,16 @@ class Tensor:
             raise TypeError(
                 f"copy_from_cpu: expected a NumPy array, received {type(data).__name__}"
             )
-        self.data = snapshot(data)
+        self.data = None
+        if type(data) is not np.ndarray or data.dtype.hasobject or not data.size:
+            self.data = data.copy()
+            return
+        # Fresh pages cost more than the copy. An output may still be a view of the old ones.
+        if data.nbytes > len(self._memory) or self._lent() is not None:
+            self._memory = aligned_bytes(2 * data.nbytes)  # Untouched pages cost nothing.
+        lent = np.frombuffer(self._memory.data, "uint8", data.nbytes)
+        self._lent, self.data = weakref.ref(lent), lent.view(data.dtype).reshape(data.shape)
+        self.data[...] = data
 
     def share_external_data(self, data: Any) -> None:
         """Each run reads this array, of any library, as it is then."""

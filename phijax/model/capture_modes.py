@@ -26,9 +26,7 @@ from phijax.model.passes.normal_form import normalize, statistics_in
 from phijax.model.passes.training import with_updates
 
 _MODES = "eval", "train"
-_CUT_ADVICE = (
-    "Cut gradients with `detach()`, and not by setting `stop_gradient` or writing in place."
-)
+_CUT_ADVICE = "A write in place, or a `stop_gradient` that is set late, can cause that."
 
 
 class _Obstacle(Exception):

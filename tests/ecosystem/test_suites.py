@@ -15,6 +15,8 @@ paddle = pytest.importorskip("paddle")
 configurations = importlib.import_module("tests.ecosystem.configurations")
 CONFIGURATIONS = configurations.CONFIGURATIONS
 REFUSED = "LovaszSoftmaxLoss"
+# In float32, rounding alone moves their gradients by 3%, at ties of pooling and of ReLU.
+IN_FLOAT64 = "SegNet", "PPLCNetV2_base"
 
 pytestmark = [pytest.mark.ecosystem, pytest.mark.filterwarnings("error:The model of")]
 
@@ -52,9 +54,13 @@ def test_a_loss_with_paddles_legacy_ops_is_refused():
 
 
 @pytest.mark.parametrize("name", [name for name in CONFIGURATIONS if name != REFUSED])
-def test_outputs_and_gradients(name):
+def test_outputs_and_gradients(name, request):
     """At a batch size that the capture has not seen, unless it had to fix that."""
     layer, inputs_for = build(name)
+    if name in IN_FLOAT64:
+        request.getfixturevalue("x64")
+        layer, narrow = layer.to(dtype="float64"), inputs_for
+        inputs_for = lambda n: [x.astype(float) for x in narrow(n)]  # noqa: E731
     model = px.from_paddle(layer, *inputs_for(2))
     print(model.graph.why_fixed, model.graph.training.why_fixed)
 
@@ -79,7 +85,8 @@ def test_outputs_and_gradients(name):
     gradients, outputs = jax.grad(loss, has_aux=True)(model.params)
     assert relative_error(outputs, expected) < 1e-3
     theirs = {k: x.grad for k, x in layer.named_parameters() if x.grad is not None}
-    assert relative_error([gradients.pop(k) for k in theirs], theirs.values()) < 2e-2
+    error = relative_error([gradients.pop(k) for k in theirs], theirs.values())
+    assert error < (1e-4 if name in IN_FLOAT64 else 2e-2)
     assert not any(x.any() for x in gradients.values())
 
 

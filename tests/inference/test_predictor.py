@@ -256,3 +256,15 @@ def test_the_count_of_threads_is_obeyed(files, monkeypatch):
     config.set_cpu_math_library_num_threads(3)
     inference.create_predictor(config).run([X, IDS])
     assert counts == {3}
+
+
+def test_an_input_reuses_its_memory_unless_something_still_reads_it(shared):
+    handle = shared.clone().get_input_handle("x")
+    handle.copy_from_cpu(X)
+    address = handle.data.ctypes.data
+    handle.copy_from_cpu(X[:1] + 1)
+    assert handle.data.ctypes.data == address
+    output = jax.device_put(handle.as_input().view(np.ndarray).reshape(-1))  # as from a reshape
+    handle.copy_from_cpu(X + 2)
+    np.testing.assert_array_equal(output, X[0] + 1)
+    np.testing.assert_array_equal(handle.copy_to_cpu(), X + 2)

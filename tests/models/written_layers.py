@@ -98,9 +98,57 @@ def pylayer(self, x):
     return rounded + 2 * other
 
 
-def _derivative(self, x, order):
+def numbers_have_no_gradient(self, x):
+    y = self.fc(x)
+    return y * y.mean().item() * float(y.max()) + y * y.data
+
+
+def copies_have_no_gradient(self, x):
+    y, copy = self.fc(x), paddle.zeros_like(x)
+    copy.copy_(y)
+    return y * paddle.to_tensor(y) * copy + paddle.to_tensor(y.numpy())
+
+
+@paddle.no_grad()
+def all_without_gradients(self, x):
+    return self.fc(x)
+
+
+def stopped_after_a_use(self, x):
+    y = self.fc(x).tanh()
+    used = 2 * y
+    y.stop_gradient = True
+    return used + y * y
+
+
+def scaled_without_a_gradient(self, x):
+    y = self.fc(x) * 1
+    with paddle.no_grad():
+        y.scale_(2.0)
+    return y + x
+
+
+class Untraceable(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (2 if paddle.in_dynamic_mode() else 3)
+
+
+def backward_differs_when_traced(self, x):
+    return Untraceable.apply(self.fc(x))
+
+
+def as_numpy(self, x):
+    return [self.fc(paddle.to_tensor(x)).cpu().numpy()]
+
+
+def _derivative(self, x, order, function=lambda y: y.tanh().sin()):
     x.stop_gradient = False
-    y = self.fc(x).tanh().sin()
+    y = function(self.fc(x))
     for _ in range(order):
         (y,) = paddle.grad(y, x, create_graph=True)
     return y
@@ -108,6 +156,19 @@ def _derivative(self, x, order):
 
 def second_derivative(self, x):
     return _derivative(self, x, 2)
+
+
+def activations(y):
+    """Paddle lacks the third derivative of all but `silu`, and has that one wrong."""
+    return functional.elu(y, 0.5) + nn.Softplus(2)(y) + functional.swish(y)
+
+
+def third_derivative(self, x):
+    return _derivative(self, x, 3, activations)
+
+
+def third_derivative_of_silu(self, x):
+    return _derivative(self, x, 3, functional.silu)
 
 
 def fourth_derivative(self, x):

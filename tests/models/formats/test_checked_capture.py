@@ -23,9 +23,14 @@ RNG = np.random.default_rng(0)
 X, OTHER = RNG.standard_normal((4, 4), "float32"), RNG.standard_normal((7, 4), "float32")
 PATTERNS = ["distillation", "views_of_other_shapes", "diagonal_filled", "constant_as_a_list"]
 PATTERNS += ["branches_of_two_ranks", "pylayer", "second_derivative", "fourth_derivative", "config"]
-PATTERNS += ["shapes_compared", "short_permutation"]
+PATTERNS += ["shapes_compared", "short_permutation", "numbers_have_no_gradient"]
+PATTERNS += ["copies_have_no_gradient"]
 WRITES = ["write_to_an_item_of_a_row", "write_through_a_slice", "view_sees_a_later_write"]
 WRITES += ["write_through_a_view_in_a_branch"]
+
+
+pytestmark = pytest.mark.filterwarnings("error:The model of")
+MISSED_BY_PADDLE = pytest.mark.filterwarnings("ignore:.* does not train as the layer does")
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +56,7 @@ def test_a_pattern_at_another_batch_size(paddle, written, name):
         assert_same(paddle, model, layer, OTHER)
 
 
+@MISSED_BY_PADDLE
 @pytest.mark.parametrize("name", WRITES)
 def test_a_write_through_a_view(paddle, written, name):
     """Paddle's own gradient misses such a write. These are linear, so differences are exact."""
@@ -69,11 +75,62 @@ def test_a_write_through_a_view(paddle, written, name):
     assert_matches(changes, [*map(np.subtract, outputs(X), outputs(0))])
 
 
+@MISSED_BY_PADDLE
 @pytest.mark.parametrize("name", ["view_sees_a_later_write", "pylayer"])
 def test_paddle_inference_runs_what_was_mended(paddle, written, tmp_path, name):
     model = px.from_paddle(written.Written(getattr(written, name)), X)
     model.save(tmp_path / "model")
     assert_matches(model(OTHER), infer(paddle, tmp_path, OTHER))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["third_derivative", "third_derivative_of_silu"])
+def test_a_derivative_that_paddle_lacks_or_has_wrong(written, name):
+    def function(y):
+        others = 0 if "silu" in name else jax.nn.elu(y, 0.5) + jax.nn.softplus(2 * y) / 2
+        return jax.nn.silu(y) + others
+
+    model = px.from_paddle(written.Written(getattr(written, name)), X)
+    derivative = lambda x: function(x @ model.params["fc.weight"])  # noqa: E731
+    for _ in range(3):
+        derivative = jax.grad(lambda x, lower=derivative: lower(x).sum())
+    np.testing.assert_allclose(model(OTHER), jax.jit(derivative)(OTHER), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["stopped_after_a_use", "scaled_without_a_gradient", "backward_differs_when_traced"]
+)
+def test_a_gradient_that_differs_is_said_so(paddle, written, name):
+    layer = written.Written(getattr(written, name))
+    with pytest.warns(RuntimeWarning, match="does not train as the layer does.*gradient by x has"):
+        model = px.from_paddle(layer, X)
+    assert_matches(model(OTHER), layer(paddle.to_tensor(OTHER)).numpy())
+    assert layer.fc.weight.grad is None
+
+
+def test_a_layer_without_gradients_has_none(written):
+    model = px.from_paddle(written.Written(written.all_without_gradients), X)
+    assert not any(x.any() for x in gradients(model, model.params, [X]).values())
+
+
+def test_equal_paths_spare_the_gradients_and_keep_no_activations(paddle, written, monkeypatch):
+    check, nodes = importlib.import_module("phijax.model.capture_check"), []
+    monkeypatch.delattr(check.Reference, "gradient_difference")
+    layer = paddle.nn.Sequential(written.Written(written.distillation), paddle.nn.Tanh())
+
+    def note(_, __, y):
+        if isinstance(y, paddle.Tensor):
+            y.register_hook(hook := lambda gradient: gradient)  # It lives as long as the node.
+            nodes.append(weakref.ref(hook))
+
+    layer[0].register_forward_post_hook(paddle.jit.not_to_static(note))
+    px.from_paddle(layer, X)
+    assert {node() for node in nodes} == {None}
+
+
+def test_a_layer_may_give_numpy_arrays(written):
+    layer = written.Written(written.as_numpy)
+    assert_matches(px.from_paddle(layer, X)(OTHER), layer(OTHER))
 
 
 def test_the_other_branch_has_its_value(written):

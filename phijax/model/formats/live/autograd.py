@@ -1,11 +1,13 @@
 """Reads what an eager call has recorded for its backward pass."""
 
 import collections
+import ctypes
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import paddle
+from paddle import grad
 
 from phijax.core.dtypes import HostArray
 from phijax.model.formats.live.state import array_of, dtype_of, tensor_of
@@ -18,7 +20,7 @@ def cotangent_for(name: str, shape: Sequence[int], dtype: Any) -> HostArray:
 
 def paths_of(outputs: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, int]:
     """For each leaf, the number of paths on which a gradient comes to it from the outputs."""
-    roots = [x.grad_fn for x in outputs.values() if x.grad_fn]
+    roots = [*filter(None, map(_node_of, outputs.values()))]
     following, waiting = dict[int, list[int]](), list(roots)
     while waiting:
         if (node := waiting.pop()).node_ptr() not in following:
@@ -32,7 +34,21 @@ def paths_of(outputs: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str,
             counts[x] += counts[own]
             unseen[x] -= 1
             ready += [] if unseen[x] else [x]
-    return {name: counts[x.grad_fn.node_ptr()] if x.grad_fn else 0 for name, x in leaves.items()}
+    ends = {name: _node_of(x) for name, x in leaves.items()}
+    return {name: counts[node.node_ptr()] if node else 0 for name, node in ends.items()}
+
+
+def _node_of(tensor: Any) -> Any:
+    """Paddle leaks a reference in each read of `grad_fn`, which would keep all activations alive.
+
+    A second read shows whether this release does, and then both are given back.
+    """
+    if (node := tensor.grad_fn) is not None:
+        count = sys.getrefcount(node)
+        is_leaked = tensor.grad_fn is node and sys.getrefcount(node) == count + 1
+        for _ in range(2 * is_leaked):
+            ctypes.pythonapi.Py_DecRef(ctypes.py_object(node))
+    return node
 
 
 def gradients_of(outputs: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, HostArray]:
@@ -40,7 +56,7 @@ def gradients_of(outputs: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[
     found = [None] * len(leaves)
     if outputs:
         given = [tensor_of(cotangent_for(k, y.shape, dtype_of(y))) for k, y in outputs.items()]
-        found = paddle.grad([*outputs.values()], [*leaves.values()], given, allow_unused=True)
+        found = grad([*outputs.values()], [*leaves.values()], given, allow_unused=True)
     return {
         name: np.zeros(x.shape, dtype_of(x)) if gradient is None else array_of(gradient)
         for (name, x), gradient in zip(leaves.items(), found, strict=True)

@@ -63,6 +63,7 @@ class Eager:
         self._layer, self.call, self._tensors = layer, call, state_of(layer).tensors
         self.weights = {k: array_of(x) for k, x in self._tensors.items() if x._is_initialized()}
         self.is_on_cpu = paddle.get_device() == "cpu"
+        self._differentiates = False  # whether the layer itself calls `paddle.grad`
 
     def __call__(
         self,
@@ -76,13 +77,26 @@ class Eager:
 
         It raises whatever the layer does.
         """
-        try:
-            return self._call(sample, is_training, weights or {}, labels, by)
-        except (RuntimeError, ValueError) as error:
-            if not lacks_a_derivative(error):
-                raise
+        call = functools.partial(self._call, sample, is_training, weights or {}, labels, by)
+        # Paddle's own gradient ops end at the second or third order, and some are wrong before.
+        if not self._differentiates:
+            try:
+                with lock, mock.patch.object(paddle, "grad", self._noting(paddle.grad)):
+                    outcome = call()
+                if not self._differentiates:
+                    return outcome
+            except (RuntimeError, ValueError) as error:
+                if not lacks_a_derivative(error):
+                    raise
         with lock, decomposed_gradients():
-            return self._call(sample, is_training, weights or {}, labels, by)
+            return call()
+
+    def _noting(self, grad: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self._differentiates = True
+            return grad(*args, **kwargs)
+
+        return noted
 
     def _call(
         self,

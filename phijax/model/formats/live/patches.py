@@ -76,7 +76,22 @@ def decomposed_gradients() -> Iterator[None]:
         core._set_prim_backward_enabled(True)
         core.set_prim_eager_enabled(True)
         core._clear_prim_vjp_skip_default_ops()
+        own: dict[str, Any] = {"elu": _elu, "softplus": _softplus, "swish": paddle._C_ops.silu}
+        stack.enter_context(mock.patch.multiple(paddle._C_ops, **own))
+        stack.enter_context(mock.patch.object(paddle.nn.functional, "softplus", _softplus))
         yield
+
+
+# Paddle has no rules that decompose the gradients of these.
+def _elu(x: Any, alpha: float) -> Any:
+    return paddle.where(x > 0, x, alpha * (paddle.where(x > 0, 0 * x, x).exp() - 1))
+
+
+def _softplus(x: Any, beta: float = 1, threshold: float = 20, name: Any = None) -> Any:
+    is_linear = beta * x > threshold
+    return paddle.where(
+        is_linear, x, (paddle.where(is_linear, 0 * x, beta * x).exp() + 1).log() / beta
+    )
 
 
 def as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -37,8 +37,9 @@ def account_of(error: BaseException) -> str:
 def note_lines(block: Any) -> None:
     """Paddle writes no stack of calls into its JSON, so each op gets its line as an attribute."""
     for op in block.ops:
-        if op.has_attr("op_callstack") and op.name().startswith("pd_op."):
-            frames = filter(None, map(_FRAME.search, op.callstack))
+        if op.name().startswith("pd_op."):
+            stack = op.callstack if op.has_attr("op_callstack") else ()
+            frames = filter(None, map(_FRAME.search, stack))
             op.set_str_attr(_LINE, _users_line((x[1], int(x[2])) for x in frames))
         for inner in op.blocks():
             note_lines(inner)
