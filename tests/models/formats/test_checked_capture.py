@@ -29,7 +29,7 @@ WRITES = ["write_to_an_item_of_a_row", "write_through_a_slice", "view_sees_a_lat
 WRITES += ["write_through_a_view_in_a_branch"]
 
 
-pytestmark = pytest.mark.filterwarnings("error:The model of")
+UNWARNED = pytest.mark.filterwarnings("error:The model of")
 MISSED_BY_PADDLE = pytest.mark.filterwarnings("ignore:.* does not train as the layer does")
 
 
@@ -47,6 +47,7 @@ def assert_same(paddle, model, layer, x):
     assert_gradients_match(gradients(model, model.params, [x]), trained)
 
 
+@UNWARNED
 @pytest.mark.parametrize("name", PATTERNS)
 def test_a_pattern_at_another_batch_size(paddle, written, name):
     layer = written.Written(getattr(written, name))
@@ -84,6 +85,7 @@ def test_paddle_inference_runs_what_was_mended(paddle, written, tmp_path, name):
 
 
 @pytest.mark.slow
+@UNWARNED
 @pytest.mark.parametrize("name", ["third_derivative", "third_derivative_of_silu"])
 def test_a_derivative_that_paddle_lacks_or_has_wrong(written, name):
     def function(y):
@@ -108,6 +110,7 @@ def test_a_gradient_that_differs_is_said_so(paddle, written, name):
     assert layer.fc.weight.grad is None
 
 
+@UNWARNED
 def test_a_layer_without_gradients_has_none(written):
     model = px.from_paddle(written.Written(written.all_without_gradients), X)
     assert not any(x.any() for x in gradients(model, model.params, [X]).values())
@@ -128,6 +131,7 @@ def test_equal_paths_spare_the_gradients_and_keep_no_activations(paddle, written
     assert {node() for node in nodes} == {None}
 
 
+@UNWARNED
 def test_a_layer_may_give_numpy_arrays(written):
     layer = written.Written(written.as_numpy)
     assert_matches(px.from_paddle(layer, X)(OTHER), layer(OTHER))
@@ -213,6 +217,7 @@ def test_a_cache_goes_out_and_comes_back(paddle, written):
         step(token, cache, config)
 
 
+@UNWARNED
 @pytest.mark.parametrize("has_head", [False, True])
 def test_a_layer_from_jit_load(paddle, tmp_path, has_head):
     nn = paddle.nn
@@ -256,6 +261,7 @@ def test_no_reference_into_a_freed_program_is_left(paddle, tmp_path, monkeypatch
 
 
 @pytest.mark.slow
+@UNWARNED
 @pytest.mark.parametrize("kind", ["calibrated", "trained"])
 def test_quantized_layers(paddle, kind):
     from paddle.quantization import PTQ, QAT, QuantConfig, observers, quanters

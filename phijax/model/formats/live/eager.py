@@ -23,6 +23,7 @@ from phijax.model.formats.live.patches import (
     owning_block_arguments,
 )
 from phijax.model.formats.live.state import array_of, dtype_of, in_mode, state_of, tensor_of
+from phijax.model.formats.live.stock_layers import lacks_gradients
 from phijax.model.ir.nesting import template_of
 
 SEED = 0
@@ -138,7 +139,8 @@ class Eager:
                 draw = _next_draw()
                 template_of(self._layer(*args, **kwargs), functools.partial(note, outputs), "out")
                 updates = self._changed(state_of(self._layer).tensors)
-                is_repeatable, paths = draw == _next_draw(), paths_of(moving, leaves)
+                is_repeatable = draw == _next_draw()
+                paths = {} if lacks_gradients(self._layer) else paths_of(moving, leaves)
                 gradients = gradients_of(moving, {k: leaves[k] for k in by}) if by else {}
                 return Outcome(
                     outputs, updates, labelled, is_repeatable, untracked, paths, gradients

@@ -7,8 +7,15 @@ from unittest import mock
 
 import paddle
 from paddle.jit import pir_translated_layer
+from paddle.nn.quant.format import LinearQuanterDequanter
 from paddle.pir.core import _convert_into_value
 from paddle.quantization.quanters.abs_max import FakeQuanterWithAbsMaxObserverLayer
+
+
+def lacks_gradients(layer: Any) -> bool:
+    """Whether it has a part to which a model gives gradients that an eager call may not."""
+    kinds = pir_translated_layer.PirTranslatedLayer, LinearQuanterDequanter
+    return any(isinstance(x, kinds) for x in layer.sublayers(include_self=True))
 
 
 @contextlib.contextmanager
