@@ -138,19 +138,20 @@ class Eager:
                 args, kwargs = self.call.arguments_for([x.clone() for x in inputs])
                 draw = _next_draw()
                 template_of(self._layer(*args, **kwargs), functools.partial(note, outputs), "out")
-                updates = self._changed(state_of(self._layer).tensors)
+                now = state_of(self._layer).tensors
                 is_repeatable = draw == _next_draw()
                 paths = {} if lacks_gradients(self._layer) else paths_of(moving, leaves)
                 gradients = gradients_of(moving, {k: leaves[k] for k in by}) if by else {}
-                return Outcome(
-                    outputs, updates, labelled, is_repeatable, untracked, paths, gradients
-                )
             finally:
-                self._set({name: self.weights[name] for name in self._changed(self._tensors)})
+                written = self._changed(self._tensors)
+                self._set({name: self.weights[name] for name in written})
+        rebound = {name: x for name, x in now.items() if x is not self._tensors.get(name)}
+        updates = {k: x for k, x in written.items() if k not in rebound} | self._changed(rebound)
+        return Outcome(outputs, updates, labelled, is_repeatable, untracked, paths, gradients)
 
     def _changed(self, tensors: Mapping[str, Any]) -> dict[str, HostArray]:
-        now = ((k, array_of(x)) for k, x in tensors.items() if k in self.weights)
-        return {k: x for k, x in now if not np.array_equal(x, self.weights[k])}
+        now = ((k, x.numpy().view(dtype_of(x))) for k, x in tensors.items() if k in self.weights)
+        return {k: x.copy() for k, x in now if not np.array_equal(x, self.weights[k])}
 
     def _set(self, weights: Mapping[str, HostArray]) -> None:
         for name, array in weights.items():
