@@ -259,5 +259,6 @@ CONFIGURATIONS = {
     **named(classifier, "MobileNetV3_small_x0_35", "ShuffleNetV2_x0_25", "SqueezeNet1_1"),
     **named(classifier, "ReXNet_1_0", "SE_ResNet18_vd"),
     **named(classifier, "GhostNet_x0_5", "ESNet_x0_25", "PPHGNetV2_B0", "PVT_V2_B0"),
-    **named(classifier, "MobileViT_XXS", "RepVGG_A0", "PPLCNetV2_base", "MixNet_S", "ResNet18"),
+    **named(classifier, "MobileViT_XXS", "RepVGG_A0", "PPLCNetV2_base", "ResNet18"),
+    **named(classifier, "MixNet_S", side=224),
 }

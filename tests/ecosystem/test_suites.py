@@ -16,7 +16,7 @@ configurations = importlib.import_module("tests.ecosystem.configurations")
 CONFIGURATIONS = configurations.CONFIGURATIONS
 REFUSED = "LovaszSoftmaxLoss"
 # In float32, rounding alone moves their gradients by 3%, at ties of pooling and of ReLU.
-IN_FLOAT64 = "SegNet", "PPLCNetV2_base"
+IN_FLOAT64 = "SegNet", "PPLCNetV2_base", "RepVGG_A0"
 
 pytestmark = [pytest.mark.ecosystem, pytest.mark.filterwarnings("error:The model of")]
 
