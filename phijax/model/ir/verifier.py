@@ -35,14 +35,12 @@ def _verify_block(block: Block, outer: set[Value], record_for: Callable[[Node], 
 def _verify_call(node: Node, record: OpRecord) -> None:
     _check(node.arguments.keys() <= record.parameters.keys(), node, "has an unknown argument")
     out = node.results[0] if node.results else None
-    if isinstance(out, Value) and out.shape is not None:
-        shape = infer_shape(node, record.layout == "pointwise")
-        if shape is not None:
-            pairs = zip(shape, out.shape, strict=False)
-            agrees = len(shape) == out.ndim and all(
-                None in own or own[0] == own[1] for own in pairs
-            )
-            _check(agrees, node, f"gives the shape {shape_text(shape)}")
+    declared = out.shape if isinstance(out, Value) else None
+    if declared is not None and (shape := infer_shape(node, record)) is not None:
+        pairs = zip(shape, declared, strict=False)
+        agrees = len(shape) == len(declared) and all(None in p or p[0] == p[1] for p in pairs)
+        is_old_number = (shape, declared) == ((), (1,))  # Before Paddle 2.5 it had an axis.
+        _check(agrees or is_old_number, node, f"gives the shape {shape_text(shape)}")
 
 
 def _check(holds: bool, subject: object, fault: str) -> None:
