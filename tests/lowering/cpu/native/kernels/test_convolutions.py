@@ -107,8 +107,10 @@ def test_jobs_of_several_blocks_and_tasks(g, images, inputs, outputs):
 
 
 @pytest.mark.parametrize("width", [pytest.param(n, marks=pytest.mark.slow) for n in (4, 8)] + [16])
-def test_winograd_also_with_an_infinity(width):
-    rng, g = np.random.default_rng(0), geometry((23, 26), (3, 3), padding=((1, 1), (0, 2)))
+@pytest.mark.parametrize("dilations", [(1, 1), (2, 3)])
+def test_winograd_also_with_an_infinity(width, dilations):
+    g = geometry((23, 26), (3, 3), padding=((1, 1), (0, 2)), dilations=dilations)
+    rng = np.random.default_rng(0)
     x, w, y = operands(rng, g, 4, 19, 35)
     with use_target(width=width, checked=True):
         assert "sum_tiles" in jax.jit(products(g)).lower(x, w, y).as_text()

@@ -13,7 +13,7 @@ from phijax.definitions.fused import (
     fused_matmul,
 )
 from phijax.lowering.cpu.backend import BACKEND
-from phijax.lowering.cpu.native.kernels.conv import grouping, planner
+from phijax.lowering.cpu.native.kernels.conv import grouping, planner, winograd
 from phijax.lowering.cpu.native.target import use_target
 from tests.lowering.cpu.native.support import assert_close, compile_for_other_targets, run
 
@@ -160,6 +160,26 @@ def test_winograd(rng):
         g = random_geometry(rng, (3, 3), (1, 1), dilations=(1, 1))
         g = g._replace(sizes=tuple(size + 9 for size in g.sizes))
         check_conv(rng, g, inputs, outputs, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "dilations", "inputs"),
+    [
+        ((3, 3), (1, 1), (2, 5), 19),
+        ((5, 5), (1, 1), (1, 2), 16),
+        ((9, 7), (1, 1), (1, 1), 67),
+        ((5, 6), (2, 2), (1, 3), 16),
+        ((3, 8), (2, 3), (2, 1), 16),
+    ],
+)
+def test_winograd_in_parts(rng, monkeypatch, kernel, strides, dilations, inputs):
+    tried = []
+    monkeypatch.setattr(winograd, "pays", lambda *_: not tried.append(True))
+    for _ in range(2):
+        g = random_geometry(rng, kernel, strides, dilations=dilations)
+        g = g._replace(sizes=tuple(size + 9 for size in g.sizes))
+        check_conv(rng, g, inputs, 18, tolerance=1e-5)
+    assert tried
 
 
 def random_sequence(rng, sizes, channels, kinds):

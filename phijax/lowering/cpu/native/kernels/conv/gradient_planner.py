@@ -135,7 +135,7 @@ def _filter_grad(
     planes = channels if algorithm == "dense" and not is_last and channels <= MAX_PLANES else 0
     x, y = x if planes else in_layout(x, is_last, True), in_layout(y, is_last, True)
     pixels = Pixels() if algorithm == "pointwise" else Bands(window_of(geometry, channels), planes)
-    if algorithm != "winograd":
+    if algorithm != "winograd" or geometry.kernel != (3, 3):
         return unpack(result, sum_outer_products(x, y, layout, pixels), layout)
 
     def checked(packed: Array, contrast: Array, x: Array, y: Array) -> Any:

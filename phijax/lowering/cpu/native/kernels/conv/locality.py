@@ -5,43 +5,21 @@ huge value or a hole of zeros, the sums must be direct.
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from jax import Array
 
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import Patch, TileOfImage
 
 _MOST_CONTRAST = 8.0
 """By how much the magnitudes in a tile may differ. In trained networks 1.5 is usual."""
 _SMALLEST_ENERGY = 1e-25  # below which squares may have underflowed
 
 
-class Patch(NamedTuple):
-    """A square of an image with channels last. It may reach into the padding."""
-
-    image: nl.Pointer
-    shape: tuple[nl.Int, nl.Int, nl.Int]
-    top: nl.Int
-    left: nl.Int
-    size: int
-
-    def part(self, row: nl.IntLike, column: nl.IntLike, size: int) -> "Patch":
-        return Patch(self.image, self.shape, self.top + row, self.left + column, size)
-
-    def pixels(self) -> Iterator[nl.Pointer]:
-        rows, columns, channels = self.shape
-        for row in nl.loop(nl.maximum(self.top, 0), nl.minimum(self.top + self.size, rows)):
-            for column in nl.loop(
-                nl.maximum(self.left, 0), nl.minimum(self.left + self.size, columns)
-            ):
-                yield self.image + (row * columns + column) * channels
-
-
 def has_faint_window(
-    tile: Patch, results: tuple[nl.Int, nl.Int], gains: nl.Pointer, peak: nl.Vector
+    tile: TileOfImage, x: nl.Pointer, gains: nl.Pointer, peak: nl.Vector
 ) -> nl.Bool:
-    """Whether the terms of one of a tile's `results` are all far below the tile's `peak`.
+    """Whether the terms of one of a tile's results are all far below the tile's `peak`.
 
     A term counts as its input times its channel's gain, which is the largest weight that reads it.
     """
@@ -49,19 +27,22 @@ def has_faint_window(
     def is_faint(patch: Patch) -> nl.Bool:
         largest = nl.Var(0.0)
         for pixel in patch.pixels():
-            for c, count in nl.vectors(tile.shape[2]):
+            for c, count in nl.vectors(patch.shape[2]):
                 term = abs(pixel.load(c, count)) * gains.load(c, count)
                 largest.value = nl.greater(largest.value, term)
         return ~(largest.value * _MOST_CONTRAST >= peak).any()
 
-    (rows, columns), found = results, nl.Var(nl.Bool("false"))
+    (rows, columns), found = tile.results(x, nl.as_int(0)).sizes, nl.Var(nl.Bool("false"))
+    top, left = ((taps.size - 1 - taps.step) // 2 for taps in tile.tiling.parts)
     for i in nl.loop(0, rows, 2):
         for j in nl.loop(0, columns, 2):
             # Four windows share this pixel, which nearly always settles them.
-            with nl.when(is_faint(tile.part(i + 1, j + 1, 1))):
+            last = tile.window(x, i + 1, j + 1)
+            corner = last.corner[0] + top * last.steps[0], last.corner[1] + left * last.steps[1]
+            with nl.when(is_faint(last._replace(corner=corner, sizes=(1, 1)))):
                 for row in nl.loop(i, nl.minimum(i + 2, rows)):
                     for column in nl.loop(j, nl.minimum(j + 2, columns)):
-                        found.value |= is_faint(tile.part(row, column, 3))
+                        found.value |= is_faint(tile.window(x, row, column))
     return found.value
 
 
@@ -72,7 +53,7 @@ class Contrast:
         self.rounding, self.terms = nl.Var(0.0), nl.Var(0.0)
 
     def add(self, inputs: Patch, cotangents: Patch) -> None:
-        (x_mean, x_least), (y_mean, y_least) = _energies(inputs), _energies(cotangents)
+        (x_mean, x_least), (y_mean, y_least) = _energies(inputs, 6), _energies(cotangents, 4)
         self.rounding.value += x_mean * y_mean
         self.terms.value += x_least * y_least
 
@@ -88,7 +69,7 @@ class Contrast:
         return is_in_range & (rounding <= _MOST_CONTRAST**2 * terms)
 
 
-def _energies(patch: Patch) -> tuple[nl.Vector, nl.Vector]:
+def _energies(patch: Patch, size: int) -> tuple[nl.Vector, nl.Vector]:
     """Of a pixel's sum of squares: the mean, with the padding, and the least."""
     total, least = nl.Var(0.0), nl.Var(math.inf)
     for pixel in patch.pixels():
@@ -99,4 +80,4 @@ def _energies(patch: Patch) -> tuple[nl.Vector, nl.Vector]:
         own = squares.value.sum()
         total.value += own
         least.value = nl.select(own < least.value, own, least.value)
-    return total.value * patch.size**-2, nl.select(least.value.is_finite(), least.value, 0.0)
+    return total.value * size**-2, nl.select(least.value.is_finite(), least.value, 0.0)

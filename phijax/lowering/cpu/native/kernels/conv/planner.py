@@ -20,7 +20,6 @@ from phijax.lowering.cpu.native.kernels.conv.pointwise import multiply_planes
 from phijax.lowering.cpu.native.kernels.conv.small_groups import convolve_groups
 from phijax.lowering.cpu.native.kernels.conv.weights import Filter
 from phijax.lowering.cpu.native.kernels.conv.window import window_of
-from phijax.lowering.cpu.native.kernels.conv.winograd_filter import transform_filter
 from phijax.lowering.cpu.native.kernels.copy.copies import transposed
 from phijax.lowering.cpu.native.kernels.elementwise.chains import chain
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue, epilogue_for
@@ -51,11 +50,8 @@ def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = Fals
     if suits and winograd.is_allowed():
         window = window_of(geometry, layout.depth)
         count = per_word(filter.narrow_for(x) or x)
-        return (
-            "winograd"
-            if winograd.pays(len(x), window, bool(filter.transformed), count)
-            else "dense"
-        )
+        is_prepared = bool(filter.transformed(geometry.strides, geometry.dilations))
+        return "winograd" if winograd.pays(len(x), window, is_prepared, count) else "dense"
     return "dense"
 
 
@@ -122,9 +118,8 @@ def plan_convolution(
     elif algorithm == "depthwise":
         y = convolve_depthwise(own, x, packed, epilogue, window_of(geometry, channels))
     elif algorithm == "winograd":
-        weights = filter.transformed or transform_filter(
-            packed, channels, layout.columns, "float32"
-        )
+        steps = geometry.strides, geometry.dilations
+        weights = filter.transformed(*steps) or filter.transform(packed, *steps, "float32")
         y = winograd.convolve_winograd(
             own, x, weights, packed, epilogue, window_of(geometry, channels)
         )

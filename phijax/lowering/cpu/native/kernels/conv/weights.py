@@ -10,6 +10,7 @@ from phijax.core.shapes import Shape
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import Transformed, transform_filter
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import count_of, parts_of
 from phijax.lowering.cpu.native.kernels.copy.copies import copy_along, transposed, widen
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
@@ -54,12 +55,10 @@ class Filter(NamedTuple):
         return self.layout.groups > 1 and self.layout.depth == self.layout.columns == 1
 
     def suits_winograd(self, strides: Shape, dilations: Shape) -> bool:
-        is_plain = self.array.shape[2:] == (3, 3) and {
-            *strides,
-            *dilations,
-            self.layout.groups,
-        } == {1}
-        return is_plain and winograd.suits(self.layout.depth, self.layout.columns)
+        if self.array.ndim != 4 or self.layout.groups > 1:
+            return False
+        parts = parts_of(self.array.shape[2:], strides, dilations)
+        return winograd.suits(self.layout.depth, self.layout.columns, parts)
 
     def in_pairs(self, after: nl.Tensor) -> "Filter":
         """Packed in this call, from bfloat16 with an even count of inputs."""
@@ -93,12 +92,18 @@ class Filter(NamedTuple):
             ShapeDtypeStruct(shape, "float32"), widen(self.array), axes, is_flipped * (taps - 1)
         )
 
-    @property
-    def transformed(self) -> Transformed | None:
+    def transformed(self, strides: Shape, dilations: Shape) -> Transformed | None:
         """What was prepared for Winograd's algorithm."""
         given = self.prepared.winograd if self.prepared else None
-        shape = packed_shape(1, 36 * self.layout.depth, self.layout.columns)
+        count = count_of(parts_of(self.array.shape[2:], strides, dilations))
+        shape = packed_shape(1, 36 * count * self.layout.depth, self.layout.columns)
         return given if given and is_packed(given.weights, shape) else None
+
+    def transform(
+        self, packed: nl.Tensor, strides: Shape, dilations: Shape, dtype: str
+    ) -> Transformed:
+        parts = parts_of(self.array.shape[2:], strides, dilations)
+        return transform_filter(packed, self.layout.depth, self.layout.columns, parts, dtype)
 
 
 def pack_filter(array: nl.Tensor, strides: Shape, dilations: Shape, groups: int) -> PackedFilter:
@@ -107,7 +112,7 @@ def pack_filter(array: nl.Tensor, strides: Shape, dilations: Shape, groups: int)
     packed = filter.packed(array)
     if not filter.suits_winograd(strides, dilations):
         return PackedFilter(packed)
-    return PackedFilter(packed, transform_filter(packed, array.shape[1], len(array), "float64"))
+    return PackedFilter(packed, filter.transform(packed, strides, dilations, "float64"))
 
 
 def as_runs(filter: HostArray, dilations: Shape, groups: int) -> HostArray:

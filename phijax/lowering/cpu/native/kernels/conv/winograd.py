@@ -1,7 +1,8 @@
 """Winograd's F(4 x 4, 3 x 3), which takes a quarter of the multiplications of a 3 x 3 convolution.
 
 A block of tiles is transformed, multiplied by 36 matrices of weights, and transformed back.
-A tile for which that would round too much is summed directly: see `locality.py`.
+A tile for which that would round too much is summed directly: see `locality.py`. The parts of a
+larger filter count as more input channels: see `winograd_tiles.py`.
 """
 
 import functools
@@ -12,9 +13,17 @@ import jax
 from jax import ShapeDtypeStruct
 
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.conv.locality import Patch, has_faint_window
+from phijax.lowering.cpu.native.kernels.conv.locality import has_faint_window
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import A, B, Transformed
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import (
+    Grid,
+    TileOfImage,
+    Tiling,
+    count_of,
+    first_place,
+    tiling_of,
+)
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     Finish,
@@ -22,6 +31,7 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     Rows,
     Tile,
     multiply_panel,
+    partial_size,
 )
 from phijax.lowering.cpu.native.kernels.gemm.panels import (
     Columns,
@@ -38,14 +48,21 @@ from phijax.lowering.cpu.native.kernels.gemm.splitting import (
 )
 
 _MIN_CHANNELS, _MAX_WEIGHTS = 16, 512 * 512
+_FEWEST_TAPS = 5  # that a part has on average, of its 9
 _BLOCK_FLOATS = 100_000  # of transformed inputs, which stay in L2
 _TRANSFORM_CYCLES = 90  # for a vector of a tile
 _WEIGHT_CYCLES = 45  # to write a vector of transformed weights, and to read it again
 _FEWEST_TILES = 16  # that take as long as fetching the weights
 
 
-def suits(inputs: int, outputs: int) -> bool:
-    return min(inputs, outputs) >= _MIN_CHANNELS and inputs * outputs <= _MAX_WEIGHTS
+def suits(inputs: int, outputs: int, parts: Grid[int]) -> bool:
+    (down, across), count = parts, count_of(parts)
+    # Neighbouring windows must overlap, which the test of locality relies on too.
+    is_full = down.size * across.size >= _FEWEST_TAPS * count and all(
+        own.size > own.step for own in parts
+    )
+    is_wide = min(inputs, outputs) >= _MIN_CHANNELS
+    return is_full and is_wide and count * inputs * outputs <= _MAX_WEIGHTS
 
 
 def is_allowed() -> bool:
@@ -58,13 +75,10 @@ def pays(images: int, window: Window[int], is_prepared: bool, per_word: int = 1)
 
     The direct product would multiply `per_word` weights at once.
     """
-    tiles, pixels = images * count_tiles(window), images * window.rows.out * window.columns.out
+    (rows, across, _), tiles, parts = tiling_of(window)
     weights = 0 if is_prepared else _WEIGHT_CYCLES
-    return 36 * (0.7 * max(tiles, _FEWEST_TILES) + weights) < 9 * pixels / 2 / per_word
-
-
-def count_tiles(window: Window[nl.N]) -> nl.N:
-    return nl.ceil_div(window.rows.out, 4) * nl.ceil_div(window.columns.out, 4)
+    cycles = 36 * count_of(parts) * (0.7 * max(images * count_of(tiles), _FEWEST_TILES) + weights)
+    return cycles < rows.kernel * across.kernel * images * rows.out * across.out / 2 / per_word
 
 
 def _forward(d: Sequence[nl.Vector]) -> list[nl.Vector]:
@@ -104,7 +118,8 @@ def convolve_winograd(
     window: Window[int],
 ) -> nl.Tensor:
     """`packed` is for the tiles that are computed directly."""
-    size, channels, tiles = result.shape[-1], window.channels, len(x) * count_tiles(window)
+    size, tiling = result.shape[-1], tiling_of(window)
+    channels, tiles = window.channels * count_of(tiling.parts), len(x) * count_of(tiling.tiles)
     columns, panels = split_columns(size)
     vectors_in, vectors_out = nl.ceil_div(channels, nl.width()), nl.ceil_div(size, nl.width())
     cycles = tiles * (18 * channels * vectors_out + _TRANSFORM_CYCLES * (vectors_in + vectors_out))
@@ -119,8 +134,11 @@ def convolve_winograd(
         *(x, *transformed, packed, epilogue),
         out=result,
         tasks=tasks,
-        scratch=36 * sum(strides) + split.block + channels,
-        window=window,
+        scratch=36 * sum(strides)
+        + split.block
+        + window.channels
+        + partial_size(split.block, channels),
+        tiling=tiling,
         strides=strides,
         split=split,
         columns=columns,
@@ -138,31 +156,32 @@ def _winograd(
     epilogue: Epilogue,
     y: nl.Buffer,
     *,
-    window: Window[nl.Int],
+    tiling: Tiling[nl.Int],
     strides: _Strides[nl.Int],
     split: Split[nl.Int],
     columns: Columns[nl.Int],
     panels: Panels,
 ) -> None:
-    inputs, products, channels = task.scratch, task.scratch + 36 * strides.inputs, window.channels
+    inputs, products = task.scratch, task.scratch + 36 * strides.inputs
+    (down, across), channels = tiling.parts, tiling.window.channels
+    depth, taps = channels * count_of(tiling.parts), down.size * across.size
     chosen = own_panels(task, split, columns.panels)
     uneven = (products + 36 * strides.products).view("int32")
     zeros = (uneven + split.block).view("float32")
     nl.fill(zeros, channels)
     for _, first, count in own_blocks(task, split):
-        transform_inputs(x, inputs, strides.inputs, window, first, count, (gains, uneven))
+        transform_inputs(x, inputs, strides.inputs, tiling, first, count, (gains, uneven))
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = nl.as_int(vectors * nl.width())
             for i in nl.loop(36):
-                left = Rows(inputs + i * strides.inputs, channels, channels)
                 output = Output(products + i * strides.products, breadth, breadth, IDENTITY)
-                panel = transformed + (column * 36 + i * breadth) * channels
-                multiply_panel(
-                    left, count, panel, Finish(output, 0, inputs), channels, vectors=vectors
-                )
-            direct = _Direct(x, zeros, uneven, packed + column * 9 * channels, column, breadth)
+                for k, left in Rows(inputs + i * strides.inputs, depth, depth).blocks():
+                    panel = transformed + ((column * 36 + i * breadth) * depth + k * breadth)
+                    store = Finish(output, 0, zeros + channels, k, depth - k - left.depth)
+                    multiply_panel(left, count, panel, store, left.depth, vectors=vectors)
+            direct = _Direct(x, zeros, uneven, packed + column * taps * channels, column, breadth)
             output = Output(y, columns.size, columns.size, epilogue)
-            _transform_products(products, strides.products, output, direct, window, first, count)
+            _transform_products(products, strides.products, output, direct, tiling, first, count)
 
 
 class _Direct(NamedTuple):
@@ -178,69 +197,53 @@ class _Direct(NamedTuple):
     breadth: nl.Int
 
 
-def locate_tile(window: Window[nl.Int], tile: nl.Int) -> tuple[nl.Int, nl.Int, nl.Int]:
-    """The image of a tile, and the row and column of its first result."""
-    down, across = nl.ceil_div(window.rows.out, 4), nl.ceil_div(window.columns.out, 4)
-    return tile // across // down, tile // across % down * 4, tile % across * 4
-
-
-def inputs_of(
-    x: nl.Pointer, window: Window[nl.Int], image: nl.Int, top: nl.Int, left: nl.Int
-) -> Patch:
-    """What the tile reads whose first result is there."""
-    rows, across, channels = window
-    start, shape = (
-        x + image * rows.size * across.size * channels,
-        (rows.size, across.size, channels),
-    )
-    return Patch(start, shape, top - rows.before, left - across.before, 6)
-
-
 @nl.routine
 def transform_inputs(
     x: nl.Pointer,
     inputs: nl.Pointer,
     stride: nl.Int,
-    window: Window[nl.Int],
+    tiling: Tiling[nl.Int],
     first: nl.Int,
     count: nl.Int,
     test: tuple[nl.Pointer, nl.Pointer] | None,
 ) -> None:
     """`test` has the channels' gains, and the place of the flags for uneven tiles."""
-    (rows, across, channels), lanes = window, nl.width()
+    (rows, across, channels), parts, lanes = tiling.window, count_of(tiling.parts), nl.width()
     half, zeros = nl.local(36 * lanes), nl.local(lanes)
     zeros[0] = 0.0
-    for tile in nl.loop(count):
-        image, row, start = locate_tile(window, first + tile)
-        patch, peak = inputs_of(x, window, image, row, start), nl.Var(0.0)
-        top, left = patch.top, patch.left
-        is_whole = (left >= 0) & (left + 6 <= across.size)
-        for column in nl.loop(0, channels, lanes):
-            channel, largest = nl.vector_start(column, channels), nl.Var(0.0)
-            for i in nl.loop(6):
-                source = patch.image + (((top + i) * across.size + left) * channels + channel)
-                has_row = (top + i).is_index_of(rows.size)
-                for is_inside in nl.branch(has_row & is_whole):
-                    places = [source + j * channels for j in range(6)]
-                    if not is_inside:
-                        tests = [has_row & (left + j).is_index_of(across.size) for j in range(6)]
-                        places = [p.where(t, zeros) for p, t in zip(places, tests, strict=True)]
-                    for j in range(6, 10):  # for the next tile
-                        source.prefetch(j * channels)
-                    values = [place[0] for place in places]
-                    for j, value in enumerate(_forward(values)):
-                        half[(i * 6 + j) * lanes] = value
-                    own = functools.reduce(nl.greater, map(abs, values))
-                    largest.value = nl.greater(largest.value, own)
-            for n in nl.loop(6):
-                for k, value in enumerate(_forward([half[(k * 6 + n) * lanes] for k in range(6)])):
-                    inputs[(k * 6 + n) * stride + tile * channels + channel] = value
-            if test:
-                peak.value = nl.greater(peak.value, largest.value * test[0][channel])
+    for number in nl.loop(count):
+        tile, peak = TileOfImage.numbered(tiling, first + number), nl.Var(0.0)
+        for part in nl.loop(parts):
+            patch = tile.inputs(x, first_place(tiling.parts, part, 3))
+            (top, left), step = patch.corner, patch.steps[1] * channels
+            is_whole = (left >= 0) & (left + 5 * patch.steps[1] < across.size)
+            target = inputs + (number * parts + part) * channels
+            for column in nl.loop(0, channels, lanes):
+                channel, largest = nl.vector_start(column, channels), nl.Var(0.0)
+                for i in nl.loop(6):
+                    source = patch.pixel(i, 0)[0] + channel
+                    has_row = (top + i * patch.steps[0]).is_index_of(rows.size)
+                    for is_inside in nl.branch(has_row & is_whole):
+                        places = [source + j * step for j in range(6)]
+                        if not is_inside:
+                            tests = [patch.pixel(i, j)[1] for j in range(6)]
+                            places = [p.where(t, zeros) for p, t in zip(places, tests, strict=True)]
+                        for j in range(6, 10):  # for the next tile
+                            source.prefetch(j * step)
+                        values = [place[0] for place in places]
+                        for j, value in enumerate(_forward(values)):
+                            half[(i * 6 + j) * lanes] = value
+                        own = functools.reduce(nl.greater, map(abs, values))
+                        largest.value = nl.greater(largest.value, own)
+                for n in nl.loop(6):
+                    values = [half[(k * 6 + n) * lanes] for k in range(6)]
+                    for k, value in enumerate(_forward(values)):
+                        target[(k * 6 + n) * stride + channel] = value
+                if test:
+                    peak.value = nl.greater(peak.value, largest.value * test[0][channel])
         if test:
-            results = nl.minimum(rows.out - row, 4), nl.minimum(across.out - start, 4)
-            is_uneven = has_faint_window(patch, results, test[0], peak.value.reduce(nl.greater))
-            test[1].write(tile, nl.select(is_uneven, 1, 0))
+            is_uneven = has_faint_window(tile, x, test[0], peak.value.reduce(nl.greater))
+            test[1].write(number, nl.select(is_uneven, 1, 0))
 
 
 @nl.routine
@@ -249,18 +252,18 @@ def _transform_products(
     stride: nl.Int,
     output: Output,
     panel: _Direct,
-    window: Window[nl.Int],
+    tiling: Tiling[nl.Int],
     first: nl.Int,
     count: nl.Int,
 ) -> None:
-    (rows, across, _), lanes, size = window, nl.width(), output.columns
+    (down, across), lanes, size = tiling.tiles, nl.width(), output.columns
     half, results = nl.local(24 * lanes), nl.local(16 * lanes)
-    for tile in nl.loop(count):
-        image, top, left = locate_tile(window, first + tile)
-        own = output.epilogue.of_image(image, size, rows.out * across.out * size)
-        y = output.start.widened() + image * rows.out * across.out * size
+    for number in nl.loop(count):
+        tile = TileOfImage.numbered(tiling, first + number)
+        own = output.epilogue.of_image(tile.image, size, down.size * across.size * size)
+        y, _, (top, left), _, (rows, columns) = tile.results(output.start.widened(), size)
         for column in nl.loop(0, panel.breadth, lanes):
-            source, total = products + (tile * panel.breadth + column), nl.Var(0.0)
+            source, total = products + (number * panel.breadth + column), nl.Var(0.0)
             for j in nl.loop(6):
                 for k, value in enumerate(_back([source[(k * 6 + j) * stride] for k in range(6)])):
                     half[(k * 6 + j) * lanes] = value
@@ -270,40 +273,32 @@ def _transform_products(
                     results[(k * 4 + n) * lanes] = value
                 total.value += (values[0] + values[1]) + (values[2] + values[3])
             # The transforms also spread an infinity or a NaN, and may overflow.
-            with nl.when(panel.uneven.read(tile).differs(0) | (~total.value.is_finite()).any()):
-                patch = inputs_of(panel.x, window, image, top, left)
-                _sum_directly(
-                    patch[:-1], panel.zeros, panel.weights + column, panel.breadth, results
-                )
+            with nl.when(panel.uneven.read(number).differs(0) | (~total.value.is_finite()).any()):
+                _sum_directly(tile, panel._replace(weights=panel.weights + column), results)
             channel = nl.vector_start(panel.column + column, size)
             finish = own.of_channels(channel, None)
-            for i in nl.loop(nl.minimum(rows.out - top, 4)):
-                for j in nl.loop(nl.minimum(across.out - left, 4)):
-                    offset = ((top + i) * across.out + left + j) * size + channel
+            for i in nl.loop(rows):
+                for j in nl.loop(columns):
+                    pixel = (top + i * down.step) * across.size + left + j * across.step
+                    offset = pixel * size + channel
                     y[offset] = finish(results[(i * 4 + j) * lanes], offset)
 
 
 @nl.routine
-def _sum_directly(
-    patch: tuple[nl.Pointer, tuple[nl.Int, nl.Int, nl.Int], nl.Int, nl.Int],
-    zeros: nl.Pointer,
-    weights: nl.Pointer,
-    breadth: nl.Int,
-    results: nl.Pointer,
-) -> None:
+def _sum_directly(tile: TileOfImage, panel: _Direct, results: nl.Pointer) -> None:
     """One vector of a tile, two rows at a time."""
-    image, (rows, columns, channels), top, left = patch
-
-    def pixel(row: nl.Int, column: nl.Int) -> nl.Pointer:
-        is_inside = row.is_index_of(rows) & column.is_index_of(columns)
-        return (image + (row * columns + column) * channels).where(is_inside, zeros)
-
+    rows, across, channels = tile.tiling.window
     nl.fill(results, 16 * nl.width())
     for row in nl.loop(0, 4, 2):
-        for tap in nl.loop(9):
-            tile, first, start = Tile(8, 1), top + row + tap // 3, left + tap % 3
-            pixels = [pixel(first + i, start + j) for i in range(2) for j in range(4)]
+        for tap in nl.loop(rows.kernel * across.kernel):
+            sums, patch = (
+                Tile(8, 1),
+                tile.inputs(panel.x, (tap // across.kernel, tap % across.kernel)),
+            )
+            places = (patch.pixel(row + i, j) for i in range(2) for j in range(4))
+            pixels = [place.where(is_inside, panel.zeros) for place, is_inside in places]
             for c in nl.loop(channels):
-                tile.add_outer_product(pixels, c, [weights[(tap * channels + c) * breadth]])
-            tile.add(results + row * 4 * nl.width())
-            tile.store(results + row * 4 * nl.width())
+                weights = panel.weights[(tap * channels + c) * panel.breadth]
+                sums.add_outer_product(pixels, c, [weights])
+            sums.add(results + row * 4 * nl.width())
+            sums.store(results + row * 4 * nl.width())

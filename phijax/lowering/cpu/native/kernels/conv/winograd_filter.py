@@ -7,6 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import (
+    Grid,
+    count_of,
+    first_place,
+    parts_of,
+)
 from phijax.lowering.cpu.native.kernels.gemm.packing import panel_at
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, packed_shape, split_columns
 
@@ -20,7 +26,7 @@ class Transformed(NamedTuple):
     weights: Any
     """Packed, so that each panel has its 36 matrices one after the other."""
     gains: Any
-    """For each input channel, the largest magnitude of its 3 x 3 weights."""
+    """For each input channel, the largest magnitude of its weights."""
 
 
 def powers_of_points(count: int) -> Any:
@@ -34,27 +40,35 @@ def _filter_matrix() -> Any:
     return powers_of_points(3) / np.append(scales, 1)[:, None]
 
 
-def transform_filter(packed: nl.Tensor, inputs: int, outputs: int, dtype: str) -> Transformed:
-    """From the panels of 9 taps to those of 36. Done once, it is worth doing in float64."""
-    out = [
-        nl.Tensor(shape, "float32") for shape in (packed_shape(1, 36 * inputs, outputs), (inputs,))
-    ]
-    return Transformed(*_launch(packed, out, inputs, outputs, dtype))
+def transform_filter(
+    packed: nl.Tensor, inputs: int, outputs: int, parts: Grid[int], dtype: str
+) -> Transformed:
+    """From panels of taps to those of 36 matrices. Done once, it is worth doing in float64."""
+    shape = packed_shape(1, 36 * count_of(parts) * inputs, outputs)
+    out = [nl.Tensor(own, "float32") for own in (shape, (inputs,))]
+    return Transformed(*_launch(packed, out, inputs, outputs, parts, dtype))
 
 
-def transform_back(parts: nl.Tensor, inputs: int, outputs: int) -> nl.Tensor:
-    """The sum of parts that have 36 taps, as panels of 9."""
+def transform_back(sums: nl.Tensor, inputs: int, outputs: int) -> nl.Tensor:
+    """The total of `sums` that have 36 matrices, as panels of 3 x 3 taps."""
     out = [nl.Tensor(packed_shape(1, 9 * inputs, outputs), "float32")]
-    return _launch(parts, out, inputs, outputs, "float32")[0]
+    return _launch(sums, out, inputs, outputs, parts_of((3, 3), (1, 1), (1, 1)), "float32")[0]
 
 
 def _launch(
-    x: nl.Tensor, out: list[nl.Tensor], inputs: int, outputs: int, dtype: str
+    x: nl.Tensor, out: list[nl.Tensor], inputs: int, outputs: int, parts: Grid[int], dtype: str
 ) -> list[nl.Tensor]:
-    columns = split_columns(outputs)[0]
-    tasks = nl.count_tasks(columns.panels * nl.ceil_div(inputs, _SPAN), 12.0 * inputs * outputs)
+    columns, cycles = split_columns(outputs)[0], 12.0 * inputs * outputs * count_of(parts)
+    tasks = nl.count_tasks(columns.panels * nl.ceil_div(inputs, _SPAN), cycles)
     return _transform_panels(
-        x, out=out, tasks=tasks, inputs=inputs, parts=len(x), columns=columns, dtype=dtype
+        x,
+        out=out,
+        tasks=tasks,
+        inputs=inputs,
+        terms=len(x),
+        parts=parts,
+        columns=columns,
+        dtype=dtype,
     )
 
 
@@ -90,47 +104,56 @@ def _transform_panels(
     gains: nl.Pointer | None = None,
     *,
     inputs: nl.Int,
-    parts: nl.Int,
+    terms: nl.Int,
+    parts: Grid[nl.Int],
     columns: Columns[nl.Int],
     dtype: str,
 ) -> None:
-    is_back = gains is None
+    is_back, (down, across), count = gains is None, parts, count_of(parts)
     matrix = _filter_matrix().T if is_back else _filter_matrix()
-    (after, before), spans = matrix.shape, nl.ceil_div(inputs, _SPAN)
-    part_size = nl.round_up(columns.size, nl.width()) * before**2 * inputs
+    taps, spans = 36 if is_back else down.size * across.size, nl.ceil_div(inputs, _SPAN)
+    term_size = nl.round_up(columns.size, nl.width()) * taps * inputs
 
-    def read(x: nl.Pointer, stride: nl.Int) -> Callable[[nl.Int, int], nl.Vector]:
-        def total(i: nl.Int, j: int) -> nl.Vector:
-            offset = (i * before + j) * stride
-            value = nl.Var(x[offset])
-            for part in nl.loop(1, parts) if is_back else ():
-                value.value += x[offset + part * part_size]
-            total: nl.Vector = nl.convert(value.value, dtype)
-            return total
+    def total(x: nl.Pointer, stride: nl.Int, _: Any, i: nl.Int, j: int) -> Any:
+        value = nl.Var(x[offset := (i * 6 + j) * stride])
+        for term in nl.loop(1, terms):
+            value.value += x[offset + term * term_size]
+        return value.value
 
-        return total
+    def tap(x: nl.Pointer, stride: nl.Int, part: tuple[nl.Int, nl.Int], i: nl.Int, j: int) -> Any:
+        row, column = part[0] + i * down.step, part[1] + j * across.step
+        exists = (row < down.size) & (column < across.size)
+        return nl.convert(
+            (x + (row * across.size + column) * stride).where(exists, zeros)[0], dtype
+        )
 
+    zeros = nl.local(nl.width())
+    zeros[0] = 0.0
     for span in nl.loop(*task.share(columns.panels * spans)):
         panel, first = span % columns.panels, span // columns.panels * _SPAN
-        column, breadth = panel_at(columns, panel)
-        for k in nl.loop(first * breadth, nl.minimum(first + _SPAN, inputs) * breadth, nl.width()):
-            x, y = source + (column * before**2 * inputs + k), column * after**2 * inputs + k
-            for position, value in transform(matrix, read(x, inputs * breadth), dtype):
-                target[y + position * inputs * breadth] = nl.convert(value, "float32")
+        (column, breadth), stop = panel_at(columns, panel), nl.minimum(first + _SPAN, inputs)
+        stride = inputs * breadth
+        for part in nl.loop(count):
+            x, place = source + column * taps * inputs, first_place(parts, part, 3)
+            y = target + (column * len(matrix) ** 2 * count * inputs + part * stride)
+            for k in nl.loop(first * breadth, stop * breadth, nl.width()):
+                read = functools.partial(total if is_back else tap, x + k, stride, place)
+                for position, value in transform(matrix, read, dtype):
+                    y[k + position * count * stride] = nl.convert(value, "float32")
         if gains is not None:
             with nl.when(panel.equals(columns.panels - 1)):
-                for c in nl.loop(first, nl.minimum(first + _SPAN, inputs)):
-                    gains.store_first(c, _largest_weight(source, inputs, columns, c))
+                for c in nl.loop(first, stop):
+                    gains.store_first(c, _largest_weight(source, taps, inputs, columns, c))
 
 
 def _largest_weight(
-    packed: nl.Pointer, inputs: nl.Int, columns: Columns[nl.Int], channel: nl.Int
+    packed: nl.Pointer, taps: nl.IntLike, inputs: nl.Int, columns: Columns[nl.Int], channel: nl.Int
 ) -> nl.Vector:
     largest = nl.Var(0.0)
     for panel in nl.loop(columns.panels):
         column, breadth = panel_at(columns, panel)
-        for j in nl.loop(0, breadth, nl.width()):
-            start = packed + (column * 9 * inputs + channel * breadth + j)
-            taps = [abs(start[tap * inputs * breadth]) for tap in range(9)]
-            largest.value = nl.greater(largest.value, functools.reduce(nl.greater, taps))
+        for tap in nl.loop(taps):
+            start = packed + (column * taps * inputs + (tap * inputs + channel) * breadth)
+            for j in nl.loop(0, breadth, nl.width()):
+                largest.value = nl.greater(largest.value, abs(start[j]))
     return largest.value.reduce(nl.greater)

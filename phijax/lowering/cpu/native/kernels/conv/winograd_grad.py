@@ -4,19 +4,26 @@ Tiles of the input and of the cotangent are transformed, their 36 products are s
 tiles, and the sums are transformed back to 3 x 3.
 """
 
-from collections.abc import Callable
+import functools
 from typing import Generic, NamedTuple
 
 from jax import ShapeDtypeStruct
 
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
-from phijax.lowering.cpu.native.kernels.conv.locality import Contrast, Patch
+from phijax.lowering.cpu.native.kernels.conv.locality import Contrast
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import (
     powers_of_points,
     transform,
     transform_back,
+)
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import (
+    Patch,
+    TileOfImage,
+    Tiling,
+    count_of,
+    tiling_of,
 )
 from phijax.lowering.cpu.native.kernels.gemm.blocks import Left
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import Accumulate, multiply_panel
@@ -41,7 +48,8 @@ class _Places(NamedTuple, Generic[nl.N]):
 
 def filter_grad(x: nl.Tensor, y: nl.Tensor, window: Window[int]) -> tuple[nl.Tensor, nl.Tensor]:
     """The packed gradient, and the `Contrast` that tells whether it holds."""
-    inputs, outputs, tiles = x.shape[-1], y.shape[-1], len(x) * winograd.count_tiles(window)
+    tiling = tiling_of(window)
+    inputs, outputs, tiles = x.shape[-1], y.shape[-1], len(x) * count_of(tiling.tiles)
     (columns, panels), shape = split_columns(outputs), packed_shape(1, 36 * inputs, outputs)
     block = min(tiles, max(_BLOCK_FLOATS // (36 * (inputs + outputs)), _FEWEST_TILES))
     cycles = 18.0 * tiles * inputs * outputs / nl.width()
@@ -55,7 +63,7 @@ def filter_grad(x: nl.Tensor, y: nl.Tensor, window: Window[int]) -> tuple[nl.Ten
         out=[ShapeDtypeStruct((shares.pixels, *own), x.dtype) for own in (shape, (2,))],
         tasks=shares.pixels * shares.weights,
         scratch=36 * sum(places),
-        window=window,
+        tiling=tiling,
         tiles=tiles,
         block=block,
         shares=shares,
@@ -74,7 +82,7 @@ def _sum_tiles(
     sums: nl.Pointer,
     contrasts: nl.Pointer,
     *,
-    window: Window[nl.Int],
+    tiling: Tiling[nl.Int],
     tiles: nl.Int,
     block: nl.Int,
     shares: Shares[nl.Int],
@@ -82,21 +90,20 @@ def _sum_tiles(
     columns: Columns[nl.Int],
     panels: Panels,
 ) -> None:
-    channels, inputs, cotangents = window.channels, task.scratch, task.scratch + 36 * places.inputs
+    channels = tiling.window.channels
+    inputs, cotangents = task.scratch, task.scratch + 36 * places.inputs
     part, (start, stop), chosen = own_shares(task, shares, tiles, columns.panels)
     contrast, measures = Contrast(), chosen[0].equals(0)
     for first, count in nl.even_blocks(start, stop, block):
-        winograd.transform_inputs(x, inputs, places.inputs, window, first, count, None)
+        winograd.transform_inputs(x, inputs, places.inputs, tiling, first, count, None)
         with nl.when(measures):
-            for tile in nl.loop(first, first + count):
-                image, top, left = winograd.locate_tile(window, tile)
-                shape = window.rows.out, window.columns.out, columns.size
-                given = Patch(y + image * shape[0] * shape[1] * shape[2], shape, top, left, 4)
-                contrast.add(winograd.inputs_of(x, window, image, top, left), given)
+            for number in nl.loop(first, first + count):
+                tile = TileOfImage.numbered(tiling, number)
+                contrast.add(tile.inputs(x, (0, 0)), tile.results(y, columns.size))
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = nl.as_int(vectors * nl.width())
             panel = column, breadth, columns.size
-            _transform_cotangents(y, cotangents, places.cotangents, window, panel, first, count)
+            _transform_cotangents(y, cotangents, places.cotangents, tiling, panel, first, count)
             own = sums + (part * nl.round_up(columns.size, nl.width()) + column) * 36 * channels
             for i in nl.loop(36):
                 block_of_tiles = Left(inputs + i * places.inputs, channels, count, 1, channels)
@@ -112,25 +119,21 @@ def _transform_cotangents(
     y: nl.Pointer,
     target: nl.Pointer,
     stride: nl.Int,
-    window: Window[nl.Int],
+    tiling: Tiling[nl.Int],
     panel: tuple[nl.Int, nl.Int, nl.Int],
     first: nl.Int,
     count: nl.Int,
 ) -> None:
-    (rows, across, _), (column, breadth, size), zeros = window, panel, nl.local(nl.width())
+    (column, breadth, size), zeros = panel, nl.local(nl.width())
     zeros[0] = nl.as_vector(0.0)
 
-    def read(corner: nl.Pointer, top: nl.Int, left: nl.Int) -> Callable[[nl.Int, int], nl.Vector]:
-        def element(i: nl.Int, j: int) -> nl.Vector:
-            is_inside = (top + i < rows.out) & (left + j < across.out)
-            return (corner + (i * across.out + j) * size).where(is_inside, zeros)[0]
-
-        return element
+    def read(patch: Patch, channel: nl.Int, i: nl.Int, j: int) -> nl.Vector:
+        place, is_inside = patch.pixel(i, j)
+        return (place + channel).where(is_inside, zeros)[0]
 
     for tile in nl.loop(count):
-        image, top, left = winograd.locate_tile(window, first + tile)
-        pixel = y + ((image * rows.out + top) * across.out + left) * size
+        patch = TileOfImage.numbered(tiling, first + tile).results(y, size)
         for j in nl.loop(0, breadth, nl.width()):
-            element = read(pixel + nl.vector_start(column + j, size), top, left)
+            element = functools.partial(read, patch, nl.vector_start(column + j, size))
             for position, value in transform(powers_of_points(4), element):
                 target[position * stride + tile * breadth + j] = value
