@@ -8,9 +8,11 @@ from jax import Array
 
 from phijax import ops
 from phijax.core.op import host_op
-from phijax.core.parameters import read_ints, read_number
+from phijax.core.parameters import Ints, read_ints, read_number
 from phijax.core.randomness import key_for_seed
 from phijax.core.symbols import is_symbol, sizes_array
+from phijax.core.tuned_call import is_abstract
+from phijax.core.variants import require
 from phijax.definitions.draws import split_key
 from phijax.definitions.symbolic import scaled_size
 
@@ -21,6 +23,7 @@ __all__ = [
     "list_item",
     "minus_one_if_empty",
     "next_key",
+    "reshape_channels_last",
     "scaled_sizes",
     "seeded_key",
 ]
@@ -44,6 +47,18 @@ def list_item(x: Sequence[Array], index: int) -> Array:
 @host_op
 def at_least_1d(x: Array) -> Array:
     return x if x.ndim else x[None] if isinstance(x, np.ndarray) else ops.reshape(x, [1])
+
+
+@host_op(untraced=True)
+def reshape_channels_last(x: Array, shape: Ints) -> Array:
+    """`reshape`, where both `x` and the result have their second axis moved to the end."""
+    images, *sizes, channels = x.shape
+    new = ops.reshape(ops.reshape(x, (images, channels, *sizes)), shape).shape
+    if new[:2] == (images, channels):
+        return ops.reshape(x, (images, *new[2:], channels))
+    require(not is_abstract(x), "it transposes")
+    planes = ops.reshape(ops.transpose(x, (0, x.ndim - 1, *range(1, x.ndim - 1))), new)
+    return ops.transpose(planes, (0, *range(2, len(new)), 1))
 
 
 @host_op

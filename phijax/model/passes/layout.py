@@ -24,6 +24,7 @@ from phijax.model.passes.patterns import (
     merge_transposes,
     permutation_in,
     permuted,
+    result_of,
     transpose,
 )
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
@@ -38,6 +39,8 @@ def to_channels_last(graph: Graph) -> Graph:
 def _move(rewriter: Rewriter, node: Node) -> Replacement:
     if node.op == "transpose":
         return merge_transposes(rewriter, node)
+    if node.op in ("flatten", "reshape", "squeeze", "unsqueeze"):
+        return _reshaped(rewriter, node)
     rule = None if node.blocks or not node.results else _RULES.get(record_for(node).layout)
     if not (rule and node.results[0] and (changes := rule(rewriter, node))):
         return None
@@ -46,6 +49,36 @@ def _move(rewriter: Rewriter, node: Node) -> Replacement:
     for old, new in zip(values_in(node.results[:1]), values_in([images]), strict=True):
         rewriter.replace(old, transpose(rewriter, new, TO_FIRST))
     return ()
+
+
+def _to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def _reshaped(rewriter: Rewriter, node: Node) -> Replacement:
+    """Between sequences and images, as in vision transformers and around a 1-D convolution."""
+    x, out = node.arguments["x"], result_of(node)
+    before = rewriter.producer(x, "transpose")
+    if not (before and min(x.ndim or 0, out.ndim or 0) > 2 and out.shape):
+        return None
+    if permutation_in(before) != _to_first(x.ndim) or rewriter.is_read(*node.results[1:]):
+        return None
+    if not x.shape[1] or x.shape[1] != out.shape[1] or not (call := _spatial_reshape(node, x.ndim)):
+        return None
+    like = permuted(out, (0, *range(2, len(out.shape)), 1))
+    last = rewriter.emit(call[0], like, x=before.arguments["x"], **call[1])
+    return [transpose(rewriter, last, _to_first(len(out.shape)))]
+
+
+def _spatial_reshape(node: Node, rank: int) -> tuple[str, dict[str, Argument]] | None:
+    """The same op for the channels last."""
+    if node.op == "reshape":
+        return "reshape_channels_last", {"shape": node.arguments["shape"]}
+    names = ("start_axis", "stop_axis") if node.op == "flatten" else ("axis",)
+    given = [integers_in(argument_of(node, name)) or () for name in names]
+    axes = [own[0] % (rank + (node.op == "unsqueeze")) - 1 for own in given if len(own) == 1]
+    is_spatial = len(axes) == len(names) and min(axes) > 0
+    return (node.op, dict(zip(names, axes, strict=True))) if is_spatial else None
 
 
 def _transposed(target: Target) -> Target:

@@ -18,7 +18,14 @@ from jax import Array
 from phijax.core.conversion import ALIGNMENT, aligned_bytes
 from phijax.core.dtypes import HostArray
 from phijax.core.transforms import eager_context
-from phijax.lowering.cpu.native.runtime.launches import Launch, Storage, Tensor, as_tensor, planning
+from phijax.lowering.cpu.native.runtime.launches import (
+    Launch,
+    Storage,
+    Tensor,
+    as_tensor,
+    needed_for,
+    planning,
+)
 from phijax.lowering.cpu.native.runtime.loading import runtime
 
 _ABSOLUTE, _ARENA = 0, 1  # the first slots; those of inputs and outputs follow
@@ -95,6 +102,7 @@ class Schedule:
     def __init__(
         self, launches: Sequence[Launch], inputs: Sequence[Tensor], outputs: Sequence[Tensor]
     ) -> None:
+        launches = needed_for(outputs, launches)  # An array may be made only for its shape.
         storages = [x.storage for x in inputs]
         made = [x for x in dict.fromkeys(y.storage for y in outputs) if x not in storages]
         places = {x: (slot, 0) for slot, x in enumerate(storages + made, _ARENA + 1)}

@@ -8,7 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -113,6 +113,7 @@ class XlaStep(NamedTuple):
 
 
 Step = Launch | XlaStep
+AnyStep = TypeVar("AnyStep", bound=Step)
 steps: ContextVar[list[Step]] = ContextVar("steps")
 """Those of the plan that is being made."""
 _trace: ContextVar[Any] = ContextVar("the trace of the plan", default=None)
@@ -142,14 +143,19 @@ def prefer(condition: bool, reason: str) -> None:
     require(condition or not must_beat_xla.get(), reason)
 
 
+def needed_for(results: Sequence[Tensor], plan: Sequence[AnyStep]) -> list[AnyStep]:
+    """Without the steps on which no result depends."""
+    needed, kept = {x.storage for x in results}, []
+    for step in reversed(plan):
+        if not needed.isdisjoint([x.storage for x in step.results]):
+            needed.update([x.storage for x in step.operands])
+            kept.append(step)
+    return kept[::-1]
+
+
 def drop_unused(first: int, results: Sequence[Tensor]) -> None:
-    """Of the plan's steps from `first` on, drops those on which no result depends."""
-    plan, needed = steps.get(), {x.storage for x in results}
-    for i in reversed(range(first, len(plan))):
-        if needed.isdisjoint([x.storage for x in plan[i].results]):
-            del plan[i]
-        else:
-            needed.update([x.storage for x in plan[i].operands])
+    """From the plan that is being made, from the step `first` on."""
+    steps.get()[first:] = needed_for(results, steps.get()[first:])
 
 
 def repeat(

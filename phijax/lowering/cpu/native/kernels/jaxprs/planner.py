@@ -29,6 +29,7 @@ from phijax.lowering.cpu.native.runtime.launches import drop_unused, must_beat_x
 
 _RULES = MOVES | COPIES | GENERAL
 _tuned: ContextVar[list[Any]] = ContextVar("the steps and the results of each tuned planner")
+_MOST_UNREAD = 8  # elements that are worth copying, for each that is gathered
 _COMPLEX = {np.dtype("complex64"), np.dtype("complex128")}
 
 
@@ -43,8 +44,8 @@ class _Step:
 
 def plan_jaxpr(closed: Any, operands: Sequence[Any]) -> list[nl.Tensor]:
     """It declines a step that no kernel has."""
-    first = len(steps.get())
-    values = interpret(closed, [View.of(x) for x in operands], _apply)
+    first, apply = len(steps.get()), functools.partial(_apply, {})
+    values = interpret(closed, [View.of(x) for x in operands], apply)
     results = [_view(x, type).in_memory() for x, type in zip(values, closed.out_avals, strict=True)]
     drop_unused(first, results)
     return results
@@ -63,7 +64,7 @@ def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor
     return results, len(own) + bool(own and large - {x.storage for x in results})
 
 
-def _apply(equation: Any, operands: list[Any]) -> list[Any]:
+def _apply(tables: dict[Any, View], equation: Any, operands: list[Any]) -> list[Any]:
     """A value is a `View`, a `_Step`, or a NumPy array. One of rank 0 stands for any shape.
 
     A value that no kernel can make is a `Declined`, which is raised only if a result needs it.
@@ -75,9 +76,20 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
             return [View.of(nl.Tensor(x.shape, x.dtype)) for x in results]
         if refusal := next((x for x in operands if isinstance(x, Declined)), None):
             raise refusal
+        if equation.primitive.name == "gather" and isinstance(operands[0], View):
+            operands = [_in_rows(operands[0], results[0], tables), *operands[1:]]
         return _values(equation, operands, results)
     except Declined as refusal:
         return [refusal] * len(results)
+
+
+def _in_rows(table: View, result: Any, tables: dict[Any, View]) -> View:
+    """A gather copies whole rows only if they are dense. All that read a table share its copy."""
+    if not table.shape or table.strides[-1] <= 1 or table.type.size > _MOST_UNREAD * result.size:
+        return table
+    if (key := (table.tensor, table.start, table.shape, *table.strides)) not in tables:
+        tables[key] = View.of(table.in_memory())
+    return tables[key]
 
 
 def _values(equation: Any, operands: list[Any], results: list[Any]) -> list[Any]:
