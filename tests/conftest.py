@@ -11,6 +11,8 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 4)
+# The workers use every core, so to compile a program in parts would only add work.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 # JAX keeps millions of objects in its caches, which each collection would walk.
 gc.set_threshold(100_000, 50, 100)
 
