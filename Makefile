@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow test-ecosystem sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
+.PHONY: demo test test-slow suites test-ecosystem sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
 	@test ! "$(IMAGE)" -ef demo.png || { echo "The demo writes demo.png: give IMAGE another name."; exit 2; }
@@ -21,11 +21,14 @@ sweep: $(VENV)/.with-test
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
 SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlesci==1.4.0 \
 	paddleseg==2.8.0
-test-ecosystem:
+WITH_SUITES = PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK=True HF_HUB_OFFLINE=1 DDE_BACKEND=paddle \
+	.venv-ecosystem/bin/python
+suites:
 	$(MAKE) VENV=.venv-ecosystem .venv-ecosystem/.with-ecosystem
 	.venv-ecosystem/bin/python -m pip install --quiet --no-deps $(SUITES)
-	PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK=True HF_HUB_OFFLINE=1 DDE_BACKEND=paddle \
-		.venv-ecosystem/bin/python -m pytest -m ecosystem tests/ecosystem $(ARGS)
+
+test-ecosystem: suites
+	$(WITH_SUITES) -m pytest -m ecosystem tests/ecosystem $(ARGS)
 
 # SUITE is a checkout of github.com/data-apis/array-api-tests: see docs/array_api.md.
 EXAMPLES ?= 5
@@ -66,9 +69,10 @@ benchmark-training: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.training_steps $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
 
 # OpenVINO needs only NumPy, and would bring a package for telemetry.
-benchmark-models: $(VENV)/.with-model-benchmarks
+benchmark-models: $(VENV)/.with-model-benchmarks suites
+	$(WITH_SUITES) -m benchmarks.models.suites build/suites
 	$(BIN)/python -m pip install --quiet --no-deps openvino
-	$(BIN)/python -m benchmarks.models $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
+	$(BIN)/python -m benchmarks.models --suites build/suites $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 	$(if $(PHIJAX_MODELS),$(BIN)/python -m benchmarks.models.inference --models "$(PHIJAX_MODELS)")
 	$(BIN)/python -m benchmarks.narrow_types $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)")
 

@@ -58,9 +58,11 @@ def chart(groups: dict[str, list[float]]) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, required=True, help="PaddleOCR's models")
-    models = "--models", parser.parse_args().models
+    parser.add_argument("--suites", type=Path, required=True, help="see `models/suites.py`")
+    options = parser.parse_args()
+    models = "--models", options.models
     sections = {
-        "Models": printed_by("models", *models, "--rounds", 4),
+        "Models": printed_by("models", *models, "--suites", options.suites, "--rounds", 4),
         "Training steps": printed_by("training_steps", *models, "--no-paddle"),
         "Epochs": printed_by("training_epochs", "--steps", 10),
     }

@@ -191,6 +191,7 @@ def reading(published: Path, folder: Path) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, help="the folder of PaddleOCR's models")
+    parser.add_argument("--suites", type=Path, help="the folder that `suites.py` has filled")
     parser.add_argument(
         "-k", "--match", default="", help="time only the models whose name has this"
     )
@@ -225,7 +226,7 @@ def main() -> None:
         if options.only in (None, "steady"):
             times = {
                 f"{x.name}, {'x'.join(map(str, shape))}": steady(x, shape, folder, options.rounds)
-                for x in subjects
+                for x in (*subjects, *model_files.of_suites(options.suites, options.match))
                 for shape in x.shapes
             }
             print(f"\n{steady_table(times)}\n\nThe machine's peak is {peak() / 1e9:.0f} GFLOP/s.")

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import paddle
@@ -22,11 +22,11 @@ DECODER_LAYERS = 2
 
 
 class Subject(NamedTuple):
-    """A model's graph file, with a small and a large input."""
+    """A model's graph file, with a small and a large input, or the one that it declares."""
 
     name: str
     graph: Path
-    shapes: tuple[Shape, Shape]
+    shapes: tuple[Shape, ...]
 
 
 _PAGES = (1, 3, 320, 320), (1, 3, 960, 736)
@@ -68,6 +68,15 @@ def subjects(published: Path | None, folder: Path, match: str = "") -> Iterator[
         spec = InputSpec([None, None, WIDTH])
         graph = _export(nn.TransformerEncoder(layer, 6), folder / "Transformer", spec)
         yield Subject("Transformer", graph, ((1, 32, WIDTH), (8, 128, WIDTH)))
+
+
+def of_suites(folder: Path | None, match: str = "") -> Iterator[Subject]:
+    """What `suites.py` has written."""
+    for graph in sorted(folder.glob("[!.]*/inference.json")) if folder else ():
+        if match in graph.parent.name:
+            yield Subject(
+                graph.parent.name, graph, (cast(Shape, read_graph(graph).inputs[0].shape),)
+            )
 
 
 class _Decoder(nn.Layer):

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import numpy as np
 Run = Callable[..., Any]
 
 THREADS = os.cpu_count() or 1
+_SCALES = r'\[[^\[\]]*\]\},"N":"scale"'
 
 
 def paddle_inference(graph: Path, with_onednn: bool = True, package: str = "paddle") -> Any:
@@ -72,8 +75,13 @@ def onnx_runtime(graph: Path, shape: tuple[int, ...], folder: Path) -> Run:
 
 def _as_onnx(graph: Path, folder: Path) -> Path:
     out = folder / f"{graph.parent.name}.onnx"
+    if out.exists():
+        return out
+    copy = Path(shutil.copytree(graph.parent, folder / f".{graph.parent.name}")) / graph.name
+    if graph.suffix == ".json":  # Paddle 3.3 writes a resize's scales in a type that this refuses.
+        copy.write_text(re.sub(_SCALES, lambda m: m[0].replace("f64", "f32"), graph.read_text()))
     arguments = {
-        "--model_dir": graph.parent,
+        "--model_dir": copy.parent,
         "--model_filename": graph.name,
         "--params_filename": graph.with_suffix(".pdiparams").name,
         "--save_file": out,
@@ -82,8 +90,7 @@ def _as_onnx(graph: Path, folder: Path) -> Path:
     }
     command = [Path(sys.executable).with_name("paddle2onnx")]
     command += [str(part) for pair in arguments.items() for part in pair]
-    if not out.exists():
-        subprocess.run(command, check=True, capture_output=True)
+    subprocess.run(command, check=True, capture_output=True)
     return out
 
 
