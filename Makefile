@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-slow suites test-ecosystem sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
+.PHONY: demo test test-slow test-aarch64 suites test-ecosystem sweep array-api lint docs benchmark benchmark-growth benchmark-models benchmark-training ptx
 
 demo: $(VENV)/.with-examples
 	@test ! "$(IMAGE)" -ef demo.png || { echo "The demo writes demo.png: give IMAGE another name."; exit 2; }
@@ -17,6 +17,11 @@ test-slow: $(VENV)/.with-test
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
+
+# The tests that start a process are left out, since the emulator does not follow into it.
+test-aarch64:
+	.ci/aarch64 tests/lowering/cpu/native/kernels tests/lowering/cpu/native/test_language.py \
+		tests/lowering/cpu/native/test_elementwise.py $(ARGS)
 
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
 SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlesci==1.4.0 \
