@@ -15,7 +15,7 @@ paddle = pytest.importorskip("paddle")
 configurations = importlib.import_module("tests.ecosystem.configurations")
 CONFIGURATIONS = configurations.CONFIGURATIONS
 REFUSED = "LovaszSoftmaxLoss"
-# In float32, rounding alone moves their gradients by 3%, at ties of pooling and of ReLU.
+# Paddle's own gradients of these are 1% to 4% off in float32, from ties in pooling and in ReLU.
 IN_FLOAT64 = "SegNet", "PPLCNetV2_base", "RepVGG_A0"
 
 pytestmark = [pytest.mark.ecosystem, pytest.mark.filterwarnings("error:The model of")]
