@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median_low
 
 from PIL import Image
 
@@ -83,6 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=Path, required=True, help="PaddleOCR's models")
     parser.add_argument("--pages", type=int, default=24)
+    parser.add_argument("--rounds", type=int, default=3, help="of which the median counts")
     parser.add_argument("--without-onednn", action="store_true", help="time Paddle so as well")
     parser.add_argument(
         "--paddle",
@@ -90,14 +92,19 @@ def main() -> None:
         help="a folder with another release, from pip's --target: 3.3.1 fails with oneDNN",
     )
     options, ours = parser.parse_args(), (["-m", "phijax", "exec"], True, None)
-    ways = {"phijax, first run ever": ours, "phijax": ours}
+    ways = {"phijax": ours}
     ways |= {"Paddle with oneDNN": ([], True, options.paddle)}
     if options.without_onednn:
         ways["Paddle without oneDNN"] = [], False, options.paddle
     with tempfile.TemporaryDirectory() as temporary:
         write_models(options.models, folder := Path(temporary))
         pages = write_pages(options.models, folder, options.pages)
-        runs = {name: read(folder, pages, *way) for name, way in ways.items()}
+        runs = {"phijax, first run ever": read(folder, pages, *ours)}
+        rounds = [
+            [read(folder, pages, *way) for way in ways.values()] for _ in range(options.rounds)
+        ]
+    for name, own in zip(ways, zip(*rounds, strict=True), strict=True):
+        runs[name] = next((run for run in own if isinstance(run, str)), None) or median_low(own)
     for name in [name for name, run in runs.items() if isinstance(run, str)]:
         print(f"{name} fails: {runs.pop(name)}")
     if not (peers := [run for name, run in runs.items() if name.startswith("Paddle")]):
