@@ -20,7 +20,7 @@ from phijax.model.formats.live.call import Sample
 from phijax.model.formats.live.eager import SEED, Eager, Outcome
 from phijax.model.formats.live.source_lines import account_of
 from phijax.model.ir.gradient_paths import count_paths
-from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text
+from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text, values_in
 from phijax.model.ir.nesting import Slot, template_of
 from phijax.model.model import Model
 from phijax.model.passes.pruning import prune
@@ -78,16 +78,20 @@ class Reference:
                         return found._replace(description=f"on {inputs}, {found.description}")
         return None
 
-    def doubtful_gradients(self, graph: Graph) -> dict[str, tuple[int, int]]:
+    def doubtful_gradients(
+        self, graph: Graph, weights: Mapping[str, HostArray]
+    ) -> dict[str, tuple[int, int]]:
         """The inputs and weights whose gradient may differ, with its paths here and in the layer.
 
         Ops have Paddle's gradients. So where the values agree, a trace can only have cut a path,
         kept one too many, or mistaken the `backward` of a `PyLayer`.
         """
-        if not (outcome := self._cases[0][1]).is_repeatable:
+        sample, outcome = self._cases[0]
+        if not (outcome.is_repeatable and outcome.paths):
             return {}
-        tracked = self._tracked(graph)
-        ours = count_paths(graph.body, [i in tracked.values() for i in range(len(graph.outputs))])
+        tracked = self._tracked(graph).values()
+        starts = [i in tracked for i in range(len(graph.outputs))]
+        ours = count_paths(graph.body, starts, _conditions(graph, weights, sample))
         names = (x.name for x in (*graph.inputs, *graph.weights))
         own = {name: ours[x] for name, x in zip(names, graph.body.parameters, strict=False)}
         has_pylayer = any(node.op == "with_backward" for node in graph.body.walk())
@@ -268,6 +272,19 @@ def _as_model(graph: Graph, weights: Mapping[str, Any]) -> Model:
 
 def _call(model: Model, sample: Sample) -> list[HostArray]:
     return [np.asarray(x) for x in jax.tree.leaves(model(*sample, key=jax.random.key(SEED)))]
+
+
+def _conditions(
+    graph: Graph, weights: Mapping[str, HostArray], sample: Sample
+) -> dict[Value, bool]:
+    """Those of the outermost branches."""
+    values = values_in(node.arguments["condition"] for node in graph.body.nodes if node.op == "if")
+    if not values:
+        return {}
+    specs = [TensorSpec(str(i), (), np.dtype(bool)) for i in range(len(values))]
+    with _exactly():
+        results = _call(_as_model(graph.with_results(values, specs), weights), sample)
+    return {value: bool(x.item()) for value, x in zip(values, results, strict=True)}
 
 
 def _gradients(

@@ -77,7 +77,7 @@ def _caveats(
             continue
         if reference.failure:
             yield f"is unchecked in {mode} mode, where the layer raises {reference.failure}"
-        elif (doubtful := reference.doubtful_gradients(graph)) not in ({}, settled):
+        elif (doubtful := reference.doubtful_gradients(graph, weights)) not in ({}, settled):
             if gap := reference.gradient_difference(graph, weights, doubtful):
                 yield f"does not train as the layer does: in {mode} mode, {gap}. {_CUT_ADVICE}"
             settled = doubtful

@@ -142,6 +142,13 @@ def backward_differs_when_traced(self, x):
     return Untraceable.apply(self.fc(x))
 
 
+def with_an_idle_expert(self, x):
+    y = distillation(self, x)
+    if x.abs().sum() < 0:
+        y = y + self.fc(x).sum()
+    return y
+
+
 def as_numpy(self, x):
     return [self.fc(paddle.to_tensor(x)).cpu().numpy()]
 

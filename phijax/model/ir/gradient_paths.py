@@ -1,7 +1,7 @@
 """Counts the paths that a gradient takes through a graph. A cut that is added or lost shows so."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from phijax.core.dtypes import INEXACT
 from phijax.model.ir.graph import Block, Value, values_in
@@ -9,10 +9,12 @@ from phijax.model.ir.graph import Block, Value, values_in
 _CUTS = ("share_data", "shape", "shape64")
 
 
-def count_paths(block: Block, of_results: Sequence[int]) -> collections.Counter[Value]:
+def count_paths(
+    block: Block, of_results: Sequence[int], conditions: Mapping[Value, bool]
+) -> collections.Counter[Value]:
     """For each value, those that lead to it from the results, each of which starts so many.
 
-    Of two branches, the one with more paths counts. A loop counts as one op.
+    Where `conditions` do not say which branch runs, that with more paths counts. A loop is one op.
     """
     counts = collections.Counter[Value]()
 
@@ -25,8 +27,9 @@ def count_paths(block: Block, of_results: Sequence[int]) -> collections.Counter[
     for node in reversed(block.nodes):
         given = [sum(counts[x] for x in values_in([target])) for target in node.results]
         if node.op == "if":
-            first, second = (count_paths(branch, given) for branch in node.blocks)
-            counts.update(first | second)
+            first, second = (count_paths(branch, given, conditions) for branch in node.blocks)
+            holds = next(map(conditions.get, values_in(node.arguments.values())), None)
+            counts.update(first | second if holds is None else first if holds else second)
         elif node.op not in _CUTS:
             add(node.reads if node.blocks else values_in(node.arguments.values()), sum(given))
     return counts

@@ -119,7 +119,7 @@ def test_a_layer_without_gradients_has_none(written):
 def test_equal_paths_spare_the_gradients_and_keep_no_activations(paddle, written, monkeypatch):
     check, nodes = importlib.import_module("phijax.model.capture_check"), []
     monkeypatch.delattr(check.Reference, "gradient_difference")
-    layer = paddle.nn.Sequential(written.Written(written.distillation), paddle.nn.Tanh())
+    layer = paddle.nn.Sequential(written.Written(written.with_an_idle_expert), paddle.nn.Tanh())
 
     def note(_, __, y):
         if isinstance(y, paddle.Tensor):
