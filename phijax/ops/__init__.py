@@ -69,8 +69,10 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.fft.frames import *
     from phijax.ops.fft.transforms import *
     from phijax.ops.fused.checking import *
+    from phijax.ops.fused.convolution import *
     from phijax.ops.fused.layers import *
     from phijax.ops.fused.norms import *
+    from phijax.ops.fused.partial_rotary import *
     from phijax.ops.fused.rotary import *
     from phijax.ops.graph.messages import *
     from phijax.ops.graph.reindexing import *
@@ -112,6 +114,7 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.optimizer.adaptive import *
     from phijax.ops.optimizer.averaging import *
     from phijax.ops.optimizer.descent import *
+    from phijax.ops.optimizer.lars import *
     from phijax.ops.optimizer.scaling import *
     from phijax.ops.quantization.fake import *
     from phijax.ops.quantization.linear import *

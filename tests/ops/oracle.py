@@ -14,6 +14,9 @@ _NO_TENSORS = ("uint16", "uint32", "uint64")  # It takes uint16 for bfloat16.
 _UNASKED = ("box_clip", "correlation", "margin_cross_entropy", "merge_selected_rows")
 _UNASKED += ("fused_softmax_mask_upper_triangle",)
 _KERNEL_OF = {
+    "cal_aux_loss": "divide",
+    "depthwise_conv2d_bias": "depthwise_conv2d",
+    "depthwise_conv3d_bias": "conv3d",
     "det": "determinant",
     "hardshrink": "hard_shrink",
     "linear": "matmul",

@@ -18,6 +18,7 @@ _DEPTHWISE = [
     ((4, 1, 2, 3), [2, 2], [0, 1, 2, 0], "EXPLICIT", 4, [2, 1], "NHWC"),
     ((8, 1, 3, 2), [2, 3], [0, 0], "SAME", 4, [1, 1], "NHWC"),
 ]
+_VOLUME_WINDOW = [1, 2, 1], [1, 0, 1], "EXPLICIT", 2, [1, 1, 1]
 _BAD = [
     bad("expected 2 channels for the filter", S(1, 3, 2, 2), S(2, 2, 1, 1)),
     bad("expected rank 4", S(1, 2, 2), S(2, 2, 1, 1)),
@@ -34,6 +35,17 @@ def _forward(rows, swap=False):
             Sample(S(*_IMAGE[layout]), S(*filter), strides, paddings, algorithm, *middle, layout)
         )
     return samples
+
+
+def _then_bias(name):
+    """Paddle has the fused op only for a GPU."""
+
+    def call(paddle, x, filter, bias, *window):
+        out = getattr(paddle._C_ops, name)(x, filter, *window)
+        spatial = [1] * (x.ndim - 2) if window[-1][1] == "C" else []
+        return out if bias is None else out + bias.reshape([-1, *spatial])
+
+    return call
 
 
 def _transposed(rows):
@@ -85,6 +97,26 @@ RECORDS = [
         ],
     ),
     Record(px.depthwise_conv2d, FLOATS, _forward(_DEPTHWISE)),
+    Record(
+        px.depthwise_conv2d_bias,
+        FLOATS,
+        [
+            Sample(S(*_IMAGE[window[-1]]), S(*filter), S(filter[0]), *window)
+            for filter, *window in _DEPTHWISE[:2]
+        ],
+        errors=[bad("bias: expected shape [2]", S(1, 2, 2, 2), S(2, 1, 1, 1), S(1))],
+        in_paddle=_then_bias("depthwise_conv2d"),
+    ),
+    Record(
+        px.depthwise_conv3d_bias,
+        FLOATS,
+        [
+            Sample(S(1, 2, 3, 4, 2), S(4, 1, 2, 2, 1), bias, *_VOLUME_WINDOW, layout)
+            for bias, layout in ((S(4), "NCDHW"), (None, "NDHWC"))
+        ],
+        errors=[bad("input: expected rank 5", S(1, 2, 2, 2), S(2, 1, 1, 1, 1))],
+        in_paddle=_then_bias("conv3d"),
+    ),
     Record(
         px.conv3d,
         FLOATS,

@@ -23,6 +23,10 @@ def _or(x, default):
     return default if x is None else widest(x)
 
 
+def _at_least_single(x):
+    return "float64" if x.dtype == "float64" else "float32"
+
+
 def _stored(x, dtype, quantization):
     return quantize(x, *quantization) if quantization[0] > 0 else x.astype(dtype)
 
@@ -65,7 +69,7 @@ def _layer_norm(x, bias, residual, weight, shift, epsilon, alpha, axis, *quantiz
     if weight is not None:
         out = (out - mean[:, None]) / np.sqrt(variance + epsilon)[:, None]
         out = out * widest(weight) + _or(shift, 0)
-    wide = "float64" if x.dtype == "float64" else "float32"
+    wide = _at_least_single(x)
     out = _stored(out, x.dtype, quantization).reshape(x.shape)
     return out, kept, mean.astype(wide), ((variance + epsilon) ** -0.5).astype(wide)
 
@@ -74,6 +78,25 @@ def _rms_norm(x, bias, residual, weight, shift, epsilon, axis, *quantization):
     out, kept = _sum_in_rows(x, bias, residual, 1, axis)
     out = out / np.sqrt((out**2).mean(1, keepdims=True) + epsilon) * widest(weight) + _or(shift, 0)
     return _stored(out, x.dtype, quantization).reshape(x.shape), kept
+
+
+def _last_axis_norm(is_centred, is_flat=False):
+    def reference(x, scale, *rest):
+        mean, wide = widest(x).mean(-1) * is_centred, _at_least_single(x)
+        centred = widest(x) - mean[..., None]
+        invvar = ((centred**2).mean(-1) + rest[-1]) ** -0.5
+        y = centred * invvar[..., None] * widest(scale) + (widest(rest[0]) if is_centred else 0)
+        statistics = [mean, invvar] if is_centred else [invvar.ravel() if is_flat else invvar]
+        return y.astype(scale.dtype), *(x.astype(wide) for x in statistics)
+
+    return reference
+
+
+@in_numpy
+def _partial_rope(x, cos, sin):
+    kept = x.shape[3] - cos.shape[3]
+    order = kept + np.arange(cos.shape[3]).reshape(-1, 2).T.ravel()
+    return np.concatenate([x[..., :kept], rotate(x[..., order], sin, cos, len(order) // 2)], 3)
 
 
 @in_numpy
@@ -193,6 +216,31 @@ RECORDS = [
         _rms_norm,
         [_BAD_BOUNDS, bad("norm_weight: expected 12 elements", X, None, None, S(4))],
         own_gradient="its gradient kernel needs a GPU",
+    ),
+    Record(
+        px.fast_ln,
+        FLOATS,
+        [Sample(X, S(4), S(4), 0.125)],
+        _last_axis_norm(is_centred=True),
+        [bad("bias: expected", X, S(4), S(3))],
+    ),
+    Record(px.fast_rms_norm, FLOATS, [Sample(X, S(4), 0.125)], _last_axis_norm(False)),
+    Record(
+        px.fused_rms_norm_ext,
+        FLOATS,
+        [Sample(X, S(4), 0.125)],
+        _last_axis_norm(False, is_flat=True),
+        [bad("scale: expected", X, S(3))],
+    ),
+    Record(
+        px.fused_partial_rope,
+        FLOATS,
+        [Sample(S(2, 3, 2, 7), S(1, 3, 1, 4), S(1, 3, 1, 4))],
+        _partial_rope,
+        [
+            bad("cos: expected an even last size of at most 4", HEADS[0], *[S(1, 3, 1, 6)] * 2),
+            bad("sin: expected shape [1, 3, 1, 2]", HEADS[0], S(1, 3, 1, 2), S(1, 2, 1, 2)),
+        ],
     ),
     Record(
         px.fused_softmax_mask,

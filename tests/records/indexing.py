@@ -259,4 +259,11 @@ RECORDS = [
         np.argwhere,
         sized=True,
     ),
+    Record(
+        px.restrict_nonzero,
+        ALL,
+        [Sample(V([[0, 3, 0], [4, 0, 1]]), 3), Sample(V([0, 2, 1]), 1), Sample(V([0, 0]), 0)],
+        lambda x, count: np.argwhere(x)[:count],
+        [bad("total_true_num: expected 0 or more", S(2), -1)],
+    ),
 ]

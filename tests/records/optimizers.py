@@ -68,6 +68,17 @@ def _with_scaled_rate(param, grad, rate, *rest):
     return param, grad, rate if rest[10] == 1 else rate * rest[10], *rest[:10], 1.0, *rest[11:]
 
 
+def _lars(paddle, param, grad, velocity, rates, master, *attributes):
+    """Eagerly, Paddle has it only in the old calling convention."""
+    if not paddle.in_dynamic_mode():
+        return in_place("lars_momentum")(paddle, param, grad, velocity, rates, master, *attributes)
+    lists = jax.tree.map(lambda x: x.detach(), [param, grad, velocity, rates, param, velocity])
+    names = "mu", "lars_coeff", "lars_weight_decay", "epsilon", "multi_precision", "rescale_grad"
+    pairs = [x for pair in zip(names, attributes, strict=True) for x in pair]
+    paddle._legacy_C_ops.lars_momentum(*lists, *pairs)
+    return *lists[4:], None
+
+
 def _averaging(counts, window, most, least):
     return X, X, X, X, *(Fixed([count]) for count in counts), window, most, least
 
@@ -112,6 +123,16 @@ RECORDS = [
             bad("a list of strings", XS, XS, XS, RATES, regularization_method="l2_decay"),
         ],
         adapt=_with_rescaled_grad,
+    ),
+    Record(
+        px.lars_momentum,
+        FLOATS,
+        [
+            Sample(XS, XS, XS, RATES, None, 0.75, 0.5, [0.25, 0.125], 0.125, False, 0.5),
+            Sample([X], [X], [X], [RATE], None, 0.75, 0.5, [0.0], 0.0, False, 1.0),
+        ],
+        in_paddle=_lars,
+        errors=[bad("lars_weight_decay: expected 2 items", XS, XS, XS, RATES, None, 1, 1, [1] * 3)],
     ),
     _record(px.asgd, (X, X, RATE, X, X, _positive(1), None, False)),
     _record(

@@ -15,7 +15,7 @@ from tests.records.record import (
     in_numpy,
     unary,
 )
-from tests.support import ALL, is_inexact, widest
+from tests.support import ALL, INTEGERS, is_inexact, widest
 
 _TIES = V([[1, 3, 3, 1], [2, 2, 2, 0]])
 _OVER = [
@@ -326,6 +326,19 @@ RECORDS = [
             Sample(V([1, 2]), S(0), False, True),
         ],
         errors=[bad("values: expected rows in a batch of [2]", S(2, 3), S(3, 1))],
+    ),
+    Record(
+        px.int_bincount,
+        INTEGERS,
+        [
+            Sample(V([[1, 3, 0], [5, 3, 4]]), 1, 5, "int64"),
+            Sample(Fixed([-2, -3, 127, -128, -2], "int8"), -2, 200, "int32"),
+        ],
+        lambda x, low, high, dtype: np.array([(x == i).sum() for i in range(low, high)], dtype),
+        [
+            bad("high: expected 3 or more", [1], 2, 2),
+            bad("dtype: expected an integer dtype", [1], 0, 2, "float32", error=TypeError),
+        ],
     ),
     Record(
         px.bincount,

@@ -1,4 +1,4 @@
-"""Norms of a residual sum."""
+"""Norms of a residual sum, and those that Paddle has under further names."""
 
 from __future__ import annotations
 
@@ -7,15 +7,27 @@ from typing import NamedTuple
 from jax import Array, lax
 
 from phijax.core.axes import normal_axis
-from phijax.core.dtypes import FLOATING, check_dtype, widen_half
+from phijax.core.dtypes import FLOATING, check_dtype, promote, widen_half
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Float, Int, Tensor
 from phijax.core.shapes import check_min_rank, check_shape
 from phijax.definitions.norms import moments
 from phijax.ops.fused.steps import Quantization, along_last
-from phijax.ops.nn.normalisation import layer_norm, rms_norm
+from phijax.ops.nn.normalisation import RMSNorm, layer_norm, rms_norm
 
-__all__ = ["fused_bias_residual_layernorm", "fused_rms_norm_quant"]
+__all__ = [
+    "fast_ln",
+    "fast_rms_norm",
+    "fused_bias_residual_layernorm",
+    "fused_rms_norm_ext",
+    "fused_rms_norm_quant",
+]
+
+
+class FastLayerNorm(NamedTuple):
+    y: Array
+    mean: Array
+    invvar: Array
 
 
 class BiasResidualLayerNorm(NamedTuple):
@@ -105,6 +117,52 @@ def fused_rms_norm_quant(
         quantization.or_cast(out, x.dtype).reshape(x.shape),
         None if residual is None else total.astype(x.dtype).reshape(x.shape),
     )
+
+
+@op
+def fast_ln(x: Tensor, scale: Tensor, bias: Tensor, epsilon: Factor = 1e-5) -> FastLayerNorm:
+    """`layer_norm` over the last axis, with its statistics.
+
+    Returns:
+        `y`, of the shape of `x` and the dtype of `scale`; and, without the last axis, the `mean`
+        and `invvar = 1 / sqrt(variance + epsilon)`, in at least float32.
+
+    Example:
+        >>> px.fast_ln([[1.0, 3.0]], [2.0, 2.0], [0.0, 1.0], epsilon=0).y
+        Array([[-2.,  3.]], dtype=float32)
+    """
+    y = layer_norm(_for_scale(x, scale), scale, bias, epsilon).astype(scale.dtype)
+    mean, variance = moments(widen_half(x), (x.ndim - 1,))
+    return FastLayerNorm(y, mean[..., 0], lax.rsqrt(variance + epsilon)[..., 0])
+
+
+@op
+def fast_rms_norm(x: Tensor, scale: Tensor, epsilon: Factor = 1e-5) -> RMSNorm:
+    """`rms_norm` over the last axis, whose `y` has the dtype of `scale`.
+
+    Example:
+        >>> px.fast_rms_norm([[2.0, -2.0]], [1.0, 3.0], epsilon=0).y
+        Array([[ 1., -3.]], dtype=float32)
+    """
+    y, invvar = rms_norm(_for_scale(x, scale), scale, epsilon=epsilon)
+    return RMSNorm(y.astype(scale.dtype), invvar)
+
+
+@op
+def fused_rms_norm_ext(x: Tensor, scale: Tensor, epsilon: Factor = 1e-5) -> RMSNorm:
+    """`fast_rms_norm`, with a flat `invvar`.
+
+    Example:
+        >>> px.fused_rms_norm_ext([[[2.0, -2.0]]], [1.0, 3.0], epsilon=0).invvar
+        Array([0.5], dtype=float32)
+    """
+    y, invvar = fast_rms_norm(x, scale, epsilon)
+    return RMSNorm(y, invvar.ravel())
+
+
+def _for_scale(x: Array, scale: Array) -> Array:
+    """In a dtype whose results can be rounded to that of `scale`."""
+    return promote(FLOATING, x=x, scale=scale)[0]
 
 
 def _rows_of_sum(

@@ -18,7 +18,7 @@ from phijax.core.width import converted
 from phijax.definitions.indexing import flattened, from_host, take_found
 from phijax.ops.manipulation.expand import expand
 
-__all__ = ["masked_fill", "masked_select", "nonzero", "where"]
+__all__ = ["masked_fill", "masked_select", "nonzero", "restrict_nonzero", "where"]
 
 
 @op(takes=NUMERIC, layout="pointwise", on_sizes=moving("x", "y"))
@@ -85,6 +85,19 @@ def nonzero(condition: Tensor, *, size: int | None = None) -> Array:
     if size is None:  # On the host, so that a new count compiles nothing.
         return from_host(np.argwhere(values_for("size", "condition", condition)), condition)
     return _nonzero(condition, size)
+
+
+@op
+def restrict_nonzero(condition: Tensor, total_true_num: Int) -> Array:
+    """`nonzero` with a `size` of `total_true_num`, and so with shape `[total_true_num, rank]`.
+
+    Example:
+        >>> px.restrict_nonzero([0, 3, 0, 4], 2)
+        Array([[1],
+               [3]], dtype=int32)
+    """
+    check_at_least(0, total_true_num=total_true_num)
+    return _nonzero(condition, total_true_num)
 
 
 @op

@@ -6,16 +6,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.compat import stop_gradient
-from phijax.core.dtypes import REAL, check_dtype, to_inexact
+from phijax.core.dtypes import INTEGER, REAL, canonical, check_dtype, to_inexact
+from phijax.core.errors import ArgumentTypeError
 from phijax.core.op import host_op, op
-from phijax.core.parameters import Factor, Flag, Index, Int, Tensor, read_int
+from phijax.core.parameters import Dtype, Factor, Flag, Index, Int, Tensor, read_int
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import check_at_least, check_rank, check_shape
-from phijax.core.value_checks import check_order, values_for
+from phijax.core.value_checks import check_order, outside, values_for
 from phijax.definitions.indexing import checked_index, read_index
 from phijax.definitions.numerics import divide_exactly
 
-__all__ = ["bincount", "histogram"]
+__all__ = ["bincount", "histogram", "int_bincount"]
 
 
 @host_op(data_dependent=True, mistaken_for={"weights": "minlength"})
@@ -46,6 +47,22 @@ def _count_bins(x: Index, weights: Tensor | None, size: Int) -> Array:
         check_shape(x.shape, weights=weights)
     terms = jnp.ones(x.shape, int) if weights is None else to_inexact(weights)
     return sum_rows(checked_index("x", x, size, from_end=False), terms, size)
+
+
+@op
+def int_bincount(x: Index, low: Int, high: Int, dtype: Dtype = "int64") -> Array:
+    """How often each integer from `low` to `high - 1` occurs in `x`. Others are not counted.
+
+    Example:
+        >>> px.int_bincount([[1, 3], [1, -1]], 0, 4)
+        Array([0, 2, 0, 1], dtype=int32)
+    """
+    check_dtype(INTEGER, x=x)
+    check_at_least(low + 1, high=high)
+    if dtype not in INTEGER:
+        raise ArgumentTypeError("dtype", "an integer dtype", dtype)
+    bins = jnp.where(outside(x, low, high - 1), high - low, x.astype(int) - low).ravel()
+    return sum_rows(bins, jnp.ones(bins.shape, canonical(dtype)), high - low)
 
 
 @op(mistaken_for={"weight": "bins"}, via_float64=True)
