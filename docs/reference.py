@@ -26,6 +26,7 @@ FAMILIES = (
     "detection",
     "attention",
     "fused",
+    "experts",
     "optimizer",
     "graph",
     "quantization",

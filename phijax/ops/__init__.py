@@ -26,6 +26,7 @@ _FAMILIES = (
     "optimizer",
     "attention",
     "fused",
+    "experts",
     "fft",
     "detection",
     "quantization",
@@ -66,6 +67,9 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.elementwise.rounding import *
     from phijax.ops.elementwise.special import *
     from phijax.ops.elementwise.trigonometric import *
+    from phijax.ops.experts.permuting import *
+    from phijax.ops.experts.products import *
+    from phijax.ops.experts.routing import *
     from phijax.ops.fft.frames import *
     from phijax.ops.fft.transforms import *
     from phijax.ops.fused.checking import *

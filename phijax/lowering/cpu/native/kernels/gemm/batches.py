@@ -1,7 +1,6 @@
 """Products of two activations, with a batch of both."""
 
 import math
-from collections.abc import Iterator
 
 from jax import ShapeDtypeStruct
 
@@ -26,10 +25,23 @@ def row_parts(units: int, rows: int) -> int:
     return max(min(nl.threads() // math.gcd(units, nl.threads()), rows // 24), 1)
 
 
-def row_blocks(rows: nl.Int, part: nl.Int, parts: nl.Int) -> Iterator[tuple[nl.Int, nl.Int]]:
-    stop = (part + 1) * rows // parts
-    for first in nl.loop(part * rows // parts, stop, BLOCK_ROWS):
-        yield first, nl.minimum(stop - first, BLOCK_ROWS)
+def multiply_rows(
+    x: nl.Pointer,
+    x_stride: nl.Int,
+    chosen: tuple[nl.IntLike, nl.Int],
+    right: Right,
+    y: nl.Pointer,
+    y_stride: nl.Int,
+    columns: nl.Int,
+    sums: nl.Pointer,
+) -> None:
+    """The `chosen` range of the rows of `y`, a block at a time by way of `sums`."""
+    for first in nl.loop(*chosen, BLOCK_ROWS):
+        rows = nl.minimum(chosen[1] - first, BLOCK_ROWS)
+        right.multiply(x + first * x_stride, x_stride, rows, sums)
+        for line in nl.loop(rows):
+            for i, count in nl.covering_vectors(columns):
+                y.store((first + line) * y_stride + i, sums[line * padded(columns) + i], count)
 
 
 @nl.kernel
@@ -54,14 +66,16 @@ def _batched_matmul(
         start = w + (example * depth * size + (column * depth if transposed else column))
         matrix = Matrix(start, depth if transposed else size, depth, columns)
         right = Right(matrix, sums + BLOCK_ROWS * block, transposed=transposed, packs=packs)
-        for row, rows in row_blocks(height, part, parts):
-            first = example * height + row
-            right.multiply(x + first * depth, depth, rows, sums)
-            for line in nl.loop(rows):
-                for i, count in nl.covering_vectors(columns):
-                    y.store(
-                        (first + line) * size + column + i, sums[line * padded(columns) + i], count
-                    )
+        start_row, stop_row = (example * height + i * height // parts for i in (part, part + 1))
+        multiply_rows(x, depth, (start_row, stop_row), right, y + column, size, columns, sums)
+
+
+def block_width(batch: int, height: int, depth: int, size: int) -> int:
+    """How many columns are packed at a time."""
+    blocks = nl.ceil_div(size, max(_PACKED_FLOATS // depth, 4 * panel_width()))
+    if batch < nl.threads() and (blocks > 1 or height < size):
+        blocks = nl.round_up(blocks, nl.threads())
+    return padded(nl.ceil_div(size, blocks))
 
 
 def multiply_batches(
@@ -70,10 +84,7 @@ def multiply_batches(
     """If `y` is a matrix, all of `x` is its rows."""
     batch, depth, size = math.prod(y.shape[:-2]), x.shape[-1], result.shape[-1]
     height = x.size // (batch * depth)
-    blocks = nl.ceil_div(size, max(_PACKED_FLOATS // depth, 4 * panel_width()))
-    if batch < nl.threads() and (blocks > 1 or height < size):
-        blocks = nl.round_up(blocks, nl.threads())
-    block = padded(nl.ceil_div(size, blocks))
+    block = block_width(batch, height, depth, size)
     units = batch * nl.ceil_div(size, block)
     parts = row_parts(units, height)
     return _batched_matmul(

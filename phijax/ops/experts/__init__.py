@@ -1,0 +1,1 @@
+"""Layers with a mixture of experts, of which each token passes through only a few."""
