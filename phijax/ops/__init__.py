@@ -47,7 +47,11 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.attention.decoding import *
     from phijax.ops.attention.flash import *
     from phijax.ops.attention.memory_efficient import *
+    from phijax.ops.attention.padded import *
+    from phijax.ops.attention.paged import *
+    from phijax.ops.attention.self_attention import *
     from phijax.ops.attention.sparse import *
+    from phijax.ops.attention.transformer import *
     from phijax.ops.attention.varlen import *
     from phijax.ops.creation.filled import *
     from phijax.ops.creation.patterns import *
@@ -77,6 +81,7 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.fused.layers import *
     from phijax.ops.fused.norms import *
     from phijax.ops.fused.partial_rotary import *
+    from phijax.ops.fused.residual import *
     from phijax.ops.fused.rotary import *
     from phijax.ops.graph.messages import *
     from phijax.ops.graph.reindexing import *

@@ -28,7 +28,7 @@ def test_every_export_has_a_record_with_its_signature():
         assert record is record_of(getattr(px, name))
         assert record.name == name
         assert list(record.parameters) == list(inspect.signature(getattr(px, name)).parameters)
-        assert (record.draws is not None) == ("key" in record.parameters), name
+        assert record.draws or "key" not in record.parameters or "query" in record.parameters, name
         assert not record.draws or record.parameters[record.draws.key].is_extension, name
         size = record.parameters.get("size")
         assert record.data_dependent or not (size and size.is_extension), name

@@ -58,6 +58,11 @@ class Quantization(NamedTuple):
     def or_cast(self, x: Array, dtype: NumpyDtype) -> Array:
         if self.scale <= 0:
             return x.astype(dtype)
+        factor = np.float32(self.highest) * np.float32(self.scale)
+        return self.rounded(stop_gradient(x).astype(np.float32) * factor)
+
+    def rounded(self, x: Array) -> Array:
+        """As int8 or float8, within the bounds."""
         is_float8 = self.highest == _FLOAT8_MAX
         least, most = (-_FLOAT8_MAX, _FLOAT8_MAX) if is_float8 else (-128, 127)
         if not least <= self.lowest < self.highest <= most:
@@ -66,9 +71,6 @@ class Quantization(NamedTuple):
             raise ArgumentValueError("quant_min_bound and quant_max_bound", expected, received)
         if self.round_type not in (0, 1):
             raise ArgumentValueError("quant_round_type", "0 or 1", self.round_type)
-        x = stop_gradient(x).astype(np.float32) * (
-            np.float32(self.highest) * np.float32(self.scale)
-        )
         if is_float8:
             return x.clip(self.lowest, self.highest).astype(jnp.float8_e4m3fn)
         ways = lax.RoundingMethod.TO_NEAREST_EVEN, lax.RoundingMethod.AWAY_FROM_ZERO
