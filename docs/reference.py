@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import phijax as px
+from docs.left_out import KINDS
 from phijax.core.registry import OpRecord
 
 FOLDER = Path(__file__).parent
@@ -32,17 +33,6 @@ FAMILIES = (
     "quantization",
 )
 
-_BY_BYTE_STRIDES = "It addresses a tensor's storage by strides in bytes."
-LEFT_OUT = {
-    "assign_out": (
-        "creation",
-        "It overwrites its second argument.",
-        "`assign`, and keep the result",
-    ),
-    "index_elementwise_get": ("manipulation", _BY_BYTE_STRIDES, "`gather_nd`, or `x[indices]`"),
-    "index_elementwise_put": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
-    "index_elementwise_put_with_tensor": ("manipulation", _BY_BYTE_STRIDES, "`index_put`"),
-}
 # These share a module with their kin in another of Phi's families.
 _FAMILY_OF = {"as_complex": "manipulation", "as_real": "manipulation", "pad3d": "nn"}
 _TRAITS: dict[str, Callable[[OpRecord], Any]] = {
@@ -95,14 +85,13 @@ def _links(has_trait: Callable[[OpRecord], Any]) -> str:
 
 
 def _index() -> str:
-    coverage = ["| Family | Of Phi's ops | Names |", "| --- | ---: | --- |"]
+    coverage = ["| Family | Ops | Names |", "| --- | ---: | --- |"]
     for family in FAMILIES:
-        names = members(family)
-        total = len(names) + sum(row[0] == family for row in LEFT_OUT.values())
-        links = ", ".join(f"[{name}](ops/{family}.md#{name})" for name in names)
-        coverage.append(f"| [{family}](ops/{family}.md) | {len(names)} of {total} | {links} |")
-    left_out = ["| Op | Why | Use instead |", "| --- | --- | --- |"]
-    left_out += [f"| `{name}` | {why} | {other} |" for name, (_, why, other) in LEFT_OUT.items()]
+        links = [f"[{name}](ops/{family}.md#{name})" for name in members(family)]
+        coverage.append(f"| [{family}](ops/{family}.md) | {len(links)} | {', '.join(links)} |")
+    left_out = ["| Kind | Why, and what to use | Ops |", "| --- | --- | --- |"]
+    for title, reason, names in KINDS:
+        left_out.append(f"| {title} | {reason} | `{'`, `'.join(names.split())}` |")
     traits = ["| Trait | Ops |", "| --- | --- |"]
     traits += [f"| {trait} | {_links(has_trait)} |" for trait, has_trait in _TRAITS.items()]
     sections = [
@@ -116,7 +105,9 @@ def _index() -> str:
         "## By trait",
         "\n".join(traits),
         "## Left out",
-        "These have a meaning only for mutable memory.",
+        "These are all the other ops that Paddle 3.3.1 declares. In-place forms such as `add_` are not\n"
+        "listed, since no op here works in place. Nor are gradient ops, which `jax.grad` stands for.\n"
+        "A model that needs an op of any kind but the last is refused when it is loaded, by name.",
         "\n".join(left_out),
     ]
     return "\n\n".join(sections) + "\n"

@@ -13,7 +13,7 @@ from phijax.core.shapes import Shape
 class Backend:
     """This one is XLA alone, which fuses elementwise ops and copies by itself."""
 
-    fused_ops = frozenset({"fused_attention"})
+    fused_ops = frozenset({"fused_scaled_attention"})
     """Those that are faster than the ops which they stand for."""
 
     def launcher(self, is_shared: bool = False) -> Launcher | None:

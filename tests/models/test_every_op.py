@@ -9,6 +9,7 @@ import pytest
 
 import phijax as px
 from docs.reference import members
+from phijax.model.dialect import operations
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
 from phijax.model.formats.legacy import ops as legacy_ops
 from phijax.model.formats.pir import in_place
@@ -33,9 +34,21 @@ TRANSLATED = {*members("attention"), "fused_bias_act", "fused_dropout_add", "gem
 TRANSLATED |= {"fused_rotary_position_embedding"}
 TRANSLATED |= {"apply_per_channel_scale", "llm_int8_linear"}
 TRANSLATED |= {"weight_dequantize", "weight_only_linear"}
-NEED_A_GPU |= TRANSLATED
+TRANSLATED |= {
+    *members("experts"),
+    "fast_ln",
+    "fast_rms_norm",
+    "fused_rms_norm_ext",
+    "int_bincount",
+}
+TRANSLATED |= {"depthwise_conv2d_bias", "depthwise_conv3d_bias", "fused_partial_rope"}
+TRANSLATED |= {"fused_bias_dropout_residual_layer_norm", "restrict_nonzero"}
+# It has not even their old definitions. `formats/test_cuda_exports.py` writes them.
+UNDEFINED = {"fused_attention", "fused_feedforward"}
+NEED_A_GPU |= TRANSLATED | UNDEFINED
+TRANSLATED -= UNDEFINED
 NOT_IN_PIR = IN_NO_GRAPH | NEED_A_GPU
-NOT_IN_PADDLE_2 = IN_NO_GRAPH | {"empty_like", "full_with_tensor", "sync_batch_norm"}
+NOT_IN_PADDLE_2 = IN_NO_GRAPH | UNDEFINED | {"empty_like", "full_with_tensor", "sync_batch_norm"}
 # Paddle Inference takes no complex or ragged tensors, and makes no views.
 NOT_RUN_BY_PADDLE = NEED_A_GPU | {"as_complex", "as_real", "complex", "eig", "eigvals", "imag"}
 NOT_RUN_BY_PADDLE |= {"fft_c2c", "fft_c2r", "fft_r2c", "real", "stft", "box_clip", "empty"}
@@ -164,6 +177,9 @@ def as_old_op(paddle, record, sample, arrays, expected):
     if op == "masked_multihead_attention":  # It updates its cache in place.
         variables[1] = outputs["cache_kv_out"] = inputs["cache_kv"]
         outputs["beam_cache_offset_out"] = []
+    if op in ("block_multihead_attention", "fused_multi_transformer"):  # So do these.
+        for i, position in in_place.overwritten(f"{op}_").items():
+            variables[i] = outputs[definition.outputs[i].name] = inputs[parameters_of(op)[position]]
     if ".optimizer." in record_named(op).definition.__module__ and op != "clip_by_norm":
         slots = {legacy_ops.parameter_for(op, slot): names for slot, names in inputs.items()}
         for i, position in in_place.overwritten(f"{op}_").items():
@@ -199,6 +215,10 @@ def test_pir_of_ops_for_a_gpu(paddle, tmp_path, record):
     expected = sample.bind(record.op)(*arrays)
     program = as_old_op(paddle, record, sample, arrays, expected)
     assert_same_results(record, px.load(program.save_as_pir(tmp_path))(*program.inputs), expected)
+
+
+def test_no_op_of_a_pass_hides_one_of_the_library():
+    assert not FUNCTIONS.keys() & operations._FROM_PASSES.keys()
 
 
 ACCOUNTED_FOR = " ".join(

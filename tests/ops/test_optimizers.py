@@ -186,3 +186,10 @@ def test_nothing_is_promoted_or_broadcast_implicitly(record):
         with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
             results = jax.eval_shape(sample.bind(record.op), *sample.arrays("bfloat16"))
         assert jax.tree.leaves(results)[0].dtype == jnp.bfloat16
+
+
+def test_lars_takes_its_plain_rate_where_a_norm_is_zero():
+    zeros, ones = np.zeros(2, "float32"), np.ones(2, "float32")
+    state = [zeros, ones], [ones, zeros], [zeros, zeros], [np.float32(0.5)]
+    new = px.lars_momentum(*state, lars_weight_decay=[0.25]).param_out
+    assert [x.tolist() for x in new] == [[-0.5, -0.5], [0.875, 0.875]]

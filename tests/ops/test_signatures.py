@@ -7,10 +7,14 @@ from pathlib import Path
 import numpy as np
 
 import phijax as px
-from docs import reference
+from docs.left_out import KINDS, ONLY_IN_MODELS
+from phijax.model.dialect.operations import FUNCTIONS
+from phijax.model.formats.pir import reader
+from phijax.model.formats.statements import assembly, legacy_names
 
 _RENAMED = {"lambda_": "lambda", "from_": "from"}
-_ONLY_IN_GRAPHS = ("quantize_linear", "dequantize_linear")
+_ONLY_IN_GRAPHS = ("quantize_linear", "dequantize_linear", "fused_attention", "fused_feedforward")
+_ONLY_IN_GRAPHS += ("lars_momentum_",)
 # Where the kernel's parameter is not the Python function's of the same name.
 _OTHER_DEFAULTS = {
     ("var", "correction"): "None lets `unbiased` decide",
@@ -35,7 +39,6 @@ def test_parameters_are_those_of_phi(paddle):
     declared = dict(re.findall(r"PADDLE_API [^\n]*? (\w+)\(([^\n]*)\);", header))
     declared["linear"] = "x, weight, bias"  # Its binding is written by hand.
     declared |= {name: in_graphs(paddle, name) for name in _ONLY_IN_GRAPHS}
-    assert not set(reference.LEFT_OUT) & set(px.ops.__all__)
     for name in px.ops.__all__:
         text = (declared.get(name) or declared[f"{name}_"]).split(", paddle::optional<Tensor*>")[0]
         text = re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", re.sub(r"<[^<>]*>", "", text)))
@@ -43,6 +46,25 @@ def test_parameters_are_those_of_phi(paddle):
         theirs = [part.split(" = ")[0].split()[-1] for part in text.split(", ")]
         ours = [_RENAMED.get(p.name, p.name) for p in parameters(getattr(px, name))]
         assert ours == [part for part in theirs if part != "predefined_out"], name
+
+
+def test_the_docs_list_every_op_that_is_left_out(paddle):
+    def declared(pattern, *headers):
+        folder = Path(paddle.__file__).parent / "include/paddle"
+        names = re.findall(pattern, "".join((folder / x).read_text("utf-8") for x in headers))
+        forms = r"_grad_*(_s[pr]|_dense_s[pr])?_?$|_s[pr]_?$|_intermediate$"  # of another op
+        return {name.rstrip("_") for name in names if not re.search(forms, name)}
+
+    function, api = r"PADDLE_API [^\n]*? (\w+)\(", "phi/api/include/{}api.h"
+    theirs = declared(function, *map(api.format, ("", "fused_", "strings_")))
+    graphs = (f"fluid/pir/dialect/operator/ir/{name}_op.h" for name in ("pd", "manual"))
+    theirs |= declared(r'"pd_op\.(\w+)"', *graphs)
+    listed = [name for kind in KINDS for name in kind.names.split()]
+    assert len(listed) == len(set(listed))
+    assert set(listed) == theirs - set(px.ops.__all__)
+    assert declared(function, api.format("sparse_")) <= set(px.sparse.__all__)
+    known = {*FUNCTIONS, *assembly._COPIES, *reader._RENAMED, *legacy_names.OPS}
+    assert (known | {"data", "feed", "fetch"}) & set(listed) == set(ONLY_IN_MODELS.names.split())
 
 
 def test_defaults_are_those_of_the_python_functions(paddle):

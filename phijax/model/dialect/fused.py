@@ -39,7 +39,6 @@ from phijax.ops.nn import normalisation
 __all__ = [
     "batch_statistics",
     "differentiable_elementwise",
-    "fused_attention",
     "fused_concat",
     "fused_conv",
     "fused_conv_sequence",
@@ -48,6 +47,7 @@ __all__ = [
     "fused_elementwise",
     "fused_image_mean",
     "fused_matmul",
+    "fused_scaled_attention",
     "fused_shuffle",
     "fused_split",
 ]
@@ -244,7 +244,7 @@ def fused_matmul(
 
 
 @host_op
-def fused_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
+def fused_scaled_attention(q: Array, k: Array, v: Array, mask: Array | None, scale: float) -> Array:
     """Each is `[batch, length, heads, size]`. As in a product, batches and heads broadcast.
 
     The mask may also repeat a single query or key.

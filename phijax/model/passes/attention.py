@@ -36,7 +36,7 @@ def _attention(rewriter: Rewriter, node: Node) -> Replacement:
     if argument_of(node, "transpose_y") or not all(map(_has_heads, (q, k, v, out))):
         return None
     attended = rewriter.emit(
-        "fused_attention",
+        "fused_scaled_attention",
         permuted(out, _SWAP_HEADS),
         q=transpose(rewriter, q, _SWAP_HEADS),
         k=transpose(

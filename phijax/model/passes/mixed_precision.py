@@ -20,18 +20,22 @@ _ATTENTION = {
     *("flash_attn", "flash_attn_qkvpacked", "flash_attn_unpadded", "flash_attn_varlen_qkvpacked"),
     *("flash_attn_v3", "flash_attn_v3_varlen", "flashmask_attention", "flashmask_attention_v2"),
     *("masked_multihead_attention", "memory_efficient_attention", "sparse_attention"),
+    *("block_multihead_attention", "fused_attention", "fused_multi_transformer"),
+    "variable_length_memory_efficient_attention",
 }
 _PRODUCTS = {
     *("addmm", "baddbmm", "bilinear", "bmm", "einsum", "matmul", "multi_dot", "mv"),
     *("fc", "fused_gemm_epilogue", "gemm_epilogue", "legacy_matmul", "matmul_with_flatten"),
     *("linear", "linear_v2", "llm_int8_linear", "weight_only_linear", "gru_unit", "rnn"),
     *("conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose", "deformable_conv"),
-    *("depthwise_conv2d", "depthwise_conv2d_transpose"),
+    *("depthwise_conv2d", "depthwise_conv2d_transpose", "batched_gemm", "fused_feedforward"),
+    *("depthwise_conv2d_bias", "depthwise_conv3d_bias"),
     *("embedding", "embedding_with_scaled_gradient", "lookup_table", *_ATTENTION),
 }
 _BOUNDED = {
     *("batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm", "sync_batch_norm"),
     *("fused_softmax_mask", "fused_softmax_mask_upper_triangle", "gumbel_softmax", "softmax"),
+    *("fast_ln", "fast_rms_norm", "fused_bias_dropout_residual_layer_norm", "fused_rms_norm_ext"),
     *("cos", "erf", "sigmoid", "sin", "tanh"),
 }
 _GROWING = {
@@ -50,7 +54,7 @@ _POSITIONS = {
 }
 _MASKS = {
     **dict.fromkeys(("gumbel_softmax", "log_softmax", "logsumexp", "softmax"), ("x",)),
-    **dict.fromkeys(_ATTENTION, ("attn_mask", "key_padding_mask", "src_mask")),
+    **dict.fromkeys(_ATTENTION, ("attn_mask", "key_padding_mask", "mask", "src_mask", "tgt_mask")),
     "cross_entropy_with_softmax": ("logits",),
     "fused_softmax_mask": ("mask",),
     "memory_efficient_attention": ("bias",),

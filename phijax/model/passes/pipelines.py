@@ -55,7 +55,7 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         drop_gradient_stops,
         *making("fused_conv", widen_half_precision),
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
-        *making("fused_attention", fuse_attention),
+        *making("fused_scaled_attention", fuse_attention),
         fold_affine if level == "fused" else spell_out_batch_norm,
         *making("fused_elementwise", fuse),
         *making("fused_conv", fuse_products, narrow),

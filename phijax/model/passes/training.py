@@ -13,6 +13,10 @@ from phijax.model.passes.single_assignment import as_statements, written
 # The attribute that only training reads, of each op that has a training mode.
 _RATES = {"batch_norm": "momentum", "dropout": "p", "rnn": "dropout_prob", "rrelu": "lower"}
 _RATES |= {"dropout_nd": "p", "sparse_batch_norm": "momentum"}
+_RATES |= dict.fromkeys(
+    ("fused_attention", "fused_bias_dropout_residual_layer_norm"), "dropout_rate"
+)
+_RATES |= {"fused_feedforward": "dropout1_prob"}
 _SYNCED = {"batch_norm": "sync_batch_norm", "sparse_batch_norm": "sparse_sync_batch_norm"}
 # How Paddle Inference names the weights that it has merged, as when it folds a batch norm.
 _MERGED = re.compile(r"eltwise_y_in|constant_folding@")

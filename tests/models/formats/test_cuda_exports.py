@@ -1,5 +1,7 @@
 """Graphs with the ops that a Paddle with CUDA exports, in both formats."""
 
+import inspect
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import phijax as px
 from tests.models.programs import Program
 from tests.models.support import assert_matches
 from tests.ops import attention_reference as formula
+from tests.records import transformer
 from tests.support import assert_close, random_array
 
 each_format = pytest.mark.parametrize("save", [Program.save, Program.save_as_pir])
@@ -79,3 +82,71 @@ def test_a_check_whose_results_are_unused_still_raises(paddle, tmp_path):
     assert_matches(model(x), x)
     with pytest.raises(ValueError, match="x of feed: expected 0 NaN or infinities, received 2"):
         model(x * np.inf)
+
+
+def fused_encoder_layer(paddle, attention, feedforward):
+    """As `FusedTransformerEncoderLayer` writes it, with the names of Paddle's Python functions."""
+    program, modes = Program(paddle), {"is_test": True, "add_residual": True, "ring_id": -1}
+    modes |= {"pre_layer_norm": False}
+
+    def block(op, x, inputs, result, unused, dropouts, **attributes):
+        inputs = {"X": x, **{name: program.feed(array) for name, array in inputs.items()}}
+        outputs = {name: program.variable() for name in unused.split()}
+        outputs[result] = program.variable([2, 3, 4])
+        for name in dropouts:
+            attributes |= {f"{name}_rate": 0.25, f"{name}_fix_seed": False, f"{name}_seed": 0}
+            attributes |= {f"{name}_implementation": "downgrade_in_infer"}
+        program.op(op, inputs, outputs, **attributes, **modes)
+        return outputs[result]
+
+    unused = """LnMean LnVariance LnOut QKVOut QKVBiasOut TransposeOut2 QKOut QKTVOut SoftmaxOut
+        AttnDropoutMaskOut AttnDropoutOut SrcMaskOut FMHAOut OutLinearOut DropoutMaskOut Ln2Mean
+        Ln2Variance BiasDropoutResidualOut CacheKVOut"""
+    own = {"epsilon": 0.5, "ln_epsilon": 0.125, "num_heads": 2, "transpose_qkv_wb": False}
+    x, dropouts = program.feed(attention.pop("X")), ["dropout", "attn_dropout"]
+    y = block("fused_attention", x, attention, "Y", unused, dropouts, **own)
+    unused = """Dropout1Mask Dropout2Mask Ln1Mean Ln1Variance Ln2Mean Ln2Variance Linear1Out Ln1Out
+        Dropout1Out Dropout2Out"""
+    own = {"act_method": "gelu", "ln1_epsilon": 0.5, "ln2_epsilon": 0.25}
+    dropouts = ["dropout1", "dropout2"]
+    program.fetch(block("fused_feedforward", y, feedforward, "Out", unused, dropouts, **own))
+    return program
+
+
+@each_format
+def test_a_fused_encoder_layer(paddle, tmp_path, save):
+    records = {record.name: record for record in transformer.RECORDS}
+
+    def arrays(op, slots, **attributes):
+        """By their old names, and the reference as a function of `x`."""
+        sample, signature = records[op].samples[0], inspect.signature(records[op].op)
+        given = sample.bind(signature.bind)(*sample.arrays("float32")).arguments | attributes
+        tensors = [x for x in given.values() if isinstance(x, np.ndarray)]
+        reference = lambda x: records[op].reference(*(given | {"x": x}).values())  # noqa: E731
+        return dict(zip(slots.split(), tensors, strict=True)), reference
+
+    mode = "downgrade_in_infer"
+    slots = "X LnScale LnBias QKVW QKVBias SrcMask OutLinearW OutLinearBias Ln2Scale Ln2Bias"
+    attention, attend = arrays(
+        "fused_attention", slots, dropout_rate=0.25, dropout_implementation=mode, ln_epsilon=0.125
+    )
+    slots = (
+        "X Linear1Weight Linear1Bias Linear2Weight Linear2Bias Ln1Scale Ln1Bias Ln2Scale Ln2Bias"
+    )
+    feedforward, feed = arrays(
+        "fused_feedforward",
+        slots,
+        dropout1_prob=0.25,
+        dropout2_implementation=mode,
+        ln2_epsilon=0.25,
+    )
+    expected = feed(attend(attention["X"])[1])
+    del feedforward["X"]
+    program = fused_encoder_layer(paddle, attention, feedforward)
+    model = px.load(save(program, tmp_path))
+    assert_matches(model(*program.inputs), expected)
+    first, again, other = (
+        model.apply_train({}, {}, *program.inputs, key=jax.random.key(i))[0] for i in (0, 0, 1)
+    )
+    assert (first == again).all()
+    assert (first != other).any()

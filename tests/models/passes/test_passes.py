@@ -238,7 +238,7 @@ def test_attention(b, check, form):
     if form == "masked":
         scores = b.add(x=b.input("mask", np.float32([0, 0, -np.inf, 2, 0, 0, -1e9])), y=scores)
     graph = check([fuse_attention], b.matmul(x=b.softmax(x=scores), y=v))
-    assert set(ops_of(graph)) == {"transpose", "fused_attention"}
+    assert set(ops_of(graph)) == {"transpose", "fused_scaled_attention"}
 
 
 def test_elementwise_ops_join(b, check):

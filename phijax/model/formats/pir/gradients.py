@@ -31,7 +31,8 @@ _FIRST_ORDER = _by_op(
             matrix_power max_pool2d_with_index max_pool3d_with_index maxout mode nll_loss norm
             p_norm pool3d put_along_axis reciprocal relu relu6 rms_norm roi_pool rrelu rsqrt selu
             sigmoid silu slogdet softmax solve sqrt std tanh triangular_solve unpool3d divide
-            fused_softmax_mask fused_softmax_mask_upper_triangle""",
+            fused_softmax_mask fused_softmax_mask_upper_triangle fast_rms_norm
+            fused_rms_norm_ext""",
         "* out out out_grad": """
             einsum instance_norm layer_norm lrn lu max_with_index median min_with_index
             nanmedian""",
@@ -62,7 +63,9 @@ _FIRST_ORDER = _by_op(
             svd uniform_inplace warpctc warprnnt yolo_loss flash_attn flash_attn_qkvpacked
             flash_attn_unpadded flash_attn_v3 flash_attn_v3_varlen flash_attn_varlen_qkvpacked
             flashmask_attention flashmask_attention_v2 fused_dropout_add fused_rms_norm_quant
-            fused_rotary_position_embedding memory_efficient_attention sparse_attention""",
+            fused_rotary_position_embedding memory_efficient_attention sparse_attention
+            cal_aux_loss fast_ln fused_attention fused_bias_dropout_residual_layer_norm
+            fused_feedforward fused_partial_rope moe_gate_dispatch""",
     }
 )
 _SECOND_ORDER = _by_op(

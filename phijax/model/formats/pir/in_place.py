@@ -20,6 +20,11 @@ _STATE = {
     "adadelta": {"moment_out": "avg_squared_grad", "inf_norm_out": "avg_squared_update"},
     "update_loss_scaling": {"loss_scaling": "prev_loss_scaling"},
 }
+_CACHES = {
+    "block_multihead_attention_": {1: 0, 2: 1, 3: 2},
+    "fused_multi_transformer_": {0: 5},
+    "masked_multihead_attention_": {1: 1},
+}
 # A quantizer overwrites its state, and only in training.
 _QUANTIZERS = {
     "dequantize_linear_": {},
@@ -32,8 +37,8 @@ _QUANTIZERS = {
 
 def overwritten(name: str, is_test: bool = False) -> dict[int, int]:
     """The position of an operand, by that of the result which is written into it."""
-    if name == "masked_multihead_attention_":
-        return {1: 1}  # its cache
+    if name in _CACHES:
+        return _CACHES[name]
     if name in _QUANTIZERS:
         return {} if is_test else _QUANTIZERS[name]
     first = _FIRST_RESULT.get(name, 0 if name.endswith("_") else None)

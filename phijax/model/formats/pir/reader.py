@@ -4,6 +4,8 @@ import itertools
 import json
 from typing import Any
 
+import numpy as np
+
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of
 from phijax.model.dialect.sparse import op_of_kernel
 from phijax.model.formats.pir.fields import (
@@ -54,6 +56,13 @@ _RENAMED = {
     "assign_out": "assign",
     "legacy_reshape": "reshape",
     "sync_batch_norm": "batch_norm",
+}
+# `int_bincount` has a number for its dtype: Phi's, or in a converted file Paddle 2's.
+_COUNT_DTYPES = {
+    7: np.dtype("int32"),
+    9: np.dtype("int64"),
+    2: np.dtype("int32"),
+    3: np.dtype("int64"),
 }
 _KEYWORDS = {"lambda": "lambda_", "from": "from_"}
 
@@ -246,6 +255,8 @@ class _Reader:
         if (derivative := derivative_of(name)) and derivative.op in FUNCTIONS:
             forward = OPERANDS.get(derivative.op, parameters_of(derivative.op))
             return pir_gradient(derivative, forward, operands, attributes, results)
+        if name == "int_bincount" and isinstance(code := attributes.get("dtype"), int):
+            attributes["dtype"] = _COUNT_DTYPES.get(code, code)
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
         known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))

@@ -111,6 +111,16 @@ PARAMETERS: dict[str, dict[str, str]] = {
     "embedding": {"Ids": "x", "W": "weight"},
     "expand": {"expand_shapes_tensor": "shape"},
     "exponential": {"lambda": "lam"},
+    "fused_attention": {
+        "QKVW": "qkv_weight",
+        "OutLinearW": "out_linear_weight",
+        "Ln2Scale": "ln_scale_2",
+        "Ln2Bias": "ln_bias_2",
+    },
+    "fused_feedforward": {
+        **{f"dropout{i}_rate": f"dropout{i}_prob" for i in (1, 2)},
+        **{f"dropout{i}_seed": f"dropout{i}_seed_val" for i in (1, 2)},
+    },
     "hsigmoid_loss": {"PathTable": "path", "PathCode": "code"},
     "huber_loss": {"Y": "label"},
     "increment": {"step": "value"},
@@ -153,6 +163,7 @@ RESULTS: dict[str, dict[str, str]] = {
     "density_prior_box": {"Boxes": "out"},
     "eig": _EIGEN,
     "eigh": _EIGEN,
+    "fused_attention": {"Y": "out"},
     "gru_unit": {"Hidden": "out"},
     "lamb": {"MasterParamOut": "master_param_outs"},
     "nanmedian": {"MedianIndex": "medians"},
@@ -175,6 +186,18 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "box_coder": {"prior_box_var": None},
     "dropout": {"mode": "downgrade_in_infer"},
     **{f"{prefix}quantize_linear": {"quant_axis": 0} for prefix in ("", "de")},
+    "cal_aux_loss": dict.fromkeys(("tokens_mask", "dispatch_tokens_mask")),
+    "fused_attention": dict.fromkeys(("ln_scale", "ln_bias", "qkv_bias", "cache_kv", "src_mask")),
+    "fused_feedforward": dict.fromkeys(("dropout1_seed", "dropout2_seed", "linear1_bias")),
+    "fused_multi_transformer": dict.fromkeys(
+        (
+            *("ln_biases", "qkv_biases", "cache_kvs", "pre_caches", "rotary_tensor", "beam_offset"),
+            *("time_step", "seq_lengths", "src_mask", "out_linear_biases", "ffn_ln_biases"),
+            "ffn1_biases",
+        )
+    ),
+    "moe_gate_dispatch": {"corr_bias": None},
+    "moe_permute": {"scale": None},
     "generate_proposals": {"pixel_offset": True},
     "graph_khop_sampler": {"eids": None},
     "rmsprop": {"epsilon": 1e-10, "decay": 0.9},
