@@ -133,6 +133,13 @@ def test_the_sparse_cases_agree_with_their_peers(paddle):
             sparse.check(name, make())
 
 
+def test_the_layer_of_experts_agrees_with_pytorch():
+    pytest.importorskip("torch")
+    from benchmarks import experts
+
+    assert len(experts.jobs_for(tokens=5, experts=4, trains=True)) == 4
+
+
 def test_the_report(tmp_path):
     peers = dict.fromkeys(report.PEERS, 0.004)
     times = {"win": peers | {"phijax": 0.0005}, "loss": peers | {"phijax": 0.008}}

@@ -113,6 +113,17 @@ def take_rows(x: Array, index: Array) -> Array:
     return read_at(x, [index])
 
 
+@tuned(result=lambda x, *_: ShapeDtypeStruct(x.shape, x.dtype))
+def put_rows(x: Array, index: Array, rows: Array) -> Array:
+    """With `rows` at the distinct, non-negative `index`, which counts over all axes but the last.
+
+    One past the end is dropped. `x` keeps its shape, since a reshape makes XLA copy a donated array.
+    """
+    first, *others = jnp.unravel_index(index, x.shape[:-1])
+    first = jnp.where(index < math.prod(x.shape[:-1]), first, len(x))
+    return x.at[first, *others].set(rows, mode="drop")
+
+
 def write_at(
     x: Array, indices: Sequence[Array], values: Array, combine: Combine, axis: int = 0
 ) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.lowering.cpu.native.target import is_supported
 from tests.ops import attention_reference as formula
 from tests.ops.checks import quick_jit
 from tests.records import transformer as records
@@ -149,3 +150,13 @@ def test_a_norm_has_the_dtype_of_its_scale():
         for op, *bias in ([px.fast_ln, scale], [px.fast_rms_norm], [px.fused_rms_norm_ext]):
             y, *_, invvar = jax.eval_shape(op, x, scale, *bias)
             assert (y.dtype, invvar.dtype) == (scale.dtype, "float32")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not is_supported(), reason="XLA itself widens a whole pool of bfloat16")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_step_does_not_copy_a_donated_pool(dtype):
+    qkv, pool = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(2, 128), (4000, 2, 48, 16)])
+    lengths = [jax.ShapeDtypeStruct(shape, "int32") for shape in [(2,), (2,), (3,), (2, 9)]]
+    step = jax.jit(paged, donate_argnums=(1, 2)).lower(qkv, pool, pool, *lengths).compile()
+    assert step.memory_analysis().temp_size_in_bytes < pool.size // 10

@@ -14,6 +14,7 @@ from phijax.core.shapes import check_shape
 from phijax.core.sharding import vary_together
 from phijax.definitions.attention import Attended, attend
 from phijax.definitions.attention_scores import Masks, Options, Scoring
+from phijax.definitions.indexing import put_rows
 from phijax.definitions.numerics import divide_or_zero
 from phijax.ops.fused.steps import Quantization
 from phijax.ops.manipulation.gathering import gather
@@ -34,8 +35,11 @@ class Pages(NamedTuple):
         if self.quant_scales is not None:
             scaled = x * self.quant_scales.astype(x.dtype).reshape((1,) * block.ndim + (-1, 1))
             x = rounding.rounded(scaled).astype(np.int32) + _ZERO_POINT
-        blocks = self.blocks.at[block, :, offset].set(x.astype(self.blocks.dtype), mode="drop")
-        return self._replace(blocks=blocks)
+        _, groups, size, depth = self.blocks.shape
+        heads = block.ravel()[:, None] * groups + np.arange(groups, dtype=np.int32)[None]
+        rows = (heads * size + offset.ravel()[:, None]).ravel()
+        new = x.astype(self.blocks.dtype).reshape(rows.size, depth)
+        return self._replace(blocks=put_rows(self.blocks, rows, new))
 
     def read(self, tables: Array, dtype: NumpyDtype) -> Array:
         """`[batch * groups, tokens, 1, depth]` of the blocks in `[batch, count]`."""

@@ -6,7 +6,7 @@ from jax import ShapeDtypeStruct
 
 from phijax.core.dtypes import FLOATING
 from phijax.core.variants import require
-from phijax.definitions.indexing import take_rows
+from phijax.definitions.indexing import put_rows, take_rows
 from phijax.lowering.cpu.native import language as nl
 
 _AHEAD = 4  # rows
@@ -40,3 +40,23 @@ def _rows(result: ShapeDtypeStruct, x: nl.Tensor, index: nl.Tensor) -> nl.Tensor
     tasks = nl.count_tasks(index.size, result.size * x.dtype.itemsize / 16)
     with nl.interleaved(size):
         return _take_rows(x, index, out=result, tasks=tasks, shape=(index.size, len(x), size))
+
+
+@nl.kernel
+def _put_rows(
+    task: nl.Task,
+    _: nl.Pointer,
+    index: nl.Buffer,
+    rows: nl.Pointer,
+    table: nl.Buffer,
+) -> None:
+    height = table.size // (size := table.shape[-1])
+    for i in nl.loop(*task.share(index.size)):
+        with nl.when((row := index.read(i)).is_index_of(height)):
+            nl.copy_row(rows + i * size, table + row * size, size)
+
+
+@nl.planner(put_rows, "floats")
+def _put(result: ShapeDtypeStruct, x: nl.Tensor, index: nl.Tensor, rows: nl.Tensor) -> nl.Tensor:
+    """XLA would convert the whole of a bfloat16 table to float32, and back."""
+    return _put_rows(x, index, rows, out=result, tasks=1, aliases={0: 0})
