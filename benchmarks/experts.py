@@ -1,7 +1,7 @@
 """Times a layer with a mixture of SwiGLU experts, beside the products that it cannot do without.
 
-"Chosen alone" sends as many rows through one expert, with no routing. PyTorch loops over the experts
-that have tokens, or calls `grouped_mm`, whichever is faster.
+"Chosen alone" sends as many rows through one expert, with no routing. PyTorch loops over the
+experts that have tokens, or calls `grouped_mm`, whichever is faster.
 """
 
 import argparse

@@ -97,7 +97,7 @@ KINDS = (
     ),
     Kind(
         "Parts of a backward pass that is written by hand",
-        "`jax.grad` derives them. `px.grad.embedding_sparse_grad` gives a table's gradient by rows.",
+        "`jax.grad` derives them. `px.grad.embedding_sparse_grad` is for the rows of a table.",
         """cross_entropy_with_softmax_bwd_w_downcast embedding_grad_add_to embedding_grad_dense
         fused_linear_param_grad_add fused_swiglu_weighted_bwd""",
     ),

@@ -47,6 +47,10 @@ _PACKAGES = ("Gradient kernels", "grad"), ("Lowering", "lowering"), ("Sparse ten
 _GENERATED = """\
 Generated from the code by `make docs`. The examples assume `import phijax as px` and
 `import jax.numpy as jnp`. [Using phijax]({}usage.md) has the rules that all ops share."""
+_LEFT_OUT = """\
+These are all the other ops that Paddle 3.3.1 declares, apart from gradient ops and in-place forms
+such as `add_`. Use `jax.grad` and the plain op for those. A model that needs an op of any kind but
+the last is refused when it is loaded, and the error names the op."""
 
 
 def entry(prefix: str, function: Callable[..., Any]) -> str:
@@ -105,9 +109,7 @@ def _index() -> str:
         "## By trait",
         "\n".join(traits),
         "## Left out",
-        "These are all the other ops that Paddle 3.3.1 declares. In-place forms such as `add_` are not\n"
-        "listed, since no op here works in place. Nor are gradient ops, which `jax.grad` stands for.\n"
-        "A model that needs an op of any kind but the last is refused when it is loaded, by name.",
+        _LEFT_OUT,
         "\n".join(left_out),
     ]
     return "\n\n".join(sections) + "\n"

@@ -70,7 +70,8 @@ def grouped_outer_sum(x: Array, y: Array, sizes: Array) -> Array:
     def add(tile: _Tile, out: Array) -> Array:
         left, right = (widen_half(jnp.where(tile.is_own, tile.rows(z), 0)) for z in (x, y))
         total = out[tile.group] + outer_sum(left, right)
-        return lax.dynamic_update_index_in_dim(out, total, tile.group, 0)
+        new: Array = lax.dynamic_update_index_in_dim(out, total, tile.group, 0)
+        return new
 
     sums = _outer_sum_result(x, y, sizes).update(dtype=widened(x.dtype))
     return _over_tiles(add, sums, x, y, sizes).astype(x.dtype)

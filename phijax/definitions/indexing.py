@@ -117,7 +117,7 @@ def take_rows(x: Array, index: Array) -> Array:
 def put_rows(x: Array, index: Array, rows: Array) -> Array:
     """With `rows` at the distinct, non-negative `index`, which counts over all axes but the last.
 
-    One past the end is dropped. `x` keeps its shape, since a reshape makes XLA copy a donated array.
+    One past the end is dropped. `x` keeps its shape, as a reshape makes XLA copy a donated array.
     """
     first, *others = jnp.unravel_index(index, x.shape[:-1])
     first = jnp.where(index < math.prod(x.shape[:-1]), first, len(x))

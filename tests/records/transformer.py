@@ -9,7 +9,7 @@ from scipy import special
 
 import phijax as px
 from tests.ops import attention_reference as formula
-from tests.records.record import GRADIENT, VALUE, Fixed, Record, S, Sample, Tolerance, bad
+from tests.records.record import GRADIENT, SINGLE, Fixed, Record, S, Sample, Tolerance, bad
 from tests.support import FLOATS, HALVES, widest
 
 _ACTIVATIONS = {
@@ -240,15 +240,14 @@ def decoder(x, layers=1, **changes):
     return call(px.fused_multi_transformer, x, **given | changes)
 
 
-_BIASES = dict.fromkeys(
-    ("ln_biases", "out_linear_biases", "ffn_ln_biases", "ffn2_biases"), [VECTOR]
-)
+_BIASES = {f"{name}_biases": [VECTOR] for name in ("ln", "out_linear", "ffn_ln", "ffn2")}
 _GPT = {"qkv_weights": [_small(4, 3, 2, 4)], "qkv_biases": [S(3, 2, 4)], "ffn1_biases": [S(6)]}
 _GPT |= {"ffn2_weights": [DOWN], "act_method": "gelu", "norm_type": "layernorm", **_BIASES}
 _GPT |= {"gqa_group_size": -1, "trans_qkvw": False, "pre_layer_norm": False}
 _CACHE = S(2, 2, 1, 5, 4)
 _ROTARY = {"rotary_emb_dims": 1, "use_neox_rotary_style": True}
 _ROUNDED = "As in Paddle, it rounds between its products, so that they read half precision."
+_CANCELS = "The gradient of the mask is a difference, and in plain JAX it loses as many digits."
 
 
 def paged(cache=S(6, 2, 2, 4), **changes):  # noqa: B008
@@ -324,6 +323,7 @@ RECORDS = [
                 is_test=True,
             ),
         ],
+        tolerances=(Tolerance(2, GRADIENT, SINGLE, _CANCELS),),
     ),
     Record(
         px.fused_multi_transformer,
@@ -360,7 +360,7 @@ RECORDS = [
             ),
             bad("residual_alpha: expected 1", *decoder(X, residual_alpha=2.0)),
         ],
-        tolerances=tuple(Tolerance(4, x, HALVES, _ROUNDED) for x in (VALUE, GRADIENT)),
+        tolerances=(Tolerance(2, GRADIENT, HALVES, _ROUNDED),),
     ),
     Record(
         px.variable_length_memory_efficient_attention,

@@ -90,7 +90,7 @@ def fused_attention(
         x: `[batch, length, width]`.
         qkv_weight: `[3, heads, depth, width]`, and `qkv_bias` is `[3, heads, depth]`. If
             `transpose_qkv_wb`, they are `[width, 3 * num_heads * depth]` and flat.
-        cache_kv: `[2, batch, heads, earlier, depth]`: keys and values that come before the new ones.
+        cache_kv: `[2, batch, heads, earlier, depth]`: the keys and values before the new ones.
         src_mask: Is added to the scores, `[batch, heads, length, earlier + length]`.
         out_linear_weight: `[heads * depth, width]`.
         pre_layer_norm: Whether the input of the first layer is normalised, by `ln_scale`, `ln_bias`

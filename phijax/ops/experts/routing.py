@@ -49,7 +49,7 @@ def moe_gate_dispatch(
         corr_bias: `[experts]`, which is added to the gates for the choice alone.
         capacity: How many tokens an expert takes. It drops the others.
         use_pad: Whether each expert has `capacity` rows, which it fills with first choices, then
-            with second ones, and so on. If not, it has a row for each token that chose it, in order.
+            with second ones, and so on. If not, each token that chose it has a row, in order.
 
     Returns:
         `y`, of `[experts * capacity, width]` or else `[tokens * k, width]`, with zeros in unused

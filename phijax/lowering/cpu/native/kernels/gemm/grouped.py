@@ -1,4 +1,4 @@
-"""Products of groups of rows, as for a mixture of experts. The groups' sizes are read at run time."""
+"""Products of groups of rows, as for a mixture of experts. Their sizes are read at run time."""
 
 from collections.abc import Iterator
 
@@ -31,7 +31,8 @@ def _own_blocks(
         rows = sizes.read(group)
         with nl.when(cost(rows) > 0):
             own = (nl.ceil_div(nl.maximum(i - done.value, 0), cost(rows)) for i in (start, stop))
-            for column in nl.loop(*(nl.minimum(i * block, size) for i in own), block):
+            left, right = (nl.minimum(i * block, size) for i in own)
+            for column in nl.loop(left, right, block):
                 yield group, first.value, rows, column, nl.minimum(size - column, block)
         done.value += cost(rows) * blocks
         first.value += rows
