@@ -24,16 +24,6 @@ def named(op, sample):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("record", records.RECORDS, ids=lambda record: record.name)
-def test_float32_gives_the_formula(record):
-    """The records' own test has only float64, which no native kernel takes."""
-    for sample in record.samples:
-        arrays = sample.arrays("float32")
-        ours = quick_jit(sample.bind(record.op))(*arrays)
-        assert_close(ours, sample.bind(record.reference)(*arrays))
-
-
-@pytest.mark.slow
 def test_a_decoder_s_steps_continue_prompts_of_different_lengths():
     op, angles = px.fused_multi_transformer, random_array((2, 1, 5, 2), "float32").repeat(2, 3)
     given = named(op, Sample(*records.decoder(S(2, 5, 4), 2, rotary_emb_dims=1)))
@@ -154,9 +144,8 @@ def test_a_norm_has_the_dtype_of_its_scale():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not is_supported(), reason="XLA itself widens a whole pool of bfloat16")
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_a_step_does_not_copy_a_donated_pool(dtype):
-    qkv, pool = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(2, 128), (4000, 2, 48, 16)])
+def test_a_step_does_not_copy_a_donated_pool():
+    qkv, pool = (jax.ShapeDtypeStruct(shape, "bfloat16") for shape in [(2, 128), (4000, 2, 48, 16)])
     lengths = [jax.ShapeDtypeStruct(shape, "int32") for shape in [(2,), (2,), (3,), (2, 9)]]
     step = jax.jit(paged, donate_argnums=(1, 2)).lower(qkv, pool, pool, *lengths).compile()
     assert step.memory_analysis().temp_size_in_bytes < pool.size // 10

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.lowering.cpu.native.target import use_target
 from tests.lowering.cpu.native.support import assert_close, compile_for_other_targets
 from tests.records.experts import batched_gemm
 from tests.support import random_array, widest
@@ -48,9 +49,10 @@ def test_float32(checked):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_half_precision_is_rounded_once(checked, dtype):
-    check([(37, 83)], dtype, float(jax.numpy.finfo(dtype).eps) / 2 + 2e-6)
+@pytest.mark.parametrize(("dtype", "width"), [("bfloat16", 16), ("float16", 8)])
+def test_half_precision_is_rounded_once(dtype, width):
+    with use_target(width=width, checked=True):
+        check([(37, 83)], dtype, float(jax.numpy.finfo(dtype).eps) / 2 + 2e-6)
 
 
 @pytest.mark.slow
