@@ -15,7 +15,7 @@ from phijax.core.parameters import Flag, Index, Int, Ints, Tensor, read_flag, re
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.core.value_checks import check_values
 from phijax.definitions.indexing import checked_index, read_at
-from phijax.ops.experts.routing import copied_to
+from phijax.ops.experts.routing import copied_to, weighted_sum
 
 __all__ = ["moe_permute", "moe_unpermute"]
 
@@ -196,8 +196,7 @@ def moe_unpermute(
     )
     # A row that is past the end, as where the buffer was too small, gives NaN.
     is_used = jnp.take_along_axis(zipped_expertwise_rowmap >= 0, chosen, 1, "fill", False)
-    rows = jnp.take_along_axis(rowmap, chosen, 1, "clip")
+    rows = jnp.where(is_used, jnp.take_along_axis(rowmap, chosen, 1, "clip"), size)
     weights = jnp.where(is_used, widen_half(read_at(weights.ravel(), [rows])), 0)
-    terms = jnp.where(is_used[..., None], widen_half(read_at(x, [rows])), 0)
-    terms = terms * weights[..., None].astype(terms.dtype) if using_weighted_combine else terms
-    return Unpermuted(terms.sum(1).astype(x.dtype), weights)
+    factors = weights if using_weighted_combine else is_used
+    return Unpermuted(weighted_sum(x, rows, factors), weights)

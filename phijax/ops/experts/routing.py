@@ -15,6 +15,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
 from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.definitions.indexing import checked_index, read_at
+from phijax.definitions.loops import loop_sum
 from phijax.definitions.numerics import straight_through
 from phijax.ops.fused.steps import along_last
 from phijax.ops.reduction.counting import int_bincount
@@ -124,10 +125,20 @@ def moe_combine(x: Operand, combine_weights: Tensor, scatter_index: Index) -> Ar
     check_rank(2, x=x, combine_weights=combine_weights)
     check_shape(combine_weights.shape, scatter_index=scatter_index)
     rows = checked_index("scatter_index", scatter_index, x.shape[0], from_end=False)
-    terms = widen_half(read_at(x, [rows]))
-    weights = combine_weights.astype(terms.dtype)[..., None]
-    terms = jnp.where((weights == 0) & ~jnp.isfinite(terms), 0, terms)
-    return (weights * terms).sum(1).astype(x.dtype)
+    return weighted_sum(x, rows, combine_weights)
+
+
+def weighted_sum(x: Array, rows: Array, weights: Array) -> Array:
+    """Of `x[rows[i]]` for each `i`, a choice at a time. One with the weight 0 may hold NaN."""
+
+    def term(j: Array, x: Array, rows: Array, weights: Array) -> Array:
+        own, weight = read_at(x, [rows[j]]), weights[j][:, None]
+        return weight * jnp.where((weight == 0) & ~jnp.isfinite(own), 0, own)
+
+    if not rows.size:
+        return jnp.zeros((rows.shape[0], x.shape[1]), x.dtype)
+    wide, count = widen_half(x), jnp.asarray(rows.shape[1], np.int32)
+    return loop_sum(term, count, wide, rows.T, weights.T.astype(wide.dtype)).astype(x.dtype)
 
 
 @op
