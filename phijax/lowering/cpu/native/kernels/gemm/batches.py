@@ -1,6 +1,7 @@
 """Products of two activations, with a batch of both."""
 
 import math
+from collections.abc import Iterator
 
 from jax import ShapeDtypeStruct
 
@@ -25,19 +26,26 @@ def row_parts(units: int, rows: int) -> int:
     return max(min(nl.threads() // math.gcd(units, nl.threads()), rows // 24), 1)
 
 
+def row_blocks(
+    rows: nl.Int, part: nl.IntLike = 0, parts: nl.IntLike = 1
+) -> Iterator[tuple[nl.Int, nl.Int]]:
+    stop = (part + 1) * rows // parts
+    for first in nl.loop(part * rows // parts, stop, BLOCK_ROWS):
+        yield first, nl.minimum(stop - first, BLOCK_ROWS)
+
+
 def multiply_rows(
     x: nl.Pointer,
     x_stride: nl.Int,
-    chosen: tuple[nl.IntLike, nl.Int],
+    blocks: Iterator[tuple[nl.Int, nl.Int]],
     right: Right,
     y: nl.Pointer,
     y_stride: nl.Int,
     columns: nl.Int,
     sums: nl.Pointer,
 ) -> None:
-    """The `chosen` range of the rows of `y`, a block at a time by way of `sums`."""
-    for first in nl.loop(*chosen, BLOCK_ROWS):
-        rows = nl.minimum(chosen[1] - first, BLOCK_ROWS)
+    """These `blocks` of the rows of `y`, each by way of `sums`."""
+    for first, rows in blocks:
         right.multiply(x + first * x_stride, x_stride, rows, sums)
         for line in nl.loop(rows):
             for i, count in nl.covering_vectors(columns):
@@ -66,8 +74,8 @@ def _batched_matmul(
         start = w + (example * depth * size + (column * depth if transposed else column))
         matrix = Matrix(start, depth if transposed else size, depth, columns)
         right = Right(matrix, sums + BLOCK_ROWS * block, transposed=transposed, packs=packs)
-        start_row, stop_row = (example * height + i * height // parts for i in (part, part + 1))
-        multiply_rows(x, depth, (start_row, stop_row), right, y + column, size, columns, sums)
+        left, out = x + example * height * depth, y + (example * height * size + column)
+        multiply_rows(left, depth, row_blocks(height, part, parts), right, out, size, columns, sums)
 
 
 def block_width(batch: int, height: int, depth: int, size: int) -> int:

@@ -7,7 +7,7 @@ from jax import ShapeDtypeStruct
 from phijax.definitions.grouped import grouped_dense, grouped_outer_sum
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import transposed, widen
-from phijax.lowering.cpu.native.kernels.gemm.batches import block_width, multiply_rows
+from phijax.lowering.cpu.native.kernels.gemm.batches import block_width, multiply_rows, row_blocks
 from phijax.lowering.cpu.native.kernels.gemm.matrices import BLOCK_ROWS, Matrix, Right, room_for
 
 _MOST_UNPACKED = 2  # rows
@@ -54,9 +54,10 @@ def _multiply(
     for group, first, rows, column, columns in _own_blocks(task, sizes, size, block, True):
         start = w + (group * depth * size + (column * depth if transposed else column))
         matrix = Matrix(start, depth if transposed else size, depth, columns)
+        left, out = x + first * depth, y + (first * size + column)
         for packs in nl.branch((rows > _MOST_UNPACKED) | (columns < nl.width())):
             right = Right(matrix, sums + BLOCK_ROWS * block, transposed=transposed, packs=packs)
-            multiply_rows(x, depth, (first, first + rows), right, y + column, size, columns, sums)
+            multiply_rows(left, depth, row_blocks(rows), right, out, size, columns, sums)
     for group in nl.loop(sizes.size):
         used.value += sizes.read(group)
     begin, end = task.share(height - used.value)
@@ -100,7 +101,9 @@ def _sum_outer_products(
             if has_rows:
                 matrix = Matrix(y + (first * size + column), size, rows, columns)
                 right = Right(matrix, sums + BLOCK_ROWS * block, transposed=False, packs=True)
-                multiply_rows(x + first, stride, (0, height), right, own, size, columns, sums)
+                multiply_rows(
+                    x + first, stride, row_blocks(height), right, own, size, columns, sums
+                )
             else:
                 for line in nl.loop(height):
                     nl.fill(own + line * size, columns)
