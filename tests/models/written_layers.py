@@ -149,6 +149,12 @@ def with_an_idle_expert(self, x):
     return y
 
 
+def broadcast_beside_a_constant(self, x):
+    """The `PyLayer` calls for gradients, and Paddle crashes in that of `broadcast_tensors`."""
+    y, _ = paddle.broadcast_tensors([pylayer(self, x), paddle.ones([1, 4])])
+    return y
+
+
 def as_numpy(self, x):
     return [self.fc(paddle.to_tensor(x)).cpu().numpy()]
 

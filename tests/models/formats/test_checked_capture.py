@@ -137,6 +137,11 @@ def test_a_layer_may_give_numpy_arrays(written):
     assert_matches(px.from_paddle(layer, X)(OTHER), layer(OTHER))
 
 
+def test_a_backward_pass_that_would_crash_is_not_run(paddle, written):
+    layer = written.Written(written.broadcast_beside_a_constant)
+    assert_matches(px.from_paddle(layer, X)(X), layer(paddle.to_tensor(X)).numpy())
+
+
 def test_the_other_branch_has_its_value(written):
     model = px.from_paddle(written.Written(written.branches_of_two_ranks), X)
     assert jax.jit(model.apply)(model.params, -abs(X)) == 0

@@ -12,6 +12,8 @@ from paddle import grad
 from phijax.core.dtypes import HostArray
 from phijax.model.formats.live.state import array_of, dtype_of, tensor_of
 
+_CRASHING = {"BroadcastTensorsGradNode"}  # where one of its tensors has no gradient
+
 
 def cotangent_for(name: str, shape: Sequence[int], dtype: Any) -> HostArray:
     """What the layer and the model both pull back from the output of this name."""
@@ -19,11 +21,16 @@ def cotangent_for(name: str, shape: Sequence[int], dtype: Any) -> HostArray:
 
 
 def paths_of(outputs: Mapping[str, Any], leaves: Mapping[str, Any]) -> dict[str, int]:
-    """For each leaf, the number of paths on which a gradient comes to it from the outputs."""
+    """For each leaf, the number of paths on which a gradient comes to it from the outputs.
+
+    It is empty where Paddle's backward pass must not be run.
+    """
     roots = [*filter(None, map(_node_of, outputs.values()))]
     following, waiting = dict[int, list[int]](), list(roots)
     while waiting:
         if (node := waiting.pop()).node_ptr() not in following:
+            if node.name() in _CRASHING:
+                return {}
             waiting += (nodes := [x for x in node.next_functions if x])
             following[node.node_ptr()] = [x.node_ptr() for x in nodes]
     unseen = collections.Counter(x for nodes in following.values() for x in nodes)
