@@ -155,6 +155,14 @@ def broadcast_beside_a_constant(self, x):
     return y
 
 
+PRIOR = paddle.distribution.Normal(0.5, 2.0)
+
+
+def prior_from_outside(self, x):
+    """Paddle does not rewrite the distribution's code, which computes with its eager tensors."""
+    return PRIOR.log_prob(self.fc(x))
+
+
 def as_numpy(self, x):
     return [self.fc(paddle.to_tensor(x)).cpu().numpy()]
 

@@ -24,7 +24,7 @@ X, OTHER = RNG.standard_normal((4, 4), "float32"), RNG.standard_normal((7, 4), "
 PATTERNS = ["distillation", "views_of_other_shapes", "diagonal_filled", "constant_as_a_list"]
 PATTERNS += ["branches_of_two_ranks", "pylayer", "second_derivative", "fourth_derivative", "config"]
 PATTERNS += ["shapes_compared", "short_permutation", "numbers_have_no_gradient"]
-PATTERNS += ["copies_have_no_gradient"]
+PATTERNS += ["copies_have_no_gradient", "prior_from_outside"]
 WRITES = ["write_to_an_item_of_a_row", "write_through_a_slice", "view_sees_a_later_write"]
 WRITES += ["write_through_a_view_in_a_branch"]
 

@@ -16,6 +16,7 @@ from paddle.jit.dy2static import convert_call_func
 from paddle.jit.dy2static.convert_operators import convert_shape
 from paddle.jit.dy2static.utils import UndefinedVar
 from paddle.pir import Block, Value
+from paddle.pir.core import _convert_into_value
 from paddle.static.nn.control_flow import OutputSelector
 from paddle.utils import inplace_utils
 
@@ -35,6 +36,7 @@ def patched_paddle() -> Iterator[None]:
         owning_block_arguments(),
         _faithful_tracing(),
         _merging_branches(),
+        _tracing_eager_operands(),
         answering_from_shapes(),
         tracing_gradient_cuts(),
         tracing_pylayers(),
@@ -197,6 +199,24 @@ def _faithful_tracing() -> Iterator[None]:
         warnings.filterwarnings("ignore", "In static graph mode|When training|Tensor do not have")
         warnings.filterwarnings("ignore", "paddle.grad has unsupported|Return results|In cond")
         yield
+
+
+def _tracing_eager_operands() -> contextlib.AbstractContextManager[Any]:
+    """In a trace, Paddle crashes on arithmetic of an eager tensor, such as a distribution holds."""
+
+    def traced(name: str) -> Callable[..., Any]:
+        own = getattr(paddle.Tensor, name)
+
+        def operator(x: Any, y: Any) -> Any:
+            if paddle.in_dynamic_mode():
+                return own(x, y)
+            return getattr(_convert_into_value(x), name)(_convert_into_value(y))
+
+        return as_it_is(operator)
+
+    names = (f"__{r}{x}__" for x in ("add", "sub", "mul", "truediv", "pow") for r in ("", "r"))
+    operators: dict[str, Any] = {name: traced(name) for name in names}
+    return mock.patch.multiple(paddle.Tensor, **operators)
 
 
 @contextlib.contextmanager
