@@ -105,10 +105,18 @@ def fused_conv_sequence(
 
 
 def _transpose_result(
-    y: Array, filter: Array, packed: Any, extras: Any, geometry: Geometry, epilogue: Epilogue
+    y: Array,
+    filter: Array,
+    packed: Any,
+    extras: Any,
+    geometry: Geometry,
+    *_: Any,
+    dtype: Any = None,
 ) -> ShapeDtypeStruct:
     channels = filter.shape[1] * geometry.groups
-    return ShapeDtypeStruct((y.shape[0], *geometry.sizes, channels), y.dtype)
+    return ShapeDtypeStruct(
+        (y.shape[0], *geometry.sizes, channels), dtype or computed_dtype(y.dtype)
+    )
 
 
 @tuned(result=_transpose_result, batched=("y", "extras"))
@@ -119,9 +127,12 @@ def fused_conv_transpose(
     extras: Sequence[Array],
     geometry: Geometry,
     epilogue: Epilogue,
+    *,
+    dtype: Any = None,
 ) -> Array:
     """`convolve_back` in 2-D and NHWC, with a filter that `pack_transposed_filter` packs."""
-    return _finished(convolve_back(y, filter, geometry._replace(layout="NHWC")), extras, epilogue)
+    product = convolve_back(loaded(y), loaded(filter), geometry._replace(layout="NHWC"))
+    return _finished(product, extras, epilogue, dtype)
 
 
 def _matmul_result(x: Array, w: Array, *_: Any, dtype: Any = None, **__: Any) -> ShapeDtypeStruct:

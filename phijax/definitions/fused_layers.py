@@ -14,7 +14,9 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.shapes import common_shape
 from phijax.core.tuning import tuned
+from phijax.definitions.spans import Spans, window_maxima
 from phijax.definitions.storage import loaded, stored
+from phijax.definitions.windows import resized
 
 Repeats = Sequence[Sequence[int] | None] | None
 
@@ -107,3 +109,13 @@ def fused_copy(
 ) -> Array:
     """A slice of `x`, transposed: also a part of a split, or a channel shuffle."""
     return lax.transpose(lax.slice(x, starts, limits), perm)
+
+
+def _pool_result(x: Array, flips: Array, spans: Sequence[Spans]) -> ShapeDtypeStruct:
+    return resized(x, (1, 2), [len(span.starts) for span in spans])
+
+
+@tuned(result=_pool_result, batched=("x",))
+def max_pool_levels(x: Array, flips: Array, spans: Sequence[Spans]) -> Array:
+    """Of bytes in NHWC. `flips` is 0 for a channel's maximum, and all bits for its minimum."""
+    return stored(window_maxima(loaded(x ^ flips), (1, 2), spans)[0], x.dtype) ^ flips

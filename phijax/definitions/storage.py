@@ -12,6 +12,8 @@ from jax import Array
 BYTES = ("int8", "uint8")
 HALVES = ("bfloat16", "float16")
 NARROW = (*BYTES, *HALVES)
+NAN_IN_BYTES = "a quantized activation is NaN, which 8 bits cannot hold"
+"""A part of the error with which a kernel then fails."""
 
 
 def computed_dtype(dtype: Any) -> Any:
@@ -23,7 +25,10 @@ def loaded(x: Array) -> Array:
 
 
 def stored(x: Array, dtype: Any) -> Array:
-    """In bytes it is the nearest level, and of two the even one. NaN gives the lowest."""
+    """In bytes it is the nearest level, and of two the even one. NaN gives the lowest.
+
+    A kernel fails on that instead, so it is left only where no error can be raised, in an export.
+    """
     if dtype in BYTES:
         limits = np.iinfo(dtype)
         x = jnp.rint(jnp.where(x > limits.min, jnp.minimum(x, limits.max), limits.min))

@@ -41,7 +41,9 @@ class Backend:
     ) -> Any:
         """That of `fused_conv`."""
 
-    def pack_transposed_filter(self, weights: HostArray, groups: int) -> Any:
+    def pack_transposed_filter(
+        self, weights: HostArray, groups: int, levels: HostArray | None = None
+    ) -> Any:
         """That of `fused_conv_transpose`."""
 
 

@@ -23,6 +23,7 @@ from phijax.core.symbols import Inconclusive, has_symbols, reason_for
 from phijax.core.tracebacks import is_mistake, mistake
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.width import x64
+from phijax.definitions.storage import NAN_IN_BYTES
 from phijax.lowering.backends import backend_for
 from phijax.model.ir.declarations import Mismatch, finding_false_declarations
 from phijax.model.ir.errors import ModelError
@@ -170,7 +171,13 @@ class Program:
                     return attempt(level)
                 except TracedValueError:
                     raise
-                except (Mismatch, *_ERRORS) as error:
+                except (jax.errors.JaxRuntimeError, Mismatch, *_ERRORS) as error:
+                    if NAN_IN_BYTES in str(error):
+                        message = f"In {self.origin}, {NAN_IN_BYTES}. Such a call runs in float32."
+                        warnings.warn(message, RuntimeWarning, stacklevel=2)
+                        return attempt("unfolded")
+                    if isinstance(error, jax.errors.JaxRuntimeError):
+                        raise
                     failure = error
             # If the input is at fault, this fails too, and names the file's own nodes and shapes.
             with finding_false_declarations(self._false_declarations):

@@ -137,7 +137,9 @@ def _choose(
         if np.any(ranges.range()) and all(np.isfinite(x).all() for x in arrays):
             layers = list(zip(arrays, moments, strict=True))
             grid = choose_grid(ranges, layers, may_shift=not any(x.pads for x in site.layers))
-            choices.append(Choice(site, grid, [round_weights(grid, *own) for own in layers]))
+            pairs = zip(layers, site.layers, strict=True)
+            rounded = [round_weights(grid, *own, layer.patch) for own, layer in pairs]
+            choices.append(Choice(site, grid, rounded))
     return choices, dict(zip(map(_name, sites), shares.tolist(), strict=True))
 
 
@@ -156,7 +158,7 @@ def _report(
     sites: Sequence[Site], kept: set[str], harms: dict[str, float], moves: dict[str, float]
 ) -> str:
     count = sum(len(site.layers) for site in sites if _name(site) in kept)
-    lines = [f"{count} of {sum(len(site.layers) for site in sites)} dense layers are in int8."]
+    lines = [f"{count} of {sum(len(site.layers) for site in sites)} layers are in int8."]
     for name in (name for name in map(_name, sites) if name not in kept):
         if name not in harms:
             reason = "the samples give it no range"

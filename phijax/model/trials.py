@@ -9,7 +9,7 @@ import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.definitions.quantization import TIES_TO_EVEN
-from phijax.model.calibration.grids import Choice
+from phijax.model.calibration.grids import HIGHEST, LOWEST, Choice
 from phijax.model.ir.graph import Graph, Node, TensorSpec, Value
 from phijax.model.passes.patterns import first_parameter, result_of
 from phijax.model.passes.pruning import prune
@@ -81,7 +81,7 @@ class Simulation:
             def apply(op: str, a: Value, b: str) -> Value:
                 return rewriter.emit(op, x, x=a, y=self._stored[f"{name}@{b}"])
 
-            limits = {"lowest": choice.grid.lowest, "highest": choice.grid.highest}
+            limits = {"lowest": LOWEST, "highest": HIGHEST}
             exact = apply("add", apply("multiply", x, "gain"), "zero")
             level = rewriter.emit("nearest_level", x, x=exact, **limits, round_type=TIES_TO_EVEN)
             error = apply("multiply", rewriter.emit("subtract", x, x=level, y=exact), "switch")
@@ -90,7 +90,7 @@ class Simulation:
 
 
 def _added_weights(choice: Choice, is_on: bool) -> dict[str, HostArray]:
-    (site, (step, zero, *_), weights), name = choice, choice.site.layers[0].weights.name
+    (site, (step, zero), weights), name = choice, choice.site.layers[0].weights.name
     arrays = {f"{name}@gain": 1 / step, f"{name}@zero": zero, f"{name}@switch": step * is_on}
     for layer, rounded in zip(site.layers, weights, strict=True):
         arrays[f"{layer.weights.name}@bias"] = rounded.correction * is_on

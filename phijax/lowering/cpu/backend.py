@@ -43,7 +43,7 @@ class NativeLauncher:
 class NativeBackend(Backend):
     fused_ops = Backend.fused_ops | {
         *("differentiable_elementwise", "fused_elementwise", "fused_conv", "fused_conv_sequence"),
-        *("fused_copy", "fused_image_mean"),
+        *("fused_copy", "fused_image_mean", "fused_max_pool"),
     }
 
     def launcher(self, is_shared: bool = False) -> Any:
@@ -67,10 +67,9 @@ class NativeBackend(Backend):
         groups: int,
         levels: HostArray | None = None,
     ) -> Any:
-        if groups > 1 and weights.shape[:2] == (groups, 1):
-            narrow = levels = None  # A depthwise sum of levels is exact in float32.
-        else:
-            narrow = _narrow(lambda x: filters.as_runs(x, dilations, groups), 4, weights, levels)
+        is_depthwise = filters.is_depthwise(weights, groups)
+        as_runs = functools.partial(filters.as_runs, dilations=dilations, groups=groups)
+        narrow = _narrow(as_runs, 4, weights, levels, is_depthwise)
         if narrow is None:
             return _in_floats(filters.pack_filter, 4, weights, levels, strides, dilations, groups)
         if levels is None and filters.Filter.of(as_tensor(weights), groups).suits_winograd(
@@ -81,8 +80,15 @@ class NativeBackend(Backend):
             )
         return filters.PackedFilter(None, narrow=narrow)
 
-    def pack_transposed_filter(self, weights: HostArray, groups: int) -> Any:
-        return _packed(filters.pack_patches, 4, weights, groups)
+    def pack_transposed_filter(
+        self, weights: HostArray, groups: int, levels: HostArray | None = None
+    ) -> Any:
+        if groups > 1 and len(weights) % (4 * groups):  # A word would reach beyond its group.
+            return _in_floats(filters.pack_patches, 4, weights, None, groups)
+        narrow = _narrow(lambda x: filters.as_patches(x, groups), 4, weights, levels)
+        if narrow is None:
+            return _in_floats(filters.pack_patches, 4, weights, levels, groups)
+        return narrow
 
 
 def _narrow(
@@ -90,11 +96,12 @@ def _narrow(
     rank: int,
     weights: HostArray,
     levels: HostArray | None,
+    is_depthwise: bool = False,
 ) -> Any:
-    is_narrow = levels is not None or multiplies_pairs(weights)
+    is_narrow = levels is not None or (multiplies_pairs(weights) and not is_depthwise)
     if not (is_narrow and weights.ndim == rank and weights.size and can_run()):
         return None
-    return pack_narrow(as_runs(weights), None if levels is None else as_runs(levels))
+    return pack_narrow(as_runs(weights), None if levels is None else as_runs(levels), is_depthwise)
 
 
 def _in_floats(

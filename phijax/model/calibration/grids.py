@@ -16,6 +16,7 @@ from phijax.core.dtypes import HostArray
 from phijax.model.calibration.sites import Site
 from phijax.model.calibration.statistics import Extremes, Moments, Range
 
+LOWEST, HIGHEST = -128, 127
 _POWERS = (0, 0), (0.25, 0), (0.5, 0), (0.75, 0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25)
 """A channel's step is its range to the first power, over its weights' size to the second."""
 _MARGINS = 1, 1.25, 1.6, 2.2, 3
@@ -27,8 +28,6 @@ class Grid(NamedTuple):
 
     step: HostArray
     zero: HostArray
-    lowest: int
-    highest: int
 
 
 class Rounded(NamedTuple):
@@ -64,35 +63,30 @@ def choose_grid(
 ) -> Grid:
     """Zeros that pad an image must stay at the level 0, so only what is not padded `may_shift`."""
     sizes = np.max([(abs(w) / _largest(w)).max((1, 3)).ravel() for w, _ in layers], 0)
-    whole = seen.range()
-    is_signed = bool(whole.low.any()) and not may_shift
-    grids = list(_grids(whole, sizes, is_signed))
+    grids = list(_grids(seen.range(), sizes, may_shift))
     clipped, count = np.zeros((len(grids), len(sizes))), 0
     for known, rows in seen.held_out():
         places, channels = np.nonzero((rows < known.low) | (rows > known.high))
         x, count = rows[places, channels], count + len(rows)
-        for total, (step, zero, *limits) in zip(
-            clipped, _grids(known, sizes, is_signed), strict=True
-        ):
-            lost = x - x.clip(*((limit - zero[channels]) * step[channels] for limit in limits))
+        for total, (step, zero) in zip(clipped, _grids(known, sizes, may_shift), strict=True):
+            lost = x - x.clip(*((n - zero[channels]) * step[channels] for n in (LOWEST, HIGHEST)))
             total += np.bincount(channels, lost**2, len(sizes))
     noises = [_noises(grids, clipped / count, *layer) for layer in layers]
     return grids[np.sum(noises, 0).argmin()]
 
 
-def _grids(seen: Range, sizes: HostArray, is_signed: bool) -> Iterator[Grid]:
-    reach = np.maximum(seen.high, -seen.low) if is_signed else seen.high - seen.low
+def _grids(seen: Range, sizes: HostArray, may_shift: bool) -> Iterator[Grid]:
+    reach = seen.high - seen.low if may_shift else np.maximum(seen.high, -seen.low)
     below = seen.low.min() / (seen.low.min() - seen.high.max() - 1e-30)
     least, sizes = (np.maximum(x, x.max() * _QUIETEST + 1e-30) for x in (reach, sizes))
     for (a, b), margin in itertools.product(_POWERS, _MARGINS):
         span = least**a / sizes**b
         span *= (least / span).max() * margin
-        if is_signed:
-            yield Grid(span / 127, np.zeros_like(span), -128, 127)
+        if may_shift:
+            step = span / (HIGHEST - LOWEST)
+            yield Grid(step, np.rint(((span - reach) * below - seen.low) / step) + LOWEST)
         else:
-            yield Grid(
-                span / 255, np.rint(((span - reach) * below - seen.low) / span * 255), 0, 255
-            )
+            yield Grid(span / HIGHEST, np.zeros_like(span))
 
 
 def _noises(
@@ -120,10 +114,14 @@ def _noises(
     return found
 
 
-def round_weights(grid: Grid, weights: HostArray, seen: Moments) -> Rounded:
-    """One input at a time, and the later ones make up for its error, as in GPTQ."""
+def round_weights(grid: Grid, weights: HostArray, seen: Moments, patch: int) -> Rounded:
+    """One input at a time, and the later ones make up for its error, as in GPTQ.
+
+    Each `patch` of outputs is one channel of a transposed convolution, with one scale and no bias.
+    """
     step = np.broadcast_to(_by_input(grid.step, weights), weights.shape)
-    scale = _largest(weights * step) / 127
+    scale = _largest((weights * step).reshape(len(weights), -1, patch, weights[0, 0].size)) / 127
+    scale = scale.repeat(patch, 1)
     units, exact = (x.reshape(*x.shape[:2], -1).mT for x in (scale / step, weights))
     rest, levels = exact.astype("float64", order="C"), np.empty(exact.shape, "float32")
     for block, factor in zip(seen.blocks, seen.factors, strict=True):
@@ -133,7 +131,9 @@ def round_weights(grid: Grid, weights: HostArray, seen: Moments) -> Rounded:
             levels[:, k] = np.rint(wanted / units[:, k]).clip(-127, 127)
             errors[:, i] = (wanted - levels[:, k] * units[:, k]) / factor[:, i, i, None]
     correction = seen.mean[:, None] @ (exact - levels * units)
-    return Rounded(levels.mT.reshape(weights.shape), scale, correction.ravel())
+    return Rounded(
+        levels.mT.reshape(weights.shape), scale, correction.ravel()[::patch] * (patch == 1)
+    )
 
 
 def _by_input(x: HostArray, weights: HostArray) -> HostArray:

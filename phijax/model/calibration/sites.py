@@ -41,17 +41,27 @@ class Layer(NamedTuple):
     dilations: tuple[int, ...] = (1, 1)
 
     @property
+    def kernel(self) -> tuple[int, ...]:
+        """What it reads at once. A transposed convolution reads one pixel, and writes a patch."""
+        return () if self.axis else tuple(size or 0 for size in self.weights.shape or ())[2:]
+
+    @property
+    def patch(self) -> int:
+        """The pixels of that, each of which counts as an output."""
+        return math.prod(size or 0 for size in (self.weights.shape or ())[2:]) if self.axis else 1
+
+    @property
     def grouped_shape(self) -> tuple[int, int, int, int]:
         """Groups, and of each the outputs, inputs and taps."""
         sizes = [size or 0 for size in self.weights.shape or ()]
         outputs, inputs = sizes[self.axis], sizes[1 - self.axis]
-        return self.groups, outputs // self.groups, inputs, math.prod(sizes[2:])
+        return self.groups, outputs * self.patch // self.groups, inputs, math.prod(self.kernel)
 
     def as_groups(self, weights: HostArray) -> HostArray:
-        return np.moveaxis(weights, self.axis, 0).reshape(self.grouped_shape)
+        return (np.moveaxis(weights, 0, -1) if self.axis else weights).reshape(self.grouped_shape)
 
     def as_stored(self, grouped: HostArray) -> HostArray:
-        return grouped[0, :, :, 0].T if self.axis else grouped.reshape(self.weights.shape)
+        return (grouped[0, :, :, 0].T if self.axis else grouped).reshape(self.weights.shape)
 
 
 class Site(NamedTuple):
@@ -90,7 +100,7 @@ def find_sites(graph: Graph, can_edit: Callable[[Node], bool]) -> list[Site]:
 
 
 def _as_layer(node: Node) -> Layer | None:
-    if node.op not in (*CONVOLUTIONS, *MATRIX_PRODUCTS):
+    if node.op not in (*CONVOLUTIONS, "conv2d_transpose", *MATRIX_PRODUCTS):
         return None
     x, weights = (node.arguments[name] for name in list(record_for(node).parameters)[:2])
     if not (is_float32(x, 2) and is_float32(weights, 2) and all(weights.shape)):
@@ -106,11 +116,13 @@ def _as_layer(node: Node) -> Layer | None:
             node, x, weights, int(not (given.get("transpose_y") or given.get("transpose_weight")))
         )
     groups, paddings = (integers_in(argument_of(node, name)) for name in ("groups", "paddings"))
-    if not groups or (groups[0] > 1 and weights.shape[1] == 1):
-        return None  # Depthwise layers gain nothing from bytes, and suffer most.
+    trailing = 0 if argument_of(node, "data_format") == "NHWC" else 2
+    if node.op == "conv2d_transpose":  # With groups, its outputs lie along no axis of the weights.
+        return Layer(node, x, weights, 1, trailing, pads=True) if groups == (1,) else None
+    if not groups:
+        return None
     pads = paddings is None or any(paddings) or argument_of(node, "padding_algorithm") == "SAME"
     dilations = integers_in(argument_of(node, "dilations")) or (1,)
-    trailing = 0 if argument_of(node, "data_format") == "NHWC" else 2
     return Layer(node, x, weights, 0, trailing, groups[0], pads, (dilations * 2)[:2])
 
 

@@ -72,7 +72,7 @@ class Moments:
             self._products[i] = self._products[i] + rows[..., block].mT @ rows[..., block]
 
     def _windows(self, x: HostArray) -> HostArray:
-        kernel, (down, across) = (self._layer.weights.shape or ())[2:], self._layer.dilations
+        kernel, (down, across) = self._layer.kernel, self._layer.dilations
         if kernel:
             spans = [((k or 1) - 1) * d + 1 for k, d in zip(kernel, (down, across), strict=True)]
             x = np.pad(x, [(0, 0), *((span // 2, span // 2) for span in spans), (0, 0)])

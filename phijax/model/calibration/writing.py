@@ -1,7 +1,7 @@
 """Writes the chosen quantizers into a model's file, in Paddle's ONNX style.
 
 That style has one symmetric scale for an activation. So ordinary ops around each quantizer give the
-channels their own steps and zeros. Levels from 0 to 255 are a quantizer of 9 bits and a `relu`.
+channels their own steps and zeros.
 """
 
 from typing import Any
@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from phijax.core.dtypes import HostArray
-from phijax.model.calibration.grids import Choice
+from phijax.model.calibration.grids import HIGHEST, LOWEST, Choice
 from phijax.model.formats.editors import Editor
 from phijax.model.ir.graph import Node
 from phijax.model.passes.patterns import result_of
+
+_ATTRIBUTES = {"quant_axis": -1, "bit_length": 8, "qmin": LOWEST, "qmax": HIGHEST, "round_type": 0}
+_ATTRIBUTES |= {"is_test": True, "only_observer": False}
 
 
 class Writer:
@@ -38,20 +41,21 @@ class Writer:
 
         x = affine(editor.operand(first, position), "multiply", "equaliser", step / grid.step, 1)
         x = affine(x, "add", "shift", grid.zero * step, 0)
-        scales = self._scales(name, np.array([step * grid.highest]))
-        x = editor.insert(first, "quantize_linear", [x, *scales], **_attributes(grid.highest))
-        x = x if grid.lowest else editor.insert(first, "relu", [x])
-        x = editor.insert(first, "dequantize_linear", [x, *scales], **_attributes(grid.highest))
+        scales = self._scales(name, np.array([step * HIGHEST]))
+        x = editor.insert(first, "quantize_linear", [x, *scales], **_ATTRIBUTES)
+        x = editor.insert(first, "dequantize_linear", [x, *scales], **_ATTRIBUTES)
         for (op, _), layer, (levels, scale, correction) in zip(
             readers, site.layers, weights, strict=True
         ):
             own = layer.weights.name
             self.weights[own] = layer.as_stored(levels).astype("float32")
-            editor.dequantize(op, self._scales(own, scale.ravel() * 127 / step), layer.axis)
+            scales = self._scales(own, scale.ravel()[:: layer.patch] * HIGHEST / step)
+            editor.dequantize(op, scales, layer.axis)
             editor.rewire(op, 0, x)
             shifted = (levels * scale * grid.zero.reshape(layer.groups, 1, -1, 1)).sum((2, 3))
-            bias = choice.by_channel(correction - shifted.ravel())
-            editor.add_to_result(op, self._weight(f"{own}@correction", bias))
+            bias = choice.by_channel(correction - shifted.ravel()[:: layer.patch])
+            if bias.any():
+                editor.add_to_result(op, self._weight(f"{own}@correction", bias))
         if sums:
             x = affine(x, "multiply", "unequaliser", grid.step / step, 1)
             x = affine(x, "add", "unshift", -grid.zero * grid.step, 0)
@@ -70,8 +74,3 @@ class Writer:
             self._weight(f"{name}@scale", scale.astype("float32")),
             self._weight(f"{name}@zero_point", np.zeros(len(scale), "float32")),
         ]
-
-
-def _attributes(highest: int) -> dict[str, int]:
-    limits = {"bit_length": highest.bit_length() + 1, "qmin": -highest - 1, "qmax": highest}
-    return {"quant_axis": -1, **limits, "round_type": 0, "is_test": True, "only_observer": False}

@@ -19,7 +19,7 @@ from phijax.core.axes import normal_axis
 from phijax.core.op import host_op
 from phijax.core.parameters import read_int, read_ints
 from phijax.core.shapes import Shape, broadcasts_to
-from phijax.core.symbols import slice_limits
+from phijax.core.symbols import has_symbols, slice_limits
 from phijax.core.transforms import has_tracer
 from phijax.core.tuned_call import is_abstract
 from phijax.core.variants import require
@@ -29,12 +29,12 @@ from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.definitions.conv import Geometry, check_channels, geometry_of, transposed
 from phijax.definitions.norms import Statistics
 from phijax.definitions.reduce import mean_axes
-from phijax.definitions.storage import NARROW, loaded
+from phijax.definitions.storage import NARROW, loaded, stored
 from phijax.definitions.windows import PaddingAlgorithm
 from phijax.grad import fused as gradients
 from phijax.model.dialect.formula import Formula
 from phijax.model.ir.declarations import expect
-from phijax.ops.nn import normalisation
+from phijax.ops.nn import normalisation, pooling
 
 __all__ = [
     "batch_statistics",
@@ -48,6 +48,7 @@ __all__ = [
     "fused_elementwise",
     "fused_image_mean",
     "fused_matmul",
+    "fused_max_pool",
     "fused_shuffle",
     "fused_split",
 ]
@@ -209,8 +210,9 @@ def fused_conv_transpose(
     output_size: Any,
     epilogue: Formula | None = None,
     extras: Sequence[Array] = (),
+    dtype: Any = None,
 ) -> Array:
-    _expect_float32(x)
+    _expect_float32(x, or_narrow=True)
     paddings = read_ints("paddings", paddings)
     given = geometry_of("x", x, filter, 2, strides, paddings, algorithm, dilations, groups, "NHWC")
     check_channels("x", x, "NHWC", len(filter))
@@ -218,11 +220,13 @@ def fused_conv_transpose(
         given, read_ints("output_padding", output_padding), read_ints("output_size", output_size)
     )
 
-    def product(extras: Sequence[Array], epilogue: Formula | None, _: None) -> Array:
-        return fused.fused_conv_transpose(x, filter, packed, extras, geometry, epilogue)
+    def product(extras: Sequence[Array], epilogue: Formula | None, dtype: Any) -> Array:
+        return fused.fused_conv_transpose(
+            x, filter, packed, extras, geometry, epilogue, dtype=dtype
+        )
 
     shape = x.shape[0], *geometry.sizes, filter.shape[1] * groups
-    return _with_epilogue(product, shape, extras, epilogue)
+    return _with_epilogue(product, shape, extras, epilogue, dtype)
 
 
 @host_op
@@ -291,8 +295,20 @@ def fused_image_mean(x: Array) -> Array:
 
 
 @host_op
+def fused_max_pool(x: Array, flips: Array, window: dict[str, Any]) -> Array:
+    """`max_pool_levels`, with these arguments of `pool2d`."""
+    expect(x.ndim == 4 and flips.shape == x.shape[-1:])
+    if has_symbols(x.shape):
+        return stored(ops.pool2d(loaded(x ^ flips), data_format="NHWC", **window), x.dtype) ^ flips
+    given = dict(window)
+    algorithm = given.pop("padding_algorithm")
+    spans = pooling.windows_for(x, 2, "NHWC", algorithm=algorithm, **given).spans()
+    return fused_layers.max_pool_levels(x, flips, tuple(spans))
+
+
+@host_op
 def fused_concat(parts: Sequence[Array], axis: int, repeats: Any) -> Array:
-    _expect_float32(*parts)
+    _expect_float32(*parts, or_narrow=True)
     axis = normal_axis(axis, parts[0].ndim)
     shapes = [
         tuple(size * count for size, count in zip(x.shape, counts or (1,) * x.ndim, strict=True))

@@ -91,7 +91,7 @@ def pack_filter(
     if not isinstance(weights, np.ndarray) or groups < 1 or len(weights) % groups:
         return None
     if is_transposed:
-        return backend_for("cpu").pack_transposed_filter(weights, groups)
+        return backend_for("cpu").pack_transposed_filter(weights, groups, levels)
     steps = per_axis("strides", strides, 2), per_axis("dilations", dilations, 2)
     return backend_for("cpu").pack_filter(weights, *steps, groups, levels)
 

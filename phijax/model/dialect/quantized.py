@@ -19,7 +19,9 @@ __all__ = [
     "dequantize_constant",
     "levels_per_unit",
     "nearest_level",
+    "order_flips",
     "quantize_constant",
+    "some_channels",
     "units_per_level",
 ]
 
@@ -62,6 +64,19 @@ def units_per_level(scales: Sequence[Any], highest: float, shape: tuple[int, ...
     """The first of the scales has a number for each channel, along the first axis of `shape`."""
     vectors = [_sized(scales[0], shape[0]), *(_sized(scale, 1) for scale in scales[1:])]
     return (functools.reduce(operator.mul, vectors) / highest).reshape(shape)
+
+
+@host_op
+def order_flips(factors: Sequence[Any], channels: int, dtype: str) -> Any:
+    """All bits for each channel whose order the factors reverse, and none for the others."""
+    is_reversed = functools.reduce(operator.xor, (x.reshape(-1) < 0 for x in factors))
+    return (is_reversed * np.full(channels, -1, "int8")).astype(dtype)
+
+
+@host_op
+def some_channels(x: Any, start: int, stop: int, channels: int) -> Any:
+    """Of a constant that broadcasts along the last axis."""
+    return (x.reshape(1).repeat(channels) if x.size == 1 else _sized(x, channels))[start:stop]
 
 
 def _against(scale: Any, x: Any, axis: int | None) -> Any:

@@ -23,7 +23,7 @@ def _narrow(x: Any, **_: Any) -> Any:
 UNTRACED: dict[str, Callable[..., Any]] = {
     **{
         f"fused_{name}": record_of(getattr(fused, f"fused_{name}")).definition
-        for name in (*_FUSED, "attention", "matmul", "shuffle", "split")
+        for name in (*_FUSED, "attention", "matmul", "max_pool", "shuffle", "split")
     },
     **{name: op for name, op in FUNCTIONS.items() if record_of(op).untraced},
     "narrow": _narrow,

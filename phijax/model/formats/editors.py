@@ -18,17 +18,17 @@ Attributes = Mapping[str, Any]
 
 # Of Paddle 2's ops, those whose operands can be rewired, and those that can be added.
 _SLOTS = {
-    **dict.fromkeys(("conv2d", "depthwise_conv2d"), ("Input", "Filter")),
+    **dict.fromkeys(("conv2d", "conv2d_transpose", "depthwise_conv2d"), ("Input", "Filter")),
     **dict.fromkeys(
         ("matmul", "matmul_v2", "mul", "elementwise_add", "elementwise_mul"), ("X", "Y")
     ),
     **dict.fromkeys(("quantize_linear", "dequantize_linear"), ("X", "Scale", "ZeroPoint")),
-    "relu": ("X",),
 }
 _OLD_NAMES = {"add": "elementwise_add", "multiply": "elementwise_mul"}
 _PIR_OPS = {
     "add",
     "conv2d",
+    "conv2d_transpose",
     "depthwise_conv2d",
     "legacy_matmul",
     "linear_v2",

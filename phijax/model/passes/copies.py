@@ -98,13 +98,13 @@ def _without_upsampling(
 ) -> tuple[list[Argument], tuple[tuple[int, ...] | None, ...] | None]:
     """The operands before any nearest upsampling, and how often it repeats along each axis."""
     nodes = [rewriter.producer(x, "nearest_interp") for x in operands]
-    repeats = tuple(_repeats(node) if node else None for node in nodes)
+    repeats = tuple(repeats_of(node) if node else None for node in nodes)
     rows = zip(operands, nodes, repeats, strict=True)
     sources = [node.arguments["x"] if node and counts else x for x, node, counts in rows]
     return sources, repeats if any(repeats) else None
 
 
-def _repeats(resize: Node) -> tuple[int, ...] | None:
+def repeats_of(resize: Node) -> tuple[int, ...] | None:
     """Only for powers of two is the step between samples exact in float32."""
     others = ("out_size", "size_tensor", "scale_tensor", "align_corners")
     scales = argument_of(resize, "scale")

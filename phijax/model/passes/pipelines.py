@@ -12,6 +12,7 @@ from phijax.model.passes.copies import fuse_copies
 from phijax.model.passes.elementwise import fuse_elementwise
 from phijax.model.passes.half_precision import widen_half_precision
 from phijax.model.passes.layout import to_channels_last
+from phijax.model.passes.levels import round_early
 from phijax.model.passes.means import fuse_means
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.quantization import split_quantizers
@@ -55,6 +56,7 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         drop_gradient_stops,
         *making("fused_conv", widen_half_precision),
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
+        *(making("fused_max_pool", round_early) if level == "fused" else ()),
         *making("fused_attention", fuse_attention),
         fold_affine if level == "fused" else spell_out_batch_norm,
         *making("fused_elementwise", fuse),

@@ -21,8 +21,8 @@ from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.patterns import is_float32, result_of
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
-_WEIGHTS = {"fused_conv": "filter", "fused_matmul": "w"}
-_FORMULAS = {"fused_conv": "epilogue", "fused_matmul": "epilogue", "fused_elementwise": "formula"}
+_WEIGHTS = {"fused_conv": "filter", "fused_conv_transpose": "filter", "fused_matmul": "w"}
+_FORMULAS = dict.fromkeys(_WEIGHTS, "epilogue") | {"fused_elementwise": "formula"}
 
 
 def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
@@ -31,6 +31,8 @@ def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
     if not any(_byte_for(node) or any(x.dtype in HALVES for x in node.reads) for node in nodes):
         return graph
     operands = {x.arguments["x"] for x in nodes if x.op in _WEIGHTS and has_levels}
+    casts = (x for x in nodes if x.op == "cast" and result_of(x).dtype in BYTES and has_levels)
+    operands |= {value for cast in casts for value in cast.reads}
     graph = rewrite(graph, dict.fromkeys(_FORMULAS, functools.partial(_to_bytes, wanted=operands)))
     rule = functools.partial(_narrow_operands, backend=backend)
     return rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
@@ -41,7 +43,12 @@ def _byte_for(node: Node) -> str | None:
     formula = node.arguments.get(_FORMULAS.get(node.op, ""))
     if not (formula and formula.steps and formula.steps[-1][0] is nearest_level):
         return None
-    lowest, highest = (formula.steps[-1][1][name] for name in ("lowest", "highest"))
+    return byte_for(formula.steps[-1][1])
+
+
+def byte_for(rounding: dict[str, Any]) -> str | None:
+    """For the arguments of a `nearest_level`."""
+    lowest, highest = rounding["lowest"], rounding["highest"]
     fitting = (x for x in BYTES[::-1] if np.iinfo(x).min <= lowest and highest <= np.iinfo(x).max)
     return next(fitting, None)
 
@@ -68,6 +75,9 @@ def _stored_as(rewriter: Rewriter, node: Node, dtype: str) -> Value:
 
 def _narrow_result(rewriter: Rewriter, node: Node) -> Replacement:
     x, dtype = node.arguments["x"], result_of(node).dtype
+    cast = rewriter.producer(x, "cast")
+    if cast and cast.reads and is_float32(x) and cast.reads[0].dtype == dtype and dtype in BYTES:
+        return [cast.reads[0]]
     producer = rewriter.sole_producer(x, *_FORMULAS)
     if not (producer and is_float32(x) and dtype in HALVES):
         return None

@@ -73,7 +73,7 @@ class _Windows(NamedTuple):
         return _pool(x, axes, tuple(self.spans()), pooling_type, exclusive)
 
 
-def _windows(
+def windows_for(
     x: Array,
     rank: int,
     layout: DataFormat,
@@ -148,7 +148,7 @@ def pool2d(
         >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])
         Array([[[[2., 4.]]]], dtype=float32)
     """
-    windows = _windows(
+    windows = windows_for(
         x,
         2,
         data_format,
@@ -190,7 +190,7 @@ def pool3d(
         >>> px.pool3d(jnp.ones([1, 1, 4, 4, 4]), 2).shape
         (1, 1, 2, 2, 2)
     """
-    windows = _windows(
+    windows = windows_for(
         x,
         3,
         data_format,
@@ -236,7 +236,7 @@ def lp_pool2d(
         >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])
         Array([[[[5.]]]], dtype=float32)
     """
-    spans = _windows(
+    spans = windows_for(
         x,
         2,
         data_format,
@@ -288,7 +288,7 @@ def max_pool2d_with_index(
         >>> px.max_pool2d_with_index([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2]).mask
         Array([[[[1, 2]]]], dtype=int32)
     """
-    spans = _windows(
+    spans = windows_for(
         x,
         2,
         "NCHW",
@@ -327,7 +327,7 @@ def max_pool3d_with_index(
         >>> px.max_pool3d_with_index(jnp.ones([1, 1, 4, 2, 2]), 2).mask.ravel()
         Array([0, 8], dtype=int32)
     """
-    spans = _windows(
+    spans = windows_for(
         x,
         3,
         "NCDHW",

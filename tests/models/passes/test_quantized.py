@@ -32,10 +32,10 @@ def test_outputs_are_those_of_paddle_2(name):
 
 
 @pytest.mark.parametrize("name", QUANTIZED)
-def test_the_dense_layers_multiply_integers(name):
+def test_all_layers_multiply_integers(name):
     model, inputs, _ = loaded(name)
     choices = str(px.lowering.explain(model, *inputs))
-    assert choices.count("Levels(") == 3
+    assert choices.count("Levels(") == 4
 
 
 @pytest.mark.parametrize("name", QUANTIZED)

@@ -2,13 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
 from phijax.lowering.cpu.native.target import Target
 
 Typed = tuple[str, str]
 """An operand's type and its name."""
+
+OUT_OF_BOUNDS, NAN_LEVEL = 1, 2
 
 
 class Module:
@@ -30,6 +32,8 @@ class Module:
         token = _current.set(function)
         try:
             yield names
+            for finish in function.at_exit:
+                finish()
         finally:
             _current.reset(token)
         arguments = ", ".join(map(" ".join, zip(types, names, strict=True)))
@@ -49,7 +53,10 @@ class Function:
         self.lines: list[str] = []
         self.numbers = itertools.count()
         self.fault = "null"
-        """Where a checked access records that it was out of bounds."""
+        """Where it records what went wrong: `OUT_OF_BOUNDS` or `NAN_LEVEL`."""
+        self.at_exit: list[Callable[[], None]] = []
+        self.level_bits = ""
+        """The variable that gathers the bits of all levels, if it stores any."""
 
 
 _current: ContextVar[Function] = ContextVar("function")

@@ -51,14 +51,6 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
     return _from_float32(_to_float32(x), dtype)
 
 
-def to_level(x: Vector, dtype: str) -> Vector:
-    """The nearest integer of 8 bits, and of two the even one. NaN gives the lowest."""
-    lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    x = select(x > lowest, x, lowest)
-    x = select(x < highest, x, highest) + 1.5 * 2**23  # which has no bits for a fraction
-    return _cast("trunc", x.view("int32"), dtype)
-
-
 def _cast(opcode: str, x: Value, dtype: str) -> Vector:
     return Vector(emit(f"{opcode} {x.type} {x.name} to {vector_type(element_type(dtype))}"), dtype)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from phijax.lowering.cpu.native.ir.builder import call, current, emit, stack_slot, statement
-from phijax.lowering.cpu.native.ir.conversions import convert, to_level
+from phijax.lowering.cpu.native.ir.conversions import convert
+from phijax.lowering.cpu.native.ir.levels import to_level
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
     Int,
@@ -78,7 +79,7 @@ class Pointer:
         self, offset: IntLike, value: VectorLike | Mask, count: IntLike | None = None
     ) -> None:
         """Writes a vector, or its first `count` lanes."""
-        own, address = self._encoded(value), self._access(offset, count)
+        own, address = self._encoded(value, count), self._access(offset, count)
         if count is None:
             statement(f"store {own.type} {own.name}, ptr {address}, align 1")
         else:
@@ -91,7 +92,7 @@ class Pointer:
 
     def store_first(self, offset: IntLike, value: VectorLike) -> None:
         """Writes one element, the first lane."""
-        own = self._encoded(value)
+        own = self._encoded(value, 1)
         first = emit(f"extractelement {own.type} {own.name}, i32 0")
         statement(f"store {self._element} {first}, ptr {self._access(offset, 1)}, align 1")
 
@@ -137,13 +138,13 @@ class Pointer:
         self._checked(self.parts[0], size)
         return self.at([self.parts[0], self.parts[0], (self + size).parts[0]])
 
-    def _encoded(self, value: VectorLike | Mask) -> Vector:
+    def _encoded(self, value: VectorLike | Mask, count: IntLike | None = None) -> Vector:
         stored = "uint8" if self.dtype == "bool" else self.dtype
         own = value if isinstance(value, Mask | Vector) else as_vector(value, stored)
         if own is value and getattr(value, "dtype", "bool") != self.lanes:
             raise TypeError(f"expected a vector of {self.lanes}, received one of {own.type}")
         if isinstance(own, Vector) and own.dtype == "float32" and bits_of(stored) == 8:
-            return to_level(own, stored)
+            return to_level(own, stored, count)
         encoded: Vector = convert(own, stored)
         return encoded
 

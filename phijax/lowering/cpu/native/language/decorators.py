@@ -187,7 +187,7 @@ def routine(body: Callable[P, None]) -> Callable[P, None]:
         caller, (leaves, structure) = current(), jax.tree.flatten(args)
         target = caller.module.target
         kinds = [(x.dtype, x.lanes) if isinstance(x, Pointer) else None for x in leaves]
-        typed = [("ptr", caller.fault)] if target.checked else []
+        typed = [("ptr", caller.fault)]
         for x in leaves:
             is_pointer = isinstance(x, Pointer)
             typed += [("ptr", p) for p in x.parts] if is_pointer else [("i64", as_int(x).name)]
@@ -195,8 +195,7 @@ def routine(body: Callable[P, None]) -> Callable[P, None]:
         def define(module: Module, name: str) -> None:
             with module.function(name, [type for type, _ in typed]) as arguments:
                 names = iter(arguments)
-                if target.checked:
-                    current().fault = next(names)
+                current().fault = next(names)
                 values = [
                     x.at([next(names) for _ in x.parts]) if own else Int(next(names))
                     for x, own in zip(leaves, kinds, strict=True)

@@ -3,16 +3,27 @@
 from collections.abc import Callable
 from typing import Any
 
-from phijax.lowering.cpu.native.ir.builder import Module, current, statement
+from phijax.definitions.storage import NAN_IN_BYTES
+from phijax.lowering.cpu.native.ir.builder import (
+    NAN_LEVEL,
+    OUT_OF_BOUNDS,
+    Module,
+    current,
+    statement,
+)
 from phijax.lowering.cpu.native.ir.control import Var, loop, loop_while, when
 from phijax.lowering.cpu.native.ir.memory import CHECK
-from phijax.lowering.cpu.native.ir.values import Int, select
+from phijax.lowering.cpu.native.ir.values import Int, maximum, select
 from phijax.lowering.cpu.native.runtime import ffi
 from phijax.lowering.cpu.native.runtime.addresses import address_of, call_c, read, structure, write
 from phijax.lowering.cpu.native.runtime.pages import ask_for_huge_pages
 from phijax.lowering.cpu.native.runtime.threads import emit_threads
 
-_MESSAGE = "phijax: a native kernel read or wrote out of bounds"
+_MESSAGES = {
+    OUT_OF_BOUNDS: "phijax: a native kernel read or wrote out of bounds",
+    NAN_LEVEL: f"phijax: {NAN_IN_BYTES}. To get NaN, call the model outside jax.jit, "
+    "or under px.lowering.use('xla')",
+}
 
 
 def emit_handler(
@@ -29,10 +40,11 @@ def emit_handler(
 
 def emit_runtime(module: Module, name: str) -> None:
     """`name` becomes the executor's handler."""
-    module.definitions["data"] = (
-        "@nowhere = internal global [256 x i8] zeroinitializer, align 64\n"
-        f'@message = internal constant [{len(_MESSAGE) + 1} x i8] c"{_MESSAGE}\\00"'
-    )
+    module.definitions["data"] = "@nowhere = internal global [256 x i8] zeroinitializer, align 64"
+    for fault, text in _MESSAGES.items():
+        module.definitions[text] = (
+            f'@message{fault} = internal constant [{len(text) + 1} x i8] c"{text}\\00"'
+        )
     emit_threads(module)
     functions: Any = (CHECK, _check, 5), ("phijax_dispatch", _dispatch, 5), (name, _execute, 1)
     for symbol, function, count in functions:
@@ -43,7 +55,7 @@ def emit_runtime(module: Module, name: str) -> None:
 def _check(address: Int, start: Int, end: Int, fault: Int, size: Int) -> Int:
     is_outside = (size > 0) & ((address < start) | (address + size > end))
     with when(is_outside):
-        write(fault, 1)
+        write(fault, OUT_OF_BOUNDS)
     return select(is_outside, address_of("@nowhere"), address)
 
 
@@ -72,7 +84,8 @@ def _execute(frame: Int) -> Int:
         entry = Var(read(mailbox))
         for _ in loop_while(lambda: read(entry.value).differs(0)):
             body, parameters = read(entry.value), entry.value + 16
-            faults.value += call_c("phijax_run", frame, body, parameters, mailbox + 8)
+            fault = call_c("phijax_run", frame, body, parameters, mailbox + 8)
+            faults.value = maximum(faults.value, fault)
             entry.value = parameters + 8 * read(entry.value + 8)
     return _error_for(frame, faults.value)
 
@@ -80,7 +93,7 @@ def _execute(frame: Int) -> Int:
 def _error_for(frame: Int, faults: Int) -> Int:
     error = Var(0)
     with when(faults > 0):
-        error.value = ffi.call_api(
-            frame, "Error_Create", address_of("@message"), ffi.INTERNAL_ERROR
-        )
+        texts = [address_of(f"@message{fault}") for fault in (NAN_LEVEL, OUT_OF_BOUNDS)]
+        text = select(faults.equals(NAN_LEVEL), *texts)
+        error.value = ffi.call_api(frame, "Error_Create", text, ffi.INTERNAL_ERROR)
     return error.value

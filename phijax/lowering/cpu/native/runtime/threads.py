@@ -44,7 +44,7 @@ def emit_threads(module: Module) -> None:
 
 
 def _run(frame: Int, body: Int, parameters: Int, bases: Int) -> Int:
-    """Runs the tasks, and gives 1 if one faulted.
+    """Runs the tasks, and gives the fault of one, or 0.
 
     The caller takes tasks too, and waits only for those that others have begun. So a pool that is
     busy slows it down, and cannot block it.

@@ -1,20 +1,30 @@
 """Products of bytes and of half precision, in checked mode, against NumPy and the definitions."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import phijax as px
-from phijax.definitions.fused import fused_conv, fused_conv_sequence, fused_matmul
-from phijax.definitions.fused_layers import fused_elementwise
+from phijax.definitions.fused import (
+    fused_conv,
+    fused_conv_sequence,
+    fused_conv_transpose,
+    fused_matmul,
+)
+from phijax.definitions.fused_layers import fused_elementwise, max_pool_levels
+from phijax.definitions.spans import Spans
 from phijax.lowering.cpu import backend
 from phijax.lowering.cpu.backend import BACKEND
-from phijax.lowering.cpu.native.kernels.conv import planner
+from phijax.lowering.cpu.native.kernels.conv import gradient_planner, planner
 from phijax.lowering.cpu.native.kernels.gemm import narrow
 from phijax.lowering.cpu.native.target import AARCH64, AVX512, host, use_target
 from tests.lowering.cpu.native.kernels.test_products import (
     convolved,
+    convolved_back,
+    each_tap,
     geometry,
     normal,
     random_geometry,
@@ -37,7 +47,7 @@ def rng(request):
 @pytest.fixture
 def in_pairs(monkeypatch):
     """Without the instruction, it is emulated."""
-    for module in (narrow, backend, planner):
+    for module in (narrow, backend, planner, gradient_planner):
         monkeypatch.setattr(module, "multiplies_pairs", lambda x, *_: x.dtype == jnp.bfloat16)
 
 
@@ -75,6 +85,7 @@ def test_convolutions_of_bytes(rng):
         ((2, 3), 7, 18, 1, "uint8", False),
         ((3, 1), 10, 36, 2, "uint8", False),
         ((3, 3), 18, 18, 18, "int8", False),
+        ((5, 2), 3, 3, 3, "uint8", False),
     ]:
         g = random_geometry(rng, kernel, (1, 2), groups)
         x, w = (
@@ -89,6 +100,49 @@ def test_convolutions_of_bytes(rng):
             *(filter, BACKEND.pack_filter(filter, g.strides, g.dilations, groups, w), [residual]),
         )
         np.testing.assert_array_equal(got, rounded(convolved(x, filter, g) + residual, dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_depthwise_sums_are_those_of_integers(rng, dtype):
+    for _ in range(4):
+        g = random_geometry(rng, (7, 3), (2, 1), 18)
+        x, w = levels(rng, dtype, 2, *g.sizes, 18), levels(rng, "int8", 18, 1, 7, 3)
+        packed = BACKEND.pack_filter(np.float32(w), g.strides, g.dilations, 18, w)
+        got = run_natively(
+            lambda *xs, g=g: fused_conv(*xs, (), g, None), x, np.float32(0 * w), packed
+        )
+        np.testing.assert_array_equal(got, convolved(x, w, g))
+
+
+def test_transposed_convolutions_of_bytes(rng):
+    tiling = geometry((6, 10), (2, 2), (2, 2), ((0, 0), (0, 0)))
+    for g, inputs, outputs, dtype, result in [
+        (tiling, 7, 18, "uint8", "int8"),
+        (random_geometry(rng, (3, 4), (2, 2), 2), 16, 6, "int8", "uint8"),
+        (random_geometry(rng, (3, 2), (1, 2), 3), 3, 3, "int8", "float32"),
+    ]:
+        y = levels(rng, dtype, 2, *g.out_shape, inputs)
+        w = levels(rng, "int8", inputs, outputs // g.groups, *g.kernel)
+        filter, bias = np.float32(w * 2.0**-8), np.arange(outputs, dtype="float32")
+        packed = BACKEND.pack_transposed_filter(filter, g.groups, w)
+        assert isinstance(packed, narrow.Levels) == (inputs > 3)
+        got = both_ways(
+            lambda *xs, g=g, t=result: fused_conv_transpose(*xs, g, px.add, dtype=t),
+            *(y, filter, packed, [bias]),
+        )
+        want = convolved_back(y, filter, g) + bias
+        np.testing.assert_array_equal(got, want if result == "float32" else rounded(want, result))
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 5), ("int8", 70)])
+def test_max_pooling_of_bytes(rng, dtype, channels):
+    x, is_flipped = levels(rng, dtype, 2, 7, 9, channels), np.arange(channels) % 3 == 0
+    spans = Spans.sliding(7, 3, 2, 1, 4), Spans.adaptive(9, 4)
+    got = both_ways(lambda *xs: max_pool_levels(*xs, spans), x, (-1 * is_flipped).astype(dtype))
+    for i, j in np.ndindex(4, 4):
+        window = x[:, max(2 * i - 1, 0) : 2 * i + 2, 9 * j // 4 : 9 * j // 4 + 3]
+        want = np.where(is_flipped, window.min((1, 2)), window.max((1, 2)))
+        np.testing.assert_array_equal(got[:, i, j], want)
 
 
 def test_bytes_pass_between_the_stages_of_a_pipeline(rng, monkeypatch):
@@ -116,9 +170,20 @@ def test_bytes_pass_between_the_stages_of_a_pipeline(rng, monkeypatch):
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_a_store_rounds_to_even_and_saturates(rng, dtype):
-    x = np.float32([*np.arange(-300, 300, 0.5), 0.49999997, 1e30, np.inf, -np.inf, np.nan])
+    x = np.float32([*np.arange(-300, 300, 0.5), 0.49999997, 1e30, np.inf, -np.inf])
     got = both_ways(lambda x: fused_elementwise(px.abs, [x], None, dtype), x)
-    np.testing.assert_array_equal(got, [*rounded(abs(x[:-1]), dtype), np.iinfo(dtype).min])
+    np.testing.assert_array_equal(got, rounded(abs(x), dtype))
+    for place in (0, -1):
+        spoiled = x.copy()
+        spoiled[place] = np.nan
+        with pytest.raises(jax.errors.JaxRuntimeError, match="NaN, which 8 bits cannot hold"):
+            run_natively(lambda x: fused_elementwise(px.abs, [x], None, dtype), spoiled)
+
+
+def test_lanes_beyond_the_end_are_no_nan(rng):
+    x = np.float32([1, 2, 3])
+    got = both_ways(lambda x: fused_elementwise(px.divide, [x, x], None, "int8"), x)
+    np.testing.assert_array_equal(got, [1, 1, 1])
 
 
 @pytest.mark.parametrize("change", [0.5, 300], ids=["between levels", "beyond 8 bits"])
@@ -178,6 +243,46 @@ def test_the_op_multiplies_bfloat16_in_pairs(kernel, groups):
             *(own.astype(jnp.bfloat16) for own in (np.moveaxis(x, -1, 1), w)),
         )
     np.testing.assert_array_equal(np.moveaxis(got, 1, -1).astype(float), convolved(x, w, g))
+
+
+@pytest.mark.usefixtures("in_pairs")
+@pytest.mark.parametrize(
+    ("kernel", "strides", "groups", "layout"),
+    [
+        ((1, 1), (1, 1), 1, "NCHW"),
+        ((1, 1), (1, 1), 1, "NHWC"),
+        ((3, 2), (1, 1), 2, "NHWC"),
+        ((3, 3), (2, 2), 1, "NCHW"),
+    ],
+    ids=str,
+)
+def test_gradients_multiply_bfloat16_in_pairs(monkeypatch, kernel, strides, groups, layout):
+    """Each exact sum is rounded once. The odd image is paired with zeros."""
+    rng, g = (
+        np.random.default_rng(0),
+        geometry((9, 8), kernel, strides, ((0, 0),) * 2, (1, 1), groups),
+    )
+    shapes = (3, 9, 8, 18 * groups), (20 * groups, 18, *kernel), (3, *g.out_shape, 20 * groups)
+    x, w, y = (rng.integers(-3, 4, own).astype(float) for own in shapes)
+    dw = np.zeros_like(w)
+    for tap, window in each_tap(g):
+        grouped = (own.reshape(-1, groups, own.shape[-1] // groups) for own in (y, x[window]))
+        dw[..., *tap] = np.einsum("ngo,ngi->goi", *grouped).reshape(w.shape[:2])
+
+    def moved(x):
+        return np.moveaxis(x, -1, 1) if layout == "NCHW" else x
+
+    def pullback(x, w, y):
+        conv = functools.partial(px.conv2d, strides=strides, groups=groups, data_format=layout)
+        out, back = jax.vjp(conv, x, w)
+        return jnp.concatenate([own.ravel() for own in (out, *back(y))])
+
+    monkeypatch.setattr(gradient_planner, "in_float32", None)
+    monkeypatch.setattr(gradient_planner, "widen", None)
+    with use_target(checked=True):
+        got = run_natively(pullback, *(own.astype(jnp.bfloat16) for own in (moved(x), w, moved(y))))
+    want = moved(convolved(x, w, g)), moved(convolved_back(y, w, g)), dw
+    np.testing.assert_array_equal(got, np.concatenate([*map(np.ravel, want)]).astype(got.dtype))
 
 
 @pytest.mark.parametrize(

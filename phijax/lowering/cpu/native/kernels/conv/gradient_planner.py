@@ -17,6 +17,8 @@ from phijax.lowering.cpu.native.kernels.conv.direct import MAX_PLANES
 from phijax.lowering.cpu.native.kernels.conv.filter_grad import Bands, Planes
 from phijax.lowering.cpu.native.kernels.conv.locality import Contrast
 from phijax.lowering.cpu.native.kernels.conv.planner import (
+    IN_PAIRS,
+    Algorithm,
     choose,
     in_groups,
     in_layout,
@@ -28,15 +30,16 @@ from phijax.lowering.cpu.native.kernels.conv.small_groups import groups_filter_g
 from phijax.lowering.cpu.native.kernels.conv.transposed import convolve_transposed
 from phijax.lowering.cpu.native.kernels.conv.weights import Filter, pack_patches
 from phijax.lowering.cpu.native.kernels.conv.window import Window, window_of
-from phijax.lowering.cpu.native.kernels.copy.copies import transposed
-from phijax.lowering.cpu.native.kernels.gemm.epilogue import epilogue_for
+from phijax.lowering.cpu.native.kernels.copy.copies import cast, transposed, widen
+from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
+from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, pair_rows
 from phijax.lowering.cpu.native.kernels.gemm.outer_products import Pixels, sum_outer_products
-from phijax.lowering.cpu.native.kernels.gemm.packing import depth_first, is_packed, unpack
+from phijax.lowering.cpu.native.kernels.gemm.packing import depth_first, unpack
 from phijax.lowering.cpu.native.kernels.gemm.panels import packed_shape
-from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
+from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32, weights_for
 
 
-@nl.planner(fused.fused_conv_transpose)
+@nl.planner(fused.fused_conv_transpose, "floats")
 def _by_patches(
     result: ShapeDtypeStruct,
     y: nl.Tensor,
@@ -45,38 +48,53 @@ def _by_patches(
     extras: Sequence[nl.Tensor],
     geometry: Geometry,
     epilogue: Any,
+    dtype: Any = None,
 ) -> nl.Tensor:
     is_last, groups = has_channels_last(geometry.layout), geometry.groups
     own, y = type_in(result, is_last, True), in_layout(y, is_last, True)
-    if not is_packed(
-        packed, packed_shape(groups, len(filter) // groups, math.prod(filter.shape[1:]))
-    ):
-        packed = pack_patches(filter, groups, y)
+    shape = packed_shape(groups, len(filter) // groups, math.prod(filter.shape[1:]))
+    panels, of_patches = weights_for(y, packed, shape, IDENTITY)
+    panels = panels or pack_patches(widen(filter), groups, y)
     finish, window = epilogue_for(epilogue, extras, own.shape), window_of(geometry, own.shape[-1])
-    return in_layout(convolve_transposed(own, y, packed, finish, window), True, is_last)
+    x = convolve_transposed(own, y, panels, of_patches, finish, window)
+    return in_layout(x, True, is_last)
 
 
 @nl.planner(convolve_back, "floats")
-@in_float32
 def _back(
     result: ShapeDtypeStruct, y: nl.Tensor, filter: nl.Tensor, geometry: Geometry
 ) -> nl.Tensor:
+    has_pairs = multiplies_pairs(y, filter) and len(filter) // geometry.groups % 2 == 0
+    paired = _plan_back(result, y, filter, geometry) if has_pairs else None
+    return paired or in_float32(_plan_back)(result, y, filter, geometry)
+
+
+def _plan_back(
+    result: ShapeDtypeStruct, y: nl.Tensor, filter: nl.Tensor, geometry: Geometry
+) -> Any:
+    """For bfloat16 it is None where the best algorithm multiplies no pairs."""
     flipped, (outputs, inputs) = Filter.of(filter, geometry.groups).flipped(), filter.shape[:2]
     convolves = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
     back = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
-    algorithm, taps = choose(y, flipped, back if convolves else geometry), flipped.layout.taps
+    algorithm = choose(nl.Tensor(y.shape, "float32"), flipped, back if convolves else geometry)
+    taps, has_pairs = flipped.layout.taps, y.dtype == "bfloat16"
+    if has_pairs and algorithm not in IN_PAIRS:
+        return None
     if algorithm == "groups" or (algorithm == "depthwise" and not convolves):
         return in_groups(result, y, flipped, geometry, is_back=True)
     if algorithm == "planes":
         return multiply_planes(result, transposed(filter, 1, outputs, inputs), y)
     if convolves and (algorithm == "depthwise" or taps == 1 or 2 * inputs > nl.width()):
-        return plan_convolution(result, y, flipped, back)
+        return plan_convolution(result, y, flipped.in_pairs(y) if has_pairs else flipped, back)
     window, is_plain = window_of(geometry, inputs), {geometry.groups, *geometry.dilations} == {1}
     if is_plain and 2 * inputs <= nl.width() and 1 < math.prod(geometry.strides) < taps:
-        return nl.in_xla(
-            functools.partial(_back_in_phases, result, geometry, window), y, filter, out=result
-        )
-    return _by_patches(result, y, filter, None, (), geometry, None)
+        in_phases = functools.partial(_back_in_phases, result, geometry, window)
+        return None if has_pairs else nl.in_xla(in_phases, y, filter, out=result)
+    packed = None
+    if has_pairs:
+        words = pair_rows(filter.reshape(outputs, -1)).reshape(-1, *filter.shape[1:])
+        packed = pack_patches(words, geometry.groups, y).view(filter.dtype)
+    return _by_patches(result, y, filter, packed, (), geometry, None)
 
 
 def _back_in_phases(
@@ -111,19 +129,30 @@ def _back_in_phases(
 
 
 @nl.planner(conv_filter_grad, "floats")
-@in_float32
 def _filter_grad(
     result: ShapeDtypeStruct, x: nl.Tensor, y: nl.Tensor, geometry: Geometry
 ) -> nl.Tensor:
-    filter, is_last = (
-        Filter.of(nl.Tensor(result.shape, x.dtype), geometry.groups),
-        has_channels_last(geometry.layout),
-    )
-    algorithm, layout, channels = (
-        choose(x, filter, geometry),
-        filter.layout,
-        x.shape[-1 if is_last else 1],
-    )
+    """In bfloat16, the same element of two images makes a word, and so the batch is halved."""
+    wide = ShapeDtypeStruct(result.shape, "float32")
+    filter = Filter.of(nl.Tensor(wide.shape, wide.dtype), geometry.groups)
+    algorithm = choose(nl.Tensor(x.shape, "float32"), filter, geometry)
+    if multiplies_pairs(x, y) and len(x) > 1 and algorithm in IN_PAIRS:
+        x, y = (pair_rows(own.reshape(len(own), -1)).reshape(-1, *own.shape[1:]) for own in (x, y))
+    else:
+        x, y = widen(x), widen(y)
+    return cast(_plan_filter_grad(wide, x, y, filter, geometry, algorithm), result.dtype)
+
+
+def _plan_filter_grad(
+    result: ShapeDtypeStruct,
+    x: nl.Tensor,
+    y: nl.Tensor,
+    filter: Filter,
+    geometry: Geometry,
+    algorithm: Algorithm,
+) -> nl.Tensor:
+    is_last, layout = has_channels_last(geometry.layout), filter.layout
+    channels = x.shape[-1 if is_last else 1]
     if algorithm == "planes":
         return unpack(
             result, sum_outer_products(x, y, layout, Planes(math.prod(x.shape[2:]))), layout

@@ -75,7 +75,7 @@ def convolve_in_bands(
 
 def _kind_of(layer: Layer, from_nchw: bool) -> Stencil | Panels | Dense:
     if layer.kind == "depthwise":
-        return stencil_of(layer.window)
+        return stencil_of(layer.window, layer.per_word > 1)
     panels = split_columns(layer.outputs)[1]
     return panels if layer.kind == "pointwise" else Dense(panels, layer.window.channels * from_nchw)
 

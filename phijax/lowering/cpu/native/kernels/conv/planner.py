@@ -29,6 +29,8 @@ from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, per
 from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
 
 Algorithm = Literal["depthwise", "groups", "planes", "pointwise", "winograd", "dense"]
+IN_PAIRS = "planes", "pointwise", "dense"
+"""Those that multiply bfloat16 as it is."""
 
 
 def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = False) -> Algorithm:
@@ -139,7 +141,10 @@ def _convolve(
 ) -> nl.Tensor:
     if multiplies_pairs(x, filter) and filter.shape[1] % 2 == 0:
         weights = Filter.of(filter, geometry.groups)
-        if choose(nl.Tensor(x.shape, "float32"), weights, geometry) in ("pointwise", "dense"):
+        algorithm = choose(nl.Tensor(x.shape, "float32"), weights, geometry)
+        if algorithm == "planes":
+            return multiply_planes(result, filter, x)
+        if algorithm in IN_PAIRS:
             return plan_convolution(result, x, weights.in_pairs(x), geometry)
     return _convolve_floats(result, x, filter, geometry)
 

@@ -6,12 +6,16 @@ from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY
 from phijax.lowering.cpu.native.kernels.gemm.matmul import product_cycles
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import Output, Rows, multiply, partial_size
+from phijax.lowering.cpu.native.kernels.gemm.narrow import pair_rows
 from phijax.lowering.cpu.native.kernels.gemm.packing import move_rows, panel_at
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
 
 
 def multiply_planes(result: ShapeDtypeStruct, weights: nl.Tensor, x: nl.Tensor) -> nl.Tensor:
-    """`[outputs, inputs]` times each `[inputs, pixels]`."""
+    """`[outputs, inputs]` times each `[inputs, pixels]`. Both may be bfloat16, in pairs."""
+    if x.dtype == "bfloat16":
+        weights = weights.reshape(-1).view("uint32")
+        x = pair_rows(x.reshape(len(x) * x.shape[1], -1)).reshape(len(x), x.shape[1] // 2, -1)
     (images, outputs), inputs = result.shape[:2], x.shape[1]
     columns, panels = split_columns(x.size // (images * inputs))
     cycles = images * product_cycles(outputs, inputs, columns.size, IDENTITY)
@@ -39,7 +43,11 @@ def _multiply_planes(
     columns: Columns[nl.Int],
     panels: Panels,
 ) -> None:
-    (images, outputs, inputs), pixels, panel = shape, columns.size, task.scratch + start
+    (images, outputs, inputs), pixels, panel = (
+        shape,
+        columns.size,
+        (task.scratch + start).view(x.dtype),
+    )
     first, stop = task.share(images * columns.panels)
     for _, image, number in nl.each_pair(first, stop, columns.panels):
         (column, breadth), source = panel_at(columns, number), x + image * inputs * pixels

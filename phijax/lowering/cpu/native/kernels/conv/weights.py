@@ -7,13 +7,19 @@ from jax import ShapeDtypeStruct
 
 from phijax.core.dtypes import HostArray
 from phijax.core.shapes import Shape
+from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import Transformed, transform_filter
 from phijax.lowering.cpu.native.kernels.copy.copies import copy_along, transposed, widen
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
-from phijax.lowering.cpu.native.kernels.gemm.narrow import Levels, NotLevels, narrow_panels
+from phijax.lowering.cpu.native.kernels.gemm.narrow import (
+    Levels,
+    NotLevels,
+    narrow_panels,
+    pair_rows,
+)
 from phijax.lowering.cpu.native.kernels.gemm.packing import (
     Layout,
     columns_first,
@@ -63,13 +69,21 @@ class Filter(NamedTuple):
 
     def in_pairs(self, after: nl.Tensor) -> "Filter":
         """Packed in this call, from bfloat16 with an even count of inputs."""
-        groups, taps, depth, columns, *_ = self.layout
-        words = transposed(self.array, groups * columns, depth, taps).view("uint32")
-        packed = pack(words, columns_first(taps * depth // 2, columns, groups=groups), after)
+        groups, taps, depth, columns, *_, is_flipped = self.layout
+        if is_flipped:
+            words = pair_rows(self.array.reshape(groups * depth, -1))
+            layout = depth_first(depth // 2, columns, taps, groups)
+        else:
+            words = transposed(self.array, groups * columns, depth, taps).view("uint32")
+            layout = columns_first(taps * depth // 2, columns, groups=groups)
+        packed = pack(words, layout, after)
         return self._replace(prepared=PackedFilter(None, narrow=packed.view(self.array.dtype)))
 
     def narrow_for(self, x: nl.Tensor) -> nl.Tensor | None:
-        return narrow_panels(self.prepared.narrow, x) if self.prepared else None
+        given = self.prepared.narrow if self.prepared else None
+        if self.is_depthwise:
+            return given.panels if given and x.dtype in BYTES else None
+        return narrow_panels(given, x)
 
     def operands(
         self, x: nl.Tensor, epilogue: Epilogue, after: nl.Tensor
@@ -110,12 +124,23 @@ def pack_filter(array: nl.Tensor, strides: Shape, dilations: Shape, groups: int)
     return PackedFilter(packed, transform_filter(packed, array.shape[1], len(array), "float64"))
 
 
+def is_depthwise(filter: HostArray, groups: int) -> bool:
+    return groups > 1 and filter.shape[:2] == (groups, 1)
+
+
 def as_runs(filter: HostArray, dilations: Shape, groups: int) -> HostArray:
-    """`[groups, runs, depth, columns]`, with the runs in which `direct.py` reads a window."""
+    """`[groups, runs, depth, columns]`, with the runs in which a kernel reads a window."""
     outputs, inputs, height, width = filter.shape
+    if is_depthwise(filter, groups):
+        return filter.transpose(0, 3, 2, 1)
     runs = height if groups == 1 and dilations[1] == 1 else height * width
     moved = filter.reshape(groups, -1, inputs, height * width).transpose(0, 3, 2, 1)
     return moved.reshape(groups, runs, -1, outputs // groups)
+
+
+def as_patches(filter: HostArray, groups: int) -> HostArray:
+    """`[groups, 1, depth, columns]`, as `pack_patches` orders them."""
+    return filter.transpose(0, 2, 3, 1).reshape(groups, 1, len(filter) // groups, -1)
 
 
 def pack_patches(filter: nl.Tensor, groups: int, after: nl.Tensor | None = None) -> nl.Tensor:

@@ -10,6 +10,7 @@ from phijax.core.dtypes import widened
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.definitions.fused_layers import Repeats, fused_concat, fused_copy, repeat_counts
+from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.strided import (
     Axis,
@@ -206,7 +207,7 @@ def concat(
     result: ShapeDtypeStruct, parts: Sequence[nl.Tensor], axis: int, repeats: Repeats = None
 ) -> nl.Tensor:
     require(all(x.dtype == result.dtype for x in parts), "the dtypes differ")
-    require(result.dtype.itemsize == 4, "it is for 32-bit types")
+    require(result.dtype.itemsize == 4 or result.dtype in BYTES, "it is for 32-bit types and bytes")
     strides, start, places = strides_of(result.shape), 0, []
     for x, counts in zip(parts, repeat_counts(parts, repeats), strict=True):
         shape = tuple(map(math.prod, zip(x.shape, counts, strict=True)))

@@ -57,15 +57,18 @@ def narrow_panels(packed: Any, x: nl.Tensor) -> nl.Tensor | None:
     return panels if is_narrow and panels.shape[-1] == nl.width() * per_word(panels) else None
 
 
-def pack_narrow(weights: HostArray, levels: HostArray | None) -> Levels | HostArray | None:
+def pack_narrow(
+    weights: HostArray, levels: HostArray | None, is_depthwise: bool = False
+) -> Levels | HostArray | None:
     """Packs `[groups, runs, depth, columns]`, or gives None where it must be float32.
 
     Args:
         levels: What the weights may be multiples of, with one factor for each column.
+        is_depthwise: Whether each group of levels is to have a lane, in place of panels.
     """
     if levels is None:  # Padding would multiply a neighbour by 0, and that may be NaN.
         return (
-            _in_words(weights) if multiplies_pairs(weights) and weights.shape[2] % 2 == 0 else None
+            _in_panels(weights) if multiplies_pairs(weights) and weights.shape[2] % 2 == 0 else None
         )
     whole, axes = np.clip(levels, -128, 127).astype("int8"), (1, 2)
     if weights.shape[1] * weights.shape[2] > _DEEPEST or not np.array_equal(whole, levels):
@@ -75,7 +78,11 @@ def pack_narrow(weights: HostArray, levels: HostArray | None) -> Levels | HostAr
     if not np.allclose(whole * scale[:, None, None], weights, rtol=1e-6, atol=0):
         return None
     excess = 128 * whole.sum(axes, "int32")
-    return Levels(_in_words(whole), scale.ravel(), excess.ravel())
+    if is_depthwise:
+        packed = _in_words(whole).reshape(len(whole), -1).T.copy().view("int8")
+    else:
+        packed = _in_panels(whole)
+    return Levels(packed, scale.ravel(), excess.ravel())
 
 
 def _in_words(weights: HostArray) -> HostArray:
@@ -85,7 +92,12 @@ def _in_words(weights: HostArray) -> HostArray:
     for i in range(count):
         part = weights.view(f"u{weights.itemsize}")[:, :, i::count]
         words[:, :, : part.shape[2]] |= part.astype("uint32") << (32 // count * i)
-    layout = depth_first(runs * words.shape[2], columns, groups=groups)
+    return words
+
+
+def _in_panels(weights: HostArray) -> HostArray:
+    groups, runs, depth, columns = (words := _in_words(weights)).shape
+    layout = depth_first(runs * depth, columns, groups=groups)
     packed: HostArray = execute(lambda x: pack(x, layout, x), words)
     return packed.view(weights.dtype)
 

@@ -168,7 +168,7 @@ def _sum_outer_products(
 ) -> None:
     groups, height, panel = layout.groups, layout.taps * layout.depth, task.scratch.view(y.dtype)
     rows, offsets = ((task.scratch + place).view("int64") for place in places[:2])
-    tables = Tables(task.scratch + places.band, rows, offsets, block)
+    tables = Tables((task.scratch + places.band).view(x.dtype), rows, offsets, block)
     part, (start, stop), (low, high) = own_shares(task, shares, items, groups * columns.panels)
     pixels.start(tables, layout, block)
     for first, count in nl.even_blocks(start, stop, block):

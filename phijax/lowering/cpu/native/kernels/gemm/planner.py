@@ -7,13 +7,14 @@ from typing import Any
 
 from jax import ShapeDtypeStruct
 
+from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.definitions.fused import fused_matmul
 from phijax.definitions.matmul import dense, outer_sum, stacked_product
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import cast, transposed, widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
-from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
+from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue, epilogue_for
 from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
 from phijax.lowering.cpu.native.kernels.gemm.narrow import (
     Levels,
@@ -65,14 +66,18 @@ def _fused(
     dtype: Any = None,
 ) -> nl.Tensor:
     finish = epilogue_for(epilogue, extras, result.shape)
+    panels, finish = weights_for(x, packed, packed_shape(1, *w.shape), finish)
+    return matmul(result, x, panels or _packed_for(x, w, transpose_w=False), finish)
+
+
+def weights_for(
+    x: nl.Tensor, packed: Any, shape: Shape, epilogue: Epilogue
+) -> tuple[nl.Tensor | None, Epilogue]:
+    """The prepared panels if they suit, and what becomes of the sums. Floats have this `shape`."""
     if panels := narrow_panels(packed, x):
-        return matmul(
-            result, x, panels, finish.after(packed, x) if isinstance(packed, Levels) else finish
-        )
+        return panels, epilogue.after(packed, x) if isinstance(packed, Levels) else epilogue
     packed = packed.packed if isinstance(packed, NotLevels) else packed
-    if not is_packed(packed, packed_shape(1, *w.shape)):
-        packed = _packed_for(x, w, transpose_w=False)
-    return matmul(result, x, packed, finish)
+    return packed if is_packed(packed, shape) else None, epilogue
 
 
 @nl.planner(dense, "floats")
