@@ -1,6 +1,6 @@
 """Times models in int8 and bfloat16, beside float32, and beside OpenVINO and ONNX Runtime in int8.
 
-All dense layers are quantized, whatever their harm. The peers read what ONNX Runtime's quantizer
+All layers are quantized, whatever their harm. The peers read what ONNX Runtime's quantizer
 writes: weights by channel, and unsigned activations.
 """
 
@@ -11,6 +11,7 @@ import math
 import statistics
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -28,18 +29,18 @@ SHAPES = {
 OURS, PEERS = ("float32", "bfloat16", "int8"), ("OpenVINO", "ONNX Runtime")
 
 
-def peer_jobs(graph: Path, name: str, x: np.ndarray, folder: Path) -> dict[str, Job]:
+def peer_session(graph: Path, name: str, samples: list[np.ndarray], folder: Path) -> Any:
+    """ONNX Runtime's, of the model that it quantizes as `int8.onnx`."""
     import onnx
     import onnxruntime
-    import openvino
     from onnxruntime import quantization
 
     class Samples(quantization.CalibrationDataReader):
-        get_next = functools.partial(next, iter([{name: x}]), None)
+        get_next = functools.partial(next, ({name: x} for x in samples), None)
 
     model, path = onnx.load(peers._as_onnx(graph, folder)), folder / "int8.onnx"
     for declared, size in zip(
-        model.graph.input[0].type.tensor_type.shape.dim, x.shape, strict=True
+        model.graph.input[0].type.tensor_type.shape.dim, samples[0].shape, strict=True
     ):
         declared.dim_value = size
     del model.graph.value_info[:]
@@ -50,7 +51,13 @@ def peer_jobs(graph: Path, name: str, x: np.ndarray, folder: Path) -> dict[str, 
     quantization.quantize_static(path, path, Samples(), per_channel=True, activation_type=unsigned)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = peers.THREADS, 3
-    session = onnxruntime.InferenceSession(path, options)
+    return onnxruntime.InferenceSession(path, options)
+
+
+def peer_jobs(graph: Path, name: str, x: np.ndarray, folder: Path) -> dict[str, Job]:
+    import openvino
+
+    session, path = peer_session(graph, name, [x], folder), folder / "int8.onnx"
     hints = {"INFERENCE_NUM_THREADS": peers.THREADS, "PERFORMANCE_HINT": "LATENCY"}
     request = openvino.Core().compile_model(path, "CPU", hints).create_infer_request()
     return {
