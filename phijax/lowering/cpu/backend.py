@@ -13,7 +13,7 @@ from phijax.lowering.cpu.native.kernels.gemm.planner import pack_matrix
 from phijax.lowering.cpu.native.kernels.jaxprs.eager import plan_eager
 from phijax.lowering.cpu.native.kernels.jaxprs.planner import plan_jaxpr
 from phijax.lowering.cpu.native.kernels.jaxprs.pointwise import plan_pointwise
-from phijax.lowering.cpu.native.language import can_emit
+from phijax.lowering.cpu.native.language import can_emit, current_target
 from phijax.lowering.cpu.native.runtime.executor import SHARED, Arenas, Schedule, execute
 from phijax.lowering.cpu.native.runtime.launches import Launch, Tensor, as_tensor, planning, repeat
 from phijax.lowering.cpu.native.runtime.loading import can_run
@@ -53,7 +53,7 @@ class NativeBackend(Backend):
         return can_emit(function, count)
 
     def multiplies(self, dtype: Any) -> bool:
-        return multiplies_pairs(Tensor((), dtype))
+        return bool(dtype == current_target().byte) or multiplies_pairs(Tensor((), dtype))
 
     def pack_matrix(self, weights: HostArray, levels: HostArray | None = None) -> Any:
         narrow = _narrow(lambda x: x[None, None], 2, weights, levels)

@@ -17,6 +17,7 @@ from phijax.model.passes.patterns import (
     argument_of,
     integers_in,
     is_float32,
+    pads,
     result_of,
 )
 from phijax.model.passes.pruning import sources_in
@@ -115,15 +116,14 @@ def _as_layer(node: Node) -> Layer | None:
         return Layer(
             node, x, weights, int(not (given.get("transpose_y") or given.get("transpose_weight")))
         )
-    groups, paddings = (integers_in(argument_of(node, name)) for name in ("groups", "paddings"))
+    groups = integers_in(argument_of(node, "groups"))
     trailing = 0 if argument_of(node, "data_format") == "NHWC" else 2
     if node.op == "conv2d_transpose":  # With groups, its outputs lie along no axis of the weights.
         return Layer(node, x, weights, 1, trailing, pads=True) if groups == (1,) else None
     if not groups:
         return None
-    pads = paddings is None or any(paddings) or argument_of(node, "padding_algorithm") == "SAME"
     dilations = integers_in(argument_of(node, "dilations")) or (1,)
-    return Layer(node, x, weights, 0, trailing, groups[0], pads, (dilations * 2)[:2])
+    return Layer(node, x, weights, 0, trailing, groups[0], pads(node), (dilations * 2)[:2])
 
 
 def last_products(graph: Graph) -> list[Value]:

@@ -16,6 +16,7 @@ from phijax.model.ir.declarations import expect
 
 __all__ = [
     "abs_max",
+    "add_multiple",
     "dequantize_constant",
     "levels_per_unit",
     "nearest_level",
@@ -23,6 +24,7 @@ __all__ = [
     "quantize_constant",
     "some_channels",
     "units_per_level",
+    "weight_sums",
 ]
 
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
@@ -77,6 +79,31 @@ def order_flips(factors: Sequence[Any], channels: int, dtype: str) -> Any:
 def some_channels(x: Any, start: int, stop: int, channels: int) -> Any:
     """Of a constant that broadcasts along the last axis."""
     return (x.reshape(1).repeat(channels) if x.size == 1 else _sized(x, channels))[start:stop]
+
+
+@host_op
+def add_multiple(x: Any, y: Any, factor: int) -> Any:
+    return x + np.float32(factor) * y
+
+
+@host_op
+def weight_sums(x: Any, axis: int) -> Any:
+    """For each output, which lie along `axis`."""
+    return x.sum(tuple(i for i in range(x.ndim) if i != axis), "float64").astype(x.dtype)
+
+
+def rough_relu(x: Array) -> Array:
+    """These take fewer instructions, and differ from the ops by less than a level can show."""
+    return jnp.maximum(0, x)
+
+
+def rough_relu6(x: Array) -> Array:
+    return jnp.minimum(6, jnp.maximum(0, x))
+
+
+def rough_hardswish(x: Array) -> Array:
+    x = jnp.maximum(-3, x)
+    return x * jnp.minimum(1, x * np.float32(1 / 6) + 0.5)
 
 
 def _against(scale: Any, x: Any, axis: int | None) -> Any:

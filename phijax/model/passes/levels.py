@@ -13,7 +13,7 @@ import numpy as np
 
 from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.copies import repeats_of
-from phijax.model.passes.patterns import argument_of, integers_in, is_float32, result_of
+from phijax.model.passes.patterns import argument_of, integers_in, is_by_channel, is_float32, result_of
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 from phijax.model.passes.storage import byte_for
 
@@ -42,20 +42,13 @@ def _move(rewriter: Rewriter, node: Node) -> Replacement:
         x = given.pop("x")
         steps.insert(0, (node.op, given))
         before = rewriter.sole_producer(x, "multiply", "add", "relu")
-        if not (before and _is_by_channel(rewriter, before)):
+        if not (before and (before.op == "relu" or is_by_channel(rewriter, before.arguments["y"]))):
             break
         node = before
     if not (is_float32(x, 2) and x.shape == out.shape):
         return None
     moved = _moved(rewriter, x, _Quantizer(steps, dtype))
     return [rewriter.emit("cast", out, x=moved, dtype=out.dtype)] if moved else None
-
-
-def _is_by_channel(rewriter: Rewriter, node: Node) -> bool:
-    if node.op == "relu":
-        return True
-    y = node.arguments["y"]
-    return is_float32(y, 1) and rewriter.is_constant(y) and set(y.shape[:-1]) <= {1}
 
 
 def _moved(rewriter: Rewriter, x: Value, quantizer: _Quantizer) -> Value | None:

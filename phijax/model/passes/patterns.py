@@ -47,6 +47,17 @@ def is_float32(x: Argument, lowest_rank: int = 0) -> bool:
     return isinstance(x, Value) and x.dtype == "float32" and (x.ndim or 0) >= lowest_rank
 
 
+def is_by_channel(rewriter: Rewriter, x: Argument) -> bool:
+    """Whether it is a constant that varies along its last axis alone."""
+    return is_float32(x, 1) and rewriter.is_constant(x) and set(x.shape[:-1]) <= {1}
+
+
+def pads(convolution: Node) -> bool:
+    paddings = integers_in(argument_of(convolution, "paddings"))
+    is_same = argument_of(convolution, "padding_algorithm") == "SAME"
+    return paddings is None or any(paddings) or is_same
+
+
 def number_in(argument: Argument) -> float | None:
     """The value of a literal that is one real number."""
     if isinstance(argument, np.ndarray) and argument.size == 1:

@@ -21,6 +21,7 @@ from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
 from phijax.model.passes.statistics import link_statistics, split_statistics
 from phijax.model.passes.storage import narrow_storage
+from phijax.model.passes.unsigned import to_unsigned
 
 Level = Literal["as written", "unfused", "differentiable", "unfolded", "fused"]
 Pass = Callable[[Graph], Graph]
@@ -51,12 +52,13 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
             link_statistics,
         )
         return [simplify, to_channels_last, *making(op, *steps)]
+    for_bytes = [to_unsigned, round_early] if backend.multiplies("uint8") else [round_early]
     narrow = functools.partial(narrow_storage, backend=backend, has_levels=level == "fused")
     return [
         drop_gradient_stops,
         *making("fused_conv", widen_half_precision),
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
-        *(making("fused_max_pool", round_early) if level == "fused" else ()),
+        *making("fused_max_pool", *(for_bytes if level == "fused" else ())),
         *making("fused_attention", fuse_attention),
         fold_affine if level == "fused" else spell_out_batch_norm,
         *making("fused_elementwise", fuse),

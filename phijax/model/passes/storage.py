@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from phijax import ops
 from phijax.definitions.quantization import TIES_TO_EVEN
 from phijax.definitions.storage import BYTES, HALVES, NARROW
 from phijax.lowering.backends import Backend
+from phijax.model.dialect import quantized
 from phijax.model.dialect.formula import Formula, Slot
 from phijax.model.dialect.quantized import nearest_level
 from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
@@ -23,6 +25,12 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
 _WEIGHTS = {"fused_conv": "filter", "fused_conv_transpose": "filter", "fused_matmul": "w"}
 _FORMULAS = dict.fromkeys(_WEIGHTS, "epilogue") | {"fused_elementwise": "formula"}
+_AFFINE = ops.add, ops.multiply
+_ROUGH: dict[Any, Any] = {
+    ops.hardswish: quantized.rough_hardswish,
+    ops.relu: quantized.rough_relu,
+    ops.relu6: quantized.rough_relu6,
+}
 
 
 def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
@@ -64,7 +72,10 @@ def _to_bytes(rewriter: Rewriter, node: Node, wanted: set[Value]) -> Replacement
         "highest": np.iinfo(dtype).max,
         "round_type": TIES_TO_EVEN,
     }
-    node = node.with_arguments(**{name: Formula(steps)}) if rounding == as_stored else node
+    if all(op in _ROUGH or op in _AFFINE for op, _ in steps):
+        steps = [(_ROUGH.get(op, op), given) for op, given in steps]
+    steps += [] if rounding == as_stored else [(nearest_level, rounding)]
+    node = node.with_arguments(**{name: Formula(steps)})
     return [rewriter.emit("cast", out, x=_stored_as(rewriter, node, dtype), dtype=out.dtype)]
 
 

@@ -223,7 +223,7 @@ def _slide(
 ) -> None:
     _, across, channels = window
     lanes, step = channels if stencil.is_masked else None, across.dilation * channels
-    finish, zero = epilogue.of_channels(channel, lanes), nl.as_vector(0, epilogue.takes)
+    finish, zero = epilogue.of_channels(channel, lanes), epilogue.start(channel, lanes)
     # `sums[i]` is the result that was begun `i` trips ago.
     sums = [nl.Var(zero) for _ in range(nl.ceil_div(stencil.columns, stencil.stride))]
     column = nl.Var(phase * stencil.stride - across.before)

@@ -33,7 +33,8 @@ class Dequantized(NamedTuple):
     def __call__(
         self, sums: nl.Vector, excess: nl.Vector, scale: nl.Vector, *extras: nl.Vector
     ) -> nl.Vector:
-        return self.function(nl.convert(sums - excess * self.moved, "float32") * scale, *extras)
+        """The sums have made up for the excess by their `Epilogue.start`."""
+        return self.function(nl.convert(sums, "float32") * scale, *extras)
 
 
 @jax.tree_util.register_dataclass
@@ -49,6 +50,13 @@ class Epilogue:
     def takes(self) -> str:
         """The dtype of the sums."""
         return "int32" if isinstance(self.function, Dequantized) else "float32"
+
+    def start(self, channel: nl.IntLike, count: nl.IntLike | None) -> nl.Vector:
+        """What the sums of these channels start at."""
+        if not (isinstance(self.function, Dequantized) and self.function.moved):
+            return nl.as_vector(0, self.takes)
+        start: nl.Vector = self.extras[0].load(channel, count) * -self.function.moved
+        return start
 
     def after(self, levels: Levels, x: Any) -> "Epilogue":
         """For the product of the bytes `x` and these weights."""

@@ -5,8 +5,9 @@ the left operand's elements lie, and a *store* what becomes of the sums. `multip
 panels, in blocks that stay in the cache. A depth counts words of 32 bits: see `narrow.py`.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
@@ -20,10 +21,11 @@ _MAX_UNROLLED_CYCLES = 8  # of an epilogue that is written out for each vector o
 
 
 class Tile:
-    """Sums for some rows by some vectors of columns, in registers. They start at 0."""
+    """Sums for some rows by some vectors of columns, in registers. They start at 0, or as given."""
 
-    def __init__(self, rows: int, vectors: int, dtype: str = "float32") -> None:
-        self.sums = [[nl.Var(nl.as_vector(0, dtype)) for _ in range(vectors)] for _ in range(rows)]
+    def __init__(self, rows: int, vectors: int, starts: Sequence[nl.Vector] = ()) -> None:
+        starts = starts or [nl.as_vector(0.0)] * vectors
+        self.sums = [[nl.Var(start) for start in starts] for _ in range(rows)]
 
     def add_outer_product(
         self, rows: Sequence[nl.Pointer], k: nl.IntLike, right: list[nl.Vector]
@@ -143,11 +145,12 @@ class Finish(NamedTuple):
     ) -> Iterator[tuple[list[nl.Int], Tile]]:
         # A last tile is moved back over rows that are done, unless single rows are quicker.
         height, lanes, dtype = tile_height(vectors), nl.width(), self.output.epilogue.takes
-        rest = rows % height
+        (channels, count), rest = _channels(self.column, vectors, self.output, masked), rows % height
         tiled = nl.select((rows >= height) & (rest * 8 >= height * vectors), rows, rows - rest)
         for size, start, stop in ((height, nl.as_int(0), tiled), (1, tiled, rows)):
             for place in nl.loop(start, stop, size):
-                first, tile = nl.minimum(place, rows - size), Tile(size, vectors, dtype)
+                starts = [self.output.epilogue.start(channel, count) for channel in channels]
+                first, tile = nl.minimum(place, rows - size), Tile(size, vectors, starts)
                 yield [first + i for i in range(size)], tile
                 if dtype == "int32":
                     _finish(tile, first, self.column, self.output, masked)
@@ -260,23 +263,37 @@ def _add_to_waiting(
             )
 
 
+def _channels(
+    column: nl.IntLike, vectors: int, output: Output, masked: bool
+) -> tuple[list[nl.IntLike], nl.Int | None]:
+    """Where each vector of a panel starts, and the count of its lanes."""
+    starts = [column + j * nl.width() for j in range(vectors)]
+    starts[-1] = nl.vector_start(starts[-1], output.columns)
+    return starts, output.columns if masked else None
+
+
 def _finish(tile: Tile, first: nl.Int, column: nl.IntLike, output: Output, masked: bool) -> None:
     rows, vectors, lanes = len(tile.sums), len(tile.sums[0]), nl.width()
-    count = output.columns if masked else None
-    starts = [column + j * lanes for j in range(vectors)]
-    starts[-1] = nl.vector_start(starts[-1], output.columns)
+    starts, count = _channels(column, vectors, output, masked)
+
+    def store(row: nl.Int, j: int, value: nl.Vector, epilogue: Any) -> None:
+        offset = row * output.stride + starts[j]
+        output.start.widened().store(offset, epilogue(value, offset), count)
+
+    is_unrolled = rows == 1 or output.epilogue.function.cycles <= _MAX_UNROLLED_CYCLES
+    if is_unrolled and output.epilogue.takes == "int32":
+        for j, start in enumerate(starts):  # The registers hold the constants of only one.
+            epilogue = output.epilogue.of_channels(start, count)
+            for i, sums in enumerate(tile.sums):
+                store(first + i, j, sums[j].value, epilogue)
+        return
     epilogues = [output.epilogue.of_channels(start, count) for start in starts]
-
-    def store(row: nl.Int, values: list[nl.Vector]) -> None:
-        for value, start, epilogue in zip(values, starts, epilogues, strict=True):
-            offset = row * output.stride + start
-            output.start.widened().store(offset, epilogue(value, offset), count)
-
-    if rows == 1 or output.epilogue.function.cycles <= _MAX_UNROLLED_CYCLES:
-        for i, sums in enumerate(tile.sums):
-            store(first + i, [total.value for total in sums])
-    else:
-        spilled = nl.local(rows * vectors * lanes, output.epilogue.takes)
-        tile.store(spilled)
-        for row in nl.loop(rows):
-            store(first + row, [spilled[(row * vectors + j) * lanes] for j in range(vectors)])
+    if is_unrolled:
+        for i, j in itertools.product(range(rows), range(vectors)):
+            store(first + i, j, tile.sums[i][j].value, epilogues[j])
+        return
+    spilled = nl.local(rows * vectors * lanes, output.epilogue.takes)
+    tile.store(spilled)
+    for row in nl.loop(rows):
+        for j, value in enumerate([spilled[(row * vectors + j) * lanes] for j in range(vectors)]):
+            store(first + row, j, value, epilogues[j])
