@@ -64,7 +64,9 @@ def compare_ocr(folder: Path, tolerance: dict[str, float]) -> None:
         same, total = same + (exact & ours).total(), total + exact.total()
     print(f"OCR: {same} of {total} lines are read as in float32 ({same / total:.1%}).")
     for name, (x, *_), *pair in zip(("det", "cls", "rec"), samples, models, quantized, strict=True):
-        times = race({str(i): functools.partial(own, x) for i, own in enumerate(pair)}, 5, burst=0.05)
+        times = race(
+            {str(i): functools.partial(own, x) for i, own in enumerate(pair)}, 5, burst=0.05
+        )
         print(f"ocr_{name} is {times['0'] / times['1']:.2f}x as fast.")
 
 
@@ -75,8 +77,8 @@ def crops(rng: np.random.Generator, count: int) -> list[np.ndarray]:
     photos.append(Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg")))
     found = []
     for photo in (photos[i % len(photos)] for i in range(count)):
-        side = rng.integers(100, min(photo.size))
-        left, top = (rng.integers(size - side) for size in photo.size)
+        side = int(rng.integers(100, min(photo.size)))
+        left, top = (int(rng.integers(size - side)) for size in photo.size)
         pixels = np.asarray(photo.crop((left, top, left + side, top + side)).resize((224, 224)))
         found.append(np.float32((pixels / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)[None].copy())
     return found
@@ -104,7 +106,10 @@ def compare_classifier(weights: Path, folder: Path) -> None:
     exact = np.concatenate([*map(model, others)])
     for title, rival in rivals.items():
         ours = np.concatenate([*map(rival, others)])
-        share, error = np.mean(ours.argmax(1) == exact.argmax(1)), np.std(ours - exact) / exact.std()
+        share, error = (
+            np.mean(ours.argmax(1) == exact.argmax(1)),
+            np.std(ours - exact) / exact.std(),
+        )
         print(f"ResNet-18, {title}: the top class agrees in {share:.1%}; logits move {error:.1%}.")
 
 

@@ -25,7 +25,7 @@ class Backend:
         return False
 
     def multiplies(self, dtype: Any) -> bool:
-        """Whether products of this half precision are faster than those of float32."""
+        """Whether products take activations of this narrow dtype as they are."""
         return False
 
     def pack_matrix(self, weights: HostArray, levels: HostArray | None = None) -> Any:

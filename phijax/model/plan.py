@@ -40,7 +40,7 @@ class Plan:
         self.body = with_roles(narrow_outputs(graph.with_body(body)).body if narrows else body)
         self._preparation = preparation
         # All weights share it, and so its memory.
-        self._launcher = backend.launcher() if level == "fused" else None
+        self._launcher = backend.launcher() if level in ("in floats", "fused") else None
         self._runner = Runner([*graph.weight_values, *preparation.results], self._launcher)
 
     def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:

@@ -29,6 +29,7 @@ from phijax.model.ir.declarations import Mismatch, finding_false_declarations
 from phijax.model.ir.errors import ModelError
 from phijax.model.ir.graph import Graph, TensorSpec, Value
 from phijax.model.passes.pipelines import Level
+from phijax.model.passes.quantization import is_quantized
 from phijax.model.passes.training import training_graph
 from phijax.model.plan import Plan
 from phijax.model.runtime.executor import Executor
@@ -154,6 +155,8 @@ class Program:
             lambda error: ModelFault(self._explained(error, types)), narrows and is_traced
         )
         platform = _platform(device)
+        if level == "fused" and mode_context.value == "xla" and is_quantized(self.graph):
+            level = "in floats"  # Only a kernel notices a NaN as it stores a byte.
 
         def attempt(level: Level) -> list[Any]:
             plan = self.plan(level, narrows, platform)
@@ -175,7 +178,7 @@ class Program:
                     if NAN_IN_BYTES in str(error):
                         message = f"In {self.origin}, {NAN_IN_BYTES}. Such a call runs in float32."
                         warnings.warn(message, RuntimeWarning, stacklevel=2)
-                        return attempt("unfolded")
+                        return attempt("in floats")
                     if isinstance(error, jax.errors.JaxRuntimeError):
                         raise
                     failure = error

@@ -13,11 +13,11 @@ from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.model.arguments import read_inputs
 from phijax.model.calibration.grids import Choice, choose_grid, round_weights
 from phijax.model.calibration.sites import Site, find_sites, last_products
-from phijax.model.calibration.statistics import Extremes, Moments
+from phijax.model.calibration.statistics import Extremes, Moments, row_scales
 from phijax.model.calibration.writing import Writer
 from phijax.model.formats.editors import editor_for
 from phijax.model.ir.errors import ModelError
-from phijax.model.ir.graph import Graph
+from phijax.model.ir.graph import Graph, Value
 from phijax.model.passes.normal_form import normalize
 from phijax.model.passes.patterns import result_of
 from phijax.model.passes.simplification import drop_gradient_stops
@@ -28,6 +28,7 @@ T = TypeVar("T")
 TOLERANCE = 0.01
 # Harm is measured on about so many samples, or on more if they are small.
 _FEWEST_TRIED, _NUMBERS_TRIED = 8, 2**20
+_UNEVEN = 4  # the largest row by the median one, from which each is scaled at run time
 _BAR = 30
 
 
@@ -76,9 +77,10 @@ def quantize(
             f"{origin} has nothing to quantize: no convolution or linear layer with float32 "
             "weights of its own, outside branches and loops"
         )
-    choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
     numbers = sum(x.size for inputs in samples for x in inputs)
     tried = samples[:: max(min(len(samples) // _FEWEST_TRIED, numbers // _NUMBERS_TRIED), 1)]
+    sites = _with_row_scales(plain, weights, sites, tried, origin)
+    choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
     harms = dict.fromkeys((_name(choice.site) for choice in choices), 0.0)
     if math.isfinite(tolerance):
         simulate = Simulation(plain, choices, last_products(plain), origin)
@@ -106,6 +108,18 @@ def _name(site: Site) -> str:
     return ", ".join(layer.weights.name for layer in site.layers)
 
 
+def _with_row_scales(
+    graph: Graph, weights: Arrays, sites: list[Site], samples: list[list[Any]], origin: Path
+) -> list[Site]:
+    """Where a few rows are far larger than most, as some tokens are in a transformer."""
+    seen: dict[Value, list[Any]] = {site.x: [] for site in sites if site.can_scale_rows}
+    for arrays in Probe(graph, [*seen], origin)(weights, samples) if seen else ():
+        for scales, x in zip(seen.values(), arrays, strict=True):
+            scales.extend(row_scales(x).ravel())
+    uneven = {x for x, own in seen.items() if own and np.max(own) > _UNEVEN * np.median(own)}
+    return [site._replace(by_row=site.can_scale_rows and site.x in uneven) for site in sites]
+
+
 def _choose(
     graph: Graph,
     weights: Arrays,
@@ -124,7 +138,7 @@ def _choose(
             if not np.isfinite(x).all():
                 found = f"sample {number}, which brings NaN or infinity to {_name(site)}"
                 raise ArgumentValueError("samples", "inputs with finite activations", found)
-            ranges.add(x)
+            ranges.add(x := x / row_scales(x) if site.by_row else x)
             for own in moments:
                 own.add(x)
             pixels[i] += math.prod(y.shape[:-1])
@@ -159,6 +173,8 @@ def _report(
 ) -> str:
     count = sum(len(site.layers) for site in sites if _name(site) in kept)
     lines = [f"{count} of {sum(len(site.layers) for site in sites)} layers are in int8."]
+    if scaled := [_name(site) for site in sites if site.by_row and _name(site) in kept]:
+        lines.append(f"Each row is scaled at run time for {', '.join(scaled)}.")
     for name in (name for name in map(_name, sites) if name not in kept):
         if name not in harms:
             reason = "the samples give it no range"

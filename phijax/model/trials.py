@@ -1,5 +1,6 @@
 """Runs a graph on samples: as it is, or with the rounding of chosen sites."""
 
+import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from phijax.core.dtypes import HostArray
 from phijax.definitions.quantization import TIES_TO_EVEN
 from phijax.model.calibration.grids import HIGHEST, LOWEST, Choice
+from phijax.model.calibration.statistics import LEAST_ROW_SCALE
 from phijax.model.ir.graph import Graph, Node, TensorSpec, Value
 from phijax.model.passes.patterns import first_parameter, result_of
 from phijax.model.passes.pruning import prune
@@ -45,6 +47,7 @@ class Simulation:
         graph = graph.with_results(results, ()).with_weights([*graph.weights, *specs])
         self._stored = {x.name: x for x in graph.weight_values}
         self._rounded: dict[str, Value] = {}
+        self._rows: dict[str, Value] = {}
         self._layers = {result_of(x.node): (own, x) for own in choices for x in own.site.layers}
         self._sums = {(result_of(x), i): own for own in choices for x, i in own.site.sums}
         graph = rewrite(graph, self._read_rounded)
@@ -72,7 +75,10 @@ class Simulation:
         choice, layer = self._layers[out]
         x = self._rounding(rewriter, choice)
         product = rewriter.emit(node.op, out, **node.arguments | {first_parameter(node): x})
-        return [rewriter.emit("add", out, x=product, y=self._stored[f"{layer.weights.name}@bias"])]
+        bias = self._stored[f"{layer.weights.name}@bias"]
+        if rows := self._rows.get(choice.site.layers[0].weights.name):
+            bias = rewriter.emit("multiply", out, x=rows, y=bias)
+        return [rewriter.emit("add", out, x=product, y=bias)]
 
     def _rounding(self, rewriter: Rewriter, choice: Choice) -> Value:
         name, x = choice.site.layers[0].weights.name, rewriter.current(choice.site.x)
@@ -82,9 +88,19 @@ class Simulation:
                 return rewriter.emit(op, x, x=a, y=self._stored[f"{name}@{b}"])
 
             limits = {"lowest": LOWEST, "highest": HIGHEST}
-            exact = apply("add", apply("multiply", x, "gain"), "zero")
+            scaled = x
+            if choice.site.by_row:
+                like = dataclasses.replace(x, shape=(*(x.shape or ())[:-1], 1))
+                peaks = rewriter.emit(
+                    "max", like, x=rewriter.emit("abs", x, x=x), axis=-1, keepdim=True
+                )
+                self._rows[name] = rewriter.emit("add", like, x=peaks, y=LEAST_ROW_SCALE)
+                scaled = rewriter.emit("divide", x, x=x, y=self._rows[name])
+            exact = apply("add", apply("multiply", scaled, "gain"), "zero")
             level = rewriter.emit("nearest_level", x, x=exact, **limits, round_type=TIES_TO_EVEN)
             error = apply("multiply", rewriter.emit("subtract", x, x=level, y=exact), "switch")
+            if choice.site.by_row:
+                error = rewriter.emit("multiply", x, x=error, y=self._rows[name])
             self._rounded[name] = rewriter.emit("add", x, x=x, y=error)
         return self._rounded[name]
 

@@ -10,10 +10,14 @@ import pytest
 import phijax as px
 from benchmarks.models import peers
 from phijax.cli import main
+from phijax.lowering.cpu.native.target import current_target
+from phijax.model.formats.files import read_graph
 from phijax.model.profiling import nodes_left_to_xla
+from tests.models.programs import Program
 from tests.models.support import PADDLE2, assert_matches, infer, published, recorded_calls
 
 SHAPE = 2, 3, 12, 12
+BYTE = current_target().byte
 
 
 def images(seed, count=4):
@@ -71,10 +75,10 @@ def quantized(network):
 def test_new_inputs_give_nearly_the_same_on_integer_kernels(network, quantized):
     (x,) = images(1, 1)
     assert 0 < error(quantized(x), np.asarray(network(x))) < 0.02
-    assert products(quantized) == ["int8", "uint8", "float32", "uint8", "uint8"]
+    assert products(quantized) == ["int8", "int8", "int8", BYTE, BYTE]
     assert not nodes_left_to_xla(quantized)
     choices = [str(own) for own in px.lowering.explain(quantized, x)]
-    assert sum(own.count("Levels(") for own in choices) == 4
+    assert sum(own.count("Levels(") for own in choices) == 5
 
 
 def test_paddle_runs_what_is_saved_in_far_fewer_bytes(paddle, tmp_path, network, quantized):
@@ -86,6 +90,90 @@ def test_paddle_runs_what_is_saved_in_far_fewer_bytes(paddle, tmp_path, network,
     np.testing.assert_array_equal(loaded(x), quantized(x))
     assert loaded.params.keys() == network.params.keys()
     assert error(loaded(x), infer(paddle, tmp_path / "model", x)[0]) < 1e-3  # A few levels differ.
+
+
+def test_each_layer_reads_a_symmetric_quantizer_of_8_bits(quantized):
+    nodes = quantized.graph.body.nodes
+    makers = {x: node for node in nodes for x in node.writes}
+    layers = [node for node in nodes if node.op in ("conv2d", "depthwise_conv2d", "matmul")]
+    assert len(layers) == 5
+    for layer in layers:
+        x, weights = (makers[own] for own in layer.reads)
+        assert "dequantize" in x.op
+        assert "dequantize" in weights.op
+        quantizer = makers[x.arguments["x"]]
+        limits = [quantizer.arguments[name] for name in ("bit_length", "qmin", "qmax")]
+        assert (quantizer.op, limits) == ("quantize_linear", [8, -128, 127])
+
+
+def test_a_nan_gives_what_paddle_gives(paddle, tmp_path):
+    x = np.random.default_rng(0).uniform(-1, 1, (5, 20)).astype("float32")
+    model = px.from_paddle(paddle.nn.Linear(20, 3), x)
+    quantized = model.quantize([x], tolerance=math.inf, verbose=False)
+    quantized.save(tmp_path / "model")
+    x[1, 7] = np.nan
+    (theirs,) = infer(paddle, tmp_path / "model", x)
+    assert np.isnan(theirs).sum() == 3
+    with pytest.warns(RuntimeWarning, match="NaN, which 8 bits cannot hold"):
+        np.testing.assert_allclose(quantized(x), theirs, atol=1e-5)
+    with px.lowering.use("xla"):
+        np.testing.assert_allclose(quantized(x), theirs, atol=1e-5)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="call the model outside"):
+        jax.jit(lambda x: quantized(x))(x).block_until_ready()
+
+
+def test_a_decoder_keeps_bytes_from_its_input_to_its_last_layer(paddle, tmp_path):
+    nn = paddle.nn
+
+    class Decoder(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.stem = nn.Sequential(nn.Conv2D(3, 8, 3, padding=1), nn.ReLU())
+            self.low = nn.Sequential(nn.Conv2D(3, 6, 1), nn.MaxPool2D(2), nn.Conv2D(6, 12, 1))
+            self.up = nn.Sequential(nn.Conv2DTranspose(20, 8, 3, 2), nn.Conv2DTranspose(8, 2, 2, 2))
+
+        def forward(self, x):
+            low = nn.functional.interpolate(self.low(x), scale_factor=2)
+            return self.up(paddle.concat([self.stem(x), low], 1))
+
+    paddle.seed(0)
+    (x,), model = images(1, 1), px.from_paddle(Decoder(), images(0)[0])
+    quantized = model.quantize(images(0), tolerance=math.inf, verbose=False)
+    assert 0 < error(quantized(x), np.asarray(model(x))) < 0.03
+    assert not nodes_left_to_xla(quantized)
+    nodes = quantized._program.plan("fused", True, "cpu").body.nodes
+    assert {"fused_max_pool", "fused_concat"} <= {node.op for node in nodes}
+    last = max(i for i, node in enumerate(nodes) if node.op == "fused_conv_transpose")
+    assert {node.writes[0].dtype.itemsize for node in nodes[:last]} == {1}
+    assert str(px.lowering.explain(quantized, x)).count("Levels(") == 5
+    quantized.save(tmp_path / "model")
+    assert error(quantized(x), infer(paddle, tmp_path / "model", x)[0]) < 2e-3
+
+
+@pytest.mark.parametrize("is_legacy", [False, True])
+def test_rows_of_uneven_size_are_scaled_at_run_time(paddle, tmp_path, capsys, is_legacy):
+    rng = np.random.default_rng(0)
+    x, y = np.float32(rng.normal(size=(2, 3, 40, 16)) * np.geomspace(1e-3, 10, 40)[:, None])
+    y[0, 0], y[1] = 0, 100 * y[1]  # beyond the samples
+    if is_legacy:
+        program = Program(paddle)
+        w, out = program.variable((16, 8)), program.variable((3, 40, 8))
+        program.block.vars[-2].persistable = True
+        program.op("matmul_v2", {"X": program.feed(x), "Y": w}, {"Out": out})
+        program.fetch(out)
+        path = program.save(tmp_path).with_suffix(".pdmodel")
+        model = px.Model(read_graph(path), {w: np.float32(rng.normal(size=(16, 8)))}, path)
+    else:
+        paddle.seed(0)
+        model = px.from_paddle(paddle.nn.Linear(16, 8), x)
+    quantized = model.quantize([x], tolerance=0.05)
+    assert "Each row is scaled at run time" in capsys.readouterr().err
+    ours, exact = np.asarray(quantized(y)), np.asarray(model(y))
+    assert (abs(ours - exact).max(-1) <= 0.05 * abs(exact).max(-1) + 1e-15).all()
+    assert "Levels(" in str(px.lowering.explain(quantized, y))
+    assert not nodes_left_to_xla(quantized)
+    quantized.save(tmp_path / "model")
+    assert error(ours, infer(paddle, tmp_path / "model", y)[0]) < 1e-3
 
 
 @pytest.mark.slow
@@ -109,7 +197,7 @@ def test_a_layer_that_would_spoil_the_result_stays_float32(paddle, capsys):
     model = px.from_paddle(layer, x)
     assert error(model.quantize([x], tolerance=0.05)(y), np.asarray(model(y))) < 0.05
     report = capsys.readouterr().err
-    assert "1 of 2 dense layers are in int8" in report
+    assert "1 of 2 layers are in int8" in report
     assert "Left in float32: 1.weight" in report
     assert "the output out moved by" in report
     assert error(model.quantize([x], tolerance=math.inf)(y), np.asarray(model(y))) > 0.2
@@ -148,7 +236,7 @@ def test_the_command_on_a_graph_of_paddle_2(paddle, tmp_path, capsys):
     assert "at least one NAME=FILE.npy" in capsys.readouterr().err
     assert main(command + options) == 0
     model = px.load(tmp_path / "out")
-    assert "uint8" in products(model)
+    assert BYTE in products(model)
     ours = jax.tree.leaves(model(*inputs))
     assert error(ours[0], outputs[0]) < 0.05
     assert_matches(ours, infer(paddle, tmp_path / "out", *inputs))

@@ -71,15 +71,24 @@ class Site(NamedTuple):
     Attributes:
         sums: The residual connections that take it rounded too, so that it need not be kept in
             float32. Each has the position of that operand.
+        by_row: Whether each call divides each row by its largest magnitude, and multiplies the
+            results by that. All that is known of the activation then refers to those quotients.
     """
 
     x: Value
     layers: list[Layer]
     sums: list[tuple[Node, int]]
+    by_row: bool = False
 
     @property
     def trailing(self) -> int:
         return self.layers[0].trailing
+
+    @property
+    def can_scale_rows(self) -> bool:
+        """Not so if a layer adds its own bias."""
+        is_bare = (x.node.op in MATRIX_PRODUCTS and x.node.op != "linear_v2" for x in self.layers)
+        return all(is_bare) and not self.sums
 
 
 def find_sites(graph: Graph, can_edit: Callable[[Node], bool]) -> list[Site]:

@@ -15,6 +15,12 @@ _MOST_WINDOWS = 4096  # of one sample
 _BLOCK = 384  # inputs, between which correlations are kept
 _DAMPING = 0.003
 _FOLDS, _MOST_NUMBERS = 4, 2**21
+LEAST_ROW_SCALE = np.full(1, 1e-20, "float32")
+
+
+def row_scales(x: HostArray) -> HostArray:
+    scales: HostArray = abs(x).max(-1, keepdims=True) + LEAST_ROW_SCALE
+    return scales
 
 
 class Range(NamedTuple):

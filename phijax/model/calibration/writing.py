@@ -10,6 +10,7 @@ import numpy as np
 
 from phijax.core.dtypes import HostArray
 from phijax.model.calibration.grids import HIGHEST, LOWEST, Choice
+from phijax.model.calibration.statistics import LEAST_ROW_SCALE
 from phijax.model.formats.editors import Editor
 from phijax.model.ir.graph import Node
 from phijax.model.passes.patterns import result_of
@@ -39,7 +40,14 @@ class Writer:
                 first, op, [x, self._weight(f"{name}@{role}", choice.by_channel(y))]
             )
 
-        x = affine(editor.operand(first, position), "multiply", "equaliser", step / grid.step, 1)
+        x = editor.operand(first, position)
+        if site.by_row:
+            rows = editor.row_maxima(first, editor.insert(first, "abs", [x]))
+            rows = editor.insert(
+                first, "add", [rows, self._weight(f"{name}@least", LEAST_ROW_SCALE)]
+            )
+            x = editor.insert(first, "divide", [x, rows])
+        x = affine(x, "multiply", "equaliser", step / grid.step, 1)
         x = affine(x, "add", "shift", grid.zero * step, 0)
         scales = self._scales(name, np.array([step * HIGHEST]))
         x = editor.insert(first, "quantize_linear", [x, *scales], **_ATTRIBUTES)
@@ -54,8 +62,10 @@ class Writer:
             editor.rewire(op, 0, x)
             shifted = (levels * scale * grid.zero.reshape(layer.groups, 1, -1, 1)).sum((2, 3))
             bias = choice.by_channel(correction - shifted.ravel()[:: layer.patch])
+            if site.by_row:
+                editor.apply_to_result(op, "multiply", rows)
             if bias.any():
-                editor.add_to_result(op, self._weight(f"{own}@correction", bias))
+                editor.apply_to_result(op, "add", self._weight(f"{own}@correction", bias))
         if sums:
             x = affine(x, "multiply", "unequaliser", grid.step / step, 1)
             x = affine(x, "add", "unshift", -grid.zero * grid.step, 0)

@@ -16,15 +16,14 @@ from phijax.model.ir.graph import Graph
 
 Attributes = Mapping[str, Any]
 
+_OLD_NAMES = {"add": "elementwise_add", "divide": "elementwise_div", "multiply": "elementwise_mul"}
 # Of Paddle 2's ops, those whose operands can be rewired, and those that can be added.
 _SLOTS = {
     **dict.fromkeys(("conv2d", "conv2d_transpose", "depthwise_conv2d"), ("Input", "Filter")),
-    **dict.fromkeys(
-        ("matmul", "matmul_v2", "mul", "elementwise_add", "elementwise_mul"), ("X", "Y")
-    ),
+    **dict.fromkeys(("matmul", "matmul_v2", "mul", *_OLD_NAMES.values()), ("X", "Y")),
+    **dict.fromkeys(("abs", "reduce_max"), ("X",)),
     **dict.fromkeys(("quantize_linear", "dequantize_linear"), ("X", "Scale", "ZeroPoint")),
 }
-_OLD_NAMES = {"add": "elementwise_add", "multiply": "elementwise_mul"}
 _PIR_OPS = {
     "add",
     "conv2d",
@@ -35,6 +34,11 @@ _PIR_OPS = {
     "matmul",
     "matmul_with_flatten",
 }
+_LAST_AXIS = [
+    {"AT": {"#": "0.a_array", "D": [{"#": "0.a_i64", "D": -1}]}, "N": "value"},
+    {"AT": {"#": "1.a_dtype", "D": "int64"}, "N": "dtype"},
+    {"AT": {"#": "1.a_place", "D": [1, 0, ""]}, "N": "place"},
+]
 _FLOAT32 = 5
 
 
@@ -56,7 +60,12 @@ class Editor(Protocol):
     def dequantize(self, op: Any, scales: Sequence[Any], axis: int) -> None:
         """Takes the weights of a product for levels of 8 bits, with a scale and a zero point."""
 
-    def add_to_result(self, op: Any, variable: Any) -> None: ...
+    def row_maxima(self, before: Any, x: Any) -> Any:
+        """Along the last axis, which stays with one element."""
+
+    def apply_to_result(self, op: Any, kind: str, variable: Any) -> None:
+        """Adds or multiplies, before whatever was applied so far."""
+
     def read(self) -> Graph:
         """The statements of the file as it is now."""
 
@@ -123,10 +132,18 @@ class _PirEditor:
         kind, operands = "fake_channel_wise_dequantize_max_abs", [self.operand(op, 1), listed["%"]]
         self.rewire(op, 1, self.insert(op, kind, operands, **attributes))
 
-    def add_to_result(self, op: Any, variable: Any) -> None:
+    def row_maxima(self, before: Any, x: Any) -> Any:
+        axes = self._declare({"#": "0.t_dtensor", "D": [{"#": "0.t_i64"}, [1], "NCHW", [], 0]})
+        constant = self._op("full_int_array", [], [axes], {}) | {"A": _LAST_AXIS}
+        result = self._declare(self._floats([*self._types[x]["D"][1][:-1], 1]))
+        maximum = self._op("max", [x, axes["%"]], [result], {"keepdim": True})
+        self._ops[self.position(before) : self.position(before)] = constant, maximum
+        return result["%"]
+
+    def apply_to_result(self, op: Any, kind: str, variable: Any) -> None:
         result, op["O"][0] = op["O"][0], self._declare(op["O"][0]["TT"])
-        added = self._op("add", [op["O"][0]["%"], variable], [result], {})
-        self._ops.insert(self.position(op) + 1, added)
+        applied = self._op(kind, [op["O"][0]["%"], variable], [result], {})
+        self._ops.insert(self.position(op) + 1, applied)
 
     def read(self) -> Graph:
         return read_pir(json.dumps(self._document).encode())
@@ -199,14 +216,23 @@ class _LegacyEditor:
             op, 1, self.insert(op, "dequantize_linear", operands, quant_axis=axis, bit_length=8)
         )
 
-    def add_to_result(self, op: Any, variable: Any) -> None:
-        """It goes after a bias, which oneDNN can run only as a part of its convolution."""
+    def row_maxima(self, before: Any, x: Any) -> Any:
+        result = self.insert(before, "reduce_max", [x], dim=[-1], keep_dim=True, reduce_all=False)
+        self._variables[result].type.dense.tensor.sizes[-1] = 1
+        return result
+
+    def apply_to_result(self, op: Any, kind: str, variable: Any) -> None:
+        """A sum goes after a bias, which oneDNN can run only as a part of its convolution."""
         (names,) = (slot.variables for slot in op.outputs if slot.variables)
         readers = [own for own in self._ops if any(names[0] in x.variables for x in own.inputs)]
-        if len(readers) == 1 and self._adds_bias(op_after := readers[0], names[0]):
+        if (
+            kind == "add"
+            and len(readers) == 1
+            and self._adds_bias(op_after := readers[0], names[0])
+        ):
             op, names = op_after, op_after.outputs[0].variables
         result, names[0] = names[0], self._like(names[0], "uncorrected")
-        self._ops.insert(self.position(op) + 1, self._op("add", [names[0], variable], result, {}))
+        self._ops.insert(self.position(op) + 1, self._op(kind, [names[0], variable], result, {}))
 
     def read(self) -> Graph:
         del self._block.ops[:]
@@ -243,6 +269,6 @@ class _LegacyEditor:
             op.inputs.add(name=name, variables=[variable])
         op.outputs.add(name="Y" if kind.endswith("quantize_linear") else "Out", variables=[result])
         for name, x in ({"axis": -1} if kind in _OLD_NAMES else attributes).items():
-            field = type(x).__name__
+            field = "ints" if isinstance(x, list) else type(x).__name__
             op.attributes.add(name=name, kind=schema.ATTRIBUTE_FIELDS.index(field), **{field: x})
         return op

@@ -13,7 +13,13 @@ import numpy as np
 
 from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.copies import repeats_of
-from phijax.model.passes.patterns import argument_of, integers_in, is_by_channel, is_float32, result_of
+from phijax.model.passes.patterns import (
+    argument_of,
+    integers_in,
+    is_by_channel,
+    is_float32,
+    result_of,
+)
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 from phijax.model.passes.storage import byte_for
 

@@ -23,7 +23,7 @@ from phijax.model.passes.statistics import link_statistics, split_statistics
 from phijax.model.passes.storage import narrow_storage
 from phijax.model.passes.unsigned import to_unsigned
 
-Level = Literal["as written", "unfused", "differentiable", "unfolded", "fused"]
+Level = Literal["as written", "unfused", "differentiable", "unfolded", "in floats", "fused"]
 Pass = Callable[[Graph], Graph]
 
 
@@ -34,7 +34,8 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         level: `"as written"` is for errors in the file's own terms, and for files that declare
             values wrongly. `"unfused"` has the library's ops alone, with their rules for sharding.
             `"differentiable"` fuses only what has native gradients. `"unfolded"` is for traced
-            weights, where folding would be a pass over them in every call.
+            weights, where folding would be a pass over them in every call. `"in floats"` is
+            `"fused"` with no activation in bytes, which cannot hold NaN.
     """
 
     def making(op: str, *passes: Pass) -> tuple[Pass, ...]:
@@ -60,7 +61,7 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
         *making("fused_max_pool", *(for_bytes if level == "fused" else ())),
         *making("fused_attention", fuse_attention),
-        fold_affine if level == "fused" else spell_out_batch_norm,
+        spell_out_batch_norm if level == "unfolded" else fold_affine,
         *making("fused_elementwise", fuse),
         *making("fused_conv", fuse_products, narrow),
         *making("fused_conv_sequence", fuse_sequences),

@@ -49,8 +49,12 @@ class _Grid(NamedTuple):
     highest: float
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(x.op in _SPLIT for x in graph.body.walk())
+
+
 def split_quantizers(graph: Graph) -> Graph:
-    return rewrite(graph, _RULES) if any(x.op in _SPLIT for x in graph.body.walk()) else graph
+    return rewrite(graph, _RULES) if is_quantized(graph) else graph
 
 
 def _quantizer(rewriter: Rewriter, node: Node) -> Replacement:

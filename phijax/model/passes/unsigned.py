@@ -43,7 +43,9 @@ def to_unsigned(graph: Graph) -> Graph:
         if node.op != "nearest_level" or any(node.arguments[k] != x for k, x in _SIGNED.items()):
             continue
         before, levels = known.producer(node.arguments["x"], "add"), result_of(node)
-        shifts = [_is_linear(known, x, levels) and shift_after(result_of(x)) for x in readers[levels]]
+        shifts = [
+            _is_linear(known, x, levels) and shift_after(result_of(x)) for x in readers[levels]
+        ]
         is_free = before and is_by_channel(known, before.arguments["y"]) and all(shifts)
         if is_free and len(shifts) == uses[levels]:
             raised.add(levels)

@@ -6,6 +6,7 @@ import pytest
 
 import phijax as px
 from benchmarks.quantization import float_twin, seeded
+from phijax.lowering.cpu.native.target import current_target
 from tests.models.graphs import Builder
 from tests.models.programs import Program
 from tests.models.support import PADDLE2, assert_matches, infer, published, recorded_calls
@@ -114,6 +115,50 @@ def test_quantizers_between_products_cost_no_kernel():
     first, product, _, _ = model._program.plan("fused", True, "cpu").body.nodes
     assert first.op == "fused_elementwise"
     assert [op.__name__ for op, _ in product.arguments["epilogue"].steps] == ["nearest_level"]
+
+
+def rounded(b, x, name, gain, shift):
+    """Powers of two and whole numbers keep every step exact."""
+    gain, shift = (np.float32(own).reshape(1, -1, 1, 1) for own in (gain, shift))
+    x = b.multiply(x=x, y=b.weight(f"{name} gain", gain))
+    x, scale = b.add(x=x, y=b.weight(f"{name} shift", shift)), b.weight(name, np.float32([127]))
+    return b.dequantize_linear(x=b.quantize_linear(x=x, scale=scale), scale=scale)
+
+
+def layer(b, x, name, size, paddings):
+    levels = b.weight(name, np.float32(b.rng.integers(-3, 4, (4, x.shape[1], size, size))))
+    w = b.dequantize_linear(x=levels, scale=b.weight(f"{name} scale", np.float32([127])))
+    y = b.conv2d(input=x, filter=w, paddings=paddings)
+    return b.add(x=y, y=b.weight(f"{name} bias", np.float32([1, 2, 3, 4]).reshape(1, 4, 1, 1)))
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_bytes_are_pooled_joined_and_upsampled(padding):
+    """A negative gain turns a maximum into a minimum. Padding must stay at the level 0."""
+    b = Builder()
+    x = layer(b, b.input("x", np.float32(b.rng.integers(-9, 10, (2, 3, 8, 8)))), "stem", 1, [0, 0])
+    pooled = b.pool2d(x=x, kernel_size=[3, 3], strides=[2, 2], paddings=[1, 1])
+    small = layer(b, b.input("y", np.float32(b.rng.integers(-9, 10, (2, 3, 2, 2)))), "y", 1, [0, 0])
+    joined = b.concat(
+        x=[pooled, b.nearest_interp(x=small, scale=[2.0, 2.0], align_corners=False)], axis=1
+    )
+    levels = rounded(b, joined, "levels", [1, -2, 0.5, -0.5, 4, -1, 1, 8], np.arange(8) - 50)
+    out = layer(b, levels, "head", 3, [padding] * 2)
+    model = b.model(out)
+    np.testing.assert_array_equal(model(*b.arrays), b.values[out])
+    nodes = model._program.plan("fused", True, "cpu").body.nodes
+    moved = [x.writes[0].dtype for x in nodes if x.op in ("fused_max_pool", "fused_concat")]
+    assert moved == ["int8" if padding else current_target().byte] * 2
+    assert not {"cast", "nearest_interp", "pool2d"} & {*ops_at_run_time(model)}
+    np.testing.assert_array_equal(jax.jit(lambda *xs: model(*xs))(*b.arrays), b.values[out])
+
+
+@pytest.mark.parametrize("activation", ["relu", "relu6", "hardswish"])
+def test_activations_before_a_quantizer_give_the_same_levels(activation):
+    b = Builder()
+    x = b.input("x", np.float32([-np.inf, *np.arange(-8, 8, 0.37), np.inf]).reshape(1, 1, 1, -1))
+    out = layer(b, rounded(b, getattr(b, activation)(x=x), "levels", [16], [-9]), "w", 1, [0, 0])
+    np.testing.assert_array_equal(b.model(out)(*b.arrays), b.values[out])
 
 
 def test_scales_that_follow_from_the_input():

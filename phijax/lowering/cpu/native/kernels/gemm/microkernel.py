@@ -145,7 +145,10 @@ class Finish(NamedTuple):
     ) -> Iterator[tuple[list[nl.Int], Tile]]:
         # A last tile is moved back over rows that are done, unless single rows are quicker.
         height, lanes, dtype = tile_height(vectors), nl.width(), self.output.epilogue.takes
-        (channels, count), rest = _channels(self.column, vectors, self.output, masked), rows % height
+        (channels, count), rest = (
+            _channels(self.column, vectors, self.output, masked),
+            rows % height,
+        )
         tiled = nl.select((rows >= height) & (rest * 8 >= height * vectors), rows, rows - rest)
         for size, start, stop in ((height, nl.as_int(0), tiled), (1, tiled, rows)):
             for place in nl.loop(start, stop, size):
