@@ -43,7 +43,38 @@ def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
     operands |= {value for cast in casts for value in cast.reads}
     graph = rewrite(graph, dict.fromkeys(_FORMULAS, functools.partial(_to_bytes, wanted=operands)))
     rule = functools.partial(_narrow_operands, backend=backend)
-    return rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
+    graph = rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
+    return _in_pairs(graph) if backend.multiplies("bfloat16") else graph
+
+
+def _in_pairs(graph: Graph) -> Graph:
+    """Stores in bfloat16 what the next product would round to that, as it reads it."""
+    wanted, others = set[Value](), {*values_in(graph.body.results)}
+    for node in graph.body.walk():
+        others.update(x for block in node.blocks for x in values_in(block.results))
+        given = dict(node.arguments)
+        if node.op in _WEIGHTS:
+            given.pop("extras", None)
+            if _takes_pairs(node):
+                wanted.add(given.pop("x"))
+        others.update(values_in(given.values()))
+    wanted -= others
+
+    def store(rewriter: Rewriter, node: Node) -> Replacement:
+        is_wanted = (out := result_of(node)) in wanted and is_float32(out)
+        return [_stored_as(rewriter, node, "bfloat16")] if is_wanted else None
+
+    return rewrite(graph, dict.fromkeys(_FORMULAS, store)) if wanted else graph
+
+
+def _takes_pairs(node: Node) -> bool:
+    """Larger filters may use Winograd's algorithm, which needs float32."""
+    weights = node.arguments[_WEIGHTS[node.op]]
+    shape = getattr(weights, "shape", None) or (None, None)
+    is_small = node.op != "fused_conv" or shape[2:] == (1, 1)
+    return (
+        weights.dtype == "bfloat16" and is_small and (shape[node.op == "fused_conv"] or 1) % 2 == 0
+    )
 
 
 def _byte_for(node: Node) -> str | None:

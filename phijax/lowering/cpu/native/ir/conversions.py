@@ -51,6 +51,17 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
     return _from_float32(_to_float32(x), dtype)
 
 
+def rounded(x: Vector, dtype: str) -> Vector:
+    """`convert` for a result of arithmetic, which may flush a subnormal number to 0 as that does."""
+    target = current().module.target
+    if (x.dtype, dtype, target.width) == ("float32", "bfloat16", 16) and target.has("avx512bf16"):
+        type = vector_type("bfloat")
+        halves = call(type, "llvm.x86.avx512bf16.cvtneps2bf16.512", (x.type, x.name))
+        return Vector(emit(f"bitcast {type} {halves} to {vector_type('i16')}"), dtype)
+    converted: Vector = convert(x, dtype)
+    return converted
+
+
 def _cast(opcode: str, x: Value, dtype: str) -> Vector:
     return Vector(emit(f"{opcode} {x.type} {x.name} to {vector_type(element_type(dtype))}"), dtype)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from phijax.lowering.cpu.native.ir.builder import call, current, emit, stack_slot, statement
-from phijax.lowering.cpu.native.ir.conversions import convert
+from phijax.lowering.cpu.native.ir.conversions import convert, rounded
 from phijax.lowering.cpu.native.ir.levels import to_level
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
@@ -145,7 +145,7 @@ class Pointer:
             raise TypeError(f"expected a vector of {self.lanes}, received one of {own.type}")
         if isinstance(own, Vector) and own.dtype == "float32" and bits_of(stored) == 8:
             return to_level(own, stored, count)
-        encoded: Vector = convert(own, stored)
+        encoded: Vector = rounded(own, stored) if isinstance(own, Vector) else convert(own, stored)
         return encoded
 
     def _decoded(self, name: str) -> Vector:

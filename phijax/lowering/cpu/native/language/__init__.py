@@ -15,7 +15,7 @@ from phijax.lowering.cpu.native.ir.control import (
     vectors,
     when,
 )
-from phijax.lowering.cpu.native.ir.conversions import convert
+from phijax.lowering.cpu.native.ir.conversions import convert, rounded
 from phijax.lowering.cpu.native.ir.dots import dot_bytes, dot_pairs
 from phijax.lowering.cpu.native.ir.memory import CACHE_LINE, Buffer, Pointer, local
 from phijax.lowering.cpu.native.ir.values import (
@@ -121,6 +121,7 @@ __all__ = [
     "prefer",
     "reduce_row",
     "round_up",
+    "rounded",
     "routine",
     "rsqrt",
     "select",

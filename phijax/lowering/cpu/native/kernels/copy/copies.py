@@ -26,6 +26,7 @@ _CYCLES_PER_FLOAT = 0.25
 _FLOATS_PER_TASK = 2**15  # so that the parts of a concatenation meet in the cache
 _MOST_INTERLEAVED = 8
 _BLOCK = 32
+_SHORTEST_RUN = 4  # that is copied as a partial vector
 
 
 class Place(NamedTuple):
@@ -46,9 +47,18 @@ def _copy_share(
             if has_vectors:
                 for i in nl.overlapping(size, nl.width()):
                     y[i] = x[i]
-            else:
+                continue
+            for is_run in nl.branch(read.equals(1) & write.equals(1)) if _has_masks() else [False]:
+                if is_run:
+                    y.store(0, x.load(0, size), size)
+                    continue
                 for i in nl.loop(size):
                     y.store_first(i * write, x.broadcast(i * read))
+
+
+def _has_masks() -> bool:
+    """Whether a partial store is as fast as a whole one."""
+    return nl.current_target().has("avx512bw")
 
 
 @nl.kernel
@@ -121,7 +131,8 @@ def _transpose(
 
 
 def _copy_nest(axes: list[Axis]) -> Nest:
-    if len(axes) > 1 and axes[-1].size < min(nl.width(), axes[-2].size):
+    shortest = _SHORTEST_RUN if axes and axes[-1].strides == (1, 1) and _has_masks() else nl.width()
+    if len(axes) > 1 and axes[-1].size < min(shortest, axes[-2].size):
         axes = [*axes[:-2], axes[-1], axes[-2]]  # Single floats move faster in a long loop.
     return as_nest(axes, 2)
 

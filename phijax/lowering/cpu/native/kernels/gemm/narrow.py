@@ -106,8 +106,7 @@ def as_operand(x: nl.Vector, dtype: str) -> nl.Vector:
     """Bytes of the other kind are moved by 128, which the epilogue makes up for."""
     if dtype in BYTES:
         return x if x.dtype == dtype else (x ^ 128).view(dtype)
-    converted: nl.Vector = nl.convert(x, dtype)
-    return converted
+    return nl.rounded(x, dtype)
 
 
 @nl.routine
