@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from phijax.core.conversion import to_array
+from phijax import ops
+from phijax.core.conversion import Borrowed, to_array
 from phijax.core.dtypes import FLOATING, canonical
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
 from phijax.core.suggestions import did_you_mean
 from phijax.core.tracebacks import mistake
+from phijax.core.transforms import eager_context
 from phijax.core.width import is_wide, narrow, x64
 from phijax.model.ir.graph import Graph, TensorSpec, shape_text
 from phijax.model.ir.nesting import Slot, items_of, leaves
+
+_MANY = 2**17
 
 
 def parameters_of(graph: Graph) -> dict[str, Any]:
@@ -91,7 +95,7 @@ def fitting(
     if array.dtype != spec.dtype and canonical(array.dtype) != canonical(spec.dtype):
         if not (casts and array.dtype in FLOATING and spec.dtype in FLOATING):
             raise ArgumentTypeError(spec.name, f"the dtype {spec.dtype}", array.dtype)
-        array = array.astype(canonical(spec.dtype))
+        array = _cast(array, canonical(spec.dtype))
     sizes = spec.shape
     if has_nominal_sizes and len(sizes) == 4:
         sizes = (*sizes[:2], None, None)
@@ -100,6 +104,14 @@ def fitting(
             spec.name, f"the shape {shape_text(sizes)}", list(array.shape), hint
         )
     return array
+
+
+def _cast(array: Any, dtype: Any) -> Any:
+    """NumPy takes four to eight times as long as a kernel to round to half precision."""
+    if isinstance(array, Array) or array.dtype != "float32" or array.size < _MANY:
+        return array.astype(dtype)
+    with eager_context():
+        return np.asarray(ops.cast(array.view(Borrowed), dtype))
 
 
 def _has_shape(array: Any, sizes: tuple[int | None, ...]) -> bool:
