@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+_BELOW_SIXTH = np.float32(round(2**24 / 6 - 1) / 2**24)  # Three times it is exact.
 
 
 @host_op(layout="pointwise")
@@ -93,7 +94,7 @@ def weight_sums(x: Any, axis: int) -> Any:
 
 
 def rough_relu(x: Array) -> Array:
-    """These take fewer instructions, and differ from the ops by less than a level can show."""
+    """These take fewer instructions, and differ from the ops by less than 16 bits can show."""
     return jnp.maximum(0, x)
 
 
@@ -103,7 +104,7 @@ def rough_relu6(x: Array) -> Array:
 
 def rough_hardswish(x: Array) -> Array:
     x = jnp.maximum(-3, x)
-    return x * jnp.minimum(1, x * np.float32(1 / 6) + 0.5)
+    return x * jnp.minimum(1, x * _BELOW_SIXTH + 3 * _BELOW_SIXTH)
 
 
 def _against(scale: Any, x: Any, axis: int | None) -> Any:

@@ -7,7 +7,7 @@ precision return to it. Fused ops convert as they load and store, and any other 
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,11 +70,8 @@ def _in_pairs(graph: Graph) -> Graph:
 def _takes_pairs(node: Node) -> bool:
     """Larger filters may use Winograd's algorithm, which needs float32."""
     weights = node.arguments[_WEIGHTS[node.op]]
-    shape = getattr(weights, "shape", None) or (None, None)
-    is_small = node.op != "fused_conv" or shape[2:] == (1, 1)
-    return (
-        weights.dtype == "bfloat16" and is_small and (shape[node.op == "fused_conv"] or 1) % 2 == 0
-    )
+    is_small = node.op != "fused_conv" or (weights.shape or ())[2:] == (1, 1)
+    return weights.dtype == "bfloat16" and is_small and _has_pairs(node)
 
 
 def _byte_for(node: Node) -> str | None:
@@ -103,11 +100,15 @@ def _to_bytes(rewriter: Rewriter, node: Node, wanted: set[Value]) -> Replacement
         "highest": np.iinfo(dtype).max,
         "round_type": TIES_TO_EVEN,
     }
-    if all(op in _ROUGH or op in _AFFINE for op, _ in steps):
-        steps = [(_ROUGH.get(op, op), given) for op, given in steps]
-    steps += [] if rounding == as_stored else [(nearest_level, rounding)]
+    steps = _roughly(steps) + ([] if rounding == as_stored else [(nearest_level, rounding)])
     node = node.with_arguments(**{name: Formula(steps)})
     return [rewriter.emit("cast", out, x=_stored_as(rewriter, node, dtype), dtype=out.dtype)]
+
+
+def _roughly(steps: Sequence[Any]) -> list[Any]:
+    """For a result of 8 or 16 bits, if no later step could tell the difference."""
+    is_plain = all(op in _ROUGH or op in _AFFINE for op, _ in steps)
+    return [(_ROUGH.get(op, op) if is_plain else op, given) for op, given in steps]
 
 
 def _stored_as(rewriter: Rewriter, node: Node, dtype: str) -> Value:
@@ -142,12 +143,28 @@ def _narrow_operands(rewriter: Rewriter, node: Node, backend: Backend) -> Replac
         if getattr(given["x"], "dtype", None) in BYTES:
             changes = {"levels": _levels(rewriter, weights)}
         else:
-            inputs = (weights.shape or (None, None))[node.op == "fused_conv"]
-            may_round = backend.multiplies if inputs and inputs % 2 == 0 else lambda _: False
+            may_round = backend.multiplies if _has_pairs(node) else lambda _: False
             given[_WEIGHTS[node.op]] = weights = _in_half(rewriter, weights, may_round) or weights
             changes = {"weights": weights}
+            if (formula := given.get("epilogue")) and _is_widened(rewriter, node):
+                given["epilogue"] = Formula(_roughly(formula.steps))
         given["packed"] = rewriter.emit(pack.op, result_of(pack), **pack.arguments | changes)
     return [rewriter.emit(node.op, result_of(node), **given)]
+
+
+def _has_pairs(node: Node) -> bool:
+    """Whether its sums can be split into them."""
+    shape = node.arguments[_WEIGHTS[node.op]].shape or (None, None)
+    inputs, height = (*shape[1:], None)[:2] if node.op == "fused_conv" else (shape[0], 1)
+    return (inputs or 0) > 1 and (inputs % 2 == 0 or (height or 0) > 1)
+
+
+def _is_widened(rewriter: Rewriter, node: Node) -> bool:
+    """Whether the graph has it in half precision."""
+    weights = node.arguments[_WEIGHTS[node.op]]
+    while step := rewriter.producer(weights, "scale_axis", "transpose_matrix"):
+        weights = step.arguments["x"]
+    return bool(rewriter.producer(weights, "cast_constant"))
 
 
 def _levels(rewriter: Rewriter, weights: Value) -> Value:

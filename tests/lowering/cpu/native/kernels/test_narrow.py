@@ -208,20 +208,22 @@ def test_a_sum_that_would_overflow_32_bits_is_left_to_floats():
 
 @pytest.mark.usefixtures("in_pairs")
 def test_convolutions_of_bfloat16(rng):
-    """An odd run stays float32, since its padding would meet a neighbour, which may be NaN."""
+    """An odd run must not meet its neighbour, which may be NaN. A single one stays float32."""
     for kernel, inputs, dtype in [
         ((2, 3), 6, "float32"),
         ((1, 1), 1100, "bfloat16"),
         ((1, 3), 3, "bfloat16"),
+        ((2, 3), 3, "bfloat16"),
+        ((2, 1), 1025, "bfloat16"),
     ]:
         g = geometry((5, 9), kernel)
         x, w = (
             normal(rng, *own).astype(jnp.bfloat16)
             for own in [(2, 5, 9, inputs), (18, inputs, *kernel)]
         )
-        x[0, 2, 4, 0] = np.nan
+        x[0, 2, 4, 0], x[1, 2, 4, -2] = np.nan, np.inf
         packed = BACKEND.pack_filter(w, g.strides, g.dilations, 1)
-        assert (packed.narrow is None) == (inputs == 3)
+        assert (packed.narrow is None) == (kernel == (1, 3))
         got = run_natively(
             lambda *xs, g=g: fused_conv(*xs, (), g, None), x.astype(dtype), w, packed
         )

@@ -19,7 +19,7 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     multiply,
     partial_size,
 )
-from phijax.lowering.cpu.native.kernels.gemm.narrow import as_operand, operand_dtype, per_word
+from phijax.lowering.cpu.native.kernels.gemm.narrow import as_operand, operand_dtype
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
 from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     Split,
@@ -114,8 +114,7 @@ def _convolve(
             copy_band(source, target, window._replace(rows=part), *lines, planes=planes)
         own = epilogue.of_image(image, outputs, split.rows * outputs)
         for group in nl.loop(groups):
-            words = nl.ceil_div(run_length, per_word(weights))
-            left = Windows(band + group * run_length, offsets, runs, run_count, words)
+            left = Windows(band + group * run_length, offsets, runs, run_count, run_length)
             start = y + ((image * split.rows + pixel) * outputs + group * columns.size)
             moved = own.moved(pixel * outputs, group * columns.size)
             output = Output(start, outputs, columns.size, moved)

@@ -22,7 +22,6 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     multiply,
     partial_size,
 )
-from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
 from phijax.lowering.cpu.native.kernels.gemm.splitting import Split, own_blocks
 
@@ -227,8 +226,7 @@ def _dense_rows(
     rows, across, channels = window
     offsets, runs, band = tables_in(scratch, _tables(window, block), weights)
     fill_tables(offsets, runs, window, nl.minimum(block, stop - start), across.kernel)
-    words = nl.ceil_div(across.kernel * channels, per_word(weights))
-    left = Windows(band, offsets, runs, rows.kernel, words)
+    left = Windows(band, offsets, runs, rows.kernel, across.kernel * channels)
     for row in nl.loop(start, stop, block):
         count, offset = nl.minimum(block, stop - row), row * across.out * columns.size
         copy_band(x, band, window, row, count, planes=kind.planes)

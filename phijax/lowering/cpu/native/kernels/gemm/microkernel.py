@@ -86,7 +86,12 @@ class Windows(NamedTuple):
     runs: nl.Pointer
     """A table of where each run starts in its window."""
     run_count: nl.Int
-    run_length: nl.Int
+    run_size: nl.Int
+    """In elements. The last word of an odd count of bfloat16 overlaps the one before."""
+
+    @property
+    def run_length(self) -> nl.Int:
+        return nl.ceil_div(self.run_size, per_word(self.start))
 
     @property
     def depth(self) -> nl.Int:
@@ -98,19 +103,20 @@ class Windows(NamedTuple):
     def steps(self) -> Iterator[nl.Int]:
         step = per_word(self.start)
         for run in nl.loop(self.run_count):
-            yield from nl.loop(start := self.runs.read(run), start + self.run_length * step, step)
+            stop = (start := self.runs.read(run)) + self.run_size
+            for k in nl.loop(start, stop, step):
+                yield nl.minimum(k, stop - step) if step == 2 else k
 
     def blocks(self) -> Iterator[tuple[nl.Int, "Windows"]]:
         count = _even_part(self.run_count, nl.maximum(BLOCK_DEPTH // self.run_length, 1))
-        length = _even_part(self.run_length, BLOCK_DEPTH)
+        length, step = _even_part(self.run_length, BLOCK_DEPTH), per_word(self.start)
         for run in nl.loop(0, self.run_count, count):
             for k in nl.loop(0, self.run_length, length):
                 sizes = (
                     nl.minimum(count, self.run_count - run),
-                    nl.minimum(length, self.run_length - k),
+                    nl.minimum(length * step, self.run_size - k * step),
                 )
-                start = self.start + k * per_word(self.start)
-                block = Windows(start, self.offsets, self.runs + run, *sizes)
+                block = Windows(self.start + k * step, self.offsets, self.runs + run, *sizes)
                 yield run * self.run_length + k, block
 
 

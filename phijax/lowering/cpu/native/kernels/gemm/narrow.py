@@ -66,10 +66,8 @@ def pack_narrow(
         levels: What the weights may be multiples of, with one factor for each column.
         is_depthwise: Whether each group of levels is to have a lane, in place of panels.
     """
-    if levels is None:  # Padding would multiply a neighbour by 0, and that may be NaN.
-        return (
-            _in_panels(weights) if multiplies_pairs(weights) and weights.shape[2] % 2 == 0 else None
-        )
+    if levels is None:
+        return _in_pairs(weights) if multiplies_pairs(weights) else None
     whole, axes = np.clip(levels, -128, 127).astype("int8"), (1, 2)
     if weights.shape[1] * weights.shape[2] > _DEEPEST or not np.array_equal(whole, levels):
         return None
@@ -83,6 +81,20 @@ def pack_narrow(
     else:
         packed = _in_panels(whole)
     return Levels(packed, scale.ravel(), excess.ravel())
+
+
+def _in_pairs(weights: HostArray) -> HostArray | None:
+    """Padding would multiply a neighbour by 0, and that may be NaN.
+
+    So `Windows` reads the last but one of an odd run twice, and each time it gets half its weight.
+    """
+    _, runs, depth, _ = weights.shape
+    if depth % 2:
+        if min(runs, depth) == 1:
+            return None
+        weights = weights[:, :, [*range(depth - 1), -2, -1]]
+        weights[:, :, -3:-1] /= 2
+    return _in_panels(weights)
 
 
 def _in_words(weights: HostArray) -> HostArray:
