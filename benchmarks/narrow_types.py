@@ -13,6 +13,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import phijax as px
@@ -26,6 +28,12 @@ SHAPES = {
     "Transformer": (2, 160, files.WIDTH),
     "PP-OCRv5_mobile_det": (1, 3, 736, 544),
 }
+CONVOLUTIONS = [
+    ((16, 256, 28, 28), (128, 256, 1, 1), 1),
+    ((16, 128, 28, 28), (256, 128, 3, 3), 2),
+    ((16, 128, 28, 28), (128, 128, 3, 3), 1),
+    ((16, 512, 4, 4), (512, 512, 3, 3), 1),
+]
 OURS, PEERS = ("float32", "bfloat16", "int8"), ("OpenVINO", "ONNX Runtime")
 
 
@@ -76,6 +84,25 @@ def times_of(subject: files.Subject, folder: Path, rounds: int) -> dict[str, flo
     return race(jobs, rounds, burst=0.08, rest=0.05)
 
 
+def gradients(rounds: int) -> str:
+    """Both gradients of `conv2d` under jit, in NCHW."""
+    rng, lines = np.random.default_rng(0), []
+    for shape, filter, stride in CONVOLUTIONS:
+
+        def pullback(x, w, y, stride=stride):
+            padding = w.shape[-1] // 2
+            return jax.vjp(lambda x, w: px.conv2d(x, w, stride, padding), x, w)[1](y)
+
+        out = shape[0], filter[0], *(size // stride for size in shape[2:])
+        arrays, step = [rng.standard_normal(own) for own in (shape, filter, out)], jax.jit(pullback)
+        given = {dtype: [jnp.asarray(x, dtype) for x in arrays] for dtype in OURS[:2]}
+        jobs = {k: lambda xs=xs, f=step: jax.block_until_ready(f(*xs)) for k, xs in given.items()}
+        wide, narrow = race(jobs, rounds).values()
+        title = f"{list(shape)} by {list(filter)}, stride {stride}"
+        lines.append([title, f"{wide * 1e3:.3g}", f"{narrow * 1e3:.3g}", f"{wide / narrow:.2f}x"])
+    return report.table(["Milliseconds", *OURS[:2], "bfloat16 by float32"], lines)
+
+
 def table(rows: dict[str, dict[str, float]]) -> str:
     ratios = [
         (
@@ -101,7 +128,11 @@ def main() -> None:
     parser.add_argument("--models", type=Path, help="the folder with PaddleOCR's models")
     parser.add_argument("--match", default="", help="a part of the names to time")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--gradients", action="store_true", help="of convolutions, in their place")
     options = parser.parse_args()
+    if options.gradients:
+        print(gradients(options.rounds))
+        return
     logging.disable(logging.WARNING)  # ONNX Runtime's quantizer has advice for each layer.
     with tempfile.TemporaryDirectory() as folder:
         rows = {

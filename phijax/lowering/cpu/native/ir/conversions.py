@@ -52,7 +52,7 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
 
 
 def rounded(x: Vector, dtype: str) -> Vector:
-    """`convert` for a result of arithmetic, which may flush a subnormal number to 0 as that does."""
+    """`convert` for a result of arithmetic. Like that, it may flush a subnormal number to 0."""
     target = current().module.target
     if (x.dtype, dtype, target.width) == ("float32", "bfloat16", 16) and target.has("avx512bf16"):
         type = vector_type("bfloat")

@@ -104,8 +104,10 @@ class Windows(NamedTuple):
         step = per_word(self.start)
         for run in nl.loop(self.run_count):
             stop = (start := self.runs.read(run)) + self.run_size
-            for k in nl.loop(start, stop, step):
-                yield nl.minimum(k, stop - step) if step == 2 else k
+            yield from nl.loop(start, stop - int(step == 2), step)
+            if step == 2:
+                with nl.when((self.run_size % 2).equals(1)):
+                    yield stop - 2
 
     def blocks(self) -> Iterator[tuple[nl.Int, "Windows"]]:
         count = _even_part(self.run_count, nl.maximum(BLOCK_DEPTH // self.run_length, 1))
