@@ -48,14 +48,14 @@ def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
 
 
 def _in_pairs(graph: Graph) -> Graph:
-    """Stores in bfloat16 what the next product would round to that, as it reads it."""
+    """Stores in bfloat16 what only products in bfloat16 read."""
     wanted, others = set[Value](), {*values_in(graph.body.results)}
     for node in graph.body.walk():
         others.update(x for block in node.blocks for x in values_in(block.results))
         given = dict(node.arguments)
         if node.op in _WEIGHTS:
             given.pop("extras", None)
-            if _takes_pairs(node):
+            if given[_WEIGHTS[node.op]].dtype == "bfloat16" and _has_pairs(node):
                 wanted.add(given.pop("x"))
         others.update(values_in(given.values()))
     wanted -= others
@@ -65,13 +65,6 @@ def _in_pairs(graph: Graph) -> Graph:
         return [_stored_as(rewriter, node, "bfloat16")] if is_wanted else None
 
     return rewrite(graph, dict.fromkeys(_FORMULAS, store)) if wanted else graph
-
-
-def _takes_pairs(node: Node) -> bool:
-    """Larger filters may use Winograd's algorithm, which needs float32."""
-    weights = node.arguments[_WEIGHTS[node.op]]
-    is_small = node.op != "fused_conv" or (weights.shape or ())[2:] == (1, 1)
-    return weights.dtype == "bfloat16" and is_small and _has_pairs(node)
 
 
 def _byte_for(node: Node) -> str | None:

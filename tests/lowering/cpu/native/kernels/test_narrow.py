@@ -287,6 +287,25 @@ def test_gradients_multiply_bfloat16_in_pairs(monkeypatch, kernel, strides, grou
     np.testing.assert_array_equal(got, np.concatenate([*map(np.ravel, want)]).astype(got.dtype))
 
 
+@pytest.mark.usefixtures("in_pairs")
+@pytest.mark.parametrize("outlier", [1, 2**20])
+def test_winograd_reads_bfloat16(monkeypatch, outlier):
+    """An outlier makes it sum directly."""
+    rng = np.random.default_rng(0)
+    x, w = (normal(rng, *own).astype(jnp.bfloat16) for own in [(2, 23, 24, 32), (32, 32, 3, 3)])
+    x[0, 5, 5, 0] *= outlier
+
+    def pullback(x, w):
+        out, back = jax.vjp(functools.partial(px.conv2d, paddings=1, data_format="NHWC"), x, w)
+        return jnp.concatenate([own.ravel() for own in (out, *back(x))])
+
+    with px.lowering.use("xla"):
+        want = run(pullback, np.float32(x), np.float32(w))
+    monkeypatch.setattr(planner, "convolve_directly", None)
+    with use_target(checked=True):
+        np.testing.assert_allclose(np.float32(run_natively(pullback, x, w)), want, 2**-7, 1e-3)
+
+
 @pytest.mark.parametrize(
     "target",
     [

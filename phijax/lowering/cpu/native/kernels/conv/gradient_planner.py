@@ -17,7 +17,7 @@ from phijax.lowering.cpu.native.kernels.conv.direct import MAX_PLANES
 from phijax.lowering.cpu.native.kernels.conv.filter_grad import Bands, Planes
 from phijax.lowering.cpu.native.kernels.conv.locality import Contrast
 from phijax.lowering.cpu.native.kernels.conv.planner import (
-    IN_PAIRS,
+    BY_LANES,
     Algorithm,
     choose,
     in_groups,
@@ -72,20 +72,21 @@ def _back(
 def _plan_back(
     result: ShapeDtypeStruct, y: nl.Tensor, filter: nl.Tensor, geometry: Geometry
 ) -> Any:
-    """For bfloat16 it is None where the best algorithm multiplies no pairs."""
+    """For bfloat16 it is None where the best algorithm needs float32."""
     flipped, (outputs, inputs) = Filter.of(filter, geometry.groups).flipped(), filter.shape[:2]
     convolves = {*geometry.strides} == {1} and min(map(min, geometry.back_padding)) >= 0
     back = geometry._replace(sizes=geometry.out_shape, padding=geometry.back_padding)
-    algorithm = choose(nl.Tensor(y.shape, "float32"), flipped, back if convolves else geometry)
+    algorithm = choose(y, flipped, back if convolves else geometry)
     taps, has_pairs = flipped.layout.taps, y.dtype == "bfloat16"
-    if has_pairs and algorithm not in IN_PAIRS:
+    if has_pairs and algorithm in BY_LANES:
         return None
     if algorithm == "groups" or (algorithm == "depthwise" and not convolves):
         return in_groups(result, y, flipped, geometry, is_back=True)
     if algorithm == "planes":
         return multiply_planes(result, transposed(filter, 1, outputs, inputs), y)
     if convolves and (algorithm == "depthwise" or taps == 1 or 2 * inputs > nl.width()):
-        return plan_convolution(result, y, flipped.in_pairs(y) if has_pairs else flipped, back)
+        flipped = flipped.in_pairs(y) if has_pairs and algorithm != "winograd" else flipped
+        return plan_convolution(result, y, flipped, back)
     window, is_plain = window_of(geometry, inputs), {geometry.groups, *geometry.dilations} == {1}
     if is_plain and 2 * inputs <= nl.width() and 1 < math.prod(geometry.strides) < taps:
         in_phases = functools.partial(_back_in_phases, result, geometry, window)
@@ -135,10 +136,11 @@ def _filter_grad(
     """In bfloat16, the same element of two images makes a word, and so the batch is halved."""
     wide = ShapeDtypeStruct(result.shape, "float32")
     filter = Filter.of(nl.Tensor(wide.shape, wide.dtype), geometry.groups)
-    algorithm = choose(nl.Tensor(x.shape, "float32"), filter, geometry)
-    if multiplies_pairs(x, y) and len(x) > 1 and algorithm in IN_PAIRS:
+    algorithm = choose(x, filter, geometry)
+    algorithm = "dense" if algorithm == "winograd" and geometry.kernel != (3, 3) else algorithm
+    if multiplies_pairs(x, y) and len(x) > 1 and algorithm not in (*BY_LANES, "winograd"):
         x, y = (pair_rows(own.reshape(len(own), -1)).reshape(-1, *own.shape[1:]) for own in (x, y))
-    else:
+    elif algorithm != "winograd":
         x, y = widen(x), widen(y)
     return cast(_plan_filter_grad(wide, x, y, filter, geometry, algorithm), result.dtype)
 
@@ -164,11 +166,14 @@ def _plan_filter_grad(
     planes = channels if algorithm == "dense" and not is_last and channels <= MAX_PLANES else 0
     x, y = x if planes else in_layout(x, is_last, True), in_layout(y, is_last, True)
     pixels = Pixels() if algorithm == "pointwise" else Bands(window_of(geometry, channels), planes)
-    if algorithm != "winograd" or geometry.kernel != (3, 3):
+    if algorithm != "winograd":
         return unpack(result, sum_outer_products(x, y, layout, pixels), layout)
 
     def checked(packed: Array, contrast: Array, x: Array, y: Array) -> Any:
-        direct = functools.partial(nl.call_planner, sum_outer_products, x, y, layout, pixels)
+        def direct() -> Any:
+            wide = x.astype("float32"), y.astype("float32")
+            return nl.call_planner(sum_outer_products, *wide, layout, pixels)
+
         return lax.cond(Contrast.is_low(contrast), lambda: packed, direct)
 
     packed, contrast = winograd_grad.filter_grad(x, y, window_of(geometry, channels))

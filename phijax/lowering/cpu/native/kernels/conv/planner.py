@@ -28,8 +28,8 @@ from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, per
 from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
 
 Algorithm = Literal["depthwise", "groups", "planes", "pointwise", "winograd", "dense"]
-IN_PAIRS = "planes", "pointwise", "dense"
-"""Those that multiply bfloat16 as it is."""
+BY_LANES = "depthwise", "groups"
+"""Those that give each group a lane. The others read bfloat16 as it is."""
 
 
 def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = False) -> Algorithm:
@@ -48,10 +48,10 @@ def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = Fals
         return (
             "planes" if not is_last and math.prod(geometry.sizes) >= 4 * nl.width() else "pointwise"
         )
-    suits = per_word(x) == 1 and filter.suits_winograd(geometry.strides, geometry.dilations)
+    suits = x.dtype not in BYTES and filter.suits_winograd(geometry.strides, geometry.dilations)
     if suits and winograd.is_allowed():
         window = window_of(geometry, layout.depth)
-        count = per_word(filter.narrow_for(x) or x)
+        count = per_word(panels) if (panels := filter.narrow_for(x)) else 1
         is_prepared = bool(filter.transformed(geometry.strides, geometry.dilations))
         return "winograd" if winograd.pays(len(x), window, is_prepared, count) else "dense"
     return "dense"
@@ -136,11 +136,12 @@ def _convolve(
 ) -> nl.Tensor:
     if multiplies_pairs(x, filter) and filter.shape[1] % 2 == 0:
         weights = Filter.of(filter, geometry.groups)
-        algorithm = choose(nl.Tensor(x.shape, "float32"), weights, geometry)
+        algorithm = choose(x, weights, geometry)
         if algorithm == "planes":
             return multiply_planes(result, filter, x)
-        if algorithm in IN_PAIRS:
-            return plan_convolution(result, x, weights.in_pairs(x), geometry)
+        if algorithm not in BY_LANES:
+            weights = weights if algorithm == "winograd" else weights.in_pairs(x)
+            return plan_convolution(result, x, weights, geometry)
     return _convolve_floats(result, x, filter, geometry)
 
 

@@ -149,7 +149,7 @@ def convolve_winograd(
 @nl.kernel
 def _winograd(
     task: nl.Task,
-    x: nl.Buffer,
+    x: nl.Floats,
     transformed: nl.Buffer,
     gains: nl.Buffer,
     packed: nl.Buffer,

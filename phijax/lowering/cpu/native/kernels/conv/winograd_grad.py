@@ -60,7 +60,7 @@ def filter_grad(x: nl.Tensor, y: nl.Tensor, window: Window[int]) -> tuple[nl.Ten
     )
     sums, contrast = _sum_tiles(
         *(x, y),
-        out=[ShapeDtypeStruct((shares.pixels, *own), x.dtype) for own in (shape, (2,))],
+        out=[ShapeDtypeStruct((shares.pixels, *own), "float32") for own in (shape, (2,))],
         tasks=shares.pixels * shares.weights,
         scratch=36 * sum(places),
         tiling=tiling,
@@ -77,8 +77,8 @@ def filter_grad(x: nl.Tensor, y: nl.Tensor, window: Window[int]) -> tuple[nl.Ten
 @nl.kernel
 def _sum_tiles(
     task: nl.Task,
-    x: nl.Pointer,
-    y: nl.Pointer,
+    x: nl.Floats,
+    y: nl.Floats,
     sums: nl.Pointer,
     contrasts: nl.Pointer,
     *,

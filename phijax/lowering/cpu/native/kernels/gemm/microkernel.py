@@ -31,12 +31,12 @@ class Tile:
         self, rows: Sequence[nl.Pointer], k: nl.IntLike, right: list[nl.Vector]
     ) -> None:
         """Adds `rows[i][k] * right[j]` to each sum."""
-        dtype = rows[0].dtype
+        dtype = rows[0].lanes
         add_product = (
             nl.fma if dtype == "float32" else nl.dot_bytes if dtype in BYTES else nl.dot_pairs
         )
         for row, sums in zip(rows, self.sums, strict=True):
-            left = (row + k).view(right[0].dtype).broadcast(0)
+            left = (row + k if dtype == "float32" else (row + k).view(right[0].dtype)).broadcast(0)
             for total, vector in zip(sums, right, strict=True):
                 total.value = add_product(left, vector, total.value)
 
