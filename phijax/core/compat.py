@@ -76,4 +76,5 @@ def device_put(arrays: list[Any], device: Any) -> list[Any]:
 @functools.cache
 def _first_device() -> tuple[Any, list[Any]]:
     devices = jax.local_devices()[:1]
-    return jax.sharding.SingleDeviceSharding(*devices), devices
+    name = "make_single_device_sharding" if _VERSION >= (0, 12) else "SingleDeviceSharding"
+    return getattr(jax.sharding, name)(*devices), devices

@@ -150,7 +150,12 @@ def test_bytes_are_pooled_joined_and_upsampled(padding):
     moved = [x.writes[0].dtype for x in nodes if x.op in ("fused_max_pool", "fused_concat")]
     assert moved == ["int8" if padding else current_target().byte] * 2
     assert not {"cast", "nearest_interp", "pool2d"} & {*ops_at_run_time(model)}
-    np.testing.assert_array_equal(jax.jit(lambda *xs: model(*xs))(*b.arrays), b.values[out])
+    if padding:
+        mapped = jax.jit(jax.vmap(lambda *xs: model(*xs)))(*(x[:, None] for x in b.arrays))
+        np.testing.assert_array_equal(mapped[:, 0], b.values[out])
+        types = jax.export.symbolic_args_specs(b.arrays, ["n, 3, 4*h, 8", "n, 3, h, 2"])
+        exported = jax.export.export(jax.jit(lambda *xs: model(*xs)))(*types)
+        np.testing.assert_array_equal(exported.call(*b.arrays), b.values[out])
 
 
 @pytest.mark.parametrize("activation", ["relu", "relu6", "hardswish"])

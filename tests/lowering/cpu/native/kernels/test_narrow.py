@@ -19,6 +19,7 @@ from phijax.definitions.spans import Spans
 from phijax.lowering.cpu import backend
 from phijax.lowering.cpu.backend import BACKEND
 from phijax.lowering.cpu.native.kernels.conv import gradient_planner, planner
+from phijax.lowering.cpu.native.kernels.conv.weights import PackedFilter
 from phijax.lowering.cpu.native.kernels.gemm import narrow
 from phijax.lowering.cpu.native.target import AARCH64, AVX512, host, use_target
 from tests.lowering.cpu.native.kernels.test_products import (
@@ -324,3 +325,16 @@ def test_bytes_compile_for_other_processors(target):
     with use_target(target):
         lowered = jax.jit(lambda *xs: fused_matmul(*xs, (), None, dtype="int8")).lower(x, w, packed)
     assert lowered.as_text().count("custom_call @phijax_") == 1  # Floats would be packed first.
+
+    def depthwise(x, w, packed):
+        y = fused_conv(x, w, PackedFilter(None, narrow=packed), (), g, None, dtype="uint8")
+        return max_pool_levels(y, x[0, 0, 0], [Spans.adaptive(3, 2)] * 2)
+
+    g, x = geometry((3, 3), (3, 3), groups=16), np.zeros((1, 3, 3, 16), "uint8")
+    arrays = (
+        x,
+        np.zeros((16, 1, 3, 3), "float32"),
+        packed._replace(panels=np.zeros((3, 64), "int8")),
+    )
+    with use_target(target):
+        assert jax.jit(depthwise).lower(*arrays).as_text().count("custom_call @phijax_") == 2
