@@ -26,6 +26,7 @@ _FAMILIES = (
     "optimizer",
     "attention",
     "fused",
+    "experts",
     "fft",
     "detection",
     "quantization",
@@ -46,7 +47,11 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.attention.decoding import *
     from phijax.ops.attention.flash import *
     from phijax.ops.attention.memory_efficient import *
+    from phijax.ops.attention.padded import *
+    from phijax.ops.attention.paged import *
+    from phijax.ops.attention.self_attention import *
     from phijax.ops.attention.sparse import *
+    from phijax.ops.attention.transformer import *
     from phijax.ops.attention.varlen import *
     from phijax.ops.creation.filled import *
     from phijax.ops.creation.patterns import *
@@ -66,11 +71,17 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.elementwise.rounding import *
     from phijax.ops.elementwise.special import *
     from phijax.ops.elementwise.trigonometric import *
+    from phijax.ops.experts.permuting import *
+    from phijax.ops.experts.products import *
+    from phijax.ops.experts.routing import *
     from phijax.ops.fft.frames import *
     from phijax.ops.fft.transforms import *
     from phijax.ops.fused.checking import *
+    from phijax.ops.fused.convolution import *
     from phijax.ops.fused.layers import *
     from phijax.ops.fused.norms import *
+    from phijax.ops.fused.partial_rotary import *
+    from phijax.ops.fused.residual import *
     from phijax.ops.fused.rotary import *
     from phijax.ops.graph.messages import *
     from phijax.ops.graph.reindexing import *
@@ -112,6 +123,7 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.optimizer.adaptive import *
     from phijax.ops.optimizer.averaging import *
     from phijax.ops.optimizer.descent import *
+    from phijax.ops.optimizer.lars import *
     from phijax.ops.optimizer.scaling import *
     from phijax.ops.quantization.fake import *
     from phijax.ops.quantization.linear import *

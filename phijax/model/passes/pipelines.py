@@ -60,7 +60,7 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         *making("fused_conv", widen_half_precision),
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
         *making("fused_max_pool", *(for_bytes if level == "fused" else ())),
-        *making("fused_attention", fuse_attention),
+        *making("fused_scaled_attention", fuse_attention),
         spell_out_batch_norm if level == "unfolded" else fold_affine,
         *making("fused_elementwise", fuse),
         *making("fused_conv", fuse_products, narrow),
