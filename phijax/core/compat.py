@@ -1,10 +1,6 @@
 """Every name of JAX that may change under us, and every test of its version."""
 
-import functools
-from typing import Any
-
 import jax
-import numpy as np
 from jax.core import ShapedArray, Tracer, eval_context, max_dim, min_dim
 from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state, jaxpr_as_fun
 from jax.extend.mlir import ir
@@ -14,7 +10,6 @@ from jax.interpreters import ad, batching, mlir
 # Others take it from here. chex replaces JAX's while it checks gradients, and a module that is
 # first imported just then would keep the replacement.
 from jax.lax import stop_gradient
-from jaxlib import xla_client
 
 __all__ = [
     "Primitive",
@@ -23,7 +18,6 @@ __all__ = [
     "ad",
     "batching",
     "concrete_or_error",
-    "device_put",
     "eval_context",
     "get_opaque_trace_state",
     "ir",
@@ -57,24 +51,3 @@ GPU_RESULTS_KEYWORD = "out_type" if _VERSION >= (0, 10, 2) else "out_shape"
 def force_low_level(primitive: Primitive) -> None:
     """JAX 0.12 would expand what a primitive's jaxpr holds ahead of its lowering rule."""
     primitive.is_high = lambda *_, **__: False  # type: ignore[method-assign]
-
-
-def device_put(arrays: list[Any], device: Any) -> list[Any]:
-    """`jax.device_put` with 64 bits on, but for the 0.3 ms that it takes after a model has run."""
-    is_placed = device or jax.default_device.value or not jax.sharding.get_abstract_mesh().empty
-    sharding, devices = _first_device()
-    if is_placed or devices[0].platform != "cpu" or any(type(x) is not np.ndarray for x in arrays):
-        return list(jax.device_put(arrays, device))
-    return [
-        xla_client.batched_device_put(
-            ShapedArray(x.shape, x.dtype), sharding, [x], devices, False, enable_x64=True
-        )
-        for x in arrays
-    ]
-
-
-@functools.cache
-def _first_device() -> tuple[Any, list[Any]]:
-    devices = jax.local_devices()[:1]
-    name = "make_single_device_sharding" if _VERSION >= (0, 12) else "SingleDeviceSharding"
-    return getattr(jax.sharding, name)(*devices), devices

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.compat import Tracer, device_put
+from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray
 from phijax.core.sharding import committed_device
 from phijax.lowering.backends import Backend
@@ -60,7 +60,7 @@ class Plan:
     ) -> list[Any]:
         results = self._runner(self.body, [*inputs, *constants, key], caller)
         if caller.executor:
-            return device_put(list(results), device)
+            return list(jax.device_put(results, device))
         return list(
             jax.tree.map(lambda x: x if isinstance(x, Array) else jax.numpy.asarray(x), results)
         )
