@@ -49,7 +49,7 @@ def at_least_1d(x: Array) -> Array:
     return x if x.ndim else x[None] if isinstance(x, np.ndarray) else ops.reshape(x, [1])
 
 
-@host_op(untraced=True)
+@host_op
 def reshape_channels_last(x: Array, shape: Ints) -> Array:
     """`reshape`, where both `x` and the result have their second axis moved to the end."""
     images, *sizes, channels = x.shape

@@ -9,7 +9,7 @@ from phijax import ops
 from phijax.core.registry import record_of
 from phijax.core.variants import require
 from phijax.core.width import is_wide
-from phijax.model.dialect import fused
+from phijax.model.dialect import fused, helpers
 from phijax.model.dialect.operations import FUNCTIONS
 
 _FUSED = ("concat", "conv", "conv_sequence", "conv_transpose", "copy", "elementwise", "image_mean")
@@ -27,6 +27,7 @@ UNTRACED: dict[str, Callable[..., Any]] = {
     },
     **{name: op for name, op in FUNCTIONS.items() if record_of(op).untraced},
     "narrow": _narrow,
+    "reshape_channels_last": record_of(helpers.reshape_channels_last).definition,
     "shape": lambda input: ops.shape(ShapeDtypeStruct(input.shape, input.dtype)),
     "shape64": lambda input: ops.shape64(ShapeDtypeStruct(input.shape, input.dtype)),
 }

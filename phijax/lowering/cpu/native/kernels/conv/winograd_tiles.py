@@ -14,36 +14,36 @@ from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 
 
-class Groups(NamedTuple, Generic[nl.N]):
-    """The `count` groups that cover `size` places. A group's places are `step` apart."""
+class Cover(NamedTuple, Generic[nl.N]):
+    """So many `groups` cover `size` places. A group's places are `step` apart."""
 
     size: nl.N
     step: nl.N
-    count: nl.N
+    groups: nl.N
 
 
-Grid = tuple[Groups[nl.N], Groups[nl.N]]
+Grid = tuple[Cover[nl.N], Cover[nl.N]]
 """Down and across."""
 
 
-def _groups(size: int, step: int, length: int) -> Groups[int]:
+def _cover(size: int, step: int, length: int) -> Cover[int]:
     whole, rest = divmod(size, length * step)
-    return Groups(size, step, whole * step + min(rest, step))
+    return Cover(size, step, whole * step + min(rest, step))
 
 
 def parts_of(kernel: Shape, strides: Shape, dilations: Shape) -> Grid[int]:
     rows = zip(kernel, strides, dilations, strict=True)
-    down, across = (_groups(size, s // math.gcd(s, d), 3) for size, s, d in rows)
+    down, across = (_cover(size, s // math.gcd(s, d), 3) for size, s, d in rows)
     return down, across
 
 
 def count_of(grid: Grid[nl.N]) -> nl.N:
-    return grid[0].count * grid[1].count
+    return grid[0].groups * grid[1].groups
 
 
 def first_place(grid: Grid[nl.Int], number: nl.Int, length: int) -> tuple[nl.Int, nl.Int]:
     """The row and column at which a group of `length` x `length` starts."""
-    numbers = number // grid[1].count, number % grid[1].count
+    numbers = number // grid[1].groups, number % grid[1].groups
     row, column = (
         n % own.step + n // own.step * (length * own.step)
         for n, own in zip(numbers, grid, strict=True)
@@ -59,7 +59,7 @@ class Tiling(NamedTuple, Generic[nl.N]):
 
 def tiling_of(window: Window[int]) -> Tiling[int]:
     axes = window.rows, window.columns
-    down, across = (_groups(a.out, a.dilation // math.gcd(a.stride, a.dilation), 4) for a in axes)
+    down, across = (_cover(a.out, a.dilation // math.gcd(a.stride, a.dilation), 4) for a in axes)
     attributes = zip(*((a.kernel, a.stride, a.dilation) for a in axes), strict=True)
     return Tiling(window, (down, across), parts_of(*attributes))
 
