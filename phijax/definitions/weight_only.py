@@ -2,18 +2,20 @@
 
 A matrix `[depth, columns]` is held as int8 of shape `[columns * bits / 8, depth]`. But for the
 layout `"transposed"`, that shape says nothing about the order, and each integer is stored with
-`2 ** (bits - 1)` added. Of two in a byte, the first has the low bits.
+`2 ** (bits - 1)` added. Of two in a byte, the first has the low bits. A matrix that does not fill
+its layout is padded with zeros, and its bytes take as many more rows as they need.
 """
 
+import math
 from typing import Any, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.shapes import Shape
 from phijax.core.tuning import tuned
+from phijax.definitions.matmul import outer_sum
 from phijax.definitions.numerics import matmul_precision
 
 TILE_DEPTH = 64
@@ -37,14 +39,16 @@ class Packing(NamedTuple):
         """The integers in 16 bits, which is also the columns of a tile."""
         return 16 // self.bits
 
-    @property
-    def grain(self) -> tuple[int, int]:
-        """What the depth and the columns must be multiples of."""
+    def padded(self, depth: int, columns: int) -> tuple[int, int]:
+        """The smallest matrix that holds this one and fills the layout."""
         count = self.interleave
-        return {"tiles": (TILE_DEPTH, count), "rows": (1, 2 * count)}.get(self.layout, (1, 1))
+        grain = {"tiles": (TILE_DEPTH, count), "rows": (1, 2 * count)}.get(self.layout, (1, 1))
+        return depth + -depth % grain[0], columns + -columns % grain[1]
 
-    def matrix_shape(self, packed: Shape) -> tuple[int, int]:
-        return packed[1], packed[0] * 8 // self.bits
+    def packed_shape(self, depth: int, columns: int) -> Shape:
+        rows, columns = self.padded(depth, columns)
+        size = columns * self.bits // 8
+        return size if rows == depth else -(-size * rows // depth), depth
 
     def scale_shape(self, depth: int, columns: int) -> Shape:
         return (columns,) if self.group_size < 0 else (-(-depth // self.group_size), columns)
@@ -62,20 +66,24 @@ class Packing(NamedTuple):
 
 def pack(levels: Array, packing: Packing) -> Array:
     """From a matrix of int8."""
-    depth, columns = levels.shape
-    shape, axes = packing.order(depth, columns)
+    (depth, columns), whole = levels.shape, packing.padded(*levels.shape)
+    shape, axes = packing.order(*whole)
+    levels = jnp.pad(levels, [(0, whole[0] - depth), (0, whole[1] - columns)])
     stored = levels.reshape(shape).transpose(axes)
     if packing.layout != "transposed":
         fields = lax.bitcast_convert_type(stored, jnp.uint8) + np.uint8(2 ** (packing.bits - 1))
         if packing.bits == 4:
             fields = fields[..., ::2] | fields[..., 1::2] << 4
         stored = lax.bitcast_convert_type(fields, jnp.int8)
-    return stored.reshape(columns * packing.bits // 8, depth)
+    shape = packing.packed_shape(depth, columns)
+    return jnp.pad(stored.ravel(), (0, math.prod(shape) - stored.size)).reshape(shape)
 
 
-def unpack(packed: Array, packing: Packing) -> Array:
+def unpack(packed: Array, columns: int, packing: Packing) -> Array:
     """The inverse of `pack`."""
-    matrix = packing.matrix_shape(packed.shape)
+    depth = packed.shape[1]
+    matrix = packing.padded(depth, columns)
+    packed = packed.ravel()[: math.prod(matrix) * packing.bits // 8]
     if packing.layout != "transposed":
         fields = lax.bitcast_convert_type(packed, jnp.uint8)
         if packing.bits == 4:
@@ -83,7 +91,7 @@ def unpack(packed: Array, packing: Packing) -> Array:
         packed = lax.bitcast_convert_type(fields - np.uint8(2 ** (packing.bits - 1)), jnp.int8)
     shape, axes = packing.order(*matrix)
     stored = packed.reshape([shape[axis] for axis in axes])
-    return stored.transpose(np.argsort(axes).tolist()).reshape(matrix)
+    return stored.transpose(np.argsort(axes).tolist()).reshape(matrix)[:depth, :columns]
 
 
 def for_each_row(scale: Array, depth: int, packing: Packing) -> Array:
@@ -94,21 +102,38 @@ def for_each_row(scale: Array, depth: int, packing: Packing) -> Array:
 
 
 def dequantized(packed: Array, scale: Array, packing: Packing) -> Array:
-    levels = unpack(packed, packing)
+    levels = unpack(packed, scale.shape[-1], packing)
     return levels.astype(scale.dtype) * for_each_row(scale, len(levels), packing)
 
 
-def _result(x: Array, packed: Array, scale: Array, *_: Any, **__: Any) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((*x.shape[:-1], scale.shape[-1]), x.dtype)
+def in_groups(x: Array, packing: Packing) -> Array:
+    """`[groups, rows, columns]` of a matrix, with zeros after its last row."""
+    if packing.group_size < 0:
+        return x[None]
+    whole = jnp.pad(x, [(0, -len(x) % packing.group_size), (0, 0)])
+    return whole.reshape(len(whole) // packing.group_size, packing.group_size, x.shape[1])
 
 
-@tuned(result=_result, batched=("x",))
-def packed_matmul(x: Array, packed: Array, scale: Array, packing: Packing) -> Array:
-    """`[..., depth]` times the weights. A gradient unpacks them anew, rather than keep them."""
+def _result(x: Array, packed: Array, scale: Array, _: Packing, transposed: bool) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct((*x.shape[:-1], (packed if transposed else scale).shape[-1]), x.dtype)
 
-    @jax.checkpoint
-    def multiply(x: Array, packed: Array, scale: Array) -> Array:
-        return jnp.matmul(x, dequantized(packed, scale, packing), precision=matmul_precision())
 
-    out: Array = multiply(x, packed, scale)
-    return out
+def _transpose(
+    y: Array, x: Any, packed: Array, scale: Any, packing: Packing, transposed: bool
+) -> Array:
+    if isinstance(x, ShapeDtypeStruct):
+        return packed_matmul(y, packed, scale, packing, not transposed)
+    gradient = outer_sum(y, x) if transposed else outer_sum(x, y)
+    terms = gradient * unpack(packed, scale.shape[-1], packing).astype(gradient.dtype)
+    return in_groups(terms, packing).sum(1).reshape(scale.shape).astype(scale.dtype)
+
+
+@tuned(result=_result, batched=("x",), transpose=_transpose)
+def packed_matmul(
+    x: Array, packed: Array, scale: Array, packing: Packing, transposed: bool
+) -> Array:
+    """`x` times the weights, or times their transpose, which gives the gradient."""
+    if transposed:  # XLA would else keep what the forward pass unpacked.
+        x, packed = lax.optimization_barrier((x, packed))
+    weights = dequantized(packed, scale.astype(x.dtype), packing)
+    return jnp.matmul(x, weights.T if transposed else weights, precision=matmul_precision())

@@ -126,6 +126,11 @@ def _places(depth, columns, bits, arch):
     return np.hstack([words[:, ::2], words[:, 1::2]]).ravel()
 
 
+def _filled(depth, columns, bits, arch):
+    grains = (1, 32 // bits) if arch == 70 else (64, 16 // bits)
+    return [-(-size // grain) * grain for size, grain in zip((depth, columns), grains, strict=True)]
+
+
 def _bits(algo):
     return 4 if algo.endswith("4") else 8
 
@@ -139,8 +144,11 @@ def _quantized(x, algo, arch, group_size):
     levels = np.sign(ratio) * np.minimum(np.floor(abs(ratio) + 0.5), 2 ** (bits - 1) - 1)
     stored = levels.T.astype(int)
     if algo != "llm.int8":
-        stored = levels.ravel()[_places(*x.shape, bits, arch)].astype(int) + 2 ** (bits - 1)
+        whole = np.zeros(_filled(*x.shape, bits, arch), int)
+        whole[: len(x), : x.shape[1]] = levels
+        stored = whole.ravel()[_places(*whole.shape, bits, arch)] + 2 ** (bits - 1)
         stored = stored if bits == 8 else stored[::2] + 16 * stored[1::2]
+        stored = np.pad(stored, (0, -len(stored) % len(x)))
     return stored.astype("int8").reshape(-1, len(x)), scale[0] if group_size < 0 else scale
 
 
@@ -150,8 +158,9 @@ def weights_in(packed, scale, algo, group_size, arch=80):
     if algo != "llm.int8":
         stored = packed.view("uint8").ravel().astype(int)
         stored = stored if bits == 8 else np.stack([stored % 16, stored // 16], 1).ravel()
-        levels = np.empty((depth, scale.shape[-1]))
-        levels.flat[_places(*levels.shape, bits, arch)] = stored - 2 ** (bits - 1)
+        levels = np.empty(_filled(depth, scale.shape[-1], bits, arch))
+        levels.flat[_places(*levels.shape, bits, arch)] = stored[: levels.size] - 2 ** (bits - 1)
+        levels = levels[:depth, : scale.shape[-1]]
     return levels * widest(scale if group_size < 0 else scale[np.arange(depth) // group_size])
 
 
@@ -313,14 +322,14 @@ RECORDS = [
         [
             Sample(S(64, 16), "weight_only_int8", 80, -1),
             Sample(S(192, 4), "weight_only_int4", 90, 128),
-            Sample(S(3, 8), "weight_only_int4", 70, -1),
+            Sample(S(70, 5), "weight_only_int4", 80, 32),
+            Sample(S(3, 7), "weight_only_int4", 70, -1),
             Sample(S(5, 3), "llm.int8", 80, -1),
         ],
         _quantized,
         [
-            bad("x: expected inputs and outputs in multiples of 64 and 2", S(32, 2)),
             bad("arch: expected one of [70, 75", S(64, 2), arch=0),
-            bad("group_size: expected -1, 64 or 128", S(64, 2), group_size=32),
+            bad("group_size: expected -1, 32, 64 or 128", S(64, 2), group_size=16),
             bad("algo: expected one of", S(64, 2), "w4a8"),
         ],
     ),
@@ -334,7 +343,10 @@ RECORDS = [
             Sample(_bytes(3, 5), S(3), "llm.int8", -1),
         ],
         lambda x, scale, *args, **kwargs: weights_in(x, scale, *args, **kwargs).astype(scale.dtype),
-        [bad("scale: expected shape [4]", _bytes(2, 64), S(2), "weight_only_int4")],
+        [
+ bad("x: expected 4 rows, for 4 bits and the 8", _bytes(2, 64), S(8), "weight_only_int4"),
+ bad("scale: expected shape [2, 2]", _bytes(2, 64), S(2), group_size=32),
+],
     ),
     Record(
         px.weight_only_linear,
@@ -343,6 +355,7 @@ RECORDS = [
             Sample(S(2, 64), _bytes(4, 64), S(4), S(4), "int8", 80, -1),
             Sample(S(2, 1, 128), _bytes(2, 128), None, S(2, 4), "int4", 86, 64),
             Sample(S(3), _bytes(4, 3), None, S(8), "int4", 70, -1),
+            Sample(S(2, 40), _bytes(4, 40), None, S(2, 3), "int4", 80, 32),
         ],
         _weight_only,
         [
@@ -360,7 +373,7 @@ RECORDS = [
             for top in (1.75, 6.0, 0.0)
         ],
         _llm_int8,
-        [bad("weight_scale: expected shape [2]", S(3), _bytes(2, 3), None, S(3))],
+        [bad("weight: expected 3 rows", S(3), _bytes(2, 3), None, S(3))],
     ),
     Record(
         px.apply_per_channel_scale,

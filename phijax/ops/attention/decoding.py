@@ -1,4 +1,4 @@
-"""One step of decoding, against a cache of fixed size."""
+"""Decoding against a cache of fixed size: a step, or a whole prompt."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widened
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Index, Int, Tensor
@@ -16,6 +16,7 @@ from phijax.core.shapes import check_rank, check_shape
 from phijax.core.value_checks import check_values, outside
 from phijax.definitions.attention import attend
 from phijax.definitions.attention_scores import Masks, Options, Scoring
+from phijax.definitions.cache import write_cache
 from phijax.definitions.indexing import checked_index
 from phijax.ops.attention.arguments import read_bias
 from phijax.ops.fused.rotary import rotated
@@ -54,27 +55,30 @@ def masked_multihead_attention(
 ) -> MaskedMultiheadAttention:
     """Adds one token's key and value to a cache, and attends from its query to all so far.
 
-    The step may be traced, so that a whole generation compiles once.
+    The step may be traced, so that a whole generation compiles once. Unlike Paddle's, it also takes
+    several tokens, such as a prompt, and gives what a call for each in turn would.
 
     Args:
-        x: `[batch, (heads + 2 * groups) * depth]`: the query, the key and the value.
+        x: `[batch, (heads + 2 * groups) * depth]`: the query, the key and the value. For
+            several tokens it is `[batch, tokens, ...]`.
         cache_kv: `[2, batch, groups, capacity, depth]`: the keys, and the values.
         bias: Is added to `x`, after `qkv_out_scale` has multiplied an int32 `x`.
-        src_mask: `[batch, 1 or heads, 1, step + 1]`, which is added to the scores.
+        src_mask: `[batch, 1 or heads, 1 or tokens, step + tokens]`, which is added to the scores.
         cum_offsets: Must be None, as in Paddle. `seq_len` has no effect.
         sequence_lengths: `[batch]`: each example's step, which is how many tokens are cached. One
             that is negative has ended, and gives zeros. By default `src_mask` tells the step.
-        rotary_tensor: `[2, batch, 1, 1, depth]`: this step's cosines, and its sines. They rotate
-            the query and the key, unless `rotary_emb_dims` is 0.
+        rotary_tensor: `[2, batch, tokens, 1, depth]`: the cosines of these tokens, and their sines.
+            They rotate the query and the key, unless `rotary_emb_dims` is 0.
         use_neox_rotary_style: Whether the halves of each of `rotary_emb_dims` parts of a head are
             paired, rather than neighbours: the opposite of `fused_rotary_position_embedding`.
         beam_cache_offset: `[batch / beams, beams, capacity]`: the beam whose cache has each earlier
-            token. As in Paddle, 0 stands for a beam's own.
+            token. As in Paddle, 0 stands for a beam's own. The cache is then gathered in each call.
         out_scale: If positive, `(out + out_shift) * out_smooth` is quantized, as by
             `fused_bias_act`.
 
     Returns:
-        `out` of `[batch, heads * depth]`, the new cache, and `beam_cache_offset` unchanged.
+        `out`, like `x` with a last size of `heads * depth`, the new cache, and
+        `beam_cache_offset` unchanged.
 
     Example:
         >>> cache = jnp.zeros([2, 1, 1, 4, 1])
@@ -85,60 +89,66 @@ def masked_multihead_attention(
     """
     x, dtype = dequantized(x, "qkv_out_scale", qkv_out_scale, compute_dtype)
     check_dtype(FLOATING, cache_kv=cache_kv)
-    check_rank(2, x=x)
+    check_rank((2, 3), x=x)
     check_rank(5, cache_kv=cache_kv)
     check_shape((2, x.shape[0], *cache_kv.shape[2:]), cache_kv=cache_kv)
     if cum_offsets is not None:
         raise ArgumentValueError("cum_offsets", "None, as in Paddle", "an array")
     _, batch, groups, capacity, depth = cache_kv.shape
-    if not groups * depth or x.shape[1] % (groups * depth) or x.shape[1] < 3 * groups * depth:
+    *leading, width = x.shape
+    if not groups * depth or width % (groups * depth) or width < 3 * groups * depth:
         expected = f"a last size of (heads + 2 * {groups}) * {depth}, for whole groups of heads"
         raise ArgumentValueError("x", expected, f"shape {list(x.shape)}")
-    heads = x.shape[1] // depth - 2 * groups
+    heads, tokens = width // depth - 2 * groups, 1 if x.ndim == 2 else x.shape[1]
     x = x if bias is None else x + along_last("bias", bias, x)
-    qk, v = jnp.split(x.reshape(batch, heads + 2 * groups, depth), [heads + groups], 1)
+    qk, v = jnp.split(x.reshape(batch, tokens, heads + 2 * groups, depth), [heads + groups], 2)
     if rotary_emb_dims:
         qk = _rotate(qk, rotary_tensor, rotary_emb_dims, use_neox_rotary_style)
 
-    steps = _steps(sequence_lengths, src_mask, batch, capacity)
-    token = jnp.stack([qk[:, heads:], v], 1).astype(cache_kv.dtype)
-    slots = jnp.where(steps < 0, capacity, steps)
-    cache = cache_kv.at[:, jnp.arange(batch), :, slots].set(token, mode="drop")
+    steps = _steps(sequence_lengths, src_mask, batch, tokens, capacity)
+    cache = write_cache(cache_kv, jnp.stack([qk[:, :, heads:], v], 2), steps)
     seen = cache if beam_cache_offset is None else _of_beams(cache, beam_cache_offset, steps)
-    out = _attend(qk[:, :heads], seen, steps, src_mask).astype(x.dtype)
-    out = smoothed(jnp.where(steps[:, None] < capacity, out, np.nan), "out_", out_shift, out_smooth)
+    lengths = jnp.where(steps[:, None] < 0, 0, steps[:, None] + np.arange(1, tokens + 1, dtype="i4")[None])
+    out = _attend(qk[:, :, :heads], seen, lengths, src_mask).astype(x.dtype)
+    out = jnp.where(lengths[..., None] <= capacity, out, np.nan).reshape(*leading, heads * depth)
+    out = smoothed(out, "out_", out_shift, out_smooth)
     quantization = Quantization(out_scale, quant_round_type, quant_max_bound, quant_min_bound)
     return MaskedMultiheadAttention(quantization.or_cast(out, dtype), cache, beam_cache_offset)
 
 
 def _rotate(x: Array, table: Array | None, parts: int, pairs_halves: bool) -> Array:
-    batch, _, depth = x.shape
-    if table is None or table.size not in (2 * depth, 2 * batch * depth):
+    batch, tokens, _, depth = x.shape
+    if table is None or table.size not in (2 * tokens * depth, 2 * batch * tokens * depth):
         received = None if table is None else list(table.shape)
-        raise ArgumentValueError("rotary_tensor", f"shape {[2, batch, 1, 1, depth]}", received)
+        raise ArgumentValueError("rotary_tensor", f"shape {[2, batch, tokens, 1, depth]}", received)
     check_dtype(FLOATING, rotary_tensor=table)
     if parts < 0 or depth % (2 * parts if pairs_halves else 2):
         expected = f"a number of even parts of the depth, {depth}"
         raise ArgumentValueError("rotary_emb_dims", expected, parts)
-    cos, sin = table.astype(x.dtype).reshape(2, -1, 1, depth)
+    examples = 1 if table.size == 2 * tokens * depth else batch
+    cos, sin = table.astype(x.dtype).reshape(2, examples, tokens, 1, depth)
     return rotated(x, sin, cos, depth // (2 * parts) if pairs_halves else 1)
 
 
-def _steps(lengths: Array | None, mask: Array | None, batch: int, capacity: int) -> Array:
+def _steps(
+    lengths: Array | None, mask: Array | None, batch: int, tokens: int, capacity: int
+) -> Array:
     if mask is not None:
         check_rank(4, src_mask=mask)
     if lengths is None:
-        if mask is None or not 0 < mask.shape[3] <= capacity:
-            expected = f"one whose last size is 1 to {capacity}, or else sequence_lengths"
+        if mask is None or not tokens <= mask.shape[3] <= capacity:
+            expected = f"one whose last size is {tokens} to {capacity}, or else sequence_lengths"
             raise ArgumentValueError(
                 "src_mask", expected, None if mask is None else list(mask.shape)
             )
-        return jnp.full(batch, mask.shape[3] - 1, np.int32)
+        return jnp.full(batch, mask.shape[3] - tokens, np.int32)
     check_dtype(INTEGER, sequence_lengths=lengths)
     check_shape((batch, 1) if lengths.ndim == 2 else (batch,), sequence_lengths=lengths)
     expected = f"a step below {capacity}, the capacity of the cache"
+    if tokens != 1:
+        expected = f"a step that leaves room for {tokens} tokens in a cache of {capacity}"
     error = ErrorTemplate(ArgumentIndexError, "sequence_lengths", expected)
-    check_values(lambda x: (outside(x, -np.inf, capacity - 1), x), error)
+    check_values(lambda x: (outside(x, -np.inf, max(capacity - tokens, -1)), x), error)
     return lengths.ravel().astype(int).clip(-1, capacity).astype(np.int32)
 
 
@@ -160,18 +170,26 @@ def _of_beams(cache: Array, offsets: Array, steps: Array) -> Array:
     return jnp.take_along_axis(cache, sources[None, :, None, :, None], 1, mode="fill")
 
 
-def _attend(q: Array, cache: Array, steps: Array, mask: Array | None) -> Array:
-    """Each group is an example, whose heads are its queries. So the cache is not transposed."""
-    (batch, heads, depth), (_, _, groups, capacity, _) = q.shape, cache.shape
-    examples, queries = batch * groups, heads // groups
+def _attend(q: Array, cache: Array, lengths: Array, mask: Array | None) -> Array:
+    """Each group is an example, whose heads are more queries. So the cache is not transposed."""
+    (batch, tokens, heads, depth), (_, _, groups, capacity, _) = q.shape, cache.shape
+    examples, sharing = batch * groups, heads // groups
+
+    def by_group(x: Array) -> Array:
+        """`[examples, queries, size]` from what broadcasts to `[batch, tokens, heads, size]`."""
+        x = jnp.broadcast_to(x, (batch, tokens, heads, size := x.shape[3]))
+        x = x.reshape(batch, tokens, groups, sharing, size).swapaxes(1, 2)
+        return x.reshape(examples, tokens * sharing, size)
+
     if mask is not None:
-        mask = read_bias("src_mask", mask, (batch, heads, 1, mask.shape[3]))
+        mask = read_bias("src_mask", mask, (batch, heads, tokens, mask.shape[3]))
     if mask is not None:
         mask = jnp.pad(mask[..., :capacity], [(0, 0)] * 3 + [(0, max(capacity - mask.shape[3], 0))])
-        mask = jnp.broadcast_to(mask, (batch, heads, 1, capacity))
-        mask = mask.reshape(examples, 1, queries, capacity)
-    spans = jnp.repeat(jnp.stack([0 * steps, steps + 1], 1), groups, 0)[:, None, None]
-    cache = cache.astype(q.dtype).reshape(2 * examples, capacity, 1, depth)
-    q = q.reshape(examples, queries, 1, depth)
-    out: Array = attend(q, cache, cache, Scoring(None, Masks(mask, spans)), Options()).out
-    return out.reshape(batch, heads * depth)
+        mask = by_group(mask.swapaxes(1, 2))[:, None]
+    spans = by_group(jnp.stack([0 * lengths, lengths], 2)[:, :, None])[:, None]
+    cache = cache if widened(cache.dtype) == q.dtype else cache.astype(q.dtype)
+    cache = cache.reshape(2 * examples, capacity, 1, depth)
+    scoring = Scoring(None, Masks(mask, spans))
+    out: Array = attend(by_group(q)[:, :, None], cache, cache, scoring, Options()).out
+    out = out.reshape(batch, groups, tokens, sharing * depth).swapaxes(1, 2)
+    return out.reshape(batch, tokens, heads * depth)

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.compat import stop_gradient
-from phijax.core.dtypes import FLOATING, check_dtype, widen_half
+from phijax.core.dtypes import FLOATING, check_dtype, widen_half, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Int, Operand, Tensor
 from phijax.core.shapes import check_min_rank, check_rank, check_shape
 from phijax.definitions.numerics import divide_exactly, straight_through
 from phijax.definitions.quantization import dequantize, highest_level, round_away, round_to_dtype
-from phijax.definitions.weight_only import Packing, dequantized, for_each_row, pack, packed_matmul
+from phijax.definitions.weight_only import Packing, dequantized, for_each_row, in_groups, pack, packed_matmul
 from phijax.ops.quantization.levels import as_bytes
 
 __all__ = [
@@ -46,15 +46,16 @@ def weight_quantize(
     `round(x / scale)`, where `highest` is 127 or 7.
 
     Args:
-        x: `[in, out]`. For the weight-only layouts, `in` is a multiple of 64, and `out` of 2 for
-            int8 and of 4 for int4. With an `arch` of 70, only `out` is bound: to 4 and 8.
+        x: `[in, out]`, of any sizes.
         algo: The layer that is to read them: `weight_only_linear`, or `llm_int8_linear`.
         arch: The GPU generation whose layout to write. All but 70 share one. Any device reads both.
-        group_size: How many rows share a scale: 64, 128, or -1 for all.
+        group_size: How many rows share a scale: 32, 64, 128, or -1 for all.
 
     Returns:
         int8 of shape `[out, in]`, or `[out / 2, in]` for int4, and the scales, `[out]` or
-        `[groups, out]`. They have the dtype of `x`, or for `"llm.int8"` at least float32.
+        `[groups, out]`. They have the dtype of `x`, or for `"llm.int8"` at least float32. The bytes
+        have more rows if they hold padding, which an `in` that is a multiple of 64 and an `out`
+        that is one of 8 never need.
 
     Example:
         >>> weight, scale = px.weight_quantize(jnp.full([64, 4], 14.0), "weight_only_int4")
@@ -64,22 +65,14 @@ def weight_quantize(
     check_dtype(FLOATING, x=x)
     check_rank(2, x=x)
     packing, wide = _packing(algo, arch, group_size), widen_half(x)
-    _check_grain("x", x.shape, packing)
     highest, dtype = highest_level(packing.bits), wide.dtype if algo == "llm.int8" else x.dtype
-    scale = divide_exactly(_largest_in_groups(wide, packing), highest)
+    largest = jnp.abs(in_groups(wide, packing)).max(1, initial=0)
+    scale = divide_exactly(largest, highest).reshape(packing.scale_shape(*x.shape))
     if dtype != wide.dtype:
         scale = straight_through(round_to_dtype(stop_gradient(scale), dtype), scale)
     steps = for_each_row(jnp.where(scale == 0, 1, scale), len(x), packing)
     levels = jnp.clip(round_away(divide_exactly(wide, steps)), -highest, highest)
     return PackedWeight(pack(levels.astype("int8"), packing), scale.astype(dtype))
-
-
-def _largest_in_groups(x: Array, packing: Packing) -> Array:
-    if packing.group_size < 0:
-        return jnp.abs(x).max(0, initial=0)
-    groups, columns = packing.scale_shape(*x.shape)
-    whole = jnp.pad(jnp.abs(x), [(0, groups * packing.group_size - len(x)), (0, 0)])
-    return whole.reshape(groups, packing.group_size, columns).max(1)
 
 
 @op(takes=FLOATING)
@@ -193,7 +186,8 @@ def _linear(
     weight = as_bytes("weight", weight)
     depth, columns = _check_packed("weight", weight, "weight_scale", scale, packing)
     check_shape((*x.shape[:-1], depth), x=x)
-    out = packed_matmul(x, weight, scale.astype(x.dtype), packing)
+    scale = scale if widened(scale.dtype) == x.dtype else scale.astype(x.dtype)
+    out = packed_matmul(x, weight, scale, packing, False)
     if bias is None:
         return out
     check_shape((columns,), bias=bias)
@@ -203,17 +197,11 @@ def _linear(
 def _packing(algo: str, arch: int, group_size: int) -> Packing:
     if arch not in _ARCHITECTURES:
         raise ArgumentValueError("arch", f"one of {list(_ARCHITECTURES)}", arch)
-    if group_size not in (-1, 64, 128):
-        raise ArgumentValueError("group_size", "-1, 64 or 128", group_size)
+    if group_size not in (-1, 32, 64, 128):
+        raise ArgumentValueError("group_size", "-1, 32, 64 or 128", group_size)
     if algo == "llm.int8":
         return Packing(8, "transposed", group_size)
     return Packing(4 if algo.endswith("4") else 8, "rows" if arch == 70 else "tiles", group_size)
-
-
-def _check_grain(name: str, matrix: tuple[int, ...], packing: Packing) -> None:
-    if any(size % grain for size, grain in zip(matrix, packing.grain, strict=True)):
-        expected = "inputs and outputs in multiples of {} and {}".format(*packing.grain)
-        raise ArgumentValueError(name, expected, "{} and {}".format(*matrix))
 
 
 def _check_packed(
@@ -221,7 +209,11 @@ def _check_packed(
 ) -> tuple[int, int]:
     """Gives the shape of the matrix."""
     check_rank(2, **{name: packed})
-    matrix = packing.matrix_shape(packed.shape)
-    _check_grain(name, matrix, packing)
-    check_shape(packing.scale_shape(*matrix), **{scale_name: scale})
-    return matrix
+    check_min_rank(1, **{scale_name: scale})
+    depth, columns = packed.shape[1], scale.shape[-1]
+    if packed.shape != packing.packed_shape(depth, columns):
+        rows = packing.packed_shape(depth, columns)[0]
+        expected = f"{rows} rows, for {packing.bits} bits and the {columns} outputs of {scale_name}"
+        raise ArgumentValueError(name, expected, f"shape {list(packed.shape)}")
+    check_shape(packing.scale_shape(depth, columns), **{scale_name: scale})
+    return depth, columns

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import phijax as px
+from phijax.core.threads import threads
 from phijax.definitions.weight_only import Packing, packed_matmul
 from tests.lowering.cpu.native.support import assert_close, compile_for_other_targets, run
 from tests.records.quantization import weights_in
@@ -14,23 +15,46 @@ from tests.support import random_array
 
 
 def operands(rows, depth, columns, packing):
-    packed = random_array((columns * packing.bits // 8, depth), "int8")
+    packed = random_array(packing.packed_shape(depth, columns), "int8")
     scale = random_array(packing.scale_shape(depth, columns), "float32", 1)
     return random_array((rows, depth), "float32", 2), packed, scale
 
 
+def product(packing, transposed=False):
+    return functools.partial(packed_matmul, packing=packing, transposed=transposed)
+
+
 @pytest.mark.parametrize("bits", [8, 4])
-def test_rows_groups_and_tasks(checked, bits):
-    for rows, depth, columns, group in [(1, 64, 4, -1), (7, 320, 12, 128), (5, 256, 260, 64)]:
-        packing = Packing(bits, "tiles", group)
-        x, packed, scale = operands(rows, depth, columns, packing)
-        out = run(functools.partial(packed_matmul, packing=packing), x, packed, scale)
+def test_few_rows_of_any_width(checked, bits):
+    for *sizes, group in [(1, 64, 4, -1), (1, 320, 12, 128), (1, 3, 1, 64), (7, 200, 261, 32)]:
+        x, packed, scale = operands(*sizes, packing := Packing(bits, "tiles", group))
+        out = run(product(packing), x, packed, scale)
         assert_close(out, x @ weights_in(packed, scale, f"int{bits}", group))
+
+
+@pytest.mark.parametrize("bits", [8, 4])
+def test_many_rows_and_the_transpose(checked, bits):
+    for *sizes, group in [(17, 790, 3, 32), (53, 70, 801, 64), (20, 128, 64, -1)]:
+        x, packed, scale = operands(*sizes, packing := Packing(bits, "tiles", group))
+        scale = scale.astype("bfloat16")
+        weights = weights_in(packed, scale, f"int{bits}", group)
+        assert_close(y := run(product(packing), x, packed, scale), x @ weights)
+        assert_close(run(product(packing, True), y, packed, scale), y @ weights.T)
+
+
+def test_a_gradient_keeps_the_weights_packed():
+    x, packed, scale = operands(24, 4096, 2048, Packing(4, "tiles", 32))
+
+    def loss(x, packed, scale):
+        return (px.weight_only_linear(x, packed, None, scale, "int4", 80, 32) ** 2).sum()
+
+    program = jax.jit(jax.grad(loss)).lower(x, packed, scale).compile()
+    assert program.memory_analysis().temp_size_in_bytes < packed.nbytes / 4 + 2**19 * threads()
 
 
 def test_other_targets():
     packing = Packing(4, "tiles", -1)
-    function = functools.partial(packed_matmul, packing=packing)
+    function = product(packing)
     assert compile_for_other_targets(function, *operands(1, 64, 4, packing)) == 1
 
 

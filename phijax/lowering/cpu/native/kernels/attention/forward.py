@@ -10,6 +10,7 @@ from phijax.definitions import attention as definition
 from phijax.definitions.attention import Attended
 from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.attention.merging import merge
 from phijax.lowering.cpu.native.kernels.attention.scores import Row, Rules, as_arguments, rules_for
 from phijax.lowering.cpu.native.kernels.copy.copies import widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import row_parts
@@ -24,7 +25,7 @@ from phijax.lowering.cpu.native.kernels.gemm.matrices import (
     BLOCK_ROWS,
     Matrix,
     dot_lines,
-    is_worth_packing,
+    even_height,
     mix_lines,
     pack,
     pack_transposed,
@@ -34,6 +35,7 @@ from phijax.lowering.cpu.native.kernels.gemm.matrices import (
 
 _CHUNK = 512
 _STRIDE = _CHUNK + 16  # of the scores, whose rows would else share a few sets of the cache
+_FEW_QUERIES = 8  # for which packing the keys does not pay
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -70,17 +72,17 @@ class _Operands:
     """The keys and values of one group, from the first that any query sees."""
 
     def __init__(
-        self, k: nl.Buffer, v: nl.Buffer, rules: Rules, shape: _Shape, unit: nl.Int
+        self, k: nl.Buffer, v: nl.Buffer, rules: Rules, shape: _Shape, unit: nl.Int, height: int = 0
     ) -> None:
         (batch, queries), (held, keys, groups, size), depth = shape, v.shape, k.shape[3]
         base, self.end = rules.reach(unit // groups, nl.as_int(0), queries)
         self.base = base - base % panel_width()
         used = nl.maximum(self.end - self.base, 0)
         line = (unit // groups * keys + self.base) * groups + unit % groups
-        values = v + ((held - batch) * keys * groups + line) * size
-        self._keys = Matrix(k + line * depth, groups * depth, depth, used)
+        values = v.widened() + ((held - batch) * keys * groups + line) * size
+        self._keys = Matrix(k.widened() + line * depth, groups * depth, depth, used)
         self._values = Matrix(values, groups * size, used, size)
-        self._sizes = _packed_sizes(keys, depth, size)
+        self._sizes, self._height = _packed_sizes(keys, depth, size), height
         self._packed: tuple[Packed, Packed] | None = None
 
     def place(self, room: nl.Pointer, number: nl.IntLike, *, packs: bool) -> None:
@@ -96,9 +98,8 @@ class _Operands:
             multiply_block(queries, self._packed[0].at(0, first), count, y, _STRIDE, 0)
             return
         start, stride, depth, _ = self._keys
-        for row in nl.loop(queries.rows):
-            some = Matrix(start + first * stride, stride, depth, count)
-            dot_lines(queries.start + row * queries.stride, some, y + row * _STRIDE)
+        some, rows = Matrix(start + first * stride, stride, depth, count), nl.as_int(queries.rows)
+        dot_lines(queries.start, queries.stride, rows, some, y, _STRIDE, height=self._height)
 
     def mix(self, weights: Left, first: nl.Int, y: nl.Pointer, masks: bool) -> None:
         start, stride, _, size = self._values
@@ -109,8 +110,7 @@ class _Operands:
         if self._packed:
             multiply_block(weights, self._packed[1].at(first, 0), size, y, padded(size), 0)
         else:
-            for row in nl.loop(rows):
-                mix_lines(weights.start + row * _STRIDE, some, y + row * padded(size))
+            mix_lines(weights.start, _STRIDE, rows, some, y, padded(size), height=self._height)
         if masks:  # An infinity or a NaN among the values shows in every row.
             with nl.when(~is_finite(Matrix(y, 0, nl.as_int(1), size))):
                 multiply_masked(weights, some, y, padded(size), 0)
@@ -140,9 +140,9 @@ def _attention(
     v: nl.Buffer,
     scoring: Scoring,
     packed: nl.Buffer | None,
-    y: nl.Buffer,
-    peak: nl.Buffer,
-    total: nl.Buffer,
+    y: nl.Pointer,
+    peak: nl.Pointer,
+    total: nl.Pointer,
     *,
     window: tuple[nl.Int, nl.Int],
     factor: nl.Vector,
@@ -153,9 +153,13 @@ def _attention(
     is_capped: bool,
     masks: bool,
     hides: bool,
-    packs: bool,
+    unpacked_rows: int,
 ) -> None:
-    """The `parts` of one group take its blocks of queries in turns, as later ones may see more."""
+    """The `parts` of one group take its blocks of queries in turns, as later ones may see more.
+
+    With `unpacked_rows`, so many queries at a time read the keys and values as they lie. Then each
+    part takes all queries and a share of the keys, and has results of its own, to be merged.
+    """
     (batch, queries, heads, depth), (_, _, groups, size) = q.shape, v.shape
     rules = rules_for(q, k, scoring, window, factor, softcap if is_capped else None)
     rules = rules._replace(hides=hides)
@@ -163,21 +167,26 @@ def _attention(
     state, sharing = _State(*room), heads // groups
     for _, unit, part in nl.each_pair(*task.share(batch * groups * parts), parts):
         example, group = unit // groups, unit % groups
-        operands = _Operands(k, v, rules, (batch, queries), unit)
+        operands = _Operands(k, v, rules, (batch, queries), unit, unpacked_rows)
         if packed is not None:
             operands.place(packed, unit, packs=False)
-        elif packs:
+        elif not unpacked_rows:
             operands.place(task.scratch + sum(_room(size)), 0, packs=True)
         base, end = operands.base, operands.end
         blocks = nl.ceil_div(queries, height)
-        for block in nl.loop(part, sharing * blocks, parts):
+        turn, turns, before = (0, 1, part * batch) if unpacked_rows else (part, parts, 0)
+        for block in nl.loop(turn, sharing * blocks, turns):
             head, query = group * sharing + block // blocks, block % blocks * height
             rows, place = nl.minimum(queries - query, height), example * queries + query
             left = Left(q + (place * heads + head) * depth, rows, depth, heads * depth)
             start, stop = rules.reach(example, query, query + rows)
             start, stop = nl.maximum(start, base), nl.minimum(stop, end)
+            start -= start % panel_width()
+            if unpacked_rows:
+                own = padded(nl.ceil_div(nl.maximum(stop - start, 0), parts))
+                start, stop = start + part * own, nl.minimum(start + (part + 1) * own, stop)
             _start(state, rows, size)
-            for chunk in nl.loop(start - start % panel_width(), stop, _CHUNK):
+            for chunk in nl.loop(start, stop, _CHUNK):
                 limits = chunk, nl.minimum(chunk + _CHUNK, stop)
                 low, high = rules.narrowed(example, head, (query, query + rows), *limits)
                 with nl.when(low < high):
@@ -192,10 +201,11 @@ def _attention(
             for row in nl.loop(rows):
                 weight, at = state.totals[row * nl.width()].sum(), row * padded(size)
                 share, is_empty = 1.0 / weight, weight.equals(0.0)
+                line = (before * queries + place + row) * heads + head
                 for i, count in nl.covering_vectors(size):
                     value = nl.select(is_empty, empty, state.sums[at + i] * share)
-                    y.store(((place + row) * heads + head) * size + i, value, count)
-                number = (example * heads + head) * queries + query + row
+                    y.store(line * size + i, value, count)
+                number = ((before + example) * heads + head) * queries + query + row
                 peak.store_first(number, state.peaks[row * nl.width()])
                 total.store_first(number, weight)
 
@@ -245,30 +255,34 @@ def _decay_and_add(total: nl.Pointer, error: nl.Pointer, decay: nl.Vector, term:
 def attention(
     result: Attended, q: nl.Tensor, k: nl.Tensor, v: nl.Tensor, scoring: Scoring, options: Options
 ) -> Attended:
-    q, k, v, scoring = jax.tree.map(widen, (q, k, v, scoring))
+    q, scoring = jax.tree.map(widen, (q, scoring))
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
     rows = queries * heads // groups
-    parts, packs = row_parts(batch * groups, rows), is_worth_packing(rows, size)
+    packs = queries > _FEW_QUERIES or heads > 2 * groups
+    parts = row_parts(batch * groups, rows if packs else keys // 8)
     cycles = batch * heads * (queries + 8) * keys * (depth + size + 24) / (2 * nl.width())
     arguments, room = as_arguments(q, k, scoring, options), sum(_packed_sizes(keys, depth, size))
     packed = None
     if packs and parts > 1:  # Threads that share a group would each keep a copy of it.
         packed = _pack_groups(
             *(k, v, Scoring(masks=Masks(spans=scoring.masks.spans))),
-            out=ShapeDtypeStruct((batch * groups, room), k.dtype),
+            out=ShapeDtypeStruct((batch * groups, room), q.dtype),
             tasks=nl.count_tasks(batch * groups, batch * groups * room / 4),
             shape=(batch, queries),
             window=arguments["window"],
         )
-    return _attention(
+    merges = parts > 1 and not packs
+    shares = Attended(*(ShapeDtypeStruct((parts * batch, *x.shape[1:]), x.dtype) for x in result))
+    done = _attention(
         *(q, k, v, scoring, packed),
-        out=result,
+        out=shares if merges else result,
         tasks=nl.count_tasks(batch * groups * parts, cycles),
         scratch=sum(_room(size)) + room * (packs and packed is None),
-        empty=options.empty,
+        empty=0.0 if merges else options.empty,
         parts=parts,
-        height=BLOCK_ROWS if rows > parts * BLOCK_ROWS else nl.ceil_div(rows, parts),
+        height=min(BLOCK_ROWS, nl.ceil_div(rows, parts)) if packs else queries,
         hides=options.window != (None, None) or any(x is not None for x in scoring.masks[1:]),
-        packs=packs,
+        unpacked_rows=0 if packs else even_height(queries),
         **arguments,
     )
+    return merge(result, done, options.empty) if merges else done

@@ -15,11 +15,14 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     multiply,
     partial_size,
 )
+from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels
 
 BLOCK_ROWS = 48
 """The most rows that a product may have."""
-_UNPACKED_VECTORS = 4
+_LINES_AT_ONCE = 4  # of a transposed matrix, each with a sum for each row
+_MIXED_LINES = 16  # that are summed in registers
+_AHEAD = 4096  # bytes that are fetched before their turn
 
 
 def panel_width() -> int:
@@ -69,9 +72,8 @@ class Right:
             operand = Rows(left, stride, matrix.depth)
             _multiply_packed(operand, rows, self._panels, padded(matrix.size), y, self._partial)
             return
-        for row in nl.loop(rows):
-            product = dot_lines if self._transposed else mix_lines
-            product(left + row * stride, matrix, y + row * padded(matrix.size))
+        product = dot_lines if self._transposed else mix_lines
+        product(left, stride, nl.as_int(rows), matrix, y, padded(matrix.size), height=1)
 
 
 @nl.routine
@@ -100,9 +102,9 @@ def pack(matrix: Matrix, panels: nl.Pointer) -> None:
                     panels[column * depth + k * step + j] = value
 
 
-def _lines(matrix: Matrix, first: nl.Int) -> list[nl.Pointer]:
-    """A line for each lane. The last stands in for those past the end."""
-    numbers = [nl.minimum(first + i, matrix.size - 1) for i in range(nl.width())]
+def _lines(matrix: Matrix, first: nl.Int, count: int) -> list[nl.Pointer]:
+    """The last line stands in for those past the end."""
+    numbers = [nl.minimum(first + i, matrix.size - 1) for i in range(count)]
     return [matrix.start + number * matrix.stride for number in numbers]
 
 
@@ -111,32 +113,94 @@ def pack_transposed(matrix: Matrix, panels: nl.Pointer) -> None:
     """What it writes past the end of a panel, the next one overwrites."""
     step = panel_width()
     for column in nl.loop(0, padded(matrix.size), nl.width()):
-        lines, within = _lines(matrix, column), column % step
+        lines, within = _lines(matrix, column, nl.width()), column % step
         target = panels + ((column - within) * matrix.depth + within)
         for k, count in nl.vectors(matrix.depth):
             for i, vector in enumerate(nl.transpose([line.load(k, count) for line in lines])):
                 target[(k + i) * step] = vector
 
 
+def even_height(rows: int, most: int = 4) -> int:
+    """How many of a few rows share each load of a matrix."""
+    return nl.ceil_div(rows, nl.ceil_div(rows, most))
+
+
+def add_neighbours(a: nl.Vector, b: nl.Vector) -> nl.Vector:
+    """The sums of each two lanes of `a`, and then of `b`."""
+    even, odd = (nl.shuffle(a, b, range(i, 2 * nl.width(), 2)) for i in (0, 1))
+    return even + odd
+
+
 @nl.routine
-def dot_lines(x: nl.Pointer, matrix: Matrix, y: nl.Pointer) -> None:
+def dot_lines(
+    x: nl.Pointer,
+    x_stride: nl.IntLike,
+    rows: nl.Int,
+    matrix: Matrix,
+    y: nl.Pointer,
+    y_stride: nl.IntLike,
+    *,
+    height: int,
+) -> None:
+    """At least `height` rows times a transposed matrix. It writes whole vectors."""
+    at_once = _LINES_AT_ONCE if height <= nl.current_target().registers // 8 else 2
+
+    def sums(left: list[nl.Pointer], first: nl.Int, count: int) -> list[nl.Vector]:
+        """For each row, a vector in which each of `count` lines has an equal share of the lanes."""
+        if count > at_once:
+            halves = (sums(left, first + i, count // 2) for i in (0, count // 2))
+            return [*map(add_neighbours, *halves)]
+        lines, tile = _lines(matrix, first, count), Tile(height, count)
+        ahead = matrix.start + (first * matrix.stride + _AHEAD * per_word(matrix.start) // 4)
+        for k, lanes in nl.vectors(matrix.depth):
+            ahead.prefetch(k * count, count * nl.width())
+            right = [line.load(k, lanes) for line in lines]
+            for row, totals in zip(left, tile.sums, strict=True):
+                own = row.load(k, lanes)
+                for total, vector in zip(totals, right, strict=True):
+                    total.value = nl.fma(own, vector, total.value)
+        return [_gathered([total.value for total in totals]) for totals in tile.sums]
+
     for column in nl.loop(0, matrix.size, nl.width()):
-        lines, totals = _lines(matrix, column), [nl.Var(0.0) for _ in range(nl.width())]
-        for k, count in nl.vectors(matrix.depth):
-            left = x.load(k, count)
-            for line, total in zip(lines, totals, strict=True):
-                total.value = nl.fma(left, line.load(k, count), total.value)
-        y[column] = nl.add_pairwise(nl.transpose([total.value for total in totals]))
+        for row in nl.overlapping(rows, height):
+            left = [x + (row + i) * x_stride for i in range(height)]
+            for i, total in enumerate(sums(left, column, nl.width())):
+                y[(row + i) * y_stride + column] = total
+
+
+def _gathered(totals: list[nl.Vector]) -> nl.Vector:
+    while len(totals) > 1:
+        totals = [*map(add_neighbours, totals[::2], totals[1::2])]
+    return totals[0]
 
 
 @nl.routine
-def mix_lines(x: nl.Pointer, matrix: Matrix, y: nl.Pointer) -> None:
-    last = matrix.size - nl.width()
-    for column in nl.loop(0, matrix.size, _UNPACKED_VECTORS * nl.width()):
-        offsets = [nl.minimum(column + j * nl.width(), last) for j in range(_UNPACKED_VECTORS)]
-        tile = Tile(1, _UNPACKED_VECTORS)
-        for k in nl.loop(matrix.depth):
-            line = matrix.start + k * matrix.stride
-            tile.add_outer_product([x], k, [line[offset] for offset in offsets])
-        for offset, total in zip(offsets, tile.sums[0], strict=True):
-            y[offset] = total.value
+def mix_lines(
+    x: nl.Pointer,
+    x_stride: nl.IntLike,
+    rows: nl.Int,
+    matrix: Matrix,
+    y: nl.Pointer,
+    y_stride: nl.IntLike,
+    *,
+    height: int,
+) -> None:
+    """At least `height` rows times a matrix. It writes whole panels."""
+    step, starts = panel_width(), range(0, panel_width(), nl.width())
+    for row in nl.loop(rows):
+        nl.fill(y + row * y_stride, padded(matrix.size))
+    for first in nl.loop(0, matrix.depth, _MIXED_LINES):
+        for column in nl.loop(0, matrix.size, step):
+            for place in nl.loop(0, rows, height):
+                row, tile = nl.minimum(place, rows - height), Tile(height, len(starts))
+                left, rest = [x + (row + i) * x_stride for i in range(height)], matrix.size - column
+                for is_whole in nl.branch(rest >= step):
+                    for k in nl.loop(first, nl.minimum(first + _MIXED_LINES, matrix.depth)):
+                        line = matrix.start + (k * matrix.stride + column)
+                        line.prefetch(_MIXED_LINES * matrix.stride, step)
+                        right = [line.load(j, None if is_whole else rest - j) for j in starts]
+                        tile.add_outer_product(left, k, right)
+                for i, totals in enumerate(tile.sums):
+                    with nl.when(row + i >= place):  # The last rows overlap those before.
+                        for j, total in zip(starts, totals, strict=True):
+                            y[(row + i) * y_stride + column + j] += total.value

@@ -14,6 +14,7 @@ from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import cast, transposed, widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, epilogue_for
+from phijax.lowering.cpu.native.kernels.gemm.few_rows import FEW_ROWS, multiply_few_rows
 from phijax.lowering.cpu.native.kernels.gemm.matmul import matmul
 from phijax.lowering.cpu.native.kernels.gemm.narrow import (
     Levels,
@@ -78,7 +79,9 @@ def _fused(
 @nl.planner(dense, "floats")
 def _dense(result: ShapeDtypeStruct, x: nl.Tensor, w: nl.Tensor, transpose_w: bool) -> nl.Tensor:
     depth = x.shape[-1]
-    _require_sides(x.size // depth, depth, result.shape[-1])
+    _require_sides(depth, result.shape[-1])
+    if x.size // depth <= FEW_ROWS:
+        return multiply_few_rows(result, x, w, transpose_w)
     return matmul(
         result, x, _packed_for(x, w if x.dtype == w.dtype else widen(w), transpose_w), IDENTITY
     )

@@ -1,63 +1,106 @@
 """Products that read int8 or int4 weights as `weight_quantize` packs them.
 
-With few rows, the time goes into fetching the weights, and these have a quarter or an eighth of the
-bytes. They are decoded in registers, and the rows are put in the order of the weights instead.
+With few rows, the time goes into fetching the weights. They are decoded in registers, and the rows
+are put in the order of the weights instead. For many rows, and for the gradient, a task decodes one
+block of weights at a time for the shared microkernel.
 """
 
-import functools
-import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct
+from jax import ShapeDtypeStruct
 
 from phijax.core.variants import require
 from phijax.definitions.weight_only import TILE_DEPTH, Packing, packed_matmul
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.gemm.batches import row_blocks, row_parts
+from phijax.lowering.cpu.native.kernels.gemm.matrices import (
+    BLOCK_ROWS,
+    Matrix,
+    Right,
+    add_neighbours,
+    even_height,
+    padded,
+    room_for,
+)
 
 _TILE_WORDS = 32  # of 32 bits
+_HALF = TILE_DEPTH // 2  # the smallest group
 _AHEAD = 512  # words that are fetched before their turn
+_FEW_ROWS = 16
+_BLOCK = 768  # of the axis that is summed over, which is decoded at once
 
 
-@nl.planner(packed_matmul)
+@nl.planner(packed_matmul, "floats")
 def native_packed_matmul(
-    result: ShapeDtypeStruct, x: nl.Tensor, packed: nl.Tensor, scale: nl.Tensor, packing: Packing
+    result: ShapeDtypeStruct,
+    x: nl.Tensor,
+    packed: nl.Tensor,
+    scale: nl.Tensor,
+    packing: Packing,
+    transposed: bool,
 ) -> nl.Tensor:
     require(packing.layout == "tiles", "it reads only the layout in tiles")
-    depth, columns = packing.matrix_shape(packed.shape)
-    fits = x.shape[-1] == depth and scale.shape == packing.scale_shape(depth, columns)
-    require(fits and not (depth % TILE_DEPTH or columns % packing.interleave), "the shapes differ")
-    rows = math.prod(x.shape[:-1])
-    order = functools.partial(_in_order_of_weights, packing=packing, lanes=nl.width())
-    fields = 2 * packing.interleave
-    shape = rows, depth // TILE_DEPTH, fields, max(_TILE_WORDS // packing.interleave, nl.width())
-    ordered = nl.in_xla(order, x.reshape(rows, depth), out=ShapeDtypeStruct(shape, x.dtype))
-    y = _multiply(
-        ordered,
-        packed,
-        scale.reshape(-1, columns),
-        out=ShapeDtypeStruct((rows, columns), result.dtype),
-        tasks=nl.count_tasks(
-            columns // packing.interleave, (rows + 1) * depth * columns / nl.width() / 2
-        ),
-        group_tiles=(depth if packing.group_size < 0 else packing.group_size) // TILE_DEPTH,
-        bits=packing.bits,
-    )
+    require(x.dtype == "float32", "it is for rows of float32")
+    depth, columns = packed.shape[1], scale.shape[-1]
+    fits = packed.shape == packing.packed_shape(depth, columns)
+    fits &= scale.shape == packing.scale_shape(depth, columns)
+    require(fits and x.shape[-1] == (columns if transposed else depth), "the shapes differ")
+    x, tiles = x.reshape(-1, x.shape[-1]), nl.ceil_div(depth, TILE_DEPTH)
+    rows, operands = len(x), (x, packed, scale.reshape(-1, columns))
+    group = tiles * TILE_DEPTH if packing.group_size < 0 else packing.group_size
+    out = ShapeDtypeStruct((rows, result.shape[-1]), result.dtype)
+    cycles = (rows + 1) * depth * columns / nl.width() / 2
+    if transposed or rows > _FEW_ROWS:
+        parts = row_parts(blocks := nl.ceil_div(out.shape[1], TILE_DEPTH), rows)
+        y = _multiply_blocks(
+            *operands,
+            out=out,
+            tasks=nl.count_tasks(blocks * parts, cycles),
+            scratch=sum(_block_room()),
+            group=group,
+            parts=parts,
+            bits=packing.bits,
+            transposed=transposed,
+        )
+    else:
+        y = _multiply_rows(
+            *operands,
+            out=out,
+            tasks=nl.count_tasks(nl.ceil_div(columns, nl.width()), cycles),
+            scratch=sum(_row_room(rows, tiles)),
+            group_tiles=nl.ceil_div(group, TILE_DEPTH),
+            has_halves=group == _HALF,
+            height=even_height(rows, nl.current_target().registers // 8),
+            bits=packing.bits,
+        )
     return y.reshape(result.shape)
 
 
-def _in_order_of_weights(x: Array, packing: Packing, lanes: int) -> Array:
-    """`[rows, tiles, fields, words]`: the factor for each field of each word of a tile's column.
+def _row_of(word: int, field: int, bits: int) -> int:
+    """The row of a tile that a field of one of a column's words holds."""
+    count = 16 // bits
+    return word // 4 * 8 * count + field % count * 8 + word % 4 * 2 + field // count
 
-    Where a vector holds the words of two columns, they are there twice.
-    """
-    count, words = packing.interleave, _TILE_WORDS // packing.interleave
-    # In a run of 8 * count rows, word w holds row 8 * i + 2 * w + h in its field count * h + i.
-    runs = x.reshape(len(x), -1, words // 4, count, 4, 2).transpose(0, 1, 5, 3, 2, 4)
-    return jnp.tile(runs.reshape(len(x), -1, 2 * count, words), (1, 1, 1, max(1, lanes // words)))
+
+def _picked(sources: Sequence[nl.Vector], places: Sequence[int]) -> nl.Vector:
+    """For each lane, the element at its place among all those of the sources."""
+    lanes = nl.width()
+    first, *others = sorted({place // lanes for place in places})
+    result, order = sources[first], [place % lanes for place in places]
+    for source in others or [first]:
+        picks = [lanes + x % lanes if x // lanes == source else order[i] for i, x in enumerate(places)]
+        result, order = nl.shuffle(result, sources[source], picks), list(range(lanes))
+    return result
+
+
+def _row_room(rows: nl.N, tiles: nl.N) -> list[nl.N]:
+    """For the rows in the order of the weights, and the scales of one vector of columns."""
+    return [rows * tiles * TILE_DEPTH + nl.width(), (2 * tiles + 1) * nl.width()]
 
 
 @nl.kernel
-def _multiply(
+def _multiply_rows(
     task: nl.Task,
     x: nl.Buffer,
     packed: nl.Buffer,
@@ -65,70 +108,164 @@ def _multiply(
     y: nl.Buffer,
     *,
     group_tiles: nl.Int,
+    has_halves: bool,
+    height: int,
     bits: int,
 ) -> None:
-    (rows, tiles, fields, period), columns, count = x.shape, y.shape[1], 16 // bits
-    height, row_size = nl.current_target().registers // 8, tiles * fields * period
-    whole = rows - rows % height
-    for size, start, stop in ((height, 0, whole), (1, whole, rows)):
-        for row in nl.loop(start, stop, size):
-            left = [x + (row + i) * row_size for i in range(size)]
-            for strip in nl.loop(*task.share(columns // count)):
-                column, sums = strip * count, _Sums(size, bits)
-                for first in nl.loop(0, tiles, group_tiles):
-                    scales = sums.spread(scale + (first // group_tiles * columns + column))
-                    for tile in nl.loop(first, nl.minimum(first + group_tiles, tiles)):
-                        sums.add(
-                            left,
-                            tile,
-                            packed.view("uint32") + (strip * tiles + tile) * _TILE_WORDS,
-                            scales,
-                        )
-                sums.store(y + (row * columns + column), columns)
+    """If it `has_halves`, each half of a tile has scales of its own."""
+    (rows, depth), (groups, columns), count, lanes = x.shape, scale.shape, 16 // bits, nl.width()
+    tiles = nl.ceil_div(depth, TILE_DEPTH)
+    ordered, scales = nl.carve(task.scratch, _row_room(rows, tiles))
+    for row in nl.loop(rows):
+        _order(x + row * depth, ordered + row * tiles * TILE_DEPTH, depth, bits=bits)
+    scales[groups * lanes] = 0.0  # for a last half that is all padding
+    for block in nl.loop(*task.share(nl.ceil_div(columns, lanes))):
+        first, size = block * lanes, nl.minimum(columns - block * lanes, lanes)
+        for is_whole in nl.branch(size.equals(lanes)):
+            for group in nl.loop(groups):
+                own = scale.widened() + (group * columns + first)
+                own.prefetch(2 * nl.CACHE_LINE)
+                scales[group * lanes] = own.load(0, None if is_whole else size)
+        for column in nl.loop(0, size, count):
+            strip = packed.view("uint32") + (first + column) // count * tiles * _TILE_WORDS
+            for row in nl.overlapping(rows, height):
+                left = [ordered + (row + i) * tiles * TILE_DEPTH for i in range(height)]
+                sums, place = _Sums(left, bits), nl.Var(column)
+                for start in nl.loop(0, tiles, group_tiles):
+                    factors = sums.spread([scales[place.value + i * lanes] for i in range(1 + has_halves)])
+                    place.value += (1 + has_halves) * lanes
+                    stop = nl.minimum(start + group_tiles, tiles)
+                    for tile in [start] if has_halves else nl.loop(start, stop):
+                        sums.add(tile, strip + tile * _TILE_WORDS, factors)
+                for i, total in enumerate(sums.totals()):
+                    at = (row + i) * columns + first + column
+                    y.store(at, total, nl.minimum(size - column, count))
+
+
+@nl.routine
+def _order(x: nl.Pointer, y: nl.Pointer, depth: nl.Int, *, bits: int) -> None:
+    """Writes `[tiles, fields, words]`: the factor for each field of each word of a column."""
+    places = [_row_of(word, field, bits) for field in range(32 // bits) for word in range(2 * bits)]
+    starts = range(0, TILE_DEPTH, nl.width())
+    for k in nl.loop(0, depth, TILE_DEPTH):
+        for is_whole in nl.branch(k + TILE_DEPTH <= depth):
+            sources = [x.load(k + i, None if is_whole else depth - k - i) for i in starts]
+            for i in starts:
+                y[k + i] = _picked(sources, places[i : i + nl.width()])
 
 
 class _Sums:
     """For some rows and the columns of a tile. A part is one column, or two that share a vector."""
 
-    def __init__(self, rows: int, bits: int) -> None:
-        self.bits, self.column_words = bits, _TILE_WORDS * bits // 16
+    def __init__(self, left: list[nl.Pointer], bits: int) -> None:
+        self.left, self.bits, self.column_words = left, bits, 2 * bits
         self.part_words = max(self.column_words, nl.width())
-        self.are_pairs = self.part_words > self.column_words
-        self.parts = [
-            [nl.Var(0.0) for _ in range(rows)] for _ in range(_TILE_WORDS // self.part_words)
-        ]
+        self.parts = [[nl.Var(0.0) for _ in left] for _ in range(_TILE_WORDS // self.part_words)]
 
-    def spread(self, scales: nl.Pointer) -> list[nl.Vector]:
-        """For each part, the scale of each lane's column."""
-        each = [scales.broadcast(i) for i in range(16 // self.bits)]
-        if not self.are_pairs:
-            return each
-        lower = nl.first_lanes(self.column_words)
-        return [nl.select(lower, a, b) for a, b in zip(each[::2], each[1::2], strict=True)]
+    def spread(self, halves: list[nl.Vector]) -> list[nl.Vector]:
+        """For each vector of a tile, the scale of each lane."""
+        words, lanes = self.column_words, nl.width()
+        places = [i % words * len(halves) // words * lanes + i // words for i in range(_TILE_WORDS)]
+        return [_picked(halves, places[i : i + lanes]) for i in range(0, _TILE_WORDS, lanes)]
 
-    def add(
-        self, left: list[nl.Pointer], tile: nl.Int, weights: nl.Pointer, scales: list[nl.Vector]
-    ) -> None:
-        factors = [row + tile * (32 // self.bits * self.part_words) for row in left]
+    def add(self, tile: nl.Int, weights: nl.Pointer, scales: list[nl.Vector]) -> None:
+        words = self.column_words
         weights.prefetch(_AHEAD, _TILE_WORDS)
-        for part, (totals, scale) in enumerate(zip(self.parts, scales, strict=True)):
-            products = [nl.as_vector(-0.0)] * len(left)
-            for word in range(0, self.part_words, nl.width()):
-                fields = weights.load_fields(part * self.part_words + word, self.bits)
+        for word, scale in zip(range(0, _TILE_WORDS, nl.width()), scales, strict=True):
+            fields, totals = weights.load_fields(word, self.bits), self.parts[word // self.part_words]
+            for row, total in zip(self.left, totals, strict=True):
+                product = nl.as_vector(-0.0)
                 for i, field in enumerate(fields):
-                    products = [
-                        nl.fma(row[i * self.part_words + word], field, product)
-                        for row, product in zip(factors, products, strict=True)
-                    ]
-            for total, product in zip(totals, products, strict=True):
+                    own = row[tile * TILE_DEPTH + (i * words + word % words)]
+                    own = nl.shuffle(own, own, [lane % words for lane in range(nl.width())])
+                    product = nl.fma(own, field, product)
                 total.value = nl.fma(product, scale, total.value)
 
-    def store(self, y: nl.Pointer, stride: nl.Int) -> None:
-        lower = nl.first_lanes(self.column_words)
-        for part, totals in enumerate(self.parts):
-            for row, total in enumerate(totals):
-                lanes = [total.value]
-                if self.are_pairs:
-                    lanes = [nl.select(mask, total.value, 0.0) for mask in (lower, ~lower)]
-                for i, own in enumerate(lanes):
-                    y.store_first(row * stride + (part * len(lanes) + i), own.sum())
+    def totals(self) -> list[nl.Vector]:
+        """For each row, a vector whose first lanes have the columns."""
+        totals = [[total.value for total in row] for row in zip(*self.parts, strict=True)]
+        for _ in range(min(self.column_words, nl.width()).bit_length() - 1):
+            totals = [[*map(add_neighbours, row[::2], row[1::2] or row)] for row in totals]
+        return [row[0] for row in totals]
+
+
+class _Weights(NamedTuple):
+    words: nl.Pointer
+    scale: nl.Pointer
+    depth: nl.Int
+    columns: nl.Int
+    group: nl.Int
+
+
+def _block_room() -> list[int]:
+    """For the decoded block, the sums, and the panels."""
+    return [_BLOCK * TILE_DEPTH, BLOCK_ROWS * TILE_DEPTH, room_for(_BLOCK, TILE_DEPTH)]
+
+
+@nl.kernel
+def _multiply_blocks(
+    task: nl.Task,
+    x: nl.Buffer,
+    packed: nl.Buffer,
+    scale: nl.Buffer,
+    y: nl.Buffer,
+    *,
+    group: nl.Int,
+    parts: nl.Int,
+    bits: int,
+    transposed: bool,
+) -> None:
+    (rows, inner), outer = x.shape, y.shape[1]
+    weights = _Weights(packed.view("uint32"), scale.widened(), packed.shape[1], scale.shape[1], group)
+    lines, sums, room = nl.carve(task.scratch, _block_room())
+    stride = TILE_DEPTH if transposed else _BLOCK
+    for _, block, part in nl.each_pair(*task.share(nl.ceil_div(outer, TILE_DEPTH) * parts), parts):
+        first, size = block * TILE_DEPTH, nl.minimum(outer - block * TILE_DEPTH, TILE_DEPTH)
+        for k in nl.loop(0, inner, _BLOCK):
+            length = nl.minimum(inner - k, _BLOCK)
+            ranges = [(k, length), (first, size)][:: -1 if transposed else 1]
+            _decode(weights, ranges[0], ranges[1], lines, stride, bits=bits)
+            matrix = Matrix(lines, stride, length, size)
+            right = Right(matrix, room, transposed=not transposed, packs=True)
+            for row, count in row_blocks(rows, part, parts):
+                right.multiply(x + (row * inner + k), inner, count, sums)
+                for adds in nl.branch(k > 0):
+                    for i in nl.loop(count):
+                        target = y + ((row + i) * outer + first)
+                        for j, lanes in nl.vectors(size):
+                            new = sums[i * padded(size) + j]
+                            target.store(j, new + target.load(j, lanes) if adds else new, lanes)
+
+
+@nl.routine
+def _decode(
+    weights: _Weights,
+    rows: tuple[nl.Int, nl.Int],
+    columns: tuple[nl.Int, nl.Int],
+    lines: nl.Pointer,
+    stride: nl.IntLike,
+    *,
+    bits: int,
+) -> None:
+    """Writes a line for each column, in whole tiles. The ranges are a start and a size."""
+    count, lanes, tiles = 16 // bits, nl.width(), nl.ceil_div(weights.depth, TILE_DEPTH)
+    held = {_row_of(w, f, bits): (w, f * bits) for w in range(2 * bits) for f in range(32 // bits)}
+    shifts = [nl.as_vector(shift, "uint32") for shift in range(0, 32, bits)]
+    for k in nl.loop(0, rows[1], TILE_DEPTH):
+        starts = [nl.minimum(rows[0] + k + i, weights.depth - 1) for i in (0, _HALF)]
+        scales = [weights.scale + start // weights.group * weights.columns for start in starts]
+        for column in nl.loop(0, columns[1], count):
+            number = (columns[0] + column) // count * tiles + (rows[0] + k) // TILE_DEPTH
+            tile = weights.words + number * _TILE_WORDS
+            tile.prefetch(2 * _TILE_WORDS, _TILE_WORDS)
+            sources = [tile[i] for i in range(0, _TILE_WORDS, lanes)]
+            for j in range(count):
+                own = nl.minimum(columns[0] + column + j, weights.columns - 1)
+                halves = [scale.broadcast(own) for scale in scales]
+                for i in range(0, TILE_DEPTH, lanes):
+                    places = [held[i + lane] for lane in range(lanes)]
+                    words = _picked(sources, [j * 2 * bits + word for word, _ in places])
+                    fields = words >> _picked(shifts, [shift // bits * lanes for _, shift in places])
+                    levels = (fields & 2**bits - 1).view("int32") - 2 ** (bits - 1)
+                    value = nl.convert(levels, "float32") * halves[i // _HALF]
+                    lines[(column + j) * stride + k + i] = value

@@ -1,0 +1,21 @@
+"""The cache of keys and values that decoding fills."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from phijax.core.tuning import tuned
+
+
+@tuned(result=lambda cache, *_: cache)
+def write_cache(cache: Array, new: Array, steps: Array) -> Array:
+    """Puts each example's tokens at its step. It drops those past the capacity.
+
+    Args:
+        cache: `[2, batch, groups, capacity, depth]`.
+        new: `[batch, tokens, 2, groups, depth]`.
+        steps: `[batch]` of int32. An example whose step is negative writes nothing.
+    """
+    examples, tokens = jnp.indices(new.shape[:2], np.int32)
+    slots = jnp.where(steps[:, None] < 0, cache.shape[3], steps[:, None] + tokens)
+    return cache.at[:, examples, :, slots].set(new.astype(cache.dtype), mode="drop")
