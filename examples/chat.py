@@ -1,0 +1,293 @@
+"""Chats with a pretrained Llama-style model, in float32, bfloat16, int8 or int4.
+
+    python examples/chat.py "Why is the sky blue?" --dtype int8
+
+With no question it reads one line after another, and remembers the conversation.
+"""
+
+import argparse
+import functools
+import json
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from safetensors import safe_open
+
+import phijax as px
+
+DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DTYPES = ("float32", "bfloat16", "int8", "int4")
+GROUP = 32  # int4 weights that share a scale
+CHUNK, GRAIN = 512, 16  # A prompt is read in chunks, each padded to a multiple of the grain.
+# The matrices of a layer. Those that read the same input are joined.
+MATRICES = {
+    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "out": ["self_attn.o_proj"],
+    "up": ["mlp.gate_proj", "mlp.up_proj"],
+    "down": ["mlp.down_proj"],
+}
+
+
+class Linear(NamedTuple):
+    """Floats of shape `[out, in]` as the file has them, or else packed integers and scales."""
+
+    weight: Array
+    scale: Array | None
+    bias: Array | None
+
+    def __call__(self, x: Array) -> Array:
+        if self.scale is None:
+            y = px.matmul(x.astype(self.weight.dtype), self.weight, transpose_y=True)
+            return y.astype(x.dtype) if self.bias is None else y.astype(x.dtype) + self.bias
+        dtype, group = ("int8", -1) if self.scale.ndim == 1 else ("int4", GROUP)
+        return px.weight_only_linear(x, self.weight, self.bias, self.scale, dtype, group_size=group)
+
+
+def linear(weight: np.ndarray, bias: np.ndarray | None, dtype: str) -> Linear:
+    bias = None if bias is None else jnp.asarray(bias, "float32")
+    if dtype in ("float32", "bfloat16"):
+        return Linear(jnp.asarray(weight.astype(dtype)), None, bias)
+    if dtype == "int8":
+        return Linear(*px.weight_quantize(weight.T.astype("float32")), bias)
+    packed = px.weight_quantize(weight.T, "weight_only_int4", group_size=GROUP)
+    return Linear(*packed, bias)
+
+
+def normalized(x: Array, scale: Array, epsilon: float) -> Array:
+    return px.rms_norm(x, scale, epsilon=epsilon)[0]
+
+
+@functools.partial(jax.jit, static_argnames="epsilon", donate_argnames="cache")
+def layer(
+    weights: dict[str, Any], cache: Array, x: Array, step: Array, rotary: Array, epsilon: float
+) -> tuple[Array, Array]:
+    """Takes `[1, tokens, width]`, so a prompt and a step are the same code."""
+    attended, cache, _ = px.masked_multihead_attention(
+        weights["qkv"](normalized(x, weights["input_layernorm"], epsilon)),
+        cache,
+        sequence_lengths=step[None],
+        rotary_tensor=rotary,
+        rotary_emb_dims=1,
+        use_neox_rotary_style=True,
+    )
+    x += weights["out"](attended)
+    gated = px.swiglu(weights["up"](normalized(x, weights["post_attention_layernorm"], epsilon)))
+    return x + weights["down"](gated), cache
+
+
+@jax.jit
+def embed(weights: dict[str, Any], tokens: Array, step: Array) -> tuple[Array, Array]:
+    """The tokens' vectors, and the cosines and sines of their positions."""
+    angles = (step + jnp.arange(len(tokens)))[:, None] * jnp.tile(weights["rates"], 2)
+    rotary = jnp.stack([jnp.cos(angles), jnp.sin(angles)])[:, None, :, None]
+    return px.embedding(tokens[None], weights["embedding"]).astype("float32"), rotary
+
+
+@functools.partial(jax.jit, static_argnames="epsilon")
+def predict(weights: dict[str, Any], x: Array, place: Array, epsilon: float) -> Array:
+    """The logits of what follows the token at this place, or at each of several."""
+    return weights["head"](normalized(x[:, place], weights["norm"], epsilon))[0]
+
+
+def run_layers(
+    weights: dict[str, Any], caches: list[Array], tokens: Array, step: Array, epsilon: float
+) -> tuple[Array, list[Array]]:
+    x, rotary = embed(weights["ends"], tokens, step)
+    caches = list(caches)
+    for i, own in enumerate(weights["layers"]):
+        x, caches[i] = layer(own, caches[i], x, step, rotary, epsilon)
+    return x, caches
+
+
+@functools.partial(jax.jit, static_argnames="epsilon", donate_argnames="caches")
+def decode(
+    weights: dict[str, Any], caches: list[Array], token: Array, step: Array, epsilon: float
+) -> tuple[Array, list[Array]]:
+    """A step is one program. For a prompt the layers share one, which compiles much sooner."""
+    x, caches = run_layers(weights, caches, token, step, epsilon)
+    return predict(weights["ends"], x, 0, epsilon), caches
+
+
+def rotary_rates(config: dict[str, Any], depth: int) -> np.ndarray:
+    rope = {**config, **(config.get("rope_parameters") or config.get("rope_scaling") or {})}
+    rates = rope.get("rope_theta", 1e4) ** -(np.arange(0, depth, 2) / depth)
+    kind = rope.get("rope_type", rope.get("type", "default"))
+    if kind == "llama3":  # The slow rotations are slowed further.
+        turns = rates * rope["original_max_position_embeddings"] / (2 * np.pi)
+        bounds = rope["low_freq_factor"], rope["high_freq_factor"]
+        return rates * np.interp(turns, bounds, [1 / rope["factor"], 1])
+    if kind != "default":
+        raise ValueError(f"its rotary embedding is {kind!r}, and only 'llama3' is known")
+    return rates
+
+
+def read_weights(folder: Path, config: dict[str, Any], depth: int, dtype: str) -> dict[str, Any]:
+    files = [safe_open(path, "numpy") for path in sorted(folder.glob("*.safetensors"))]
+    holders = {name: file for file in files for name in file.keys()}  # noqa: SIM118
+
+    def read(*names: str) -> np.ndarray:
+        if missing := [name for name in names if name not in holders]:
+            raise ValueError(f"no .safetensors file has {missing[0]}")
+        return np.concatenate([holders[name].get_tensor(name) for name in names])
+
+    def read_layer(prefix: str) -> dict[str, Any]:
+        norms = "input_layernorm", "post_attention_layernorm"
+        own: dict[str, Any] = {x: jnp.float32(read(f"{prefix}.{x}.weight")) for x in norms}
+        for name, parts in MATRICES.items():
+            biases = [f"{prefix}.{part}.bias" for part in parts]
+            weight = read(*(f"{prefix}.{part}.weight" for part in parts))
+            own[name] = linear(weight, read(*biases) if biases[0] in holders else None, dtype)
+        return own
+
+    embedding = read("model.embed_tokens.weight")
+    head = embedding if config.get("tie_word_embeddings") else read("lm_head.weight")
+    ends = {
+        "embedding": jnp.asarray(embedding),
+        "rates": jnp.float32(rotary_rates(config, depth)),
+        "norm": jnp.float32(read("model.norm.weight")),
+        "head": linear(head, None, "int8" if dtype == "int4" else dtype),  # It bears no less.
+    }
+    layers = [read_layer(f"model.layers.{i}") for i in range(config["num_hidden_layers"])]
+    return {"ends": ends, "layers": layers}
+
+
+class Llama:
+    """The weights, and the cache of the tokens that it has read."""
+
+    def __init__(self, folder: Path, dtype: str, capacity: int) -> None:
+        config = json.loads((folder / "config.json").read_text("utf-8"))
+        if (kind := config.get("model_type")) not in ("llama", "mistral", "qwen2"):
+            raise ValueError(f"its type is {kind!r}, and not llama, mistral or qwen2")
+        heads = config["num_attention_heads"]
+        depth = config.get("head_dim") or config["hidden_size"] // heads
+        self.weights = read_weights(folder, config, depth, dtype)
+        self.epsilon, self.tokens = config["rms_norm_eps"], []
+        # Within its window, a model that has one attends as any other.
+        window = config.get("use_sliding_window", True) and config.get("sliding_window")
+        self.capacity = min(capacity, window or capacity)
+        shape = 2, 1, config.get("num_key_value_heads") or heads, self.capacity + GRAIN, depth
+        held = "float32" if dtype == "float32" else "float16"
+        self.caches = [jnp.zeros(shape, held) for _ in self.weights["layers"]]
+
+    def read(self, tokens: Sequence[int]) -> Array:
+        """Adds tokens to the cache, and gives the logits of the next."""
+        if len(self.tokens) + len(tokens) > self.capacity:
+            raise ValueError(f"the conversation is longer than the context of {self.capacity}")
+        for first in range(0, len(tokens), CHUNK):
+            chunk, step = np.int32(tokens[first : first + CHUNK]), np.int32(len(self.tokens))
+            self.tokens += chunk.tolist()
+            if len(tokens) == 1:
+                logits, self.caches = decode(self.weights, self.caches, chunk, step, self.epsilon)
+                return logits
+            padded = np.pad(chunk, (0, -len(chunk) % GRAIN))  # Later tokens overwrite the padding.
+            x, self.caches = run_layers(self.weights, self.caches, padded, step, self.epsilon)
+        return predict(self.weights["ends"], x, len(chunk) - 1, self.epsilon)
+
+    def generate(self, prompt: list[int], temperature: float = 0, seed: int = 0) -> Iterator[int]:
+        """Tokens until the cache is full. What the prompt shares with the cache is not read again."""
+        pairs, rng = zip(self.tokens, prompt[:-1], strict=False), np.random.default_rng(seed)
+        shared = next((i for i, (a, b) in enumerate(pairs) if a != b), len(prompt) - 1)
+        del self.tokens[shared:]
+        new = prompt[len(self.tokens) :]
+        while True:
+            logits = np.asarray(self.read(new))
+            if temperature:
+                logits = logits + temperature * rng.gumbel(size=len(logits))
+            yield (new := [int(logits.argmax())])[0]
+            if len(self.tokens) == self.capacity:
+                return
+
+
+class Chat:
+    """A conversation in the model's own template."""
+
+    def __init__(self, folder: Path) -> None:
+        from jinja2.sandbox import ImmutableSandboxedEnvironment
+        from tokenizers import Tokenizer
+
+        def settings(name: str) -> dict[str, Any]:
+            return json.loads(path.read_text("utf-8")) if (path := folder / name).exists() else {}
+
+        config, file = settings("tokenizer_config.json"), folder / "chat_template.jinja"
+        template = file.read_text("utf-8") if file.exists() else config.get("chat_template")
+        if not isinstance(template, str):
+            raise ValueError("it has no chat template: take a model that was tuned to chat")
+        names = {key: config.get(key) or "" for key in ("bos_token", "eos_token")}
+        names = {key: x if isinstance(x, str) else x["content"] for key, x in names.items()}
+        jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+        self.template = jinja.from_string(template, names | {"strftime_now": datetime.now().strftime})
+        self.tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+        ends = np.ravel(settings("generation_config.json").get("eos_token_id", [])).tolist()
+        self.ends = {*ends, self.tokenizer.token_to_id(names["eos_token"])}
+        self.messages: list[dict[str, str]] = []
+
+    def prompt(self, question: str) -> list[int]:
+        self.messages.append({"role": "user", "content": question})
+        text = self.template.render(messages=self.messages, add_generation_prompt=True)
+        return self.tokenizer.encode(text, add_special_tokens=False).ids
+
+    def answer(self, tokens: Iterator[int], most: int) -> Iterator[str]:
+        """A piece of text for each token. It is empty where a character needs the next too."""
+        from tokenizers.decoders import DecodeStream
+
+        stream = DecodeStream(skip_special_tokens=True)
+        self.messages.append(message := {"role": "assistant", "content": ""})
+        for _, token in zip(range(most), tokens, strict=False):
+            if token in self.ends:
+                return
+            message["content"] += (piece := stream.step(self.tokenizer, token) or "")
+            yield piece
+
+
+def locate(model: str) -> Path:
+    """A folder as it is, or that of a model on Hugging Face, which is downloaded once."""
+    if Path(model).is_dir():
+        return Path(model)
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "*.jinja", "model*.safetensors"]
+    return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("question", nargs="?")
+    parser.add_argument("--model", default=DEFAULT, help="a name on Hugging Face, or a folder")
+    parser.add_argument("--dtype", choices=DTYPES, default="int8", help="of the weights")
+    parser.add_argument("--length", type=int, default=256, help="the most tokens of an answer")
+    parser.add_argument("--context", type=int, default=4096, help="and of the conversation")
+    parser.add_argument("--temperature", type=float, default=0, help="0 takes the likeliest token")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    if min(options.length, options.context) < 1 or min(options.temperature, options.seed) < 0:
+        parser.error("--length and --context must be positive, and no number negative")
+    try:
+        folder = locate(options.model)
+        chat, model = Chat(folder), Llama(folder, options.dtype, options.context)
+        if options.question is None and sys.stdin.isatty():
+            print("Ask a question. Ctrl-D ends the chat.", file=sys.stderr)
+        for question in sys.stdin if options.question is None else [options.question]:
+            tokens = model.generate(chat.prompt(question.strip()), options.temperature, options.seed)
+            times = []
+            for piece in chat.answer(tokens, options.length):
+                print(piece, end="", flush=True)
+                times.append(time.perf_counter())
+            print(flush=True)
+            if len(times) > 2:
+                print(f"[{1 / np.median(np.diff(times)):.0f} tokens a second]", file=sys.stderr)
+    except (OSError, ValueError) as error:
+        parser.exit(1, f"{options.model}: {error}\n")
+
+
+if __name__ == "__main__":
+    main()
