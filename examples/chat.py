@@ -27,6 +27,7 @@ DEFAULT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DTYPES = ("float32", "bfloat16", "int8", "int4")
 GROUP = 32  # int4 weights that share a scale
 CHUNK, GRAIN = 512, 16  # A prompt is read in chunks, each padded to a multiple of the grain.
+BURST = 8  # tokens that one call decodes, since passing it all the arrays takes a while
 # The matrices of a layer. Those that read the same input are joined.
 MATRICES = {
     "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
@@ -107,13 +108,33 @@ def run_layers(
     return x, caches
 
 
+@jax.jit
+def choose(logits: Array, step: Array, sampling: tuple[float, Array] | None) -> Array:
+    """The likeliest token, or one that is drawn with this temperature and key."""
+    if sampling:
+        temperature, key = sampling
+        logits += temperature * jax.random.gumbel(jax.random.fold_in(key, step), logits.shape)
+    return px.argmax(logits).astype("int32")
+
+
 @functools.partial(jax.jit, static_argnames="epsilon", donate_argnames="caches")
 def decode(
-    weights: dict[str, Any], caches: list[Array], token: Array, step: Array, epsilon: float
+    weights: dict[str, Any],
+    caches: list[Array],
+    token: Array,
+    step: Array,
+    sampling: tuple[float, Array] | None,
+    epsilon: float,
 ) -> tuple[Array, list[Array]]:
-    """A step is one program. For a prompt the layers share one, which compiles much sooner."""
-    x, caches = run_layers(weights, caches, token, step, epsilon)
-    return predict(weights["ends"], x, 0, epsilon), caches
+    """The tokens that follow this one. A prompt's layers share a program, and these are all one."""
+
+    def advance(state: tuple[Array, list[Array]], step: Array) -> tuple[Any, Array]:
+        x, caches = run_layers(weights, state[1], state[0][None], step, epsilon)
+        token = choose(predict(weights["ends"], x, 0, epsilon), step + 1, sampling)
+        return (token, caches), token
+
+    (_, caches), tokens = jax.lax.scan(advance, (token, caches), step + jnp.arange(BURST))
+    return tokens, caches
 
 
 def rotary_rates(config: dict[str, Any], depth: int) -> np.ndarray:
@@ -184,26 +205,24 @@ class Llama:
         for first in range(0, len(tokens), CHUNK):
             chunk, step = np.int32(tokens[first : first + CHUNK]), np.int32(len(self.tokens))
             self.tokens += chunk.tolist()
-            if len(tokens) == 1:
-                logits, self.caches = decode(self.weights, self.caches, chunk, step, self.epsilon)
-                return logits
             padded = np.pad(chunk, (0, -len(chunk) % GRAIN))  # Later tokens overwrite the padding.
             x, self.caches = run_layers(self.weights, self.caches, padded, step, self.epsilon)
         return predict(self.weights["ends"], x, len(chunk) - 1, self.epsilon)
 
     def generate(self, prompt: list[int], temperature: float = 0, seed: int = 0) -> Iterator[int]:
         """Tokens until the cache is full. What the prompt shares with the cache is not read again."""
-        pairs, rng = zip(self.tokens, prompt[:-1], strict=False), np.random.default_rng(seed)
+        pairs = zip(self.tokens, prompt[:-1], strict=False)
         shared = next((i for i, (a, b) in enumerate(pairs) if a != b), len(prompt) - 1)
         del self.tokens[shared:]
-        new = prompt[len(self.tokens) :]
-        while True:
-            logits = np.asarray(self.read(new))
-            if temperature:
-                logits = logits + temperature * rng.gumbel(size=len(logits))
-            yield (new := [int(logits.argmax())])[0]
-            if len(self.tokens) == self.capacity:
-                return
+        sampling = (temperature, jax.random.key(seed)) if temperature else None
+        new = [int(choose(self.read(prompt[len(self.tokens) :]), len(prompt), sampling))]
+        yield new[0]
+        while (room := self.capacity - len(self.tokens)) > 0:
+            last, step = np.int32(new[-1]), np.int32(len(self.tokens))
+            tokens, self.caches = decode(self.weights, self.caches, last, step, sampling, self.epsilon)
+            new = tokens.tolist()[:room]
+            self.tokens += [int(last), *new[:-1]]
+            yield from new
 
 
 class Chat:
@@ -283,8 +302,9 @@ def main() -> None:
                 print(piece, end="", flush=True)
                 times.append(time.perf_counter())
             print(flush=True)
-            if len(times) > 2:
-                print(f"[{1 / np.median(np.diff(times)):.0f} tokens a second]", file=sys.stderr)
+            if len(bursts := times[1::BURST]) > 1:
+                speed = BURST / np.median(np.diff(bursts))
+                print(f"[{speed:.0f} tokens a second]", file=sys.stderr)
     except (OSError, ValueError) as error:
         parser.exit(1, f"{options.model}: {error}\n")
 
