@@ -148,7 +148,10 @@ def of_llama_cpp(programs: Path, folder: Path, dtype: str, rounds: int) -> Speed
         write_gguf(folder, source := Path(scratch, "source.gguf"))
         run("llama-quantize", source, model := Path(scratch, "model.gguf"), GGUF_TYPES[dtype])
         return {
-            length: (best("-p", length, "-n", 0), best("-p", 0, "-n", BURSTS * chat.BURST, "-d", length))
+            length: (
+                best("-p", length, "-n", 0),
+                best("-p", 0, "-n", BURSTS * chat.BURST, "-d", length),
+            )
             for length in LENGTHS
         }
 
@@ -157,7 +160,9 @@ def perplexity(model: chat.Llama, tokens: list[int]) -> float:
     """In windows of 512 tokens, each of which starts with an empty cache."""
     losses = []
     for own in np.int32(tokens[: len(tokens) // 512 * 512]).reshape(-1, 512):
-        x, model.caches = chat.run_layers(model.weights, model.caches, own, np.int32(0), model.epsilon)
+        x, model.caches = chat.run_layers(
+            model.weights, model.caches, own, np.int32(0), model.epsilon
+        )
         logits = chat.predict(model.weights["ends"], x, np.arange(511), model.epsilon)
         losses.append(-np.asarray(px.log_softmax(logits))[np.arange(511), own[1:]])
     return float(np.exp(np.mean(losses)))
@@ -193,7 +198,9 @@ def main() -> None:
         for name, own in speeds.items():
             shares = [own[n][1] * bytes_of_a_step(model, n) / limit for n in LENGTHS]
             cells = [f"{own[length][kind]:.0f}" for kind in (0, 1) for length in LENGTHS]
-            rows.append([f"{dtype}, {name}", *cells, *(f"{x:.0%}" * (name == "phijax") for x in shares)])
+            rows.append(
+                [f"{dtype}, {name}", *cells, *(f"{x:.0%}" * (name == "phijax") for x in shares)]
+            )
     kinds = "prompt of", "step at", "share of bandwidth at"
     print(f"Memory is read at {limit / 1e9:.1f} GB/s.\n")
     print(report.table(["Tokens a second", *(f"{x} {n}" for x in kinds for n in LENGTHS)], rows))

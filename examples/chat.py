@@ -18,8 +18,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from huggingface_hub import snapshot_download
 from jax import Array
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from safetensors import safe_open
+from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import phijax as px
 
@@ -35,6 +39,22 @@ MATRICES = {
     "up": ["mlp.gate_proj", "mlp.up_proj"],
     "down": ["mlp.down_proj"],
 }
+# Any ordinary text will do to show int4 how large each input is.
+SAMPLE = """The river rose for three days before the town council met. "We can't wait any longer,"
+said Maria, who had kept the ferry running since 1987. By evening, 240 people had moved uphill.
+
+How do plants make their food? Their leaves absorb sunlight, and use its energy to turn water and
+carbon dioxide into sugar. Oxygen is released as a result. This process is called photosynthesis.
+
+To bake the bread, mix flour, salt and yeast, then let the dough rest overnight. If you have any
+questions, please write to us, and we will be happy to help!
+
+Prices fell by 3.5% last year, although economists had expected them to rise. The government
+argued that its policy was working; critics pointed to weak demand in Europe and Asia.
+
+def mean(values):
+    return sum(values) / len(values)  # fails for an empty list
+"""
 
 
 class Linear(NamedTuple):
@@ -43,8 +63,10 @@ class Linear(NamedTuple):
     weight: Array
     scale: Array | None
     bias: Array | None
+    smoothing: Array | None = None
 
     def __call__(self, x: Array) -> Array:
+        x = x if self.smoothing is None else px.apply_per_channel_scale(x, self.smoothing)
         if self.scale is None:
             y = px.matmul(x.astype(self.weight.dtype), self.weight, transpose_y=True)
             return y.astype(x.dtype) if self.bias is None else y.astype(x.dtype) + self.bias
@@ -54,12 +76,25 @@ class Linear(NamedTuple):
 
 def linear(weight: np.ndarray, bias: np.ndarray | None, dtype: str) -> Linear:
     bias = None if bias is None else jnp.asarray(bias, "float32")
-    if dtype in ("float32", "bfloat16"):
-        return Linear(jnp.asarray(weight.astype(dtype)), None, bias)
     if dtype == "int8":
-        return Linear(*px.weight_quantize(weight.T.astype("float32")), bias)
-    packed = px.weight_quantize(weight.T, "weight_only_int4", group_size=GROUP)
-    return Linear(*packed, bias)
+        return Linear(*jax.jit(in_int8)(weight), bias)
+    return Linear(jnp.asarray(weight.astype(dtype.replace("int4", "bfloat16"))), None, bias)
+
+
+def in_int8(weight: Array) -> tuple[Array, Array]:
+    return px.weight_quantize(weight.T.astype("float32"))
+
+
+def in_int4(layer: Linear, x: Array) -> Linear:
+    """As in AWQ, weights that meet large inputs are made larger, and so are rounded more finely."""
+    weight, power = layer.weight.T.astype("float32"), jnp.mean(x[0] ** 2, 0)
+    power += 0.01 * jnp.median(power) + 1e-12
+    shares = jnp.mean(weight**2 / (jnp.mean(weight**2, 0) + 1e-12), 1)
+    gain = (power / (shares + 1e-3)) ** 0.25
+    packed, scale = px.weight_quantize(
+        weight * gain[:, None], "weight_only_int4", group_size=GROUP, importance=power / gain**2
+    )
+    return Linear(packed, scale.astype("bfloat16"), layer.bias, 1 / gain)
 
 
 def normalized(x: Array, scale: Array, epsilon: float) -> Array:
@@ -82,6 +117,21 @@ def layer(
     x += weights["out"](attended)
     gated = px.swiglu(weights["up"](normalized(x, weights["post_attention_layernorm"], epsilon)))
     return x + weights["down"](gated), cache
+
+
+@functools.partial(jax.jit, static_argnames="epsilon")
+def quantize_layer(
+    weights: dict[str, Any], cache: Array, x: Array, rotary: Array, epsilon: float
+) -> tuple[Array, dict[str, Any]]:
+    """Runs a layer on a sample, and makes each matrix int4 for the inputs that it meets."""
+    quantized = dict(weights)
+
+    def watch(name: str, x: Array) -> Array:
+        quantized[name] = in_int4(weights[name], x)
+        return weights[name](x)
+
+    watched = weights | {name: functools.partial(watch, name) for name in MATRICES}
+    return layer.__wrapped__(watched, cache, x, jnp.int32(0), rotary, epsilon)[0], quantized
 
 
 @jax.jit
@@ -180,6 +230,10 @@ def read_weights(folder: Path, config: dict[str, Any], depth: int, dtype: str) -
     return {"ends": ends, "layers": layers}
 
 
+def read_tokenizer(folder: Path) -> Tokenizer:
+    return Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+
+
 class Llama:
     """The weights, and the cache of the tokens that it has read."""
 
@@ -197,6 +251,12 @@ class Llama:
         shape = 2, 1, config.get("num_key_value_heads") or heads, self.capacity + GRAIN, depth
         held = "float32" if dtype == "float32" else "float16"
         self.caches = [jnp.zeros(shape, held) for _ in self.weights["layers"]]
+        if dtype == "int4":
+            sample = np.int32(read_tokenizer(folder).encode(SAMPLE).ids)
+            x, rotary = embed(self.weights["ends"], sample, 0)
+            layers, cache = self.weights["layers"], jnp.zeros((*shape[:3], len(sample), depth))
+            for i, own in enumerate(layers):
+                x, layers[i] = quantize_layer(own, cache, x, rotary, self.epsilon)
 
     def read(self, tokens: Sequence[int]) -> Array:
         """Adds tokens to the cache, and gives the logits of the next."""
@@ -219,7 +279,9 @@ class Llama:
         yield new[0]
         while (room := self.capacity - len(self.tokens)) > 0:
             last, step = np.int32(new[-1]), np.int32(len(self.tokens))
-            tokens, self.caches = decode(self.weights, self.caches, last, step, sampling, self.epsilon)
+            tokens, self.caches = decode(
+                self.weights, self.caches, last, step, sampling, self.epsilon
+            )
             new = tokens.tolist()[:room]
             self.tokens += [int(last), *new[:-1]]
             yield from new
@@ -229,9 +291,6 @@ class Chat:
     """A conversation in the model's own template."""
 
     def __init__(self, folder: Path) -> None:
-        from jinja2.sandbox import ImmutableSandboxedEnvironment
-        from tokenizers import Tokenizer
-
         def settings(name: str) -> dict[str, Any]:
             return json.loads(path.read_text("utf-8")) if (path := folder / name).exists() else {}
 
@@ -242,8 +301,10 @@ class Chat:
         names = {key: config.get(key) or "" for key in ("bos_token", "eos_token")}
         names = {key: x if isinstance(x, str) else x["content"] for key, x in names.items()}
         jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        self.template = jinja.from_string(template, names | {"strftime_now": datetime.now().strftime})
-        self.tokenizer = Tokenizer.from_str((folder / "tokenizer.json").read_text("utf-8"))
+        self.template = jinja.from_string(
+            template, names | {"strftime_now": datetime.now().strftime}
+        )
+        self.tokenizer = read_tokenizer(folder)
         ends = np.ravel(settings("generation_config.json").get("eos_token_id", [])).tolist()
         self.ends = {*ends, self.tokenizer.token_to_id(names["eos_token"])}
         self.messages: list[dict[str, str]] = []
@@ -255,8 +316,6 @@ class Chat:
 
     def answer(self, tokens: Iterator[int], most: int) -> Iterator[str]:
         """A piece of text for each token. It is empty where a character needs the next too."""
-        from tokenizers.decoders import DecodeStream
-
         stream = DecodeStream(skip_special_tokens=True)
         self.messages.append(message := {"role": "assistant", "content": ""})
         for _, token in zip(range(most), tokens, strict=False):
@@ -270,8 +329,6 @@ def locate(model: str) -> Path:
     """A folder as it is, or that of a model on Hugging Face, which is downloaded once."""
     if Path(model).is_dir():
         return Path(model)
-    from huggingface_hub import snapshot_download
-
     wanted = ["*.json", "*.jinja", "model*.safetensors"]
     return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
 
@@ -296,7 +353,9 @@ def main() -> None:
         if options.question is None and sys.stdin.isatty():
             print("Ask a question. Ctrl-D ends the chat.", file=sys.stderr)
         for question in sys.stdin if options.question is None else [options.question]:
-            tokens = model.generate(chat.prompt(question.strip()), options.temperature, options.seed)
+            tokens = model.generate(
+                chat.prompt(question.strip()), options.temperature, options.seed
+            )
             times = []
             for piece in chat.answer(tokens, options.length):
                 print(piece, end="", flush=True)

@@ -114,7 +114,9 @@ def in_groups(x: Array, packing: Packing) -> Array:
     return whole.reshape(len(whole) // packing.group_size, packing.group_size, x.shape[1])
 
 
-def _result(x: Array, packed: Array, scale: Array, _: Packing, transposed: bool) -> ShapeDtypeStruct:
+def _result(
+    x: Array, packed: Array, scale: Array, _: Packing, transposed: bool
+) -> ShapeDtypeStruct:
     return ShapeDtypeStruct((*x.shape[:-1], (packed if transposed else scale).shape[-1]), x.dtype)
 
 

@@ -344,9 +344,11 @@ RECORDS = [
         ],
         lambda x, scale, *args, **kwargs: weights_in(x, scale, *args, **kwargs).astype(scale.dtype),
         [
- bad("x: expected 4 rows, for 4 bits and the 8", _bytes(2, 64), S(8), "weight_only_int4"),
- bad("scale: expected shape [2, 2]", _bytes(2, 64), S(2), group_size=32),
-],
+            bad(
+                "x: expected 4 rows, for 4 bits and the 8", _bytes(2, 64), S(8), "weight_only_int4"
+            ),
+            bad("scale: expected shape [2, 2]", _bytes(2, 64), S(2), group_size=32),
+        ],
     ),
     Record(
         px.weight_only_linear,

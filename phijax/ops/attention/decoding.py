@@ -108,7 +108,9 @@ def masked_multihead_attention(
     steps = _steps(sequence_lengths, src_mask, batch, tokens, capacity)
     cache = write_cache(cache_kv, jnp.stack([qk[:, :, heads:], v], 2), steps)
     seen = cache if beam_cache_offset is None else _of_beams(cache, beam_cache_offset, steps)
-    lengths = jnp.where(steps[:, None] < 0, 0, steps[:, None] + np.arange(1, tokens + 1, dtype="i4")[None])
+    lengths = jnp.where(
+        steps[:, None] < 0, 0, steps[:, None] + np.arange(1, tokens + 1, dtype="i4")[None]
+    )
     out = _attend(qk[:, :, :heads], seen, lengths, src_mask).astype(x.dtype)
     out = jnp.where(lengths[..., None] <= capacity, out, np.nan).reshape(*leading, heads * depth)
     out = smoothed(out, "out_", out_shift, out_smooth)

@@ -9,13 +9,21 @@ from jax import Array
 
 from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import FLOATING, check_dtype, widen_half, widened
-from phijax.core.errors import ArgumentValueError
+from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Int, Operand, Tensor
 from phijax.core.shapes import check_min_rank, check_rank, check_shape
-from phijax.definitions.numerics import divide_exactly, straight_through
+from phijax.core.value_checks import check_values
+from phijax.definitions.numerics import divide_exactly, divide_or_zero, straight_through
 from phijax.definitions.quantization import dequantize, highest_level, round_away, round_to_dtype
-from phijax.definitions.weight_only import Packing, dequantized, for_each_row, in_groups, pack, packed_matmul
+from phijax.definitions.weight_only import (
+    Packing,
+    dequantized,
+    for_each_row,
+    in_groups,
+    pack,
+    packed_matmul,
+)
 from phijax.ops.quantization.levels import as_bytes
 
 __all__ = [
@@ -38,7 +46,12 @@ class PackedWeight(NamedTuple):
 
 @op
 def weight_quantize(
-    x: Tensor, algo: Algorithm = "weight_only_int8", arch: Int = 80, group_size: Int = -1
+    x: Tensor,
+    algo: Algorithm = "weight_only_int8",
+    arch: Int = 80,
+    group_size: Int = -1,
+    *,
+    importance: Tensor | None = None,
 ) -> PackedWeight:
     """Rounds the weights of a linear layer to int8 or int4, and packs them as Paddle does.
 
@@ -50,6 +63,9 @@ def weight_quantize(
         algo: The layer that is to read them: `weight_only_linear`, or `llm_int8_linear`.
         arch: The GPU generation whose layout to write. All but 70 share one. Any device reads both.
         group_size: How many rows share a scale: 32, 64, 128, or -1 for all.
+        importance: `[in]`: the mean square of each input of the layer. With it, each scale is the
+            one of several that leaves the least squared error, so weighted. It may be negative,
+            and the integers may be -128 or -8.
 
     Returns:
         int8 of shape `[out, in]`, or `[out / 2, in]` for int4, and the scales, `[out]` or
@@ -66,12 +82,21 @@ def weight_quantize(
     check_rank(2, x=x)
     packing, wide = _packing(algo, arch, group_size), widen_half(x)
     highest, dtype = highest_level(packing.bits), wide.dtype if algo == "llm.int8" else x.dtype
-    largest = jnp.abs(in_groups(wide, packing)).max(1, initial=0)
-    scale = divide_exactly(largest, highest).reshape(packing.scale_shape(*x.shape))
+    groups = in_groups(wide, packing)
+    scale = divide_exactly(jnp.abs(groups).max(1, initial=0), highest)
+    if importance is not None:
+        check_dtype(FLOATING, importance=importance)
+        check_shape(x.shape[:1], importance=importance)
+        error = ErrorTemplate(ArgumentValueError, "importance", "no negative values")
+        check_values(lambda x: (x < 0, x), error)
+        weights = in_groups(importance.astype(wide.dtype)[:, None], packing)
+        scale = scale * _best_factor(*map(stop_gradient, (groups, scale, weights)), highest)
+    scale = scale.reshape(packing.scale_shape(*x.shape))
     if dtype != wide.dtype:
         scale = straight_through(round_to_dtype(stop_gradient(scale), dtype), scale)
     steps = for_each_row(jnp.where(scale == 0, 1, scale), len(x), packing)
-    levels = jnp.clip(round_away(divide_exactly(wide, steps)), -highest, highest)
+    lowest = -highest if importance is None else -highest - 1
+    levels = jnp.clip(round_away(divide_exactly(wide, steps)), lowest, highest)
     return PackedWeight(pack(levels.astype("int8"), packing), scale.astype(dtype))
 
 
@@ -175,6 +200,21 @@ def apply_per_channel_scale(x: Operand, scales: Operand) -> Array:
     check_min_rank(1, x=x)
     check_shape(x.shape[-1:], scales=scales)
     return x * jnp.broadcast_to(scales, x.shape)
+
+
+def _best_factor(groups: Array, scale: Array, weights: Array, highest: int) -> Array:
+    """For each group's scale. Each trial rounds the group, and fits a factor by least squares."""
+    x = groups / jnp.where(scale == 0, 1, scale)[:, None]
+    # The lowest level has no opposite, so it goes to the side of the largest magnitude.
+    sign = jnp.where(x.max(1, initial=0) > -x.min(1, initial=0), -1, 1).astype(x.dtype)
+    best, factor = jnp.zeros_like(scale), jnp.ones_like(scale)
+    for stretch in (-1, *(1 + extra / highest for extra in (0, 0.5, 1, 1.5, 2))):
+        levels = jnp.clip(jnp.rint(x * (sign * stretch)[:, None]), -highest - 1, highest)
+        product, norm = ((weights * levels * y).sum(1) for y in (x, levels))
+        fitted = divide_or_zero(product, norm)
+        factor = jnp.where(fitted * product > best, fitted, factor)
+        best = jnp.maximum(fitted * product, best)
+    return factor
 
 
 def _linear(

@@ -7,7 +7,9 @@ from phijax.lowering.cpu.native import language as nl
 
 
 @nl.planner(write_cache, "floats")
-def _plan(result: ShapeDtypeStruct, cache: nl.Tensor, new: nl.Tensor, steps: nl.Tensor) -> nl.Tensor:
+def _plan(
+    result: ShapeDtypeStruct, cache: nl.Tensor, new: nl.Tensor, steps: nl.Tensor
+) -> nl.Tensor:
     tasks = nl.count_tasks(new.shape[0] * new.shape[1], new.size / 4)
     return _write_cache(cache, new, steps, out=result, tasks=tasks, aliases={0: 0})
 

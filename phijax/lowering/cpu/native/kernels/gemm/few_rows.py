@@ -54,7 +54,9 @@ def _multiply(
         columns = nl.minimum(stop - column, _BLOCK)
         own = w + (column * depth if transposed else column)
         matrix = Matrix(own, depth if transposed else size, depth, columns)
-        (dot_lines if transposed else mix_lines)(x, depth, rows, matrix, sums, _BLOCK, height=height)
+        (dot_lines if transposed else mix_lines)(
+            x, depth, rows, matrix, sums, _BLOCK, height=height
+        )
         for row in nl.loop(rows):
             for i, count in nl.covering_vectors(columns):
                 y.store(row * size + column + i, sums[row * _BLOCK + i], count)

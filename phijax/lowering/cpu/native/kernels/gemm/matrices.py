@@ -22,7 +22,8 @@ BLOCK_ROWS = 48
 """The most rows that a product may have."""
 _LINES_AT_ONCE = 4  # of a transposed matrix, each with a sum for each row
 _MIXED_LINES = 16  # that are summed in registers
-_AHEAD = 4096  # bytes that are fetched before their turn
+AHEAD = 3072
+"""The words of a matrix that are fetched before their turn, when it is read only once."""
 
 
 def panel_width() -> int:
@@ -143,7 +144,7 @@ def dot_lines(
     height: int,
 ) -> None:
     """At least `height` rows times a transposed matrix. It writes whole vectors."""
-    at_once = _LINES_AT_ONCE if height <= nl.current_target().registers // 8 else 2
+    at_once = _LINES_AT_ONCE if 1 < height <= nl.current_target().registers // 8 else 2
 
     def sums(left: list[nl.Pointer], first: nl.Int, count: int) -> list[nl.Vector]:
         """For each row, a vector in which each of `count` lines has an equal share of the lanes."""
@@ -151,7 +152,7 @@ def dot_lines(
             halves = (sums(left, first + i, count // 2) for i in (0, count // 2))
             return [*map(add_neighbours, *halves)]
         lines, tile = _lines(matrix, first, count), Tile(height, count)
-        ahead = matrix.start + (first * matrix.stride + _AHEAD * per_word(matrix.start) // 4)
+        ahead = matrix.start + (first * matrix.stride + AHEAD * per_word(matrix.start))
         for k, lanes in nl.vectors(matrix.depth):
             ahead.prefetch(k * count, count * nl.width())
             right = [line.load(k, lanes) for line in lines]
@@ -187,6 +188,7 @@ def mix_lines(
 ) -> None:
     """At least `height` rows times a matrix. It writes whole panels."""
     step, starts = panel_width(), range(0, panel_width(), nl.width())
+    ahead = nl.maximum(_MIXED_LINES * matrix.stride, AHEAD * per_word(matrix.start))
     for row in nl.loop(rows):
         nl.fill(y + row * y_stride, padded(matrix.size))
     for first in nl.loop(0, matrix.depth, _MIXED_LINES):
@@ -197,7 +199,7 @@ def mix_lines(
                 for is_whole in nl.branch(rest >= step):
                     for k in nl.loop(first, nl.minimum(first + _MIXED_LINES, matrix.depth)):
                         line = matrix.start + (k * matrix.stride + column)
-                        line.prefetch(_MIXED_LINES * matrix.stride, step)
+                        line.prefetch(ahead, step)
                         right = [line.load(j, None if is_whole else rest - j) for j in starts]
                         tile.add_outer_product(left, k, right)
                 for i, totals in enumerate(tile.sums):

@@ -15,6 +15,7 @@ from phijax.definitions.weight_only import TILE_DEPTH, Packing, packed_matmul
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.batches import row_blocks, row_parts
 from phijax.lowering.cpu.native.kernels.gemm.matrices import (
+    AHEAD,
     BLOCK_ROWS,
     Matrix,
     Right,
@@ -26,7 +27,6 @@ from phijax.lowering.cpu.native.kernels.gemm.matrices import (
 
 _TILE_WORDS = 32  # of 32 bits
 _HALF = TILE_DEPTH // 2  # the smallest group
-_AHEAD = 512  # words that are fetched before their turn
 _FEW_ROWS = 16
 _BLOCK = 768  # of the axis that is summed over, which is decoded at once
 
@@ -89,7 +89,9 @@ def _picked(sources: Sequence[nl.Vector], places: Sequence[int]) -> nl.Vector:
     first, *others = sorted({place // lanes for place in places})
     result, order = sources[first], [place % lanes for place in places]
     for source in others or [first]:
-        picks = [lanes + x % lanes if x // lanes == source else order[i] for i, x in enumerate(places)]
+        picks = [
+            lanes + x % lanes if x // lanes == source else order[i] for i, x in enumerate(places)
+        ]
         result, order = nl.shuffle(result, sources[source], picks), list(range(lanes))
     return result
 
@@ -132,7 +134,9 @@ def _multiply_rows(
                 left = [ordered + (row + i) * tiles * TILE_DEPTH for i in range(height)]
                 sums, place = _Sums(left, bits), nl.Var(column)
                 for start in nl.loop(0, tiles, group_tiles):
-                    factors = sums.spread([scales[place.value + i * lanes] for i in range(1 + has_halves)])
+                    factors = sums.spread(
+                        [scales[place.value + i * lanes] for i in range(1 + has_halves)]
+                    )
                     place.value += (1 + has_halves) * lanes
                     stop = nl.minimum(start + group_tiles, tiles)
                     for tile in [start] if has_halves else nl.loop(start, stop):
@@ -170,9 +174,12 @@ class _Sums:
 
     def add(self, tile: nl.Int, weights: nl.Pointer, scales: list[nl.Vector]) -> None:
         words = self.column_words
-        weights.prefetch(_AHEAD, _TILE_WORDS)
+        weights.prefetch(AHEAD, _TILE_WORDS)
         for word, scale in zip(range(0, _TILE_WORDS, nl.width()), scales, strict=True):
-            fields, totals = weights.load_fields(word, self.bits), self.parts[word // self.part_words]
+            fields, totals = (
+                weights.load_fields(word, self.bits),
+                self.parts[word // self.part_words],
+            )
             for row, total in zip(self.left, totals, strict=True):
                 product = nl.as_vector(-0.0)
                 for i, field in enumerate(fields):
@@ -216,7 +223,9 @@ def _multiply_blocks(
     transposed: bool,
 ) -> None:
     (rows, inner), outer = x.shape, y.shape[1]
-    weights = _Weights(packed.view("uint32"), scale.widened(), packed.shape[1], scale.shape[1], group)
+    weights = _Weights(
+        packed.view("uint32"), scale.widened(), packed.shape[1], scale.shape[1], group
+    )
     lines, sums, room = nl.carve(task.scratch, _block_room())
     stride = TILE_DEPTH if transposed else _BLOCK
     for _, block, part in nl.each_pair(*task.share(nl.ceil_div(outer, TILE_DEPTH) * parts), parts):
@@ -265,7 +274,9 @@ def _decode(
                 for i in range(0, TILE_DEPTH, lanes):
                     places = [held[i + lane] for lane in range(lanes)]
                     words = _picked(sources, [j * 2 * bits + word for word, _ in places])
-                    fields = words >> _picked(shifts, [shift // bits * lanes for _, shift in places])
+                    fields = words >> _picked(
+                        shifts, [shift // bits * lanes for _, shift in places]
+                    )
                     levels = (fields & 2**bits - 1).view("int32") - 2 ** (bits - 1)
                     value = nl.convert(levels, "float32") * halves[i // _HALF]
                     lines[(column + j) * stride + k + i] = value
