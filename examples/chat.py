@@ -1,5 +1,6 @@
 """Chats with a pretrained Llama-style model, in float32, bfloat16, int8 or int4.
 
+    pip install '.[chat]'
     python examples/chat.py "Why is the sky blue?" --dtype int8
 
 With no question it reads one line after another, and remembers the conversation.
@@ -352,10 +353,9 @@ def main() -> None:
         chat, model = Chat(folder), Llama(folder, options.dtype, options.context)
         if options.question is None and sys.stdin.isatty():
             print("Ask a question. Ctrl-D ends the chat.", file=sys.stderr)
-        for question in sys.stdin if options.question is None else [options.question]:
-            tokens = model.generate(
-                chat.prompt(question.strip()), options.temperature, options.seed
-            )
+        lines = sys.stdin if options.question is None else [options.question]
+        for question in filter(None, map(str.strip, lines)):
+            tokens = model.generate(chat.prompt(question), options.temperature, options.seed)
             times = []
             for piece in chat.answer(tokens, options.length):
                 print(piece, end="", flush=True)

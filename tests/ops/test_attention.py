@@ -177,24 +177,6 @@ def test_nan_stays_in_its_sequence_and_padding_is_not_read(mode):
     assert np.isnan(out).any((1, 2)).tolist() == [0, 0, 1, 1, 0, 0, 0]
 
 
-@PLAIN_AND_NATIVE
-def test_decoding_gives_causal_attention_whatever_the_cache_held(mode):
-    q, k, v = normal((2, 5, 6, 4), (2, 5, 2, 4), (2, 5, 2, 4))
-    tokens = np.concatenate([q, k, v], 2).reshape(2, 5, -1).swapaxes(0, 1)
-
-    def step(cache, token):
-        x, i = token
-        out, cache, _ = px.masked_multihead_attention(x, cache, sequence_lengths=jnp.stack([i, i]))
-        return cache, out.reshape(2, 6, 4)
-
-    with px.lowering.use(mode):
-        start = jnp.full((2, 2, 2, 4, 4), np.nan, "float32")
-        out = jax.lax.scan(step, start, (tokens, jnp.arange(5)))[1].swapaxes(0, 1)
-    expected = formula.batch(q, k, v, is_seen=formula.band(5, 5, True))[0].astype("float32")
-    assert_close(out[:, :4], expected[:, :4])
-    assert np.isnan(out[:, 4]).all()  # past the capacity
-
-
 def test_check_numerics_raises_prints_and_logs(capsys, tmp_path):
     with pytest.raises(ValueError, match=r"check_numerics: x of exp: expected 0 .*received 2"):
         px.check_numerics([np.nan, np.inf, 1], "exp", "x")

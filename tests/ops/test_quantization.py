@@ -102,6 +102,30 @@ def test_a_column_of_zeros_comes_back():
     )
 
 
+@pytest.mark.parametrize(("algo", "group"), [("weight_only_int4", 32), ("weight_only_int8", -1)])
+def test_importance_lessens_the_error_of_every_group(algo, group):
+    rng = np.random.default_rng(1)
+    x, importance = rng.standard_t(4, (96, 50)).astype("f4"), rng.lognormal(0, 2, 96).astype("f4")
+    x[:, 0], importance[64:] = 0, 0
+
+    def errors(**options):
+        packed = px.weight_quantize(x, algo, group_size=group, **options)
+        squares = (np.asarray(px.weight_dequantize(*packed, algo, group)) - x) ** 2
+        assert squares.mean() < 0.05  # also where nothing is important
+        return (importance[:, None] * squares).reshape(-1, max(group, 96 * (group < 0)), 50).sum(1)
+
+    plain, fitted = errors(), errors(importance=importance)
+    assert (fitted <= plain * 1.001).all()
+    assert fitted.sum() < 0.75 * plain.sum()
+
+
+def test_importance_lets_a_group_use_all_levels():
+    x = np.float32([np.arange(-8, 8), np.arange(8, -8, -1)]).T * 0.25
+    packed, scale = px.weight_quantize(x, "weight_only_int4", importance=np.ones(16, "float32"))
+    assert_close(scale, np.float32([0.25, -0.25]))
+    assert_close(px.weight_dequantize(packed, scale, "weight_only_int4"), x)
+
+
 def test_packed_bytes_must_fit():
     assert px.weight_dequantize([[-128, 127]], [1.0], "llm.int8").tolist() == [[-128], [127]]
     with pytest.raises(ValueError, match=r"x: expected values in \[-128, 127\], received 128"):

@@ -86,6 +86,12 @@ _SUMS = {
     "batch_norm, NCHW": (lambda x, s: batch_norm(x, s, "NCHW"), lambda n: [planes(n, 2), (2,)], 7),
     "group_norm": (lambda x: px.group_norm(x), lambda n: [planes(n, 2)], 7),
     "matmul": (px.matmul, lambda n: [(16, n), (n, 16)], 6),
+    "matmul of a row": (px.matmul, lambda n: [(1, n), (n, 16)], 6),
+    "matmul of a row, transposed": (
+        lambda x, y: px.matmul(x, y, transpose_y=True),
+        lambda n: [(1, n), (16, n)],
+        6,
+    ),
     "matmul of stacks": (px.matmul, lambda n: [(2, 8, n), (2, n, 8)], 6),
     "weight_only_linear": (quantized_linear, lambda n: [(2, n // 64 * 64)], 6),
     "matmul's gradient": (gradient(px.matmul, 1), lambda n: [(n, 16), (16, 16), (n, 16)], 6),
