@@ -271,7 +271,7 @@ class Llama:
         return predict(self.weights["ends"], x, len(chunk) - 1, self.epsilon)
 
     def generate(self, prompt: list[int], temperature: float = 0, seed: int = 0) -> Iterator[int]:
-        """Tokens until the cache is full. What the prompt shares with the cache is not read again."""
+        """Tokens until the cache is full. Of the prompt, it reads only what the cache lacks."""
         pairs = zip(self.tokens, prompt[:-1], strict=False)
         shared = next((i for i, (a, b) in enumerate(pairs) if a != b), len(prompt) - 1)
         del self.tokens[shared:]

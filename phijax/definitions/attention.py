@@ -52,8 +52,7 @@ def attend(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> 
     Args:
         q: `[batch, queries, heads, depth]`.
         k: `[batch, keys, groups, depth]`. Neighbouring heads of `q` share a group.
-        v: `[batch, keys, groups, size]`. With a larger batch, the first examples of `k` count, and
-            the last of `v`. So one cache can be both, and no kernel needs a copy of its halves.
+        v: `[batch, keys, groups, size]`.
     """
     return attention(q, k, v, scoring, options)
 
@@ -65,24 +64,22 @@ def weights_of(q: Array, k: Array, scoring: Scoring, options: Options, done: Att
     return tile.drop(jnp.where(weights == 0, 0, divide_or_zero(weights, done.total)))
 
 
-def _types(q: Array, k: Array, v: Array, *_: Any) -> Attended:
+def attended_types(q: Array, k: Array, v: Array, *_: Any) -> Attended:
     (batch, queries, heads), dtype = q.shape[:3], widened(q.dtype)
     row = ShapeDtypeStruct((batch, heads, queries, 1), dtype)
     return Attended(ShapeDtypeStruct((batch, queries, heads, v.shape[3]), dtype), row, row)
 
 
-def _batched(q: Array, k: Array, *_: Any) -> tuple[str, ...]:
-    names = ("q", "k", "v", "scoring", "done", "out_grad", "total_grad")
-    return names if q.shape[0] == k.shape[0] else ()
-
-
-@tuned(result=_types, batched=_batched)
+@tuned(result=attended_types, batched=("q", "k", "v", "scoring"))
 def attention(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """`attend`, as variants replace it."""
     return in_tiles(q, k, v, scoring, options)
 
 
-@tuned(result=lambda q, k, v, *_: (q, k, v), batched=_batched)
+@tuned(
+    result=lambda q, k, v, *_: (q, k, v),
+    batched=("q", "k", "v", "scoring", "done", "out_grad", "total_grad"),
+)
 def attention_grad(
     q: Array,
     k: Array,
@@ -143,8 +140,7 @@ attend.defjvp(_attend_jvp, symbolic_zeros=True)
 
 def in_tiles(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
     """The plain mathematics. JAX's derivatives of it compute each tile again, and keep none."""
-    (batch, queries), keys = q.shape[:2], k.shape[1]
-    k, v = k[:batch], v[v.shape[0] - batch :]
+    queries, keys = q.shape[1], k.shape[1]
     height = _even_part(queries, TILE)
     width = _even_part(keys, TILE**2 // height if isinstance(height, int) and height else TILE)
 

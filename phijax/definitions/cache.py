@@ -5,6 +5,8 @@ import numpy as np
 from jax import Array
 
 from phijax.core.tuning import tuned
+from phijax.definitions.attention import Attended, attend, attended_types
+from phijax.definitions.attention_scores import Options, Scoring
 
 
 @tuned(result=lambda cache, *_: cache)
@@ -19,3 +21,14 @@ def write_cache(cache: Array, new: Array, steps: Array) -> Array:
     examples, tokens = jnp.indices(new.shape[:2], np.int32)
     slots = jnp.where(steps[:, None] < 0, cache.shape[3], steps[:, None] + tokens)
     return cache.at[:, examples, :, slots].set(new.astype(cache.dtype), mode="drop")
+
+
+@tuned(result=lambda q, *_: attended_types(q, q, q))
+def attend_to_cache(q: Array, cache: Array, scoring: Scoring) -> Attended:
+    """`attend` for `[batch * groups, queries, 1, depth]`, with each group as an example.
+
+    A kernel takes the cache whole, since XLA would copy it to slice it, or even to reshape it.
+    """
+    k, v = cache.astype(q.dtype).reshape(2, q.shape[0], cache.shape[3], 1, q.shape[3])
+    done: Attended = attend(q, k, v, scoring, Options())
+    return done

@@ -43,7 +43,7 @@ def test_decoding_gives_causal_attention_whatever_the_cache_held(mode):
 
 
 def check_prompts_and_steps(dtype, heads, length):
-    """Two examples read a prompt, and then go on from different places: by three tokens, and one."""
+    """Two examples read a prompt, and go on from different places by three tokens, and by one."""
     q, k, v = normal(*((2, length + 4, n, 20) for n in (heads, 1, 1)))
     k, v = (x.astype(dtype).astype("float32") for x in (k, v))
     x, starts, rows = np.asarray(joined(q, k, v)), np.int32([length, 2]), np.arange(2)[:, None]

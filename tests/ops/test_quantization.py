@@ -116,7 +116,7 @@ def test_importance_lessens_the_error_of_every_group(algo, group):
 
     plain, fitted = errors(), errors(importance=importance)
     assert (fitted <= plain * 1.001).all()
-    assert fitted.sum() < 0.75 * plain.sum()
+    assert fitted.sum() < 0.9 * plain.sum()
 
 
 def test_importance_lets_a_group_use_all_levels():

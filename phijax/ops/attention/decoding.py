@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widened
+from phijax.core.dtypes import FLOATING, INTEGER, check_dtype
 from phijax.core.errors import ArgumentIndexError, ArgumentValueError, ErrorTemplate
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Index, Int, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.value_checks import check_values, outside
-from phijax.definitions.attention import attend
-from phijax.definitions.attention_scores import Masks, Options, Scoring
-from phijax.definitions.cache import write_cache
+from phijax.definitions.attention_scores import Masks, Scoring
+from phijax.definitions.cache import attend_to_cache, write_cache
 from phijax.definitions.indexing import checked_index
 from phijax.ops.attention.arguments import read_bias
 from phijax.ops.fused.rotary import rotated
@@ -189,9 +188,7 @@ def _attend(q: Array, cache: Array, lengths: Array, mask: Array | None) -> Array
         mask = jnp.pad(mask[..., :capacity], [(0, 0)] * 3 + [(0, max(capacity - mask.shape[3], 0))])
         mask = by_group(mask.swapaxes(1, 2))[:, None]
     spans = by_group(jnp.stack([0 * lengths, lengths], 2)[:, :, None])[:, None]
-    cache = cache if widened(cache.dtype) == q.dtype else cache.astype(q.dtype)
-    cache = cache.reshape(2 * examples, capacity, 1, depth)
     scoring = Scoring(None, Masks(mask, spans))
-    out: Array = attend(by_group(q)[:, :, None], cache, cache, scoring, Options()).out
+    out: Array = attend_to_cache(by_group(q)[:, :, None], cache, scoring).out
     out = out.reshape(batch, groups, tokens, sharing * depth).swapaxes(1, 2)
     return out.reshape(batch, tokens, heads * depth)

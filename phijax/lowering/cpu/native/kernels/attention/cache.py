@@ -1,13 +1,22 @@
-"""Writes new keys and values into their cache, in place."""
+"""Writes keys and values into their cache in place, and attends to them where they lie."""
 
 from jax import ShapeDtypeStruct
 
-from phijax.definitions.cache import write_cache
+from phijax.definitions.attention import Attended
+from phijax.definitions.attention_scores import Options, Scoring
+from phijax.definitions.cache import attend_to_cache, write_cache
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.attention.forward import attention
+
+
+@nl.planner(attend_to_cache, "floats")
+def _attend(result: Attended, q: nl.Tensor, cache: nl.Tensor, scoring: Scoring) -> Attended:
+    both = cache.reshape(-1, cache.shape[3], 1, cache.shape[4])
+    return attention(result, q, both, both, scoring, Options())
 
 
 @nl.planner(write_cache, "floats")
-def _plan(
+def _write(
     result: ShapeDtypeStruct, cache: nl.Tensor, new: nl.Tensor, steps: nl.Tensor
 ) -> nl.Tensor:
     tasks = nl.count_tasks(new.shape[0] * new.shape[1], new.size / 4)

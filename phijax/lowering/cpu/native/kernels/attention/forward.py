@@ -255,6 +255,7 @@ def _decay_and_add(total: nl.Pointer, error: nl.Pointer, decay: nl.Vector, term:
 def attention(
     result: Attended, q: nl.Tensor, k: nl.Tensor, v: nl.Tensor, scoring: Scoring, options: Options
 ) -> Attended:
+    """If `v` has more examples than `q`, its last ones count. So one cache can be `k` and `v`."""
     q, scoring = jax.tree.map(widen, (q, scoring))
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
     rows = queries * heads // groups

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 from jax import ShapeDtypeStruct
 
-from phijax.core.variants import require
 from phijax.definitions import attention as definition
 from phijax.definitions.attention import Attended
 from phijax.definitions.attention_scores import Options, Scoring
@@ -229,7 +228,6 @@ def attention_grad(
     out_grad: nl.Tensor,
     total_grad: nl.Tensor | None,
 ) -> list[nl.Tensor]:
-    require(len(q) == len(k), "the keys and values are halves of a cache")
     q, k, v, scoring = jax.tree.map(widen, (q, k, v, scoring))
     (batch, queries, heads, depth), (_, keys, groups, size) = q.shape, v.shape
     parts = min(row_parts(batch * groups, keys), nl.ceil_div(keys, _CHUNK), _MOST_PARTS)
