@@ -106,19 +106,6 @@ class Pointer:
         name = emit(f"{opcode} i64 {as_int(value).name} to {self._element}")
         statement(f"store {self._element} {name}, ptr {self._access(offset, 1)}, align 1")
 
-    def load_fields(self, offset: IntLike, bits: int) -> list[Vector]:
-        """The small integers in a vector of 32-bit words: a vector for each field, lowest first.
-
-        The offset counts words. Each field is stored with `2 ** (bits - 1)` added.
-        """
-        words, fields = self.view("uint32")[offset], []
-        for half in (words, words >> 16):
-            for shift in range(0, 16, bits):
-                # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
-                number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
-                fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
-        return fields
-
     def prefetch(self, offset: IntLike, count: int = 1) -> None:
         """A hint for `count` elements, which may lie anywhere."""
         flags = [("i32", "0"), ("i32", "3"), ("i32", "1")]

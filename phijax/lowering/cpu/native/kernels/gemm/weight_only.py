@@ -14,15 +14,15 @@ from phijax.core.variants import require
 from phijax.definitions.weight_only import TILE_DEPTH, Packing, packed_matmul
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.batches import row_blocks, row_parts
+from phijax.lowering.cpu.native.kernels.gemm.blocks import Left, Packed, multiply_block
 from phijax.lowering.cpu.native.kernels.gemm.matrices import (
     AHEAD,
     BLOCK_ROWS,
     Matrix,
-    Right,
     add_neighbours,
     even_height,
-    padded,
-    room_for,
+    pack_transposed,
+    panel_width,
 )
 
 _TILE_WORDS = 32  # of 32 bits
@@ -52,7 +52,7 @@ def native_packed_matmul(
     out = ShapeDtypeStruct((rows, result.shape[-1]), result.dtype)
     cycles = (rows + 1) * depth * columns / nl.width() / 2
     if transposed or rows > _FEW_ROWS:
-        parts = row_parts(blocks := nl.ceil_div(out.shape[1], TILE_DEPTH), rows)
+        parts = row_parts(blocks := nl.ceil_div(out.shape[1], _block_width(transposed)), rows)
         y = _multiply_blocks(
             *operands,
             out=out,
@@ -94,6 +94,17 @@ def _picked(sources: Sequence[nl.Vector], places: Sequence[int]) -> nl.Vector:
         ]
         result, order = nl.shuffle(result, sources[source], picks), list(range(lanes))
     return result
+
+
+def _fields(words: nl.Vector, bits: int) -> list[nl.Vector]:
+    """The integers in each word as floats, lowest first. `2 ** (bits - 1)` was added to them."""
+    fields = []
+    for half in (words, words >> 16):
+        for shift in range(0, 16, bits):
+            # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
+            number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
+            fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
+    return fields
 
 
 def _row_room(rows: nl.N, tiles: nl.N) -> list[nl.N]:
@@ -177,7 +188,7 @@ class _Sums:
         weights.prefetch(AHEAD, _TILE_WORDS)
         for word, scale in zip(range(0, _TILE_WORDS, nl.width()), scales, strict=True):
             fields, totals = (
-                weights.load_fields(word, self.bits),
+                _fields(weights[word], self.bits),
                 self.parts[word // self.part_words],
             )
             for row, total in zip(self.left, totals, strict=True):
@@ -204,9 +215,13 @@ class _Weights(NamedTuple):
     group: nl.Int
 
 
+def _block_width(transposed: bool) -> int:
+    return TILE_DEPTH if transposed else panel_width()
+
+
 def _block_room() -> list[int]:
-    """For the decoded block, the sums, and the panels."""
-    return [_BLOCK * TILE_DEPTH, BLOCK_ROWS * TILE_DEPTH, room_for(_BLOCK, TILE_DEPTH)]
+    """For a block of weights, for its transpose, and for the sums."""
+    return [_BLOCK * TILE_DEPTH, (_BLOCK + nl.width()) * TILE_DEPTH, BLOCK_ROWS * TILE_DEPTH]
 
 
 @nl.kernel
@@ -222,27 +237,28 @@ def _multiply_blocks(
     bits: int,
     transposed: bool,
 ) -> None:
-    (rows, inner), outer = x.shape, y.shape[1]
+    (rows, inner), outer, step = x.shape, y.shape[1], _block_width(transposed)
     weights = _Weights(
         packed.view("uint32"), scale.widened(), packed.shape[1], scale.shape[1], group
     )
-    lines, sums, room = nl.carve(task.scratch, _block_room())
-    stride = TILE_DEPTH if transposed else _BLOCK
-    for _, block, part in nl.each_pair(*task.share(nl.ceil_div(outer, TILE_DEPTH) * parts), parts):
-        first, size = block * TILE_DEPTH, nl.minimum(outer - block * TILE_DEPTH, TILE_DEPTH)
+    lines, panels, sums = nl.carve(task.scratch, _block_room())
+    for _, block, part in nl.each_pair(*task.share(nl.ceil_div(outer, step) * parts), parts):
+        first, size = block * step, nl.minimum(outer - block * step, step)
         for k in nl.loop(0, inner, _BLOCK):
             length = nl.minimum(inner - k, _BLOCK)
-            ranges = [(k, length), (first, size)][:: -1 if transposed else 1]
-            _decode(weights, ranges[0], ranges[1], lines, stride, bits=bits)
-            matrix = Matrix(lines, stride, length, size)
-            right = Right(matrix, room, transposed=not transposed, packs=True)
+            if transposed:
+                _decode(weights, (first, size), (k, length), lines, _BLOCK, bits=bits)
+                pack_transposed(Matrix(lines, _BLOCK, length, size), panels)
+            else:
+                _decode(weights, (k, length), (first, size), panels, step, bits=bits)
             for row, count in row_blocks(rows, part, parts):
-                right.multiply(x + (row * inner + k), inner, count, sums)
+                left = Left(x + (row * inner + k), count, length, inner)
+                multiply_block(left, Packed(panels, length), size, sums, step, 0)
                 for adds in nl.branch(k > 0):
                     for i in nl.loop(count):
                         target = y + ((row + i) * outer + first)
                         for j, lanes in nl.vectors(size):
-                            new = sums[i * padded(size) + j]
+                            new = sums[i * step + j]
                             target.store(j, new + target.load(j, lanes) if adds else new, lanes)
 
 
@@ -256,27 +272,27 @@ def _decode(
     *,
     bits: int,
 ) -> None:
-    """Writes a line for each column, in whole tiles. The ranges are a start and a size."""
+    """Writes a line for each row, in whole tiles and vectors. The ranges are a start and a size.
+
+    The words are transposed before they are decoded, while they are few.
+    """
     count, lanes, tiles = 16 // bits, nl.width(), nl.ceil_div(weights.depth, TILE_DEPTH)
-    held = {_row_of(w, f, bits): (w, f * bits) for w in range(2 * bits) for f in range(32 // bits)}
-    shifts = [nl.as_vector(shift, "uint32") for shift in range(0, 32, bits)]
-    for k in nl.loop(0, rows[1], TILE_DEPTH):
-        starts = [nl.minimum(rows[0] + k + i, weights.depth - 1) for i in (0, _HALF)]
-        scales = [weights.scale + start // weights.group * weights.columns for start in starts]
-        for column in nl.loop(0, columns[1], count):
-            number = (columns[0] + column) // count * tiles + (rows[0] + k) // TILE_DEPTH
-            tile = weights.words + number * _TILE_WORDS
-            tile.prefetch(2 * _TILE_WORDS, _TILE_WORDS)
-            sources = [tile[i] for i in range(0, _TILE_WORDS, lanes)]
-            for j in range(count):
-                own = nl.minimum(columns[0] + column + j, weights.columns - 1)
-                halves = [scale.broadcast(own) for scale in scales]
-                for i in range(0, TILE_DEPTH, lanes):
-                    places = [held[i + lane] for lane in range(lanes)]
-                    words = _picked(sources, [j * 2 * bits + word for word, _ in places])
-                    fields = words >> _picked(
-                        shifts, [shift // bits * lanes for _, shift in places]
-                    )
-                    levels = (fields & 2**bits - 1).view("int32") - 2 ** (bits - 1)
-                    value = nl.convert(levels, "float32") * halves[i // _HALF]
-                    lines[(column + j) * stride + k + i] = value
+    words, last = 2 * bits, (weights.columns - 1) // count
+    for j in nl.loop(0, columns[1], lanes):
+        column = columns[0] + j
+        strips = [nl.minimum(column // count + i, last) * tiles for i in range(lanes // count)]
+        for k in nl.loop(0, rows[1], TILE_DEPTH):
+            row = rows[0] + k
+            groups = [nl.minimum(row + i, weights.depth - 1) // weights.group for i in (0, _HALF)]
+            places = [weights.scale + (group * weights.columns + column) for group in groups]
+            scales = [place.load(0, weights.columns - column) for place in places]
+            own = [weights.words + (strip + row // TILE_DEPTH) * _TILE_WORDS for strip in strips]
+            for tile in own:
+                tile.prefetch(tiles * (lanes // count * _TILE_WORDS), _TILE_WORDS)
+            for first in range(0, words, lanes):
+                size = None if words >= lanes else words
+                sources = [tile.load(i * words + first, size) for tile in own for i in range(count)]
+                for word, vector in enumerate(nl.transpose(sources)[:words], first):
+                    for field, levels in enumerate(_fields(vector, bits)):
+                        at = _row_of(word, field, bits)
+                        lines[(k + at) * stride + j] = levels * scales[at // _HALF]
