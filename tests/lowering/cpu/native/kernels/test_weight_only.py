@@ -26,7 +26,8 @@ def product(packing, transposed=False):
 
 @pytest.mark.parametrize("bits", [8, 4])
 def test_few_rows_of_any_width(checked, bits):
-    for *sizes, group in [(1, 64, 4, -1), (1, 320, 12, 128), (1, 3, 1, 64), (7, 200, 261, 32)]:
+    cases = [(1, 64, 4, -1), (1, 320, 12, 128), (1, 3, 1, 64), (bits - 1, 200, 261, 32)]
+    for *sizes, group in cases:
         x, packed, scale = operands(*sizes, packing := Packing(bits, "tiles", group))
         out = run(product(packing), x, packed, scale)
         assert_close(out, x @ weights_in(packed, scale, f"int{bits}", group))

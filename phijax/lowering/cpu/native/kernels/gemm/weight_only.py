@@ -27,7 +27,7 @@ from phijax.lowering.cpu.native.kernels.gemm.matrices import (
 
 _TILE_WORDS = 32  # of 32 bits
 _HALF = TILE_DEPTH // 2  # the smallest group
-_FEW_ROWS = 16
+_FEW_ROWS = {8: 12, 4: 4}  # by the bits
 _BLOCK = 768  # of the axis that is summed over, which is decoded at once
 
 
@@ -51,7 +51,7 @@ def native_packed_matmul(
     group = tiles * TILE_DEPTH if packing.group_size < 0 else packing.group_size
     out = ShapeDtypeStruct((rows, result.shape[-1]), result.dtype)
     cycles = (rows + 1) * depth * columns / nl.width() / 2
-    if transposed or rows > _FEW_ROWS:
+    if transposed or rows > _FEW_ROWS[packing.bits]:
         parts = row_parts(blocks := nl.ceil_div(out.shape[1], _block_width(transposed)), rows)
         y = _multiply_blocks(
             *operands,
