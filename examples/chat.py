@@ -70,9 +70,12 @@ class Linear(NamedTuple):
         x = x if self.smoothing is None else px.apply_per_channel_scale(x, self.smoothing)
         if self.scale is None:
             y = px.matmul(x.astype(self.weight.dtype), self.weight, transpose_y=True)
-            return y.astype(x.dtype) if self.bias is None else y.astype(x.dtype) + self.bias
-        dtype, group = ("int8", -1) if self.scale.ndim == 1 else ("int4", GROUP)
-        return px.weight_only_linear(x, self.weight, self.bias, self.scale, dtype, group_size=group)
+        else:  # Many processors multiply bfloat16 twice as fast as float32.
+            dtype, group = ("int8", -1) if self.scale.ndim == 1 else ("int4", GROUP)
+            y = px.weight_only_linear(
+                x.astype("bfloat16"), self.weight, None, self.scale, dtype, group_size=group
+            )
+        return y.astype(x.dtype) if self.bias is None else y.astype(x.dtype) + self.bias
 
 
 def linear(weight: np.ndarray, bias: np.ndarray | None, dtype: str) -> Linear:

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct, lax
 
+from phijax.core.dtypes import widen_half, widened
 from phijax.core.shapes import Shape
 from phijax.core.tuning import tuned
 from phijax.definitions.matmul import outer_sum
@@ -117,14 +118,17 @@ def in_groups(x: Array, packing: Packing) -> Array:
 def _result(
     x: Array, packed: Array, scale: Array, _: Packing, transposed: bool
 ) -> ShapeDtypeStruct:
-    return ShapeDtypeStruct((*x.shape[:-1], (packed if transposed else scale).shape[-1]), x.dtype)
+    return ShapeDtypeStruct(
+        (*x.shape[:-1], (packed if transposed else scale).shape[-1]), widened(x.dtype)
+    )
 
 
 def _transpose(
     y: Array, x: Any, packed: Array, scale: Any, packing: Packing, transposed: bool
 ) -> Array:
     if isinstance(x, ShapeDtypeStruct):
-        return packed_matmul(y, packed, scale, packing, not transposed)
+        return packed_matmul(y, packed, scale, packing, not transposed).astype(x.dtype)
+    x = widen_half(x)
     gradient = outer_sum(y, x) if transposed else outer_sum(x, y)
     terms = gradient * unpack(packed, scale.shape[-1], packing).astype(gradient.dtype)
     return in_groups(terms, packing).sum(1).reshape(scale.shape).astype(scale.dtype)
@@ -134,7 +138,11 @@ def _transpose(
 def packed_matmul(
     x: Array, packed: Array, scale: Array, packing: Packing, transposed: bool
 ) -> Array:
-    """`x` times the weights, or times their transpose, which gives the gradient."""
+    """`x` times the weights, or times their transpose, which gives the gradient.
+
+    Half precision gives float32. For bfloat16, a variant may round the weights to that.
+    """
+    x = widen_half(x)
     if transposed:  # XLA would else keep what the forward pass unpacked.
         x, packed = lax.optimization_barrier((x, packed))
     weights = dequantized(packed, scale.astype(x.dtype), packing)

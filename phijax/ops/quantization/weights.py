@@ -122,7 +122,7 @@ def weight_dequantize(
     return dequantized(x, scale, packing)
 
 
-@op(takes=FLOATING)
+@op(takes=FLOATING, keeps_half=True)
 def weight_only_linear(
     x: Operand,
     weight: Tensor,
@@ -226,12 +226,12 @@ def _linear(
     weight = as_bytes("weight", weight)
     depth, columns = _check_packed("weight", weight, "weight_scale", scale, packing)
     check_shape((*x.shape[:-1], depth), x=x)
-    scale = scale if widened(scale.dtype) == x.dtype else scale.astype(x.dtype)
+    scale = scale if widened(scale.dtype) == widened(x.dtype) else scale.astype(widened(x.dtype))
     out = packed_matmul(x, weight, scale, packing, False)
-    if bias is None:
-        return out
-    check_shape((columns,), bias=bias)
-    return out + jnp.broadcast_to(bias, out.shape)
+    if bias is not None:
+        check_shape((columns,), bias=bias)
+        out += jnp.broadcast_to(widen_half(bias), out.shape)
+    return out.astype(x.dtype)
 
 
 def _packing(algo: str, arch: int, group_size: int) -> Packing:

@@ -1,5 +1,9 @@
 """Dot products within a lane, whose 32 bits hold two bfloat16 or four bytes."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from phijax.lowering.cpu.native.ir.builder import call, current, emit
 from phijax.lowering.cpu.native.ir.values import Vector, fma, vector_type
 
@@ -16,6 +20,19 @@ def dot_pairs(a: Vector, b: Vector, c: Vector) -> Vector:
     pairs = [_as(x, f"<{2 * target.width} x bfloat>") for x in (a, b)]
     name = f"llvm.x86.avx512bf16.dpbf16ps.{32 * target.width}"
     return c.like(call(c.type, name, (c.type, c.name), *pairs))
+
+
+def look_up_pairs(numbers: Vector, table: Sequence[float]) -> Vector:
+    """For the lowest 4 bits of each half of a lane, that entry as bfloat16.
+
+    It needs AVX-512, and a width of at least 8.
+    """
+    type, indices = _as(numbers, f"<{2 * current().width} x i16>")
+    bits = np.resize(np.float32(table).view("int32") >> 16, 2 * current().width)
+    entries = f"<{', '.join(f'i16 {x}' for x in bits)}>"
+    name = f"llvm.x86.avx512.permvar.hi.{32 * current().width}"
+    found = call(type, name, (type, entries), (type, indices))
+    return numbers.like(emit(f"bitcast {type} {found} to {numbers.type}"))
 
 
 def dot_bytes(a: Vector, b: Vector, c: Vector) -> Vector:

@@ -16,7 +16,7 @@ from phijax.lowering.cpu.native.ir.control import (
     when,
 )
 from phijax.lowering.cpu.native.ir.conversions import convert
-from phijax.lowering.cpu.native.ir.dots import dot_bytes, dot_pairs
+from phijax.lowering.cpu.native.ir.dots import dot_bytes, dot_pairs, look_up_pairs
 from phijax.lowering.cpu.native.ir.memory import CACHE_LINE, Buffer, Pointer, local
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
@@ -111,6 +111,7 @@ __all__ = [
     "lane_numbers",
     "local",
     "log",
+    "look_up_pairs",
     "loop",
     "loop_while",
     "maximum",

@@ -43,6 +43,16 @@ def test_many_rows_and_the_transpose(checked, bits):
         assert_close(run(product(packing, True), y, packed, scale), y @ weights.T)
 
 
+@pytest.mark.parametrize("bits", [8, 4])
+def test_rows_of_bfloat16(checked, bits):
+    """The scales are powers of 2, so that weights in bfloat16 are exact too."""
+    for *sizes, group in [(3, 200, 21, 32), (3, 33, 5, 32), (17, 790, 70, 64)]:
+        x, packed, scale = operands(*sizes, packing := Packing(bits, "tiles", group))
+        x, scale = x.astype("bfloat16"), np.sign(scale) * np.exp2(np.round(scale))
+        weights = weights_in(packed, scale, f"int{bits}", group)
+        assert_close(run(product(packing), x, packed, scale), x.astype(float) @ weights)
+
+
 def test_a_gradient_keeps_the_weights_packed():
     x, packed, scale = operands(24, 4096, 2048, Packing(4, "tiles", 32))
 

@@ -2,7 +2,8 @@
 
 With few rows, the time goes into fetching the weights. They are decoded in registers, and the rows
 are put in the order of the weights instead. For many rows, and for the gradient, a task decodes one
-block of weights at a time for the shared microkernel.
+block of weights at a time for the shared microkernel. Where the processor can, rows of bfloat16
+are multiplied in pairs: the two halves of a word have neighbouring rows.
 """
 
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from jax import ShapeDtypeStruct
 from phijax.core.variants import require
 from phijax.definitions.weight_only import TILE_DEPTH, Packing, packed_matmul
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.copy.copies import widen
 from phijax.lowering.cpu.native.kernels.gemm.batches import row_blocks, row_parts
 from phijax.lowering.cpu.native.kernels.gemm.blocks import Left, Packed, multiply_block
 from phijax.lowering.cpu.native.kernels.gemm.matrices import (
@@ -24,10 +26,10 @@ from phijax.lowering.cpu.native.kernels.gemm.matrices import (
     pack_transposed,
     panel_width,
 )
+from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, per_word
 
 _TILE_WORDS = 32  # of 32 bits
 _HALF = TILE_DEPTH // 2  # the smallest group
-_FEW_ROWS = {8: 12, 4: 4}  # by the bits
 _BLOCK = 768  # of the axis that is summed over, which is decoded at once
 
 
@@ -41,20 +43,21 @@ def native_packed_matmul(
     transposed: bool,
 ) -> nl.Tensor:
     require(packing.layout == "tiles", "it reads only the layout in tiles")
-    require(x.dtype == "float32", "it is for rows of float32")
     depth, columns = packed.shape[1], scale.shape[-1]
     fits = packed.shape == packing.packed_shape(depth, columns)
     fits &= scale.shape == packing.scale_shape(depth, columns)
     require(fits and x.shape[-1] == (columns if transposed else depth), "the shapes differ")
     x, tiles = x.reshape(-1, x.shape[-1]), nl.ceil_div(depth, TILE_DEPTH)
-    rows, operands = len(x), (x, packed, scale.reshape(-1, columns))
+    rows, scale = len(x), scale.reshape(-1, columns)
+    in_pairs = multiplies_pairs(x) and depth % 2 == 0 and not transposed
     group = tiles * TILE_DEPTH if packing.group_size < 0 else packing.group_size
     out = ShapeDtypeStruct((rows, result.shape[-1]), result.dtype)
     cycles = (rows + 1) * depth * columns / nl.width() / 2
-    if transposed or rows > _FEW_ROWS[packing.bits]:
+    looks_up = in_pairs and packing.bits == 4 and nl.width() >= 8
+    if transposed or rows > (12 if looks_up or packing.bits == 8 else 4):
         parts = row_parts(blocks := nl.ceil_div(out.shape[1], _block_width(transposed)), rows)
         y = _multiply_blocks(
-            *operands,
+            *(x if in_pairs else widen(x), packed, scale),
             out=out,
             tasks=nl.count_tasks(blocks * parts, cycles),
             scratch=sum(_block_room()),
@@ -65,7 +68,7 @@ def native_packed_matmul(
         )
     else:
         y = _multiply_rows(
-            *operands,
+            *(x, packed, scale),
             out=out,
             tasks=nl.count_tasks(nl.ceil_div(columns, nl.width()), cycles),
             scratch=sum(_row_room(rows, tiles)),
@@ -73,6 +76,7 @@ def native_packed_matmul(
             has_halves=group == _HALF,
             height=even_height(rows, nl.current_target().registers // 8),
             bits=packing.bits,
+            in_pairs=looks_up,
         )
     return y.reshape(result.shape)
 
@@ -107,6 +111,17 @@ def _fields(words: nl.Vector, bits: int) -> list[nl.Vector]:
     return fields
 
 
+def _int4_pairs(words: nl.Vector, bits: int) -> list[nl.Vector]:
+    """As `_fields`, in pairs of bfloat16."""
+    return [nl.look_up_pairs(words >> shift, range(-8, 8)) for shift in range(0, 16, bits)]
+
+
+def _paired(fields: list[nl.Vector]) -> list[nl.Vector]:
+    """Rounds the fields of the low halves and those of the high ones into pairs of bfloat16."""
+    halves = [nl.convert(nl.convert(x, "bfloat16").view("uint16"), "uint32") for x in fields]
+    return [halves[i] | halves[i + len(fields) // 2] << 16 for i in range(len(fields) // 2)]
+
+
 def _row_room(rows: nl.N, tiles: nl.N) -> list[nl.N]:
     """For the rows in the order of the weights, and the scales of one vector of columns."""
     return [rows * tiles * TILE_DEPTH + nl.width(), (2 * tiles + 1) * nl.width()]
@@ -124,13 +139,18 @@ def _multiply_rows(
     has_halves: bool,
     height: int,
     bits: int,
+    in_pairs: bool,
 ) -> None:
     """If it `has_halves`, each half of a tile has scales of its own."""
     (rows, depth), (groups, columns), count, lanes = x.shape, scale.shape, 16 // bits, nl.width()
     tiles = nl.ceil_div(depth, TILE_DEPTH)
     ordered, scales = nl.carve(task.scratch, _row_room(rows, tiles))
+    source, ordered = (
+        (x.view("uint32"), ordered.view("uint32")) if in_pairs else (x.widened(), ordered)
+    )
+    length = depth // (1 + in_pairs)
     for row in nl.loop(rows):
-        _order(x + row * depth, ordered + row * tiles * TILE_DEPTH, depth, bits=bits)
+        _order(source + row * length, ordered + row * tiles * TILE_DEPTH, length, bits=bits)
     scales[groups * lanes] = 0.0  # for a last half that is all padding
     for block in nl.loop(*task.share(nl.ceil_div(columns, lanes))):
         first, size = block * lanes, nl.minimum(columns - block * lanes, lanes)
@@ -160,10 +180,12 @@ def _multiply_rows(
 @nl.routine
 def _order(x: nl.Pointer, y: nl.Pointer, depth: nl.Int, *, bits: int) -> None:
     """Writes `[tiles, fields, words]`: the factor for each field of each word of a column."""
-    places = [_row_of(word, field, bits) for field in range(32 // bits) for word in range(2 * bits)]
-    starts = range(0, TILE_DEPTH, nl.width())
-    for k in nl.loop(0, depth, TILE_DEPTH):
-        for is_whole in nl.branch(k + TILE_DEPTH <= depth):
+    held = 2 if y.dtype == "uint32" else 1
+    fields, words, size = range(32 // bits // held), range(2 * bits), TILE_DEPTH // held
+    places = [_row_of(word, field, bits) // held for field in fields for word in words]
+    starts = range(0, size, nl.width())
+    for k in nl.loop(0, depth, size):
+        for is_whole in nl.branch(k + size <= depth):
             sources = [x.load(k + i, None if is_whole else depth - k - i) for i in starts]
             for i in starts:
                 y[k + i] = _picked(sources, places[i : i + nl.width()])
@@ -184,19 +206,20 @@ class _Sums:
         return [_picked(halves, places[i : i + lanes]) for i in range(0, _TILE_WORDS, lanes)]
 
     def add(self, tile: nl.Int, weights: nl.Pointer, scales: list[nl.Vector]) -> None:
-        words = self.column_words
+        words, in_pairs = self.column_words, self.left[0].dtype == "uint32"
+        decode, add_product = (_int4_pairs, nl.dot_pairs) if in_pairs else (_fields, nl.fma)
         weights.prefetch(AHEAD, _TILE_WORDS)
         for word, scale in zip(range(0, _TILE_WORDS, nl.width()), scales, strict=True):
             fields, totals = (
-                _fields(weights[word], self.bits),
+                decode(weights[word], self.bits),
                 self.parts[word // self.part_words],
             )
             for row, total in zip(self.left, totals, strict=True):
                 product = nl.as_vector(-0.0)
                 for i, field in enumerate(fields):
-                    own = row[tile * TILE_DEPTH + (i * words + word % words)]
+                    own = row[tile * (len(fields) * words) + (i * words + word % words)]
                     own = nl.shuffle(own, own, [lane % words for lane in range(nl.width())])
-                    product = nl.fma(own, field, product)
+                    product = add_product(own, field, product)
                 total.value = nl.fma(product, scale, total.value)
 
     def totals(self) -> list[nl.Vector]:
@@ -242,6 +265,7 @@ def _multiply_blocks(
         packed.view("uint32"), scale.widened(), packed.shape[1], scale.shape[1], group
     )
     lines, panels, sums = nl.carve(task.scratch, _block_room())
+    panels, held = panels.view("uint32") if per_word(x) > 1 else panels, per_word(x)
     for _, block, part in nl.each_pair(*task.share(nl.ceil_div(outer, step) * parts), parts):
         first, size = block * step, nl.minimum(outer - block * step, step)
         for k in nl.loop(0, inner, _BLOCK):
@@ -252,8 +276,8 @@ def _multiply_blocks(
             else:
                 _decode(weights, (k, length), (first, size), panels, step, bits=bits)
             for row, count in row_blocks(rows, part, parts):
-                left = Left(x + (row * inner + k), count, length, inner)
-                multiply_block(left, Packed(panels, length), size, sums, step, 0)
+                left = Left(x + (row * inner + k), count, length // held, inner, held)
+                multiply_block(left, Packed(panels, length // held), size, sums, step, 0)
                 for adds in nl.branch(k > 0):
                     for i in nl.loop(count):
                         target = y + ((row + i) * outer + first)
@@ -277,6 +301,7 @@ def _decode(
     The words are transposed before they are decoded, while they are few.
     """
     count, lanes, tiles = 16 // bits, nl.width(), nl.ceil_div(weights.depth, TILE_DEPTH)
+    held = 2 if lines.dtype == "uint32" else 1
     words, last = 2 * bits, (weights.columns - 1) // count
     for j in nl.loop(0, columns[1], lanes):
         column = columns[0] + j
@@ -293,6 +318,7 @@ def _decode(
                 size = None if words >= lanes else words
                 sources = [tile.load(i * words + first, size) for tile in own for i in range(count)]
                 for word, vector in enumerate(nl.transpose(sources)[:words], first):
-                    for field, levels in enumerate(_fields(vector, bits)):
-                        at = _row_of(word, field, bits)
-                        lines[(k + at) * stride + j] = levels * scales[at // _HALF]
+                    scale = scales[_row_of(word, 0, bits) // _HALF]
+                    values = [levels * scale for levels in _fields(vector, bits)]
+                    for field, value in enumerate(_paired(values) if held > 1 else values):
+                        lines[(k // held + _row_of(word, field, bits) // held) * stride + j] = value
