@@ -11,7 +11,7 @@ import functools
 import json
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -56,6 +56,9 @@ argued that its policy was working; critics pointed to weak demand in Europe and
 def mean(values):
     return sum(values) / len(values)  # fails for an empty list
 """
+# XLA would share even small elementwise ops among its threads, which takes longer than they do.
+UNSPLIT = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+jit = functools.partial(jax.jit, static_argnames="epsilon")
 
 
 class Linear(NamedTuple):
@@ -105,7 +108,6 @@ def normalized(x: Array, scale: Array, epsilon: float) -> Array:
     return px.rms_norm(x, scale, epsilon=epsilon)[0]
 
 
-@functools.partial(jax.jit, static_argnames="epsilon", donate_argnames="cache")
 def layer(
     weights: dict[str, Any], cache: Array, x: Array, step: Array, rotary: Array, epsilon: float
 ) -> tuple[Array, Array]:
@@ -123,7 +125,7 @@ def layer(
     return x + weights["down"](gated), cache
 
 
-@functools.partial(jax.jit, static_argnames="epsilon")
+@jit
 def quantize_layer(
     weights: dict[str, Any], cache: Array, x: Array, rotary: Array, epsilon: float
 ) -> tuple[Array, dict[str, Any]]:
@@ -135,7 +137,7 @@ def quantize_layer(
         return weights[name](x)
 
     watched = weights | {name: functools.partial(watch, name) for name in MATRICES}
-    return layer.__wrapped__(watched, cache, x, jnp.int32(0), rotary, epsilon)[0], quantized
+    return layer(watched, cache, x, jnp.int32(0), rotary, epsilon)[0], quantized
 
 
 @jax.jit
@@ -146,14 +148,23 @@ def embed(weights: dict[str, Any], tokens: Array, step: Array) -> tuple[Array, A
     return px.embedding(tokens[None], weights["embedding"]).astype("float32"), rotary
 
 
-@functools.partial(jax.jit, static_argnames="epsilon")
+@jit
 def predict(weights: dict[str, Any], x: Array, place: Array, epsilon: float) -> Array:
     """The logits of what follows the token at this place, or at each of several."""
     return weights["head"](normalized(x[:, place], weights["norm"], epsilon))[0]
 
 
+# A prompt's layers share one program, so that a new length has little to compile.
+prompt_layer = jit(layer, donate_argnames="cache", compiler_options=UNSPLIT)
+
+
 def run_layers(
-    weights: dict[str, Any], caches: list[Array], tokens: Array, step: Array, epsilon: float
+    weights: dict[str, Any],
+    caches: list[Array],
+    tokens: Array,
+    step: Array,
+    epsilon: float,
+    layer: Callable[..., Any] = prompt_layer,
 ) -> tuple[Array, list[Array]]:
     x, rotary = embed(weights["ends"], tokens, step)
     caches = list(caches)
@@ -171,7 +182,7 @@ def choose(logits: Array, step: Array, sampling: tuple[float, Array] | None) -> 
     return px.argmax(logits).astype("int32")
 
 
-@functools.partial(jax.jit, static_argnames="epsilon", donate_argnames="caches")
+@functools.partial(jit, donate_argnames="caches", compiler_options=UNSPLIT)
 def decode(
     weights: dict[str, Any],
     caches: list[Array],
@@ -180,10 +191,10 @@ def decode(
     sampling: tuple[float, Array] | None,
     epsilon: float,
 ) -> tuple[Array, list[Array]]:
-    """The tokens that follow this one. A prompt's layers share a program, and these are all one."""
+    """The tokens that follow this one."""
 
     def advance(state: tuple[Array, list[Array]], step: Array) -> tuple[Any, Array]:
-        x, caches = run_layers(weights, state[1], state[0][None], step, epsilon)
+        x, caches = run_layers(weights, state[1], state[0][None], step, epsilon, jit(layer))
         token = choose(predict(weights["ends"], x, 0, epsilon), step + 1, sampling)
         return (token, caches), token
 
@@ -367,6 +378,8 @@ def main() -> None:
             if len(bursts := times[1::BURST]) > 1:
                 speed = BURST / np.median(np.diff(bursts))
                 print(f"[{speed:.0f} tokens a second]", file=sys.stderr)
+    except KeyboardInterrupt:
+        parser.exit(130, "\n")
     except (OSError, ValueError) as error:
         parser.exit(1, f"{options.model}: {error}\n")
 
