@@ -139,8 +139,8 @@ def of_llama_cpp(programs: Path, folder: Path, dtype: str, rounds: int) -> Speed
         command = [programs / name, *map(str, arguments)]
         return subprocess.run(command, check=True, capture_output=True).stdout
 
-    def best(*test: object) -> float:
-        options = "-t", nl.threads(), "-fa", "0,1", "-r", rounds, "-o", "json", "--no-warmup"
+    def best(repeats: int, *test: object) -> float:
+        options = "-t", nl.threads(), "-fa", "0,1", "-r", repeats, "-o", "json", "--no-warmup"
         results = json.loads(run("llama-bench", "-m", model, *options, *test))
         return max(max(result["samples_ts"]) for result in results)
 
@@ -149,8 +149,8 @@ def of_llama_cpp(programs: Path, folder: Path, dtype: str, rounds: int) -> Speed
         run("llama-quantize", source, model := Path(scratch, "model.gguf"), GGUF_TYPES[dtype])
         return {
             length: (
-                best("-p", length, "-n", 0),
-                best("-p", 0, "-n", BURSTS * chat.BURST, "-d", length),
+                best(rounds + 1 if length < 1000 else 1, "-p", length, "-n", 0),
+                best(rounds, "-p", 0, "-n", BURSTS * chat.BURST, "-d", length),
             )
             for length in LENGTHS
         }

@@ -345,7 +345,10 @@ def locate(model: str) -> Path:
     if Path(model).is_dir():
         return Path(model)
     wanted = ["*.json", "*.jinja", "model*.safetensors"]
-    return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
+    try:
+        return Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns="*/*"))
+    except (OSError, ValueError) as error:
+        raise OSError(f"it is no folder, and Hugging Face did not give it. {error}") from error
 
 
 def main() -> None:
