@@ -105,7 +105,7 @@ def _on_cpu(function, *args, **kwargs):
 def test_explain_gives_a_native_kernels_own_reason(x64):
     x, mesh = jnp.ones((64, 64), "float32"), jax.sharding.Mesh(jax.devices()[:2], "batch")
     assert _on_cpu(px.matmul, x, y=x, transpose_y=True).variant == "native"
-    assert "no native variant: a side is too short" in _on_cpu(px.matmul, x[:1], x).reason
+    assert "no native variant: a side is too short" in _on_cpu(px.matmul, x, x[:, :1]).reason
     assert "no native variant: it is for float32" in _on_cpu(px.softmax, x.astype(float)).reason
     rows = jax.P("batch")
     mapped = jax.shard_map(px.softmax, mesh=mesh, in_specs=rows, out_specs=rows)

@@ -331,7 +331,7 @@ RECORDS = [
             bad("arch: expected one of [70, 75", S(64, 2), arch=0),
             bad("group_size: expected -1, 32, 64 or 128", S(64, 2), group_size=16),
             bad("algo: expected one of", S(64, 2), "w4a8"),
-            bad("importance: expected shape [64]", S(64, 2), importance=S(2)),
+            bad("importance: expected shape [64]", S(64, 2), importance=[1.0]),
             bad("importance: expected no negative values", S(2, 2), importance=[1.0, -1.0]),
         ],
     ),
