@@ -187,23 +187,22 @@ def main() -> None:
         for dtype in options.dtypes:
             print(f"{dtype}: {perplexity(chat.Llama(folder, dtype, 512), tokens):.2f}")
         return
-    limit, rows = bandwidth(), []
+    limits, rows = [], []
     for dtype in options.dtypes:
         model = chat.Llama(folder, dtype, 4096)
         speeds = {"phijax": ours(model, tokens, options.rounds)}
+        limits.append(bandwidth())  # On a shared host it varies.
         if options.transformers and dtype != "int4":
             speeds["transformers"] = of_transformers(folder, dtype, tokens, options.rounds)
         if options.llama_cpp:
             speeds["llama.cpp"] = of_llama_cpp(options.llama_cpp, folder, dtype, options.rounds)
         for name, own in speeds.items():
-            shares = [own[n][1] * bytes_of_a_step(model, n) / limit for n in LENGTHS]
             cells = [f"{own[length][kind]:.0f}" for kind in (0, 1) for length in LENGTHS]
-            rows.append(
-                [f"{dtype}, {name}", *cells, *(f"{x:.0%}" * (name == "phijax") for x in shares)]
-            )
-    kinds = "prompt of", "step at", "share of bandwidth at"
-    print(f"Memory is read at {limit / 1e9:.1f} GB/s.\n")
+            rates = [f"{own[n][1] * bytes_of_a_step(model, n) / 1e9:.0f}" for n in LENGTHS]
+            rows.append([f"{dtype}, {name}", *cells, *(x * (name == "phijax") for x in rates)])
+    kinds = "prompt of", "step at", "GB/s at"
     print(report.table(["Tokens a second", *(f"{x} {n}" for x in kinds for n in LENGTHS)], rows))
+    print(f"\nA loop that only reads gets {min(limits) / 1e9:.0f} to {max(limits) / 1e9:.0f} GB/s.")
 
 
 if __name__ == "__main__":
