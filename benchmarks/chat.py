@@ -1,6 +1,6 @@
 """Times examples/chat.py beside transformers and llama.cpp, and against the speed of memory.
 
-Each figure is the best of some rounds, in tokens a second.
+Each figure is the best of some rounds. The peers need torch, transformers and gguf.
 """
 
 import argparse
