@@ -90,7 +90,7 @@ def weight_quantize(
         error = ErrorTemplate(ArgumentValueError, "importance", "no negative values")
         check_values(lambda x: (x < 0, x), error)
         weights = in_groups(importance.astype(wide.dtype)[:, None], packing)
-        scale = scale * _best_factor(*map(stop_gradient, (groups, scale, weights)), highest)
+        scale = scale * stop_gradient(_best_factor(groups, scale, weights, highest))
     scale = scale.reshape(packing.scale_shape(*x.shape))
     if dtype != wide.dtype:
         scale = straight_through(round_to_dtype(stop_gradient(scale), dtype), scale)
