@@ -132,3 +132,15 @@ def test_declines_where_llvmlite_cannot_run_code(monkeypatch):
     monkeypatch.setattr(loading, "runtime", lambda: None)
     with pytest.raises(Declined, match="cannot run"):
         run(summary, np.ones((3, 5), np.float32))
+
+
+@kernel
+def first_fields(task: Task, x: Pointer, y: Pointer):
+    for i, field in enumerate(x.load_fields(0, 8)):
+        y.store_first(i, field)
+
+
+def test_packed_integers_are_decoded():
+    x = np.tile(np.uint8([0, 127, 128, 255]), 16).view("uint32")
+    out = jax.ShapeDtypeStruct((4,), "float32")
+    assert run(lambda x: first_fields(x, out=out, tasks=1), x).tolist() == [-128, -1, 0, 127]

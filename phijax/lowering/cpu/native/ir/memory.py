@@ -27,6 +27,17 @@ CHECK = "phijax_check"
 """The runtime's function that gives back an address in bounds, and a harmless one for any other."""
 
 
+def fields_of(words: Vector, bits: int) -> list[Vector]:
+    """The integers in each word as floats, lowest first. `2 ** (bits - 1)` was added to them."""
+    fields = []
+    for half in (words, words >> 16):
+        for shift in range(0, 16, bits):
+            # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
+            number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
+            fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
+    return fields
+
+
 class Pointer:
     """A place in a buffer. Offsets count elements; `p[i]` is the vector that starts at `p + i`.
 
@@ -105,6 +116,10 @@ class Pointer:
         opcode = "bitcast" if self._element == "i64" else "trunc"
         name = emit(f"{opcode} i64 {as_int(value).name} to {self._element}")
         statement(f"store {self._element} {name}, ptr {self._access(offset, 1)}, align 1")
+
+    def load_fields(self, offset: IntLike, bits: int) -> list[Vector]:
+        """`fields_of` a vector of 32-bit words. The offset counts words."""
+        return fields_of(self.view("uint32")[offset], bits)
 
     def prefetch(self, offset: IntLike, count: int = 1) -> None:
         """A hint for `count` elements, which may lie anywhere."""

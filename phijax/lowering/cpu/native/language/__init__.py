@@ -17,7 +17,7 @@ from phijax.lowering.cpu.native.ir.control import (
 )
 from phijax.lowering.cpu.native.ir.conversions import convert
 from phijax.lowering.cpu.native.ir.dots import dot_bytes, dot_pairs, look_up_pairs
-from phijax.lowering.cpu.native.ir.memory import CACHE_LINE, Buffer, Pointer, local
+from phijax.lowering.cpu.native.ir.memory import CACHE_LINE, Buffer, Pointer, fields_of, local
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
     Int,
@@ -98,6 +98,7 @@ __all__ = [
     "each_pair",
     "even_blocks",
     "exp",
+    "fields_of",
     "fill",
     "first_lanes",
     "float_dtype",

@@ -100,19 +100,8 @@ def _picked(sources: Sequence[nl.Vector], places: Sequence[int]) -> nl.Vector:
     return result
 
 
-def _fields(words: nl.Vector, bits: int) -> list[nl.Vector]:
-    """The integers in each word as floats, lowest first. `2 ** (bits - 1)` was added to them."""
-    fields = []
-    for half in (words, words >> 16):
-        for shift in range(0, 16, bits):
-            # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
-            number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
-            fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
-    return fields
-
-
 def _int4_pairs(words: nl.Vector, bits: int) -> list[nl.Vector]:
-    """As `_fields`, in pairs of bfloat16."""
+    """As `nl.fields_of`, in pairs of bfloat16."""
     return [nl.look_up_pairs(words >> shift, range(-8, 8)) for shift in range(0, 16, bits)]
 
 
@@ -207,7 +196,7 @@ class _Sums:
 
     def add(self, tile: nl.Int, weights: nl.Pointer, scales: list[nl.Vector]) -> None:
         words, in_pairs = self.column_words, self.left[0].dtype == "uint32"
-        decode, add_product = (_int4_pairs, nl.dot_pairs) if in_pairs else (_fields, nl.fma)
+        decode, add_product = (_int4_pairs, nl.dot_pairs) if in_pairs else (nl.fields_of, nl.fma)
         weights.prefetch(AHEAD, _TILE_WORDS)
         for word, scale in zip(range(0, _TILE_WORDS, nl.width()), scales, strict=True):
             fields, totals = (
@@ -319,6 +308,6 @@ def _decode(
                 sources = [tile.load(i * words + first, size) for tile in own for i in range(count)]
                 for word, vector in enumerate(nl.transpose(sources)[:words], first):
                     scale = scales[_row_of(word, 0, bits) // _HALF]
-                    values = [levels * scale for levels in _fields(vector, bits)]
+                    values = [levels * scale for levels in nl.fields_of(vector, bits)]
                     for field, value in enumerate(_paired(values) if held > 1 else values):
                         lines[(k // held + _row_of(word, field, bits) // held) * stride + j] = value
