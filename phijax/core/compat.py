@@ -2,6 +2,7 @@
 
 import jax
 from jax.core import ShapedArray, Tracer, eval_context, max_dim, min_dim
+from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
 from jax.extend.core import Primitive, concrete_or_error, get_opaque_trace_state, jaxpr_as_fun
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
@@ -13,11 +14,13 @@ from jax.lax import stop_gradient
 
 __all__ = [
     "Primitive",
+    "SdyShardingRule",
     "ShapedArray",
     "Tracer",
     "ad",
     "batching",
     "concrete_or_error",
+    "custom_partitioning",
     "eval_context",
     "get_opaque_trace_state",
     "ir",

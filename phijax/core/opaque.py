@@ -9,17 +9,17 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
-from jax import Array
+from jax import Array, lax
 
 from phijax.core.choices import log_context, report, report_fallback
 from phijax.core.compat import ShapedArray, mlir
 from phijax.core.debugging import run_kernel
 from phijax.core.errors import Declined
 from phijax.core.mode import in_this_mode
+from phijax.core.partitioning import mesh_for, partitioned
 from phijax.core.primitives import (
     define_primitive,
     jvp_of_some,
@@ -27,12 +27,14 @@ from phijax.core.primitives import (
     replaced,
     transpose_of_some,
 )
-from phijax.core.sharding import vary_together
+from phijax.core.sharding import on_one_device, vary_together
+from phijax.core.splits import SplitAxes
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.tuned_call import Call, Kernel
 from phijax.core.variants import UNWRITTEN, is_preferred, require, variant_for
 
 KERNEL_PRIMITIVE = "phijax_kernel"
+_ON_PARTS = "on each device's part, unless XLA shards an axis that the kernel needs whole"
 _Fold = Callable[[Sequence[Array], Sequence[int | None]], list[Array] | None]
 
 
@@ -43,6 +45,8 @@ class _Pair:
     Attributes:
         fold: A native kernel's own rule for vmap.
         transpose: A product's rule, from a position, a cotangent and the operands.
+        on_parts: A native kernel, from the call for one device's parts and its arrays.
+        splits: Gives the axes along which those parts may be taken.
         origin: What this is the transpose of, in the operands at the positions `linear`.
     """
 
@@ -52,6 +56,8 @@ class _Pair:
     kernel: Kernel | None = None
     fold: _Fold | None = None
     transpose: Callable[..., Array] | None = None
+    on_parts: Callable[..., list[Array]] | None = None
+    splits: Callable[[], list[SplitAxes]] = list
     origin: "_Pair | None" = None
     linear: tuple[int, ...] = ()
 
@@ -75,14 +81,18 @@ def call_native(
     otherwise: Kernel,
     fold: _Fold,
     transpose: Callable[..., Array] | None,
+    splits: Callable[[], list[SplitAxes]],
     arrays: Sequence[Array],
     is_native: bool,
 ) -> list[Array]:
     """Traces nothing yet: the variant gets its chance if the program is lowered for a CPU."""
 
-    def kernel(*arrays: Array) -> list[Array]:
+    def on_parts(own: Call, *arrays: Array) -> list[Array]:
         require(is_native, UNWRITTEN)
-        results = call.through(variant_for(call.definition, "native").function)(*arrays)
+        return own.through(variant_for(call.definition, "native").function)(*arrays)
+
+    def kernel(*arrays: Array) -> list[Array]:
+        results = on_parts(call, *arrays)
         report(call, {"default": ("native", "measured faster on CPU")})
         return results
 
@@ -93,15 +103,12 @@ def call_native(
         assert transpose
         return transpose(cotangent, *args, **kwargs)
 
-    functions: list[Callable[..., Any]] = [otherwise, kernel, fold, cotangent_of]
-    plain, native, batch, back = map(in_this_mode, functions)
-    pair = _Pair(call, call.results, plain, native, batch, back if transpose else None)
+    functions: list[Callable[..., Any]] = [otherwise, kernel, fold, cotangent_of, on_parts]
+    plain, native, batch, back, parts = map(in_this_mode, functions)
+    pair = _Pair(
+        call, call.results, plain, native, batch, back if transpose else None, parts, splits
+    )
     return _bind(pair, vary_together(arrays) if transpose else arrays)
-
-
-def on_one_device() -> AbstractContextManager[Any]:
-    """A kernel sees one device's data, and nothing of the mesh."""
-    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
 
 
 def _bind(pair: _Pair, arrays: Sequence[Array]) -> list[Array]:
@@ -125,34 +132,58 @@ def _lower(context: Any, *values: Any, pair: _Pair) -> Any:
     if pair.kernel is None:
         return lower_as(pair.plain)(context, *values)
     try:
-        require(
-            not _is_partitioned(module.axis_context),
-            "the variant is for one device; under shard_map it runs per shard",
-        )
         if pair.fold:
             require(tuple(context.platforms or module.platforms) == ("cpu",), "it is for CPUs")
         if module.lowering_parameters.for_export:  # JAX does not promise cuDNN's calls to last.
             is_foreign = pair.fold or is_preferred(pair.call, "cuda")
             require(not is_foreign, "an export cannot hold it")
-        with on_one_device():
-            ins, outs = (
-                [ShapedArray(x.shape, x.dtype) for x in types]
-                for types in (context.avals_in, context.avals_out)
-            )
-            own = module if pair.fold else _with_a_device(module)
-            local = context.replace(avals_in=ins, avals_out=outs, module_context=own)
-            return lower_as(pair.kernel)(local, *values)
+        if _is_partitioned(module.axis_context):
+            return _lower_partitioned(context, values, pair)
+        own = module if pair.fold else _with_devices(module, jax.devices()[:1])
+        return _lower_off_mesh(pair.kernel, context.replace(module_context=own), values)
     except Declined as refusal:
         plain = pair.fall_back(str(refusal))
         return lower_as(plain)(context, *values)
 
 
-def _with_a_device(module: Any) -> Any:
-    """cuDNN's primitives count the devices, which JAX lists only if it has seen one of them."""
+def _lower_off_mesh(function: Kernel, context: Any, values: Sequence[Any]) -> Any:
+    with on_one_device():
+        ins, outs = (
+            [ShapedArray(x.shape, x.dtype) for x in types]
+            for types in (context.avals_in, context.avals_out)
+        )
+        return lower_as(function)(context.replace(avals_in=ins, avals_out=outs), *values)
+
+
+def _lower_partitioned(context: Any, values: Sequence[Any], pair: _Pair) -> Any:
+    module, count = context.module_context, len(values)
+    axes = module.axis_context
+    if not (pair.on_parts and isinstance(axes, mlir.ShardingContext)):
+        raise Declined("the variant is for one device; under shard_map it runs per shard")
+    mesh = mesh_for(axes)
+    with on_one_device():
+        jax.eval_shape(functools.partial(pair.on_parts, pair.call), *pair.call.operands)
+    native = partitioned(pair.call, pair.on_parts, pair.splits(), mesh)
+    report(pair.call, {"default": ("native", _ON_PARTS)})
+
+    def either(*arrays: Array) -> list[Array]:
+        *results, is_taken = native(*arrays[:count])
+        return [lax.select(is_taken, *both) for both in zip(results, arrays[count:], strict=True)]
+
+    with log_context(None):
+        plain = lower_as(pair.plain)(context.replace(), *values)
+    both = context.replace(
+        avals_in=[*context.avals_in, *context.avals_out],
+        module_context=_with_devices(module, list(mesh.devices.flat)),
+    )
+    return _lower_off_mesh(either, both, [*values, *plain])
+
+
+def _with_devices(module: Any, devices: Sequence[Any]) -> Any:
+    """Some primitives need the devices, which JAX lists only if it has seen one of them."""
     if not isinstance(axes := module.axis_context, mlir.ShardingContext) or axes.device_assignment:
         return module
-    listed = dataclasses.replace(axes, device_assignment=tuple(jax.devices()[:1]))
-    return module.replace(axis_context=listed)
+    return module.replace(axis_context=dataclasses.replace(axes, device_assignment=tuple(devices)))
 
 
 def _is_partitioned(axes: Any) -> bool:

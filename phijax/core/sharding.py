@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -29,6 +30,11 @@ def vary_together(arrays: Sequence[Array]) -> list[Array]:
     axes = frozenset().union(*map(varying_axes, arrays))
     missing = [tuple(axes - varying_axes(x)) for x in arrays]
     return [lax.pcast(x, m, to="varying") if m else x for x, m in zip(arrays, missing, strict=True)]
+
+
+def on_one_device() -> AbstractContextManager[Any]:
+    """A kernel sees one device's data, and nothing of the mesh."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
 
 
 def gather_axes(x: Array, axes: Collection[int]) -> Array:

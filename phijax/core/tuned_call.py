@@ -41,6 +41,18 @@ class Call:
     def results(self) -> list[ShapeDtypeStruct]:
         return jax.tree.leaves(self.result)
 
+    @property
+    def parameters(self) -> list[str]:
+        """The name of the parameter that each operand belongs to."""
+        args, kwargs = self.arguments(self.operands)
+        arguments = inspect.signature(self.definition).bind(*args, **kwargs).arguments
+        names = {id(leaf): name for name, x in arguments.items() for leaf in jax.tree.leaves(x)}
+        return [names[id(x)] for x in self.operands]
+
+    def with_types(self, operands: Sequence[Any], results: Sequence[Any]) -> "Call":
+        leaves = tuple(jax.tree.leaves(self.arguments(operands)))
+        return dataclasses.replace(self, leaves=leaves, result=self.as_result(results))
+
     def arguments(self, operands: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         given = iter(operands)
         leaves = [next(given) if isinstance(x, ShapeDtypeStruct) else x for x in self.leaves]

@@ -12,7 +12,9 @@ from phijax.core.choices import NONE_APPLIES, Verdict, report
 from phijax.core.dtypes import widen_half, widened
 from phijax.core.errors import Declined
 from phijax.core.mode import mode_context
-from phijax.core.opaque import call_native, call_opaque, on_one_device
+from phijax.core.opaque import call_native, call_opaque
+from phijax.core.sharding import on_one_device
+from phijax.core.splits import Splits, split_axes
 from phijax.core.tuned_call import Call, Kernel, is_abstract, split_call
 from phijax.core.variants import RULES, UNWRITTEN, VARIANTS, Family, require, variant_for
 from phijax.core.vmap_folding import Batched, fold_into_batch
@@ -27,6 +29,7 @@ def tuned(
     *,
     result: Callable[..., Any],
     batched: Batched = ...,
+    splits: Splits = ...,
     transpose: Callable[..., Array] = ...,
     widens: bool = ...,
 ) -> Callable[[F], F]: ...
@@ -36,6 +39,7 @@ def tuned(
     *,
     result: Callable[..., Any] | None = None,
     batched: Batched = (),
+    splits: Splits | None = None,
     transpose: Callable[..., Array] | None = None,
     widens: bool = False,
 ) -> Any:
@@ -50,6 +54,8 @@ def tuned(
         batched: The parameters whose arrays have the result's first axis, along which examples
             are independent. `jax.vmap` over these gives a native variant a larger batch. If they
             depend on the arguments, as on an `axis`, this is a function of those.
+        splits: Gives, from the arguments, the axes along which devices can share out the work of
+            a native variant. By default that is the first axis of the `batched` parameters.
         transpose: For a product, which is linear in each of its arrays. It takes a cotangent and
             then the arguments, with a `ShapeDtypeStruct` for the array whose cotangent it gives.
         widens: Whether half precision is computed as float32, and rounded to the result's dtype.
@@ -57,7 +63,7 @@ def tuned(
     """
     if definition is None:
         return functools.partial(
-            tuned, result=result, batched=batched, transpose=transpose, widens=widens
+            tuned, result=result, batched=batched, splits=splits, transpose=transpose, widens=widens
         )
     signature = inspect.signature(definition)
     VARIANTS[definition] = {}
@@ -76,7 +82,9 @@ def tuned(
         if not (_has_sizes(call) and (is_native or transpose)):
             return call.as_result(otherwise(*arrays))
         fold = functools.partial(fold_into_batch, dispatch, call, batched)
-        return call.as_result(call_native(call, otherwise, fold, transpose, arrays, is_native))
+        axes = functools.partial(split_axes, call, splits, batched)
+        results = call_native(call, otherwise, fold, transpose, axes, arrays, is_native)
+        return call.as_result(results)
 
     return dispatch
 

@@ -1,6 +1,5 @@
 """Folds the axis that `jax.vmap` maps into the batch axis that a definition already has."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,14 +20,7 @@ def fold_into_batch(
     axes: Sequence[int | None],
 ) -> list[Array] | None:
     """The results with the mapped axis first, or None if an array without a batch is mapped."""
-    if callable(batched):
-        args, kwargs = call.arguments(call.operands)
-        batched = batched(*args, **kwargs)
-    first = call.results[0]
-    follows = [
-        name in batched and x.ndim >= first.ndim > 1
-        for name, x in zip(_parameter_of_each(call), call.operands, strict=True)
-    ]
+    first, follows = call.results[0], batched_operands(call, batched)
     mapped = [axis is not None for axis in axes]
     if any(
         is_mapped and not has_batch for is_mapped, has_batch in zip(mapped, follows, strict=True)
@@ -50,9 +42,12 @@ def fold_into_batch(
     return [x.reshape(count, *own.shape) for x, own in zip(results, call.results, strict=True)]
 
 
-def _parameter_of_each(call: Call) -> list[str]:
-    """The name of the parameter that each operand belongs to."""
-    args, kwargs = call.arguments(call.operands)
-    arguments = inspect.signature(call.definition).bind(*args, **kwargs).arguments
-    names = {id(leaf): name for name, x in arguments.items() for leaf in jax.tree.leaves(x)}
-    return [names[id(x)] for x in call.operands]
+def batched_operands(call: Call, batched: Batched) -> list[bool]:
+    """Whether each operand has the first axis of the result."""
+    if callable(batched):
+        args, kwargs = call.arguments(call.operands)
+        batched = batched(*args, **kwargs)
+    return [
+        name in batched and x.ndim >= call.results[0].ndim > 1
+        for name, x in zip(call.parameters, call.operands, strict=True)
+    ]

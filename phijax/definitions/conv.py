@@ -12,6 +12,7 @@ from phijax.core.errors import ArgumentValueError
 from phijax.core.parameters import Ints
 from phijax.core.shapes import Shape, check_at_least, check_rank
 from phijax.core.sharding import vary_together
+from phijax.core.splits import Split
 from phijax.core.tuning import tuned
 from phijax.definitions.numerics import matmul_precision
 from phijax.definitions.windows import (
@@ -226,7 +227,11 @@ def convolve_back(y: Array, filter: Array, geometry: Geometry) -> Array:
     )
 
 
-@tuned(result=_filter_result, transpose=lambda w, x, y, g: _missing(x, w, y, g))
+@tuned(
+    result=_filter_result,
+    splits=lambda *_: [Split({"x": 0, "y": 0}, None)],
+    transpose=lambda w, x, y, g: _missing(x, w, y, g),
+)
 def conv_filter_grad(x: Array, y: Array, geometry: Geometry) -> Array:
     """The transpose of `convolve` in its filter."""
     shape = _filter_result(x, y, geometry).shape

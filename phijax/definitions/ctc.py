@@ -13,6 +13,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.compat import stop_gradient
 from phijax.core.sharding import vary_together
+from phijax.core.splits import Split
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.symbols import has_symbols
 from phijax.core.tuning import tuned
@@ -78,7 +79,11 @@ def _result(logits: Array, label: Any, times: Any, lengths: Any, blank: int, gra
     return [ShapeDtypeStruct(logits.shape[1:2], logits.dtype), *[logits] * grad]
 
 
-@tuned(result=_result)
+def _splits(logits: Any, label: Any, times: Any, lengths: Any, blank: int, grad: bool) -> Any:
+    return [Split({"logits": 1, "label": 0, "times": 0, "lengths": 0}, [0, *[1] * grad])]
+
+
+@tuned(result=_result, splits=_splits)
 def sum_alignments(
     logits: Array, label: Array, times: Array, lengths: Array, blank: int, with_grad: bool
 ) -> list[Array]:

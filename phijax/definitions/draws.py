@@ -4,11 +4,12 @@ On a CPU each draw or split of JAX's is a loop of ten fusions, which are slow to
 """
 
 import jax
-from jax import Array, ShapeDtypeStruct
+from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.compat import stop_gradient
 from phijax.core.randomness import is_typed_key
 from phijax.core.shapes import Shape
+from phijax.core.splits import along
 from phijax.core.tuning import tuned
 
 _THREEFRY = "threefry2x32"
@@ -18,7 +19,8 @@ def draw_mask(key: Array, p: Array, shape: Shape) -> Array:
     """Where `jax.random.uniform` in float32 is below `p`."""
     if not _is_usual(key):
         return jax.random.uniform(key, shape, "float32") < p
-    return threefry_mask(jax.random.key_data(key), stop_gradient(p), shape)
+    rows = lax.iota("uint32", shape[0]) if len(shape) > 1 else None
+    return threefry_mask(jax.random.key_data(key), stop_gradient(p), shape, rows)
 
 
 @jax.jit
@@ -44,8 +46,12 @@ def _as_key(words: Array) -> Array:
     return key
 
 
-@tuned(result=lambda words, p, shape: ShapeDtypeStruct(shape, bool))
-def threefry_mask(words: Array, p: Array, shape: Shape) -> Array:
+@tuned(
+    result=lambda words, p, shape, rows: ShapeDtypeStruct(shape, bool),
+    splits=lambda words, p, shape, rows: [] if rows is None else along([0], "rows"),
+)
+def threefry_mask(words: Array, p: Array, shape: Shape, rows: Array | None) -> Array:
+    """`rows` counts along the first axis, so that a device's kernel knows which part it draws."""
     with jax.threefry_partitionable(True):
         return jax.random.uniform(_as_key(words), shape, "float32") < p
 

@@ -30,6 +30,7 @@ from phijax.core.parameters import Index, Int, Operand, Tensor, Traced
 from phijax.core.selected_rows import sum_rows
 from phijax.core.shapes import Shape
 from phijax.core.sharding import vary_together
+from phijax.core.splits import Split, along
 from phijax.core.symbols import check_surely_not_empty, is_below
 from phijax.core.tuning import tuned
 from phijax.core.value_checks import check_values, outside
@@ -107,7 +108,9 @@ def read_at(x: Array, indices: Sequence[Array], axis: int = 0, fill: float | Non
 
 
 @tuned(
-    result=lambda x, index: ShapeDtypeStruct(index.shape + x.shape[1:], x.dtype), batched=("index",)
+    result=lambda x, index: ShapeDtypeStruct(index.shape + x.shape[1:], x.dtype),
+    batched=("index",),
+    splits=lambda x, index: along(range(index.ndim), "index"),
 )
 def take_rows(x: Array, index: Array) -> Array:
     return read_at(x, [index])
@@ -212,6 +215,9 @@ def without_unit_column(index: Array) -> Array:
     return index[:, 0] if index.shape[1:] == (1,) else index
 
 
-@tuned(result=lambda slots, value, size: ShapeDtypeStruct((size, *value.shape[1:]), value.dtype))
+@tuned(
+    result=lambda slots, value, size: ShapeDtypeStruct((size, *value.shape[1:]), value.dtype),
+    splits=lambda *_: [Split({"slots": 0, "value": 0}, None)],
+)
 def merge_rows(slots: Array, value: Array, size: int) -> Array:
     return sum_rows(slots, value, size)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct
 
 from phijax.core.dtypes import widened
+from phijax.core.splits import Split, along
 from phijax.core.tuned_call import is_abstract
 from phijax.core.tuning import tuned
 from phijax.core.variants import require
@@ -22,7 +23,12 @@ def _dense_transpose(y: Array, x: Any, w: Any, transpose_w: bool) -> Array:
     return outer_sum(y, x) if transpose_w else outer_sum(x, y)
 
 
-@tuned(result=_dense_result, batched=("x",), transpose=_dense_transpose)
+@tuned(
+    result=_dense_result,
+    batched=("x",),
+    splits=lambda x, *_: along(range(x.ndim - 1), "x"),
+    transpose=_dense_transpose,
+)
 def dense(x: Array, w: Array, transpose_w: bool) -> Array:
     """`[..., k]` times one matrix."""
     return product(x, w.T if transpose_w else w)
@@ -34,6 +40,7 @@ def _outer_sum_transpose(w: Array, x: Any, y: Any) -> Array:
 
 @tuned(
     result=lambda x, y: ShapeDtypeStruct((x.shape[-1], y.shape[-1]), x.dtype),
+    splits=lambda x, y: [Split({"x": i, "y": i}, None) for i in range(x.ndim - 1)],
     transpose=_outer_sum_transpose,
 )
 def outer_sum(x: Array, y: Array) -> Array:
@@ -58,7 +65,12 @@ def _stacked_transpose(z: Array, x: Any, y: Any, transpose_x: bool, transpose_y:
     return stacked_product(x, z, not transpose_x, False)
 
 
-@tuned(result=_stacked_result, batched=("x", "y"), transpose=_stacked_transpose)
+@tuned(
+    result=_stacked_result,
+    batched=("x", "y"),
+    splits=lambda x, *_: along(range(x.ndim - 2), "x", "y"),
+    transpose=_stacked_transpose,
+)
 def stacked_product(x: Array, y: Array, transpose_x: bool, transpose_y: bool) -> Array:
     """The products of two stacks of matrices, with the same leading axes."""
     return product(x.mT if transpose_x else x, y.mT if transpose_y else y)

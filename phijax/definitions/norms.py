@@ -10,6 +10,7 @@ from jax import Array, ShapeDtypeStruct, lax
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import widened
+from phijax.core.splits import Split
 from phijax.core.tuning import tuned
 from phijax.definitions.fused_layers import fused_elementwise
 from phijax.definitions.numerics import divide_exactly
@@ -133,7 +134,11 @@ def _row_norm_grad_result(x: Array, axes: Axes, *_: Any) -> list[Any]:
     return [x, *[ShapeDtypeStruct(x.shape[axes[0] :], widened(x.dtype))] * 2]
 
 
-@tuned(result=_row_norm_grad_result, widens=True)
+def _row_norm_grad_splits(x: Array, axes: Axes, *_: Any) -> list[Split]:
+    return [Split({"x": i, "out_grad": i}, (i, None, None)) for i in range(axes[0])]
+
+
+@tuned(result=_row_norm_grad_result, splits=_row_norm_grad_splits, widens=True)
 def row_norm_grad(
     x: Array, axes: Axes, scale: Array | None, epsilon: Array, out_grad: Array, centres: bool
 ) -> list[Array]:

@@ -15,6 +15,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.linear import with_transpose
 from phijax.core.sharding import vary_together
+from phijax.core.splits import Split
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.tuned_call import is_abstract
 from phijax.core.tuning import tuned
@@ -173,7 +174,7 @@ def _layers_result(
     return Layers(out, list(starts), [out] * (len(cells) // directions - 1), [tape] * len(cells))
 
 
-@tuned(result=_layers_result)
+@tuned(result=_layers_result, splits=lambda *_: [Split({"x": 1, "starts": 1, "lengths": 0}, 1)])
 def recurrent_layers(
     x: Array,
     starts: Sequence[Array],
@@ -281,7 +282,13 @@ def _steps_grad_result(
     return [StepsGrad(x.gates, x.gates if mode == "GRU" else None, start) for x in tapes]
 
 
-@tuned(result=_steps_grad_result)
+def _steps_grad_splits(*arguments: Any) -> list[Split]:
+    """The batch follows the time, where there is one."""
+    results = [x.ndim - 2 for x in jax.tree.leaves(_steps_grad_result(*arguments))]
+    return [Split({"tapes": 1, "lengths": 0, "out_grad": 1, "final_grads": 1}, results)]
+
+
+@tuned(result=_steps_grad_result, splits=_steps_grad_splits)
 def steps_grad(
     tapes: Sequence[Tape],
     hidden: Sequence[Array],

@@ -1,5 +1,6 @@
 """Sums and extremes over axes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from phijax.core.axes import Axes, count_along
 from phijax.core.compat import MAX_KEEPS_NAN, stop_gradient
 from phijax.core.dtypes import FLOATING, SUMMABLE, check_dtype, widen_half
 from phijax.core.shapes import Shape
+from phijax.core.splits import Split, along
 from phijax.core.tuning import tuned
 from phijax.definitions.numerics import divide_exactly
 from phijax.definitions.windows import resized
@@ -29,19 +31,20 @@ def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
 
 
-_reduction = tuned(
+_reduction = functools.partial(
+    tuned,
     result=lambda x, axes: resized(x, axes, [1] * len(axes)),
     batched=lambda x, axes: () if 0 in axes else ("x",),
 )
 
 
-@_reduction
+@_reduction(splits=lambda x, axes: along(range(x.ndim), "x"))
 def total_axes(x: Array, axes: Axes) -> Array:
     """`sum_axes` whose axes stay, so that `jax.vmap` can hand its kernel a larger batch."""
     return jnp.expand_dims(sum_axes(x, axes), axes)
 
 
-@_reduction
+@_reduction()
 def mean_axes(x: Array, axes: Axes) -> Array:
     """The mean of inexact numbers. The axes stay, with a size of 1."""
     return divide_exactly(jnp.expand_dims(sum_axes(x, axes), axes), count_along(x, axes))
@@ -53,7 +56,12 @@ def _sums_result(
     return [resized(arrays[0], axes, [1] * len(axes)) for _ in terms]
 
 
-@tuned(result=_sums_result)
+def _sums_splits(*arguments: Any) -> list[Split]:
+    *_, arrays, _, _ = arguments
+    return along(range(arrays[0].ndim), "arrays", "centres")
+
+
+@tuned(result=_sums_result, splits=_sums_splits)
 def channel_sums(
     terms: Sequence[Callable[..., Array]],
     arrays: Sequence[Array],
@@ -70,7 +78,8 @@ def channel_sums(
 @tuned(
     result=lambda maps, terms, arrays, *rest: (
         [arrays[0]] * len(maps) + _sums_result(terms, arrays, *rest)
-    )
+    ),
+    splits=_sums_splits,
 )
 def maps_and_sums(
     maps: Sequence[Callable[..., Array]],
@@ -85,6 +94,7 @@ def maps_and_sums(
 
 @tuned(
     result=lambda x, axis, _: ShapeDtypeStruct(x.shape[:axis] + x.shape[axis + 1 :], int),
+    batched=lambda x, axis, _: ("x",) if axis else (),
     widens=True,
 )
 def first_extreme(x: Array, axis: int, largest: bool) -> Array:

@@ -26,6 +26,11 @@ from phijax.lowering.cpu.native.kernels.conv.planner import (
 from phijax.lowering.cpu.native.kernels.conv.pointwise import multiply_planes
 from phijax.lowering.cpu.native.kernels.conv.small_groups import groups_filter_grad
 from phijax.lowering.cpu.native.kernels.conv.transposed import convolve_transposed
+from phijax.lowering.cpu.native.kernels.conv.volumes import (
+    for_volumes,
+    volumes_back,
+    volumes_filter_grad,
+)
 from phijax.lowering.cpu.native.kernels.conv.weights import Filter, pack_patches
 from phijax.lowering.cpu.native.kernels.conv.window import Window, window_of
 from phijax.lowering.cpu.native.kernels.copy.copies import transposed
@@ -57,6 +62,7 @@ def _by_patches(
 
 
 @nl.planner(convolve_back, "floats")
+@for_volumes(volumes_back)
 @in_float32
 def _back(
     result: ShapeDtypeStruct, y: nl.Tensor, filter: nl.Tensor, geometry: Geometry
@@ -111,6 +117,7 @@ def _back_in_phases(
 
 
 @nl.planner(conv_filter_grad, "floats")
+@for_volumes(volumes_filter_grad)
 @in_float32
 def _filter_grad(
     result: ShapeDtypeStruct, x: nl.Tensor, y: nl.Tensor, geometry: Geometry

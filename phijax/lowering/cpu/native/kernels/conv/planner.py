@@ -18,6 +18,7 @@ from phijax.lowering.cpu.native.kernels.conv.grouping import Layer, group_layers
 from phijax.lowering.cpu.native.kernels.conv.pipeline import convolve_in_bands
 from phijax.lowering.cpu.native.kernels.conv.pointwise import multiply_planes
 from phijax.lowering.cpu.native.kernels.conv.small_groups import convolve_groups
+from phijax.lowering.cpu.native.kernels.conv.volumes import convolve_volumes, for_volumes
 from phijax.lowering.cpu.native.kernels.conv.weights import Filter
 from phijax.lowering.cpu.native.kernels.conv.window import window_of
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import transform_filter
@@ -134,6 +135,7 @@ def plan_convolution(
 
 
 @nl.planner(convolve, "floats")
+@for_volumes(convolve_volumes)
 def _convolve(
     result: ShapeDtypeStruct, x: nl.Tensor, filter: nl.Tensor, geometry: Geometry
 ) -> nl.Tensor:

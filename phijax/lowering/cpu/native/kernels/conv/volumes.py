@@ -1,0 +1,83 @@
+"""3-D convolutions as 2-D ones. The planes under the filter become the channels of one image."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct, lax
+
+from phijax.core.variants import require
+from phijax.definitions.conv import Geometry, conv_filter_grad, convolve, convolve_back
+from phijax.definitions.windows import has_channels_last
+from phijax.lowering.cpu.native import language as nl
+
+_MOST_COPIES = 8  # of each plane
+Planner = Callable[..., nl.Tensor]
+
+
+def for_volumes(by_images: Callable[..., Array]) -> Callable[[Planner], Planner]:
+    """Lets the planner of a 2-D product take 3-D ones."""
+
+    def decorate(planner: Planner) -> Planner:
+        @functools.wraps(planner)
+        def plan(result: Any, a: nl.Tensor, b: nl.Tensor, geometry: Geometry) -> nl.Tensor:
+            if len(geometry.sizes) == 2:
+                return planner(result, a, b, geometry)
+            copies = geometry.kernel[0] * geometry.out_shape[0] / geometry.sizes[0]
+            require(copies <= _MOST_COPIES, "the filter has too many planes")
+            return nl.in_xla(functools.partial(by_images, result, geometry), a, b, out=result)
+
+        return plan
+
+    return decorate
+
+
+def convolve_volumes(result: Any, geometry: Geometry, x: Array, filter: Array) -> Array:
+    y = convolve(_windows(geometry, x), _flat_filter(filter), _of_images(geometry))
+    return _transpose(functools.partial(_planes, geometry), result, y)
+
+
+def volumes_back(result: Any, geometry: Geometry, y: Array, filter: Array) -> Array:
+    x = convolve_back(_planes(geometry, y), _flat_filter(filter), _of_images(geometry))
+    return _transpose(functools.partial(_windows, geometry), result, x)
+
+
+def volumes_filter_grad(result: Any, geometry: Geometry, x: Array, y: Array) -> Array:
+    filter = conv_filter_grad(_windows(geometry, x), _planes(geometry, y), _of_images(geometry))
+    return _transpose(_flat_filter, result, filter)
+
+
+def _transpose(function: Callable[[Array], Array], like: ShapeDtypeStruct, y: Array) -> Array:
+    x: Array = jax.linear_transpose(function, ShapeDtypeStruct(like.shape, y.dtype))(y)[0]
+    return x
+
+
+def _of_images(geometry: Geometry) -> Geometry:
+    sizes, kernel, strides, padding, dilations, groups, *_ = geometry
+    return Geometry(sizes[1:], kernel[1:], strides[1:], padding[1:], dilations[1:], groups, "NHWC")
+
+
+def _channels_last(geometry: Geometry, x: Array) -> Array:
+    return x if has_channels_last(geometry.layout) else jnp.moveaxis(x, 1, -1)
+
+
+def _planes(geometry: Geometry, y: Array) -> Array:
+    """`[batch * depth, height, width, channels]`."""
+    return lax.collapse(_channels_last(geometry, y), 0, 2)
+
+
+def _windows(geometry: Geometry, x: Array) -> Array:
+    """Likewise for each plane of the result. A group's channels are those of its planes in turn."""
+    x, stride = _channels_last(geometry, x), geometry.strides[0]
+    x = x.reshape(*x.shape[:-1], geometry.groups, -1)
+    widths = [(0, 0, 0), (*geometry.padding[0], 0), *[(0, 0, 0)] * 4]
+    padded, span = lax.pad(x, jnp.zeros((), x.dtype), widths), (geometry.out_shape[0] - 1) * stride
+    starts = [tap * geometry.dilations[0] for tap in range(geometry.kernel[0])]
+    taps = [lax.slice_in_dim(padded, start, start + span + 1, stride, 1) for start in starts]
+    return lax.concatenate(taps, 5).reshape(len(x) * geometry.out_shape[0], *x.shape[2:4], -1)
+
+
+def _flat_filter(filter: Array) -> Array:
+    return lax.collapse(filter.swapaxes(1, 2), 1, 3)
