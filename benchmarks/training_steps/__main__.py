@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import statistics
 import time
 from collections.abc import Iterator
@@ -23,7 +24,7 @@ _COLUMNS = ["phijax", "phijax, NHWC", "PyTorch", "PyTorch, NHWC", "Paddle"]
 
 def steps_for(network: Network, torch: Any, paddle: Any) -> dict[str, Step]:
     steps = {"phijax": phijax_step(network, "NCHW"), "PyTorch": torch_step(torch, network, "NCHW")}
-    if len(network.shape) == 4:
+    if len(network.shape) >= 4:
         steps["phijax, NHWC"] = phijax_step(network, "NHWC")
         steps["PyTorch, NHWC"] = torch_step(torch, network, "NHWC")
     return steps | ({"Paddle": paddle_step(paddle, network)} if paddle else {})
@@ -87,15 +88,15 @@ def _network_sections(networks: list[Network], rounds: int, has_paddle: bool) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-k", "--match", default="", help="only the cases whose name has this")
+    parser.add_argument("-k", "--match", default="", help="only the cases whose name matches")
     parser.add_argument("--models", type=Path, help="the folder of ocr_cls, ocr_rec and ocr_det")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-paddle", action="store_true", help="it takes most of the time")
     parser.add_argument("--keep-memory", action="store_true", help="so that no page is fresh")
     parser.add_argument("--out", type=Path, default=Path("benchmarks/results"))
     options = parser.parse_args()
-    networks = [network for network in NETWORKS if options.match in network.name]
-    models = [name for name in _MODELS if options.models and options.match in name]
+    networks = [network for network in NETWORKS if re.search(options.match, network.name)]
+    models = [name for name in _MODELS if options.models and re.search(options.match, name)]
     if not networks and not models:
         parser.error(f"no case has {options.match!r} in its name")
 

@@ -35,13 +35,21 @@ class _Layers:
 class _Phijax(_Layers):
     relu, relu6, gelu = map(staticmethod, (px.relu, px.relu6, px.gelu))
     linear, layer_norm = map(staticmethod, (px.linear_v2, px.layer_norm))
+    matmul, softmax, transpose = map(staticmethod, (px.matmul, px.softmax, px.transpose))
 
     def __init__(self, params: Iterable[Any], buffers: Iterable[Any], layout: str) -> None:
         super().__init__(params, buffers, layout)
-        self.channel_axis, self.new_buffers = layout.index("C"), []
+        self.channel_axis, self.new_buffers = 1 if layout == "NCHW" else -1, []
 
-    def conv(self, x: Any, filter: Any, stride: int, padding: int, groups: int) -> Any:
-        return px.conv2d(x, filter, stride, padding, groups=groups, data_format=self.layout)
+    def conv(self, x: Any, filter: Any, stride: Any, padding: Any, groups: int) -> Any:
+        if x.ndim == 5:
+            layout = self.layout.replace("H", "DH")
+            return px.conv3d(x, filter, stride, padding, groups=groups, data_format=layout)
+        if x.ndim == 4:
+            return px.conv2d(x, filter, stride, padding, groups=groups, data_format=self.layout)
+        height = self.layout.index("H")  # As in Paddle, a signal is an image of one row.
+        x, filter = px.unsqueeze(x, height), px.unsqueeze(filter, 2)
+        return px.squeeze(self.conv(x, filter, [1, stride], [0, padding], groups), height)
 
     def batch_norm(self, *arrays: Any) -> Any:
         results = px.batch_norm(*arrays, is_test=False, data_format=self.layout)
@@ -85,9 +93,11 @@ class _Peer(_Layers):
         super().__init__(params, buffers, "NCHW")
         self.f = library.nn.functional
         self.relu, self.relu6, self.gelu = self.f.relu, self.f.relu6, self.f.gelu
+        self.matmul, self.softmax, self.transpose = library.matmul, self.f.softmax, library.permute
 
     def conv(self, x: Any, filter: Any, stride: int, padding: int, groups: int) -> Any:
-        return self.f.conv2d(x, filter, stride=stride, padding=padding, groups=groups)
+        conv = getattr(self.f, f"conv{x.ndim - 2}d")
+        return conv(x, filter, stride=stride, padding=padding, groups=groups)
 
     def batch_norm(self, *tensors: Any) -> Any:
         return self.f.batch_norm(*tensors, training=True)
@@ -130,7 +140,8 @@ def _start(network: Network) -> tuple[list[Any], list[Any], Any, Any]:
     )
 
 
-def phijax_step(network: Network, layout: str) -> Step:
+def phijax_step(network: Network, layout: str, mesh: Any = None) -> Step:
+    """With a mesh, its axis `batch` shards the batch."""
     params, buffers, x, labels = _start(network)
     x = np.moveaxis(x, 1, -1) if layout == "NHWC" else x
 
@@ -149,7 +160,15 @@ def phijax_step(network: Network, layout: str) -> Step:
             grads[0],
         )
 
-    state, batch = jax.tree.map(jax.numpy.array, ((params, buffers), (x, labels)))
+    def placed(arrays: Any, *spec: str) -> Any:
+        if mesh is None:
+            return jax.tree.map(jax.numpy.array, arrays)
+        sharding = jax.NamedSharding(mesh, jax.P(*spec))
+        return jax.tree.map(
+            lambda x: jax.make_array_from_callback(x.shape, sharding, lambda i: x[i].copy()), arrays
+        )
+
+    state, batch = placed((params, buffers)), placed((x, labels), "batch")
 
     def step() -> tuple[Any, Any]:
         nonlocal state
@@ -171,8 +190,8 @@ def _peer_step(
 
 def torch_step(torch: Any, network: Network, layout: str) -> Step:
     def tensor(x: Any) -> Any:
-        is_last = layout == "NHWC" and x.ndim == 4
-        return torch.tensor(x).to(memory_format=torch.channels_last) if is_last else torch.tensor(x)
+        last = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim)
+        return torch.tensor(x).to(memory_format=last if layout == "NHWC" else None)
 
     params, buffers, *batch = jax.tree.map(tensor, _start(network))
     optimiser = torch.optim.SGD([p.requires_grad_() for p in params], _RATE, fused=True)
