@@ -56,6 +56,9 @@ def in_processes(count: int) -> list[dict]:
         with socket.create_server(("127.0.0.1", 0)) as free:
             command += ["--address", f"127.0.0.1:{free.getsockname()[1]}"]
     environment = {k: x for k, x in os.environ.items() if "proxy" not in k.lower()}
+    # Gloo's receiving thread spins on a lock that the sender holds. On one core, it would
+    # preempt the sender as it wakes, and spin for a whole time slice.
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     cores, workers = sorted(os.sched_getaffinity(0)), []
     try:
         for rank in range(count):
