@@ -20,6 +20,7 @@ from phijax.core.argument_mistakes import finish_op_error
 from phijax.core.binding import lay_out, read_array, read_attributes, read_list
 from phijax.core.conversion import NUMBER_TYPES, snapshot
 from phijax.core.dtypes import canonical
+from phijax.core.eager_kernel import call_on_lent
 from phijax.core.parameters import read_abstract
 from phijax.core.registry import Overloads, overload_for
 from phijax.core.running import Plan, run_first
@@ -31,6 +32,7 @@ from phijax.core.width import x64
 
 _LIMIT = 1024
 _LONGEST_LIST = 64  # of numbers, that is kept as an operand
+_LEAST_LENT = 2**19  # bytes, whose copy takes as long as a call by launches adds
 _ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))
 
@@ -117,6 +119,8 @@ def _describe(value: Any) -> Any:
     if _is_plain(value):
         return marshal.dumps(value, 2)
     try:
+        if np.ndarray not in map(type, value):
+            return tuple([x.aval for x in value])
         return tuple([_describe(x) if _is_numeric(x) else x.aval for x in value])
     except AttributeError:
         return None
@@ -153,6 +157,10 @@ def _entry_for(plan: Plan, program: Callable[..., Any], values: tuple[Any, ...])
         elif not (slot.kind.many or isinstance(value, Array)):
             return None
         positions.append(position)
+    copied = sum(plan.operands[i].nbytes for i, read in readers if read is snapshot)
+    if copied >= _LEAST_LENT and jax.default_backend() == "cpu":
+        readers = [(i, read) for i, read in readers if read is not snapshot]
+        program = functools.partial(call_on_lent, program)
     pick = functools.partial(_read, _picker(positions), readers) if readers else _picker(positions)
     return _Entry(program, pick, tuple(constants))
 

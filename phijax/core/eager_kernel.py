@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
+from phijax.core.conversion import snapshot
 from phijax.core.debugging import as_one_step, is_debugging
 from phijax.core.dtypes import canonical
 from phijax.core.errors import Declined
@@ -36,6 +37,7 @@ UNCOMPILED_CALLS = 64
 
 _launchers: list[Callable[[], Launcher | None]] = []
 _is_spared = ContextVar("is spared compilation", default=False)
+_is_lent = ContextVar("NumPy operands are the caller's own", default=False)
 
 
 def launches_eagerly(make: Callable[[], Launcher | None]) -> None:
@@ -51,6 +53,24 @@ def sparing_compilation(is_spared: bool = True) -> Iterator[None]:
         yield
     finally:
         _is_spared.reset(token)
+
+
+def call_on_lent(program: Callable[..., Any], *operands: Any) -> Any:
+    """Calls an op's program on NumPy arrays that the caller may write to once it has returned.
+
+    Launches have finished by then, and so read them in place. XLA gets copies.
+    """
+    if is_within_trace():
+        return program(*_copies(operands))
+    token = _is_lent.set(True)
+    try:
+        return program(*operands)
+    finally:
+        _is_lent.reset(token)
+
+
+def _copies(operands: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda x: snapshot(x) if type(x) is np.ndarray else x, operands)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,7 +130,7 @@ class EagerCall:
         return jax.jit(whole)
 
     def start(self, operands: Sequence[Any]) -> Any:
-        """Makes one of the first calls."""
+        """Makes one of the first calls, or one that spares a copy of its operands."""
         leaves, is_spared = jax.tree.leaves(operands), _is_spared.get()
         self.calls_left -= not is_spared
         if mode_context.value == "auto" and all(map(_is_on_one_cpu, leaves)) and _is_alone():
@@ -120,7 +140,7 @@ class EagerCall:
             if planned := self._schedules[settings]:
                 results = jax.device_put(planned[0](leaves), committed_device(leaves))
                 return jax.tree.unflatten(planned[1], results)
-        return (self.op.program if is_spared else self.compiled)(*operands)
+        return (self.op.program if is_spared else self.compiled)(*_owned(operands))
 
     def _plan(self, is_spared: bool) -> Any:
         planned, lasts = None, False
@@ -154,19 +174,24 @@ def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
         if call is None:
             leaves, structure = jax.tree.flatten(operands)
             if not all(isinstance(getattr(x, "dtype", None), np.dtype) for x in leaves):
-                return op.program(*operands)
+                return op.program(*_owned(operands))
             call = _call_for(op, structure, tuple(map(_type_of, leaves)), x64.value)
         if is_debugging():
             return as_one_step(op.program.__name__, call.start)(operands)
-        if call.calls_left > 0 or _is_spared.get():
+        if call.calls_left > 0 or _is_spared.get() or _is_lent.get():
             return call.start(operands)
         return call.compiled(*operands)
 
     return run
 
 
-def expanded_size(shape: Sequence[Any] | None) -> int:
-    size = math.prod(shape or (0,))
+def _owned(operands: Sequence[Any]) -> Any:
+    return _copies(operands) if _is_lent.get() else operands
+
+
+def expanded_size(shape: Any) -> int:
+    """Of a shape or a count, if there is one."""
+    size = math.prod(shape) if isinstance(shape, Sequence) else shape
     return abs(size) if isinstance(size, int) else 0
 
 

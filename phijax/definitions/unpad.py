@@ -9,6 +9,10 @@ from phijax.definitions.pad import PadMode, Widths, padded_axes, resized_by
 
 
 def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
+    if all(min(widths[axis]) >= 0 for axis in axes):  # XLA would test each position of a `pad`.
+        cuts = [widths[axis] if axis in axes else (0, 0) for axis in range(x.ndim)]
+        limits = [size - after for size, (_, after) in zip(x.shape, cuts, strict=True)]
+        return lax.slice(x, [before for before, _ in cuts], limits)
     return _with_zeros(x, {axis: (-widths[axis][0], -widths[axis][1]) for axis in axes})
 
 

@@ -1,5 +1,7 @@
 """An eager call with new shapes compiles nothing, and later calls give the same bits."""
 
+import tracemalloc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import phijax as px
 from phijax.core import eager_kernel
+from phijax.core.conversion import aligned_bytes
 from phijax.lowering.cpu.native.target import is_supported
 from tests.records import RECORDS
 from tests.support import assert_close, assert_same, random_array
@@ -30,6 +33,8 @@ CALLS = {
     "transpose": lambda x: px.transpose(x, [1, 0]),
     "concat": lambda x: px.concat([x, x], 1),
     "gather": lambda x: px.gather(x, np.int32([3, 0, 3]), 1),
+    "complex numbers": lambda x: px.imag(px.conj(px.complex(x, px.real(px.complex(x, 2.0))))),
+    "pairs": lambda x: px.as_complex(px.reshape(x, [-1, 3, 2])),
     "topk": lambda x: px.topk(x, 3),
 }
 
@@ -78,6 +83,32 @@ def test_the_kernel_finds_an_overflow_anywhere(fresh_calls, size, place):
     for _ in range(2):
         with pytest.raises(OverflowError, match=str(2**40)):
             px.bitwise_left_shift(x, 20)
+
+
+@pytest.mark.parametrize("op", [px.assign, px.cumprod, lambda x: px.gather(x, np.int32([2, 0]))])
+@pytest.mark.parametrize("offset", [0, 4], ids=["aligned", "unaligned"])
+def test_a_large_numpy_operand_may_be_overwritten_after_the_call(op, offset):
+    x = aligned_bytes(2**20 + offset)[offset:].view("float32").reshape(4, -1)
+    for value in (1, -1, 1):  # The first call has no entry in the dispatch cache.
+        x[...] = value
+        expected = np.array(op(jnp.array(x)))
+        eager, traced = op(x), jax.jit(lambda: op(x)).lower().compile()
+        x[...] = 7
+        assert_same(eager, expected)
+        assert_same(traced(), expected)
+
+
+def test_launches_read_a_large_numpy_operand_in_place():
+    x = random_array((1000, 1000), "float32")
+    for _ in range(2):
+        px.sum(x, 1)
+    tracemalloc.start()
+    try:
+        sums, (_, peak) = px.sum(x, 1), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < x.nbytes / 4
+    np.testing.assert_allclose(sums, x.sum(1, "float64"), atol=1e-3)
 
 
 def test_results_and_operands_can_be_donated():

@@ -112,6 +112,27 @@ def test_a_sharded_batch_has_the_kernels_of_one_device(name, kind):
     assert not re.search(r" (dot|convolution|while)\(", compiled.as_text())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_a_model_keeps_its_kernels_in_both_modes(paddle, kind):
+    nn, x = paddle.nn, floats(32, 16, 6, 6)
+    layers = nn.Conv2D(16, 16, 3), nn.BatchNorm2D(16), nn.Hardswish(), nn.MaxPool2D(2)
+    model = px.from_paddle(nn.Sequential(*layers, nn.Flatten(), nn.Linear(64, 16)), x)
+
+    def loss(params, x):
+        out, buffers = model.apply_train(params, model.buffers, x)
+        return (out**2).mean(), buffers
+
+    def both(x):
+        grads, buffers = jax.grad(loss, has_aux=True)(model.params, x)
+        return [model(x), grads["0.weight"], grads["1.bias"], *buffers.values()]
+
+    compiled = run_sharded(both, [(x, ROWS)], kind=kind)
+    assert {"phijax_sum_outer_products", "phijax_pool_grad"} <= kernels_of(compiled)
+    assert collectives_of(compiled) == {"all-reduce"}
+    assert not re.search(r" (dot|convolution)\(", compiled.as_text())
+
+
 PRODUCT = with_gradients(lambda x, w: px.matmul(x, w) / 64)
 
 

@@ -75,13 +75,15 @@ def test_vmap_gives_a_native_kernel_a_larger_batch():
     np.testing.assert_array_equal(out, X[:, None] + X)
 
 
-def test_a_native_kernel_is_for_one_cpu_and_is_not_exported():
+def test_a_native_kernel_is_for_cpus_and_is_not_exported():
     function, batches = make("native")
     program = jax.jit(lambda x: function(None, x, ())[0])
     assert jax.export.export(program)(X).call(X).tolist() == X.tolist()
     assert px.lowering.explain(program, X, platform="cuda")[0].variant == "xla"
     mesh = jax.sharding.Mesh(jax.devices()[:2], ("rows",))
-    assert program(jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))).tolist() == X.tolist()
     assert not batches
+    sharded = jax.device_put(X, jax.NamedSharding(mesh, jax.P("rows")))
+    assert program(sharded).tolist() == (X + 100).tolist()
+    assert batches[-1] == len(X) // 2
     per_shard = jax.shard_map(program, mesh=mesh, in_specs=jax.P("rows"), out_specs=jax.P("rows"))
     assert jax.jit(per_shard)(X).tolist() == (X + 100).tolist()

@@ -113,7 +113,7 @@ def test_explain_gives_a_native_kernels_own_reason(x64):
     assert "@phijax_" in jax.jit(mapped).lower(x).as_text()
     assert _on_cpu(jax.vmap(px.softmax), x.reshape(2, 32, 64)).variant == "native"
     sharded = jax.device_put(x, jax.NamedSharding(mesh, rows))
-    is_native = "@phijax_" in jax.jit(px.softmax).lower(sharded).as_text()
+    is_native = 'target="phijax_' in jax.jit(px.softmax).lower(sharded).compile().as_text()
     assert (_on_cpu(px.softmax, sharded).variant == "native") == is_native
 
 

@@ -61,7 +61,7 @@ def full(
     return _full(shape, value, dtype, place)
 
 
-@op(on_sizes=moving("value"))
+@op(on_sizes=moving("value"), expands_to="shape")
 def _full(shape: Ints, value: Scalar, dtype: Dtype, place: Place | None) -> Array:
     check_at_least(0, shape=shape)
     return expand(value, shape)

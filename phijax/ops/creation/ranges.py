@@ -123,7 +123,7 @@ def _up_to_a_size(
     return _steps(jnp.asarray(first, int), jnp.asarray(stride, int), count, dtype, place)
 
 
-@op
+@op(expands_to="count")
 def _steps(start: Tensor, step: Tensor, count: Int, dtype: Dtype, place: Place | None) -> Array:
     return (start + step * lax.iota(start.dtype, count)).astype(canonical(dtype))
 

@@ -240,8 +240,8 @@ def as_vector(value: VectorLike, dtype: str = "float32") -> Vector:
     with np.errstate(over="ignore"):
         if is_integer(dtype):
             literal = str(np.array(int(value) % 2**64, "uint64").astype(f"int{bits_of(dtype)}"))
-        elif bits_of(dtype) == 16:
-            literal = str(np.array(value, jnp.dtype(dtype)).view("int16"))
+        elif element_type(dtype).startswith("i"):
+            literal = str(np.array(value, jnp.dtype(dtype)).view(f"int{bits_of(dtype)}"))
         else:
             literal = "0x" + struct.pack(">d", np.array(value, dtype)).hex()
     return Vector(f"splat ({element_type(dtype)} {literal})", dtype)

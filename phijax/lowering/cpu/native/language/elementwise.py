@@ -56,7 +56,26 @@ def _divide(x: Vector, y: Vector, keeps_rest: bool) -> Vector:
     return x - quotient * y if keeps_rest else select(is_zero, -1, quotient)
 
 
+def _part(shift: int, z: Vector) -> Vector:
+    half: Vector = convert(z.view("uint64") >> shift, "uint32")
+    return half.view("float32")
+
+
+def _complex(real: Vector, imag: Vector) -> Vector:
+    low, high = (convert(x.view("uint32"), "uint64") for x in (real, imag))
+    pair: Vector = low | high << 32
+    return pair.view("complex64")
+
+
+_ON_COMPLEX = {
+    "real": _Rule(functools.partial(_part, 0)),
+    "imag": _Rule(functools.partial(_part, 32)),
+    "complex": _Rule(_complex, 2),
+    "conj": _Rule(lambda z: (z.view("uint64") ^ 1 << 63).view("complex64")),
+}
+"""A lane holds a complex64 as 64 bits, whose parts these take and join."""
 _RULES = {
+    **_ON_COMPLEX,
     "add": _Rule(operator.add),
     "add_any": _Rule(operator.add),
     "sub": _Rule(operator.sub),
@@ -298,6 +317,8 @@ def _keeps_axes(equation: Any) -> bool:
 
 def _rule_for(name: str, dtypes: Sequence[Any], result: Any) -> str:
     """The name of the rule for a primitive of these dtypes, which is empty if there is none."""
+    if name in _ON_COMPLEX:
+        return name if {*map(str, (*dtypes, result))} <= {"complex64", "float32"} else ""
     if not all(map(has_vectors, (*dtypes, result))):
         return ""
     if name == "convert_element_type":

@@ -51,6 +51,11 @@ def depthwise(groups, padding):
     return functools.partial(px.conv2d, paddings=padding, groups=groups, data_format="NHWC")
 
 
+def volumes(strides, paddings, dilations=1, groups=1, layout="NCDHW"):
+    options = {"dilations": dilations, "groups": groups, "data_format": layout}
+    return functools.partial(px.conv3d, strides=strides, paddings=paddings, **options)
+
+
 def matmul(*flags):
     return lambda x, y: px.matmul(x, y, *flags)
 
@@ -63,6 +68,22 @@ CASES = {
     "stacks, transposed": (matmul(True, True), [(2, 20, 17), (2, 35, 20)], "batched_matmul"),
     "depthwise": (depthwise(19, [1, 0]), [(2, 6, 11, 19), (19, 1, 3, 5)], "depthwise"),
     "depthwise, few": (depthwise(3, 1), [(2, 5, 7, 3), (3, 1, 3, 2)], "depthwise"),
+    "volumes": (volumes(1, 1), [(2, 3, 4, 5, 6), (20, 3, 3, 3, 2)], "convolve"),
+    "volumes, NDHWC": (
+        volumes([2, 1, 2], [2, 0, 0, 1, 1, 1], [2, 1, 1], 2, "NDHWC"),
+        [(2, 8, 4, 5, 6), (34, 3, 2, 2, 3)],
+        "convolve",
+    ),
+    "volumes, transposed": (
+        lambda x, filter: px.conv3d_transpose(x, filter, 2),
+        [(1, 17, 3, 2, 4), (17, 5, 3, 2, 2)],
+        "transposed",
+    ),
+    "signals": (
+        lambda x, filter: px.conv2d(x, filter, [1, 2], [0, 4]),
+        [(2, 5, 1, 3001), (18, 5, 1, 9)],
+        "convolve",
+    ),
     "batch norm, NHWC": (batch_norm("NHWC"), [(5, 23, 21, 37), (37,), (37,)], "sum_columns"),
     "batch norm, NCHW": (batch_norm("NCHW"), [(5, 3, 61, 47), (3,), (3,)], "sum_planes"),
     "batch norm, tiny planes": (batch_norm("NCHW"), [(9, 7, 3, 1), (7,), (7,)], "sum_columns"),

@@ -190,6 +190,16 @@ def test_softmax_of_a_peaked_vocabulary_adds_up_to_1(shape, axis):
     np.testing.assert_allclose(totals, 1, atol=16 * _EPSILON)
 
 
+@pytest.mark.skipif(not is_supported(), reason="no kernels are written for this machine")
+def test_layer_norm_keeps_its_digits_at_any_mean():
+    """A mean below the deviation takes one pass, and a larger one takes two."""
+    means = np.float32([0, 0.9, 1.1, -3, 30, 1e3, -1e5])[:, None]
+    x = np.random.default_rng(0).standard_normal((len(means), 200), "float32") + means
+    centred = x - x.mean(1, "float64", keepdims=True)
+    right = centred / centred.std(1, keepdims=True)
+    np.testing.assert_allclose(px.layer_norm(x, epsilon=0), right, 4 * _EPSILON, 4 * _EPSILON)
+
+
 @pytest.mark.parametrize(("size", "value"), [(4096, 1000.1), (200_704, 10.1)])
 def test_layer_norm_of_a_constant_is_0(size, value):
     assert not px.layer_norm(np.full((2, size), value, "float32")).any()

@@ -10,6 +10,7 @@ from jax import Array, ShapeDtypeStruct, lax
 
 from phijax.core.variants import require
 from phijax.definitions.conv import Geometry, conv_filter_grad, convolve, convolve_back
+from phijax.definitions.fused_layers import fused_copy
 from phijax.definitions.windows import has_channels_last
 from phijax.lowering.cpu.native import language as nl
 
@@ -35,17 +36,19 @@ def for_volumes(by_images: Callable[..., Array]) -> Callable[[Planner], Planner]
 
 
 def convolve_volumes(result: Any, geometry: Geometry, x: Array, filter: Array) -> Array:
-    y = convolve(_windows(geometry, x), _flat_filter(filter), _of_images(geometry))
-    return _transpose(functools.partial(_planes, geometry), result, y)
+    y = convolve(_windows(geometry, _last(geometry, x)), _flat_filter(filter), _of_images(geometry))
+    return _in_layout(geometry, y.reshape(len(x), -1, *y.shape[1:]))
 
 
 def volumes_back(result: Any, geometry: Geometry, y: Array, filter: Array) -> Array:
     x = convolve_back(_planes(geometry, y), _flat_filter(filter), _of_images(geometry))
-    return _transpose(functools.partial(_windows, geometry), result, x)
+    like = ShapeDtypeStruct((len(y), *geometry.sizes, filter.shape[1] * geometry.groups), x.dtype)
+    return _in_layout(geometry, _transpose(functools.partial(_windows, geometry), like, x))
 
 
 def volumes_filter_grad(result: Any, geometry: Geometry, x: Array, y: Array) -> Array:
-    filter = conv_filter_grad(_windows(geometry, x), _planes(geometry, y), _of_images(geometry))
+    windows = _windows(geometry, _last(geometry, x))
+    filter = conv_filter_grad(windows, _planes(geometry, y), _of_images(geometry))
     return _transpose(_flat_filter, result, filter)
 
 
@@ -59,19 +62,27 @@ def _of_images(geometry: Geometry) -> Geometry:
     return Geometry(sizes[1:], kernel[1:], strides[1:], padding[1:], dilations[1:], groups, "NHWC")
 
 
-def _channels_last(geometry: Geometry, x: Array) -> Array:
-    return x if has_channels_last(geometry.layout) else jnp.moveaxis(x, 1, -1)
+def _last(geometry: Geometry, x: Array) -> Array:
+    """With the channels last."""
+    return _reordered(geometry, x, (0, 2, 3, 4, 1))
+
+
+def _in_layout(geometry: Geometry, x: Array) -> Array:
+    return _reordered(geometry, x, (0, 4, 1, 2, 3))
+
+
+def _reordered(geometry: Geometry, x: Array, axes: tuple[int, ...]) -> Array:
+    return x if has_channels_last(geometry.layout) else fused_copy(x, (0,) * 5, x.shape, axes)
 
 
 def _planes(geometry: Geometry, y: Array) -> Array:
     """`[batch * depth, height, width, channels]`."""
-    return lax.collapse(_channels_last(geometry, y), 0, 2)
+    return lax.collapse(_last(geometry, y), 0, 2)
 
 
 def _windows(geometry: Geometry, x: Array) -> Array:
-    """Likewise for each plane of the result. A group's channels are those of its planes in turn."""
-    x, stride = _channels_last(geometry, x), geometry.strides[0]
-    x = x.reshape(*x.shape[:-1], geometry.groups, -1)
+    """From NDHWC, an image for each plane of the result. A group has its planes in turn."""
+    x, stride = x.reshape(*x.shape[:-1], geometry.groups, -1), geometry.strides[0]
     widths = [(0, 0, 0), (*geometry.padding[0], 0), *[(0, 0, 0)] * 4]
     padded, span = lax.pad(x, jnp.zeros((), x.dtype), widths), (geometry.out_shape[0] - 1) * stride
     starts = [tap * geometry.dilations[0] for tap in range(geometry.kernel[0])]

@@ -23,7 +23,12 @@ from phijax.core.variants import require, variant_for
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
 from phijax.lowering.cpu.native.kernels.jaxprs.primitives import COPIES, GENERAL, MOVES
-from phijax.lowering.cpu.native.kernels.jaxprs.views import MOST_OPERANDS, View, apply_to_views
+from phijax.lowering.cpu.native.kernels.jaxprs.views import (
+    MOST_OPERANDS,
+    View,
+    apply_to_views,
+    as_complex,
+)
 from phijax.lowering.cpu.native.language.elementwise import Reader, interpret
 from phijax.lowering.cpu.native.runtime.launches import drop_unused, must_beat_xla, steps
 
@@ -83,6 +88,8 @@ def _apply(equation: Any, operands: list[Any]) -> list[Any]:
 def _values(equation: Any, operands: list[Any], results: list[Any]) -> list[Any]:
     name, types, result = equation.primitive.name, [x.aval for x in equation.invars], results[0]
     require(name in COPIES or all(x.size for x in types), "an array is empty")
+    if name == "complex" and (pairs := as_complex(result, *operands)):
+        return [pairs]
     kinds = {x.dtype for x in (*types, *results)} - (_COMPLEX if name in MOVES else set())
     require(all(map(has_vectors, kinds)), "a type has no vectors")
     if name == KERNEL_PRIMITIVE:

@@ -63,7 +63,8 @@ def _traced(function: Callable[..., Any], kinds: Any, _: bool) -> _Traced | str:
         require(getattr(out, "shape", None) == shape, "it gives no single array of that shape")
         require([(x.shape, x.dtype) for x in flags] in ([], [((), bool)]), "it gives several")
         require(not (closed.effects or closed.out_avals[0].weak_type), "its result is weakly typed")
-        require(all(has_vectors(x.dtype) for x in (*types, out)), "a type has no vectors")
+        dtypes = {x.dtype for x in (*types, out)} - {np.dtype("complex64")}
+        require(all(map(has_vectors, dtypes)), "a type has no vectors")
         reader = Reader(len(types))
         apply = functools.partial(_apply, reader, bool(flags))
         values = interpret(closed, range(len(types)), apply)

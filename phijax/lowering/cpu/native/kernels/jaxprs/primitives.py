@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from phijax.core.eager_kernel import LARGE
 from phijax.core.errors import Declined
 from phijax.core.variants import require
 from phijax.lowering.cpu.native import language as nl
@@ -62,6 +63,7 @@ def _pad(result: Any, x: View, value: View, padding_config: Any) -> View:
 
 
 def _iota(result: Any, dimension: int, **_: Any) -> View:
+    nl.prefer(result.shape[dimension] < LARGE, "XLA counts faster than a table is read")
     numbers = np.arange(result.shape[dimension]).astype(result.dtype)
     return View.of(numbers).broadcast(result.shape, [dimension])
 

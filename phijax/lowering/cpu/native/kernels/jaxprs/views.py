@@ -129,6 +129,17 @@ def overwrite(whole: View, part: View, starts: Sequence[int]) -> View:
     return View.of(assemble(whole.type, [(part, starts), *borders()]))
 
 
+def as_complex(type: Any, real: Any, imag: Any) -> View | None:
+    """A copy of a tensor, if these views are the first and the second of each of its pairs."""
+    if not (isinstance(real, View) and isinstance(imag, View)):
+        return None
+    axes = [axis.strides for axis in real.axes(strides_of(type.shape))]
+    if real.start or imag != real._replace(start=1) or axes != [(2, 1)]:
+        return None
+    pairs = View(real.tensor, 0, type.shape, strides_of(type.shape))
+    return View.of(assemble(type, [(pairs, [0] * type.ndim)]))
+
+
 def apply_to_views(
     type: Any, function: nl.Elementwise, views: Sequence[View], **options: Any
 ) -> Any:

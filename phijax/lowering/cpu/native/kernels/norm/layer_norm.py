@@ -26,14 +26,20 @@ def _row_moments(
     if not centres:
         (squares,) = nl.sum_row(size, lambda i, count: [(own := x.load(i, count)) * own])
         return lambda value: value, squares / size.to_vector()
-    # What rounding has left of a large mean is found beside the variance, and is kept apart.
-    length = size.to_vector()
-    mean = nl.total_of(x, size) / length
-    rest, squares = nl.sum_row(
-        size, lambda i, count: [own := x.load(i, count) - mean, own * own], 2
-    )
-    rest /= length
-    return lambda value: value - mean - rest, nl.maximum(squares / length - rest * rest, 0.0)
+    # One pass loses at most a bit, if the mean is below the deviation. Otherwise a second one
+    # starts from that mean, and finds what rounding has left of it, which is kept apart.
+    length, guess = size.to_vector(), nl.Var(0.0)
+    rest, variance, passes = nl.Var(0.0), nl.Var(0.0), nl.Var(2)
+    for _ in nl.loop_while(lambda: passes.value > 0):
+        guess.value += rest.value
+        total, squares = nl.sum_row(
+            size, lambda i, count: [own := x.load(i, count) - guess.value, own * own], 2
+        )
+        rest.value = left = total / length
+        variance.value = spread = squares / length - left * left
+        is_exact = (spread > left * left) & spread.is_finite()
+        passes.value = nl.select(is_exact.any(), 0, passes.value - 1)
+    return lambda value: value - guess.value - rest.value, nl.maximum(variance.value, 0.0)
 
 
 @nl.kernel
