@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -59,7 +60,10 @@ def moments_grad(
     x: Array, mean: Array, mean_grad: Array, variance_grad: Array, axes: Axes
 ) -> Array:
     share = 1 / jnp.asarray(count_along(x, axes), x.dtype)
-    return share_of_moments_grad(x, mean, mean_grad, variance_grad, share)
+    # JAX would compute `x - mean` in the forward pass, and save that beside `x`.
+    gradient = jax.checkpoint(share_of_moments_grad, prevent_cse=False)
+    x_grad: Array = gradient(x, mean, mean_grad, variance_grad, share)
+    return x_grad
 
 
 def share_of_moments_grad(

@@ -99,7 +99,7 @@ CASES = {
         [(2, 3, 5, 9)],
         "narrow_pixels",
     ),
-    "max pool, NHWC": (pool("NHWC", "max", 3, 2, 1), [(2, 37, 90, 19)], "pool_grad"),
+    "max pool, NHWC": (pool("NHWC", "max", 3, 2, 1), [(1, 37, 250, 19)], "pool_grad"),
     "max pool, NCHW": (pool("NCHW", "max", 2, 3, ceil_mode=True), [(1, 3, 9, 7)], "pool_grad"),
     "mean pool, NHWC": (pool("NHWC", "avg", [3, 2], 1, 1), [(2, 8, 9, 3)], "pool_grad"),
     "mean pool, in bands": (pool("NCHW", "avg", 3, adaptive=True), [(1, 2, 23, 400)], "pool_grad"),

@@ -23,6 +23,7 @@ from phijax.lowering.cpu.native.kernels.copy.channel_blocks import (
 from phijax.lowering.cpu.native.kernels.copy.strided import around, lean_scratch
 
 _MOST_UNROLLED = 3
+_TALLER = 4
 _MOST_VISITS = 64  # of each element, beyond which the separable definition is faster
 
 
@@ -68,7 +69,9 @@ def gradient(
     is_planar = channels == 1
     images, channels = (1, images) if is_planar else (images, channels)
 
-    band = band_height(down.size, across.size * nl.width(), (down.longest - 1) * is_max)
+    # A window of maxima that meets two bands is searched twice, so those bands are taller.
+    per_row = nl.ceil_div(across.size * nl.width(), _TALLER if is_max else 1)
+    band = band_height(down.size, per_row, (down.longest - 1) * is_max)
     tops = np.arange(0, down.size, band)
     firsts = np.searchsorted(down.ends, tops, "right")
     stops = np.searchsorted(down.starts, np.minimum(tops + band, down.size))
