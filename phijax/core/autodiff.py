@@ -52,20 +52,27 @@ def with_gradient(
         fields = _fields(outcome.results)
         return {name: fields[x] for name, x in _cotangents(kernel, arguments, outcome).items()}
 
+    # The results are given, since XLA cannot merge two forward passes that sum across devices.
     @jax.custom_vjp
-    def reverse_only(operands: _Named) -> _Named:
-        return cast(_Named, _only_inexact(covered(body(operands))))
+    def reverse_only(operands: _Named, out: _Named, saved: _Named) -> _Named:
+        return out
 
-    def forward(operands: _Named) -> tuple[_Named, tuple[_Named, _Named]]:
-        outcome = with_intermediates(operands)
-        values = _fields(outcome.results) | outcome.saved
-        saved = {name: x for name, x in values.items() if name in _parameters(kernel)}
-        return _only_inexact(covered(outcome)), (operands, saved)
+    def forward(operands: _Named, out: _Named, saved: _Named) -> tuple[_Named, Any]:
+        return out, (operands, saved)
 
-    def backward(residuals: tuple[_Named, _Named], cotangents: _Named) -> tuple[_Named]:
+    def backward(residuals: tuple[_Named, _Named], cotangents: _Named) -> tuple[_Named, None, None]:
         operands, saved = residuals
         gradients = _run_kernel(kernel, wrt, saved | operands | attributes, cotangents)
-        return ({name: gradients.get(name) for name in operands},)
+        return {name: gradients.get(name) for name in operands}, None, None
+
+    def pushed_by_kernel(operands: _Named, outcome: Outcome, tangents: _Named) -> list[Array]:
+        values, out = _fields(outcome.results) | outcome.saved, _only_inexact(covered(outcome))
+        saved = {name: x for name, x in values.items() if name in _parameters(kernel)}
+        _, pullback = jax.vjp(
+            lambda some: reverse_only(operands | some, out, saved),
+            {name: operands[name] for name in tangents},
+        )
+        return jax.tree.leaves(jax.linear_transpose(pullback, out)((tangents,)))
 
     def both_modes(derives_saved: bool) -> Callable[[_Named], Outcome]:
         function = jax.custom_jvp(lambda operands: body(operands))
@@ -76,17 +83,13 @@ def with_gradient(
             written = {name: x for name, x in moving.items() if name in wrt}
             terms = collections.defaultdict(list)
             with settings():
-                outcome = function(operands)
+                outcome = (with_intermediates if written else function)(operands)
                 leaves, structure = jax.tree.flatten(outcome)
                 numbered = _numbered(outcome)
                 by_kernel = jax.tree.leaves(covered(numbered))
                 if written and by_kernel:
-                    out, pullback = jax.vjp(
-                        lambda some: reverse_only(operands | some),
-                        {name: operands[name] for name in written},
-                    )
-                    transposed = jax.linear_transpose(pullback, out)((written,))
-                    for i, term in zip(by_kernel, jax.tree.leaves(transposed), strict=True):
+                    pushed = pushed_by_kernel(operands, outcome, written)
+                    for i, term in zip(by_kernel, pushed, strict=True):
                         terms[i].append(term)
             wanted = jax.tree.leaves([numbered.results, numbered.saved if derives_saved else ()])
             others = {name: x for name, x in moving.items() if name not in wrt}
