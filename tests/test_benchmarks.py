@@ -145,11 +145,16 @@ def test_the_report(tmp_path):
     assert (tmp_path / "chart.png").stat().st_size
 
 
-@pytest.mark.parametrize("name", ["residual block", "inverted bottleneck", "transformer block"])
-def test_a_training_step_agrees_with_pytorch(name):
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [
+        ("residual block", (2, 64, 9, 9)),
+        ("inverted bottleneck", (2, 24, 9, 9)),
+        ("transformer block", (2, 9, 64)),
+        ("block of matmul, softmax, matmul", (2, 9, 64)),
+    ],
+)
+def test_a_training_step_agrees_with_pytorch(name, shape):
     torch = pytest.importorskip("torch")
     network = next(network for network in NETWORKS if network.name == name)
-    small = network._replace(
-        shape=(2, 9, 64) if "transformer" in name else (2, network.shape[1], 9, 9)
-    )
-    check(training_steps.steps_for(small, torch, None))
+    check(training_steps.steps_for(network._replace(shape=shape), torch, None))

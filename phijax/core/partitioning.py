@@ -6,7 +6,7 @@ constant, which says whether the kernel took it, and XLA then drops the other of
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -86,8 +86,8 @@ def _rule(call: Call, splits: Sequence[SplitAxes]) -> Any:
         for own, axis in zip(names, axes, strict=True):
             if axis is not None:
                 own[axis] = f"split{number}"
-    count, rows = len(call.operands), tuple(map(tuple, names))
-    return SdyShardingRule(rows[:count], (*rows[count:], ()))
+    rows: Any = (*map(tuple, names), ())  # The last result is one flag.
+    return SdyShardingRule(rows[: len(call.operands)], rows[len(call.operands) :])
 
 
 def _parts(arrays: Sequence[Any], splits: Sequence[SplitAxes], mesh: Mesh) -> list[_Part]:
@@ -101,7 +101,8 @@ def _parts(arrays: Sequence[Any], splits: Sequence[SplitAxes], mesh: Mesh) -> li
     require({*jax.tree.leaves(specs)} == {*jax.tree.leaves(chosen)}, "another axis is sharded")
 
     def part_of(position: int, x: Any) -> _Part:
-        spec, shape, summed = [None] * x.ndim, list(x.shape), list[str]()
+        spec: list[MeshAxes | None] = [None] * x.ndim
+        shape, summed = list(x.shape), list[str]()
         for axes, names in zip(splits, chosen, strict=True):
             if (axis := axes[position]) is None:
                 summed += names
@@ -119,7 +120,7 @@ def _spec_of(x: Any, mesh: Mesh) -> list[MeshAxes]:
     """The mesh axes of each axis. JAX's own decoding would raise for a part of a mesh axis."""
     slices = x.sharding.devices_indices_map((mesh.size,) * x.ndim)
 
-    def starts(position: Sequence[int]) -> list[int]:
+    def starts(position: Iterable[int]) -> list[int]:
         return [own.start or 0 for own in slices[mesh.devices[tuple(position)]]]
 
     steps = dict(zip(mesh.axis_names, map(starts, np.eye(len(mesh.shape), dtype=int)), strict=True))

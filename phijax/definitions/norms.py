@@ -10,30 +10,34 @@ from jax import Array, ShapeDtypeStruct, lax
 from phijax.core.axes import Axes, count_along
 from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import widened
-from phijax.core.splits import Split
+from phijax.core.splits import Split, along
 from phijax.core.tuning import tuned
 from phijax.definitions.fused_layers import fused_elementwise
 from phijax.definitions.numerics import divide_exactly
 from phijax.definitions.optimizers import moving_average
-from phijax.definitions.reduce import channel_sums
+from phijax.definitions.reduce import channel_sums, unless_first
 from phijax.definitions.windows import resized
 
 
-def _unless_first(x: Array, axes: Axes, *_: Any) -> tuple[str, ...]:
-    return () if 0 in axes else ("x",)
+def _other_axes(x: Array, axes: Axes, *_: Any) -> list[Split]:
+    return along([axis for axis in range(x.ndim) if axis not in axes], "x", "out", "out_grad")
 
 
 def below_peak(x: Array, axes: Axes) -> Array:
     return x - stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
 
 
-@tuned(result=lambda x, axes: x, batched=_unless_first, widens=True)
+@tuned(result=lambda x, axes: x, batched=unless_first, splits=_other_axes, widens=True)
 def softmax_axes(x: Array, axes: Axes) -> Array:
     weights = jnp.exp(below_peak(x, axes))
     return weights / weights.sum(axes, keepdims=True)
 
 
-@tuned(result=lambda x, axes: [resized(x, axes, [1] * len(axes))] * 2, batched=_unless_first)
+@tuned(
+    result=lambda x, axes: [resized(x, axes, [1] * len(axes))] * 2,
+    batched=unless_first,
+    splits=_other_axes,
+)
 def log_normaliser(x: Array, axes: Axes) -> list[Array]:
     """The peak, and `log(sum(exp(x - peak)))`. Adding them would round the small results."""
     peak = stop_gradient(x).max(axes, keepdims=True, initial=-jnp.inf)
@@ -43,6 +47,7 @@ def log_normaliser(x: Array, axes: Axes) -> list[Array]:
 @tuned(
     result=lambda out, *_: out,
     batched=lambda out, out_grad, axes, _: () if 0 in axes else ("out", "out_grad"),
+    splits=lambda out, out_grad, axes, _: _other_axes(out, axes),
     widens=True,
 )
 def softmax_axes_grad(out: Array, out_grad: Array, axes: Axes, rescales: bool) -> Array:
@@ -109,7 +114,7 @@ def affine(y: Array, scale: Array | None, bias: Array | None) -> Array:
     return y if bias is None else y + bias
 
 
-@tuned(result=lambda x, *_: x, batched=_unless_first, widens=True)
+@tuned(result=lambda x, *_: x, batched=unless_first, splits=_other_axes, widens=True)
 def layer_normalised(
     x: Array, axes: Axes, scale: Array | None, bias: Array | None, epsilon: Array
 ) -> Array:
@@ -121,7 +126,7 @@ def _rms_result(x: Array, axes: Axes, *_: Any) -> tuple[Array, ShapeDtypeStruct]
     return x, ShapeDtypeStruct(resized(x, axes, [1] * len(axes)).shape, widened(x.dtype))
 
 
-@tuned(result=_rms_result, batched=_unless_first, widens=True)
+@tuned(result=_rms_result, batched=unless_first, splits=_other_axes, widens=True)
 def rms_normalised(
     x: Array, axes: Axes, scale: Array | None, epsilon: Array
 ) -> tuple[Array, Array]:
@@ -146,6 +151,6 @@ def row_norm_grad(
     centred = x - moments(x, axes)[0] if centres else x
     factor = lax.rsqrt(jnp.square(centred).mean(axes, keepdims=True) + epsilon)
     unit, scaled, rows = centred * factor, affine(out_grad, scale, None), tuple(range(axes[0]))
-    along = (scaled * unit).mean(axes, keepdims=True)
+    radial = (scaled * unit).mean(axes, keepdims=True)
     scaled = scaled - scaled.mean(axes, keepdims=True) if centres else scaled
-    return [(scaled - unit * along) * factor, (out_grad * unit).sum(rows), out_grad.sum(rows)]
+    return [(scaled - unit * radial) * factor, (out_grad * unit).sum(rows), out_grad.sum(rows)]

@@ -1,6 +1,5 @@
 """Sums and extremes over axes."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,20 +30,22 @@ def sum_axes(x: Array, axes: tuple[int, ...]) -> Array:
     return terms.sum(axes, dtype=terms.dtype).astype(x.dtype)
 
 
-_reduction = functools.partial(
-    tuned,
-    result=lambda x, axes: resized(x, axes, [1] * len(axes)),
-    batched=lambda x, axes: () if 0 in axes else ("x",),
-)
+def _reduced(x: Array, axes: Axes) -> ShapeDtypeStruct:
+    return resized(x, axes, [1] * len(axes))
 
 
-@_reduction(splits=lambda x, axes: along(range(x.ndim), "x"))
+def unless_first(x: Array, axes: Axes, *_: Any) -> tuple[str, ...]:
+    """The parameters that have a batch, for work along `axes`."""
+    return () if 0 in axes else ("x",)
+
+
+@tuned(result=_reduced, batched=unless_first, splits=lambda x, _: along(range(x.ndim), "x"))
 def total_axes(x: Array, axes: Axes) -> Array:
     """`sum_axes` whose axes stay, so that `jax.vmap` can hand its kernel a larger batch."""
     return jnp.expand_dims(sum_axes(x, axes), axes)
 
 
-@_reduction()
+@tuned(result=_reduced, batched=unless_first)
 def mean_axes(x: Array, axes: Axes) -> Array:
     """The mean of inexact numbers. The axes stay, with a size of 1."""
     return divide_exactly(jnp.expand_dims(sum_axes(x, axes), axes), count_along(x, axes))

@@ -59,6 +59,10 @@ CASES = {
         lambda x: px.softmax(px.matmul(x, x, False, True) / 32) * x,
         [(floats(8, 32, 32), ROWS)],
     ),
+    "time first": (
+        lambda x, scale: px.softmax(px.layer_norm(x, scale)),
+        [(floats(5, 8, 32), SECOND), (floats(32), WHOLE)],
+    ),
     "recurrence": (recurrence, [(floats(9, 8, 16), SECOND), (integers(10, 8), ROWS), *LSTM]),
     "ctc": (
         lambda x, label, lengths: px.warpctc(x, label, lengths + 6, lengths),
