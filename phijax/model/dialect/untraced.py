@@ -9,7 +9,7 @@ from phijax import ops
 from phijax.core.registry import record_of
 from phijax.core.variants import require
 from phijax.core.width import is_wide
-from phijax.model.dialect import fused
+from phijax.model.dialect import fused, helpers
 from phijax.model.dialect.operations import FUNCTIONS
 
 _FUSED = ("concat", "conv", "conv_sequence", "conv_transpose", "copy", "elementwise", "image_mean")
@@ -23,10 +23,11 @@ def _narrow(x: Any, **_: Any) -> Any:
 UNTRACED: dict[str, Callable[..., Any]] = {
     **{
         f"fused_{name}": record_of(getattr(fused, f"fused_{name}")).definition
-        for name in (*_FUSED, "attention", "matmul", "shuffle", "split")
+        for name in (*_FUSED, "scaled_attention", "matmul", "shuffle", "split")
     },
     **{name: op for name, op in FUNCTIONS.items() if record_of(op).untraced},
     "narrow": _narrow,
+    "reshape_channels_last": record_of(helpers.reshape_channels_last).definition,
     "shape": lambda input: ops.shape(ShapeDtypeStruct(input.shape, input.dtype)),
     "shape64": lambda input: ops.shape64(ShapeDtypeStruct(input.shape, input.dtype)),
 }
