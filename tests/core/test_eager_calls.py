@@ -85,17 +85,19 @@ def test_the_kernel_finds_an_overflow_anywhere(fresh_calls, size, place):
             px.bitwise_left_shift(x, 20)
 
 
-@pytest.mark.parametrize("op", [px.assign, px.cumprod, lambda x: px.gather(x, np.int32([2, 0]))])
+@pytest.mark.parametrize("op", [px.add, px.atan2], ids=["by launches", "by XLA"])
 @pytest.mark.parametrize("offset", [0, 4], ids=["aligned", "unaligned"])
 def test_a_large_numpy_operand_may_be_overwritten_after_the_call(op, offset):
-    x = aligned_bytes(2**20 + offset)[offset:].view("float32").reshape(4, -1)
-    for value in (1, -1, 1):  # The first call has no entry in the dispatch cache.
+    x = aligned_bytes(2**20 + offset)[offset:].view("float32")
+    y = jax.device_put(random_array(x.shape, "float32"))
+    for value in (1, -1, 2):  # The first call has no entry in the dispatch cache.
         x[...] = value
-        expected = np.array(op(jnp.array(x)))
-        eager, traced = op(x), jax.jit(lambda: op(x)).lower().compile()
+        expected = np.array(op(jnp.array(x), jnp.sort(y)))
+        traced = jax.jit(lambda y: op(x, y)).trace(y)
+        eager = op(x, jnp.sort(y))  # XLA reads `x` only once the sort is done.
         x[...] = 7
         assert_same(eager, expected)
-        assert_same(traced(), expected)
+        assert_close(traced.lower().compile()(jnp.sort(y)), expected)
 
 
 def test_launches_read_a_large_numpy_operand_in_place():
