@@ -66,12 +66,14 @@ benchmark: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.attention
 	$(BIN)/python -m benchmarks.optimizers_and_graphs
 	$(BIN)/python -m benchmarks.sparse
+	$(BIN)/python -m benchmarks.experts
 
 benchmark-growth: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.growth $(ARGS)
 
 benchmark-training: $(VENV)/.with-benchmarks
 	$(BIN)/python -m benchmarks.training_steps $(if $(PHIJAX_MODELS),--models "$(PHIJAX_MODELS)") $(ARGS)
+	$(BIN)/python -m benchmarks.data_parallel
 
 # OpenVINO needs only NumPy, and would bring a package for telemetry.
 benchmark-models: $(VENV)/.with-model-benchmarks suites
