@@ -86,6 +86,12 @@ _SUMS = {
     "batch_norm, NCHW": (lambda x, s: batch_norm(x, s, "NCHW"), lambda n: [planes(n, 2), (2,)], 7),
     "group_norm": (lambda x: px.group_norm(x), lambda n: [planes(n, 2)], 7),
     "matmul": (px.matmul, lambda n: [(16, n), (n, 16)], 6),
+    "matmul of a row": (px.matmul, lambda n: [(1, n), (n, 16)], 6),
+    "matmul of a row, transposed": (
+        lambda x, y: px.matmul(x, y, transpose_y=True),
+        lambda n: [(1, n), (16, n)],
+        6,
+    ),
     "matmul of stacks": (px.matmul, lambda n: [(2, 8, n), (2, n, 8)], 6),
     "weight_only_linear": (quantized_linear, lambda n: [(2, n // 64 * 64)], 6),
     "matmul's gradient": (gradient(px.matmul, 1), lambda n: [(n, 16), (16, 16), (n, 16)], 6),
@@ -188,6 +194,16 @@ def test_softmax_of_a_peaked_vocabulary_adds_up_to_1(shape, axis):
     np.moveaxis(logits, axis, 0)[0] = 18
     totals = np.asarray(px.softmax(logits, axis)).sum(axis, "float64")
     np.testing.assert_allclose(totals, 1, atol=16 * _EPSILON)
+
+
+@pytest.mark.skipif(not is_supported(), reason="no kernels are written for this machine")
+def test_layer_norm_keeps_its_digits_at_any_mean():
+    """A mean below the deviation takes one pass, and a larger one takes two."""
+    means = np.float32([0, 0.9, 1.1, -3, 30, 1e3, -1e5])[:, None]
+    x = np.random.default_rng(0).standard_normal((len(means), 200), "float32") + means
+    centred = x - x.mean(1, "float64", keepdims=True)
+    right = centred / centred.std(1, keepdims=True)
+    np.testing.assert_allclose(px.layer_norm(x, epsilon=0), right, 4 * _EPSILON, 4 * _EPSILON)
 
 
 @pytest.mark.parametrize(("size", "value"), [(4096, 1000.1), (200_704, 10.1)])
