@@ -42,7 +42,7 @@ def round_early(graph: Graph) -> Graph:
 def _move(rewriter: Rewriter, node: Node) -> Replacement:
     if not (dtype := byte_for(node.arguments)):
         return None
-    out, steps = result_of(node), []
+    out, steps = result_of(node), list[tuple[str, dict[str, Argument]]]()
     while True:
         given = dict(node.arguments)
         x = given.pop("x")

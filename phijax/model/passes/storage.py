@@ -149,7 +149,7 @@ def _has_pairs(node: Node) -> bool:
     """Whether its sums can be split into them."""
     shape = node.arguments[_WEIGHTS[node.op]].shape or (None, None)
     inputs, height = (*shape[1:], None)[:2] if node.op == "fused_conv" else (shape[0], 1)
-    return (inputs or 0) > 1 and (inputs % 2 == 0 or (height or 0) > 1)
+    return inputs is not None and inputs > 1 and (inputs % 2 == 0 or (height or 0) > 1)
 
 
 def _is_widened(rewriter: Rewriter, node: Node) -> bool:
