@@ -24,8 +24,8 @@ test-aarch64:
 		tests/lowering/cpu/native/test_elementwise.py $(ARGS)
 
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
-SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlesci==1.4.0 \
-	paddleseg==2.8.0
+SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlenlp==3.0.0b4 \
+	paddlesci==1.4.0 paddleseg==2.8.0
 WITH_SUITES = PADDLE_PDX_DISABLE_MODEL_SOURCE_CHECK=True HF_HUB_OFFLINE=1 DDE_BACKEND=paddle \
 	.venv-ecosystem/bin/python
 suites:

@@ -5,7 +5,7 @@ import dataclasses
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,10 +15,12 @@ import numpy as np
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.width import x64
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.formats.live.autograd import cotangent_for
 from phijax.model.formats.live.call import Sample
 from phijax.model.formats.live.eager import SEED, Eager, Outcome
 from phijax.model.formats.live.source_lines import account_of
-from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text
+from phijax.model.ir.gradient_paths import count_paths
+from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text, values_in
 from phijax.model.ir.nesting import Slot, template_of
 from phijax.model.model import Model
 from phijax.model.passes.pruning import prune
@@ -26,6 +28,7 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statemen
 
 # Relative to a result's largest value. They are there to find a wrong graph, not lost digits.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
+_GRADIENT_TOLERANCE = 2e-2  # One unit on the other side of a ReLU moves a gradient that far.
 _NUDGE = 8  # epsilons, by which inputs and weights move to show how much rounding matters
 _NEW = "new "  # It starts the name of a weight as a call leaves it.
 
@@ -75,6 +78,55 @@ class Reference:
                         return found._replace(description=f"on {inputs}, {found.description}")
         return None
 
+    def doubtful_gradients(
+        self, graph: Graph, weights: Mapping[str, HostArray]
+    ) -> dict[str, tuple[int, int]]:
+        """The inputs and weights whose gradient may differ, with its paths here and in the layer.
+
+        Ops have Paddle's gradients. So where the values agree, a trace can only have cut a path,
+        kept one too many, or mistaken the `backward` of a `PyLayer`.
+        """
+        sample, outcome = self._cases[0]
+        if not (outcome.is_repeatable and outcome.paths):
+            return {}
+        tracked = self._tracked(graph).values()
+        starts = [i in tracked for i in range(len(graph.outputs))]
+        ours = count_paths(graph.body, starts, _conditions(graph, weights, sample))
+        names = (x.name for x in (*graph.inputs, *graph.weights))
+        own = {name: ours[x] for name, x in zip(names, graph.body.parameters, strict=False)}
+        has_pylayer = any(node.op == "with_backward" for node in graph.body.walk())
+        return {
+            name: (own[name], theirs)
+            for name, theirs in outcome.paths.items()
+            if name in own and (own[name] != theirs or has_pylayer)
+        }
+
+    def gradient_difference(
+        self, graph: Graph, weights: Mapping[str, HostArray], by: Collection[str]
+    ) -> str:
+        """On the example, in words, or none. This compiles, which takes longer than a capture."""
+        sample = self._cases[0][0]
+        with _exactly():
+            try:
+                ours = _gradients(graph, weights, sample, self._tracked(graph), by)
+                theirs = self._eager(sample, self._is_training, by=by).gradients
+            except (NotImplementedError, OSError, RuntimeError, ValueError):
+                return ""  # One of the two has no gradient, and says so when it is asked for it.
+
+            def gaps(nudged: Mapping[str, HostArray]) -> Iterator[str]:
+                for name in by:
+                    if gap := _gap(ours[name], theirs[name], nudged[name], _GRADIENT_TOLERANCE):
+                        yield f"its gradient by {name} {gap}"
+
+            nudged = self._nudged(sample, by) if any(gaps(theirs)) else None
+            return next(gaps(nudged.gradients if nudged else theirs), "")
+
+    def _tracked(self, graph: Graph) -> dict[str, int]:
+        """The positions of the outputs that the layer gives as tensors."""
+        outcome = self._cases[0][1]
+        tensors = outcome.outputs.keys() - outcome.untracked
+        return {name: i for name, i in _positions(graph)[1].items() if name in tensors}
+
     def _compare(
         self, graph: Graph, model: Model, sample: Sample, outcome: Outcome
     ) -> Difference | None:
@@ -86,7 +138,8 @@ class Reference:
             return Difference(
                 f"the model fails: {textwrap.shorten(cause[0], 300)}", node[0] if node else ""
             )
-        ours, positions = _by_name(graph, results)
+        constants, positions = _positions(graph)
+        ours = constants | {name: results[i] for name, i in positions.items()}
         if unlike := sorted(outcome.outputs.keys() ^ {x for x in ours if not x.startswith(_NEW)}):
             return Difference(f"only one of the model and the layer gives {unlike[0]}")
         theirs = self._expected(graph, outcome)
@@ -127,7 +180,7 @@ class Reference:
             ):
                 yield name, gap
 
-    def _nudged(self, sample: Sample) -> Outcome | None:
+    def _nudged(self, sample: Sample, by: Collection[str] = ()) -> Outcome | None:
         """What the layer gives if only rounding differs, which decides ties and may build up."""
         random = np.random.default_rng(0)
 
@@ -139,7 +192,9 @@ class Reference:
 
         weights = {name: nudge(x) for name, x in self._eager.weights.items()}
         with contextlib.suppress(Exception):  # The layer may refuse those values.
-            return self._eager([*map(nudge, sample)], self._is_training, weights, labels=True)
+            return self._eager(
+                [*map(nudge, sample)], self._is_training, weights, labels=True, by=by
+            )
         return None
 
     def _first_wrong_label(
@@ -219,17 +274,51 @@ def _call(model: Model, sample: Sample) -> list[HostArray]:
     return [np.asarray(x) for x in jax.tree.leaves(model(*sample, key=jax.random.key(SEED)))]
 
 
-def _by_name(graph: Graph, results: list[HostArray]) -> tuple[dict[str, HostArray], dict[str, int]]:
-    """The outputs and the new weights by name, and the position of each among the results."""
+def _conditions(
+    graph: Graph, weights: Mapping[str, HostArray], sample: Sample
+) -> dict[Value, bool]:
+    """Those of the outermost branches."""
+    values = values_in(node.arguments["condition"] for node in graph.body.nodes if node.op == "if")
+    if not values:
+        return {}
+    specs = [TensorSpec(str(i), (), np.dtype(bool)) for i in range(len(values))]
+    with _exactly():
+        results = _call(_as_model(graph.with_results(values, specs), weights), sample)
+    return {value: bool(x.item()) for value, x in zip(values, results, strict=True)}
+
+
+def _gradients(
+    graph: Graph,
+    weights: Mapping[str, HostArray],
+    sample: Sample,
+    outputs: Mapping[str, int],
+    by: Collection[str],
+) -> dict[str, HostArray]:
+    model, inputs = _as_model(graph, weights), [x.name for x in graph.inputs]
+    given = {**weights, **dict(zip(inputs, sample, strict=True))}
+
+    def loss(moving: dict[str, Any]) -> Any:
+        params = model.params | {k: x for k, x in moving.items() if k not in inputs}
+        arrays = (moving.get(name, given[name]) for name in inputs)
+        results = jax.tree.leaves(model.apply(params, *arrays, key=jax.random.key(SEED)))
+        own = ((name, results[i]) for name, i in outputs.items())
+        floats = ((name, y) for name, y in own if jnp.issubdtype(y.dtype, jnp.floating))
+        return sum(((y * cotangent_for(k, y.shape, y.dtype)).sum() for k, y in floats), 0.0)
+
+    return {k: np.asarray(x) for k, x in jax.grad(loss)({k: given[k] for k in by}).items()}
+
+
+def _positions(graph: Graph) -> tuple[dict[str, HostArray], dict[str, int]]:
+    """By name: the outputs that are constants, and where the others and the new weights lie."""
     assert graph.nesting
-    first = len(results) - len(graph.updated)
+    first = len(graph.outputs) - len(graph.updated)
     numbers, positions = {}, {_NEW + name: i for i, name in enumerate(graph.updated, first)}
 
     def note(path: str, x: Any) -> None:
         if isinstance(x, Slot):
             positions[path] = x.index
-        elif isinstance(x, int | float):
+        elif isinstance(x, int | float | np.ndarray):
             numbers[path] = np.asarray(x)
 
     template_of(graph.nesting.result, note, "out")
-    return numbers | {name: results[i] for name, i in positions.items()}, positions
+    return numbers, positions

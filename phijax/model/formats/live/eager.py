@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -13,6 +13,7 @@ import paddle
 
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.formats.live.autograd import gradients_of, paths_of
 from phijax.model.formats.live.call import Call, Sample
 from phijax.model.formats.live.labels import on_sublayer_outputs
 from phijax.model.formats.live.patches import (
@@ -22,6 +23,7 @@ from phijax.model.formats.live.patches import (
     owning_block_arguments,
 )
 from phijax.model.formats.live.state import array_of, dtype_of, in_mode, state_of, tensor_of
+from phijax.model.formats.live.stock_layers import lacks_gradients
 from phijax.model.ir.nesting import template_of
 
 SEED = 0
@@ -36,12 +38,18 @@ class Outcome(NamedTuple):
         updates: The weights that it changed, by name.
         labelled: What its sublayers gave, if that was asked for.
         is_repeatable: Whether it left Paddle's generator alone.
+        untracked: The outputs that are no tensors, as after `numpy()`.
+        paths: For each input and weight that has a gradient, on how many paths that comes.
+        gradients: Those that were asked for.
     """
 
     outputs: dict[str, HostArray]
     updates: dict[str, HostArray]
     labelled: dict[str, HostArray]
     is_repeatable: bool
+    untracked: set[str]
+    paths: dict[str, int]
+    gradients: dict[str, HostArray]
 
 
 class Eager:
@@ -56,6 +64,7 @@ class Eager:
         self._layer, self.call, self._tensors = layer, call, state_of(layer).tensors
         self.weights = {k: array_of(x) for k, x in self._tensors.items() if x._is_initialized()}
         self.is_on_cpu = paddle.get_device() == "cpu"
+        self._differentiates = False  # whether the layer itself calls `paddle.grad`
 
     def __call__(
         self,
@@ -63,26 +72,52 @@ class Eager:
         is_training: bool,
         weights: Mapping[str, HostArray] | None = None,
         labels: bool = False,
+        by: Collection[str] = (),
     ) -> Outcome:
-        """With other `weights` if they are given. It raises whatever the layer does."""
-        try:
-            return self._call(sample, is_training, weights or {}, labels)
-        except (RuntimeError, ValueError) as error:
-            if not lacks_a_derivative(error):
-                raise
+        """With other `weights` if they are given, and with gradients `by` those inputs and weights.
+
+        It raises whatever the layer does.
+        """
+        call = functools.partial(self._call, sample, is_training, weights or {}, labels, by)
+        # Paddle's own gradient ops end at the second or third order, and some are wrong before.
+        if not self._differentiates:
+            try:
+                with lock, mock.patch.object(paddle, "grad", self._noting(paddle.grad)):
+                    outcome = call()
+                if not self._differentiates:
+                    return outcome
+            except (RuntimeError, ValueError) as error:
+                if not lacks_a_derivative(error):
+                    raise
         with lock, decomposed_gradients():
-            return self._call(sample, is_training, weights or {}, labels)
+            return call()
+
+    def _noting(self, grad: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            self._differentiates = True
+            return grad(*args, **kwargs)
+
+        return noted
 
     def _call(
-        self, sample: Sample, is_training: bool, weights: Mapping[str, HostArray], labels: bool
+        self,
+        sample: Sample,
+        is_training: bool,
+        weights: Mapping[str, HostArray],
+        labels: bool,
+        by: Collection[str],
     ) -> Outcome:
         outputs, labelled = dict[str, HostArray](), dict[str, HostArray]()
+        moving, untracked = dict[str, Any](), set[str]()
 
         def note(found: dict[str, HostArray], path: str, x: Any) -> None:
             if isinstance(x, paddle.Tensor) and x._is_initialized():
                 found[path] = array_of(x)
-            elif isinstance(x, int | float):
+                if found is outputs and x.is_floating_point() and not x.stop_gradient:
+                    moving[path] = x
+            elif isinstance(x, int | float | np.ndarray):
                 found[path] = np.asarray(x)
+                untracked.add(path)
 
         with (
             lock,
@@ -96,17 +131,27 @@ class Eager:
                 on_sublayer_outputs(self._layer, functools.partial(note, labelled))
             try:
                 self._set(weights)
-                args, kwargs = self.call.arguments_for([_as_input(x) for x in sample])
+                inputs = [_as_input(x) for x in sample]
+                named = dict(zip((x.name for x in self.call.free), inputs, strict=True))
+                leaves = {k: x for k, x in (named | self._tensors).items() if not x.stop_gradient}
+                # A copy is no leaf, so it may be written to.
+                args, kwargs = self.call.arguments_for([x.clone() for x in inputs])
                 draw = _next_draw()
                 template_of(self._layer(*args, **kwargs), functools.partial(note, outputs), "out")
-                updates = self._changed(state_of(self._layer).tensors)
-                return Outcome(outputs, updates, labelled, draw == _next_draw())
+                now = state_of(self._layer).tensors
+                is_repeatable = draw == _next_draw()
+                paths = {} if lacks_gradients(self._layer) else paths_of(moving, leaves)
+                gradients = gradients_of(moving, {k: leaves[k] for k in by}) if by else {}
             finally:
-                self._set({name: self.weights[name] for name in self._changed(self._tensors)})
+                written = self._changed(self._tensors)
+                self._set({name: self.weights[name] for name in written})
+        rebound = {name: x for name, x in now.items() if x is not self._tensors.get(name)}
+        updates = {k: x for k, x in written.items() if k not in rebound} | self._changed(rebound)
+        return Outcome(outputs, updates, labelled, is_repeatable, untracked, paths, gradients)
 
     def _changed(self, tensors: Mapping[str, Any]) -> dict[str, HostArray]:
-        now = ((k, array_of(x)) for k, x in tensors.items() if k in self.weights)
-        return {k: x for k, x in now if not np.array_equal(x, self.weights[k])}
+        now = ((k, x.numpy().view(dtype_of(x))) for k, x in tensors.items() if k in self.weights)
+        return {k: x.copy() for k, x in now if not np.array_equal(x, self.weights[k])}
 
     def _set(self, weights: Mapping[str, HostArray]) -> None:
         for name, array in weights.items():
@@ -114,10 +159,10 @@ class Eager:
 
 
 def _as_input(array: HostArray) -> Any:
-    """As in a trace, it has a gradient. It is no leaf, so that it may be written to."""
+    """As in a trace, it has a gradient."""
     tensor = tensor_of(array)
     tensor.stop_gradient = array.dtype not in INEXACT
-    return tensor.clone()
+    return tensor
 
 
 def _next_draw() -> Any:

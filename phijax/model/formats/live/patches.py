@@ -19,6 +19,7 @@ from paddle.pir import Block, Value
 from paddle.static.nn.control_flow import OutputSelector
 from paddle.utils import inplace_utils
 
+from phijax.model.formats.live.gradient_cuts import cut, tracing_gradient_cuts
 from phijax.model.formats.live.known_values import answering_from_shapes
 from phijax.model.formats.live.pylayers import tracing_pylayers
 from phijax.model.formats.live.stock_layers import tracing_stock_layers
@@ -35,6 +36,7 @@ def patched_paddle() -> Iterator[None]:
         _faithful_tracing(),
         _merging_branches(),
         answering_from_shapes(),
+        tracing_gradient_cuts(),
         tracing_pylayers(),
         tracing_stock_layers(),
         tracing_views(),
@@ -74,7 +76,22 @@ def decomposed_gradients() -> Iterator[None]:
         core._set_prim_backward_enabled(True)
         core.set_prim_eager_enabled(True)
         core._clear_prim_vjp_skip_default_ops()
+        own: dict[str, Any] = {"elu": _elu, "softplus": _softplus, "swish": paddle._C_ops.silu}
+        stack.enter_context(mock.patch.multiple(paddle._C_ops, **own))
+        stack.enter_context(mock.patch.object(paddle.nn.functional, "softplus", _softplus))
         yield
+
+
+# Paddle has no rules that decompose the gradients of these.
+def _elu(x: Any, alpha: float) -> Any:
+    return paddle.where(x > 0, x, alpha * (paddle.where(x > 0, 0 * x, x).exp() - 1))
+
+
+def _softplus(x: Any, beta: float = 1, threshold: float = 20, name: Any = None) -> Any:
+    is_linear = beta * x > threshold
+    return paddle.where(
+        is_linear, x, (paddle.where(is_linear, 0 * x, beta * x).exp() + 1).log() / beta
+    )
 
 
 def as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -145,7 +162,7 @@ def _faithful_tracing() -> Iterator[None]:
 
     @as_it_is
     def copy(x: Any, source: Any, blocking: bool = True) -> Any:
-        return overwrite(x, paddle.assign(source).astype(x.dtype))
+        return overwrite(x, paddle.assign(cut(source)).astype(x.dtype))
 
     @as_it_is
     def fill(x: Any, value: float = 0) -> Any:
