@@ -61,7 +61,7 @@ def matmul(
         *(x, packed, scale, epilogue),
         out=result,
         tasks=tasks,
-        scratch=partial_size(split.block) + (0 if is_in_place else split.block * words),
+        scratch=partial_size(split.block) + (0 if is_in_place else min(split.block, rows) * words),
         depth=depth,
         copy_start=partial_size(split.block),
         split=split,
