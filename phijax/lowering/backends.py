@@ -25,7 +25,7 @@ class Backend:
         return False
 
     def multiplies(self, dtype: Any) -> bool:
-        """Whether products of this half precision are faster than those of float32."""
+        """Whether products take activations of this narrow dtype as they are."""
         return False
 
     def pack_matrix(self, weights: HostArray, levels: HostArray | None = None) -> Any:
@@ -41,7 +41,9 @@ class Backend:
     ) -> Any:
         """That of `fused_conv`."""
 
-    def pack_transposed_filter(self, weights: HostArray, groups: int) -> Any:
+    def pack_transposed_filter(
+        self, weights: HostArray, groups: int, levels: HostArray | None = None
+    ) -> Any:
         """That of `fused_conv_transpose`."""
 
 

@@ -15,6 +15,12 @@ _MOST_WINDOWS = 4096  # of one sample
 _BLOCK = 384  # inputs, between which correlations are kept
 _DAMPING = 0.003
 _FOLDS, _MOST_NUMBERS = 4, 2**21
+LEAST_ROW_SCALE = np.full(1, 1e-20, "float32")
+
+
+def row_scales(x: HostArray) -> HostArray:
+    scales: HostArray = abs(x).max(-1, keepdims=True) + LEAST_ROW_SCALE
+    return scales
 
 
 class Range(NamedTuple):
@@ -72,7 +78,7 @@ class Moments:
             self._products[i] = self._products[i] + rows[..., block].mT @ rows[..., block]
 
     def _windows(self, x: HostArray) -> HostArray:
-        kernel, (down, across) = (self._layer.weights.shape or ())[2:], self._layer.dilations
+        kernel, (down, across) = self._layer.kernel, self._layer.dilations
         if kernel:
             spans = [((k or 1) - 1) * d + 1 for k, d in zip(kernel, (down, across), strict=True)]
             x = np.pad(x, [(0, 0), *((span // 2, span // 2) for span in spans), (0, 0)])

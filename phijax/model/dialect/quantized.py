@@ -16,14 +16,19 @@ from phijax.model.ir.declarations import expect
 
 __all__ = [
     "abs_max",
+    "add_multiple",
     "dequantize_constant",
     "levels_per_unit",
     "nearest_level",
+    "order_flips",
     "quantize_constant",
+    "some_channels",
     "units_per_level",
+    "weight_sums",
 ]
 
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
+_BELOW_SIXTH = np.float32(round(2**24 / 6 - 1) / 2**24)  # Three times it is exact.
 
 
 @host_op(layout="pointwise")
@@ -62,6 +67,44 @@ def units_per_level(scales: Sequence[Any], highest: float, shape: tuple[int, ...
     """The first of the scales has a number for each channel, along the first axis of `shape`."""
     vectors = [_sized(scales[0], shape[0]), *(_sized(scale, 1) for scale in scales[1:])]
     return (functools.reduce(operator.mul, vectors) / highest).reshape(shape)
+
+
+@host_op
+def order_flips(factors: Sequence[Any], channels: int, dtype: str) -> Any:
+    """All bits for each channel whose order the factors reverse, and none for the others."""
+    is_reversed = functools.reduce(operator.xor, (x.reshape(-1) < 0 for x in factors))
+    return (is_reversed * np.full(channels, -1, "int8")).astype(dtype)
+
+
+@host_op
+def some_channels(x: Any, start: int, stop: int, channels: int) -> Any:
+    """Of a constant that broadcasts along the last axis."""
+    return (x.reshape(1).repeat(channels) if x.size == 1 else _sized(x, channels))[start:stop]
+
+
+@host_op
+def add_multiple(x: Any, y: Any, factor: int) -> Any:
+    return x + np.float32(factor) * y
+
+
+@host_op
+def weight_sums(x: Any, axis: int) -> Any:
+    """For each output, which lie along `axis`."""
+    return x.sum(tuple(i for i in range(x.ndim) if i != axis), "float64").astype(x.dtype)
+
+
+def rough_relu(x: Array) -> Array:
+    """These take fewer instructions, and differ from the ops by less than 16 bits can show."""
+    return jnp.maximum(0, x)
+
+
+def rough_relu6(x: Array) -> Array:
+    return jnp.minimum(6, jnp.maximum(0, x))
+
+
+def rough_hardswish(x: Array) -> Array:
+    x = jnp.maximum(-3, x)
+    return x * jnp.minimum(1, x * _BELOW_SIXTH + 3 * _BELOW_SIXTH)
 
 
 def _against(scale: Any, x: Any, axis: int | None) -> Any:

@@ -7,22 +7,30 @@ precision return to it. Fused ops convert as they load and store, and any other 
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from phijax import ops
 from phijax.definitions.quantization import TIES_TO_EVEN
 from phijax.definitions.storage import BYTES, HALVES, NARROW
 from phijax.lowering.backends import Backend
+from phijax.model.dialect import quantized
 from phijax.model.dialect.formula import Formula, Slot
 from phijax.model.dialect.quantized import nearest_level
 from phijax.model.ir.graph import Argument, Graph, Node, Value, values_in
 from phijax.model.passes.patterns import is_float32, result_of
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
-_WEIGHTS = {"fused_conv": "filter", "fused_matmul": "w"}
-_FORMULAS = {"fused_conv": "epilogue", "fused_matmul": "epilogue", "fused_elementwise": "formula"}
+_WEIGHTS = {"fused_conv": "filter", "fused_conv_transpose": "filter", "fused_matmul": "w"}
+_FORMULAS = dict.fromkeys(_WEIGHTS, "epilogue") | {"fused_elementwise": "formula"}
+_AFFINE = ops.add, ops.multiply
+_ROUGH: dict[Any, Any] = {
+    ops.hardswish: quantized.rough_hardswish,
+    ops.relu: quantized.rough_relu,
+    ops.relu6: quantized.rough_relu6,
+}
 
 
 def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
@@ -31,9 +39,32 @@ def narrow_storage(graph: Graph, backend: Backend, has_levels: bool) -> Graph:
     if not any(_byte_for(node) or any(x.dtype in HALVES for x in node.reads) for node in nodes):
         return graph
     operands = {x.arguments["x"] for x in nodes if x.op in _WEIGHTS and has_levels}
+    casts = (x for x in nodes if x.op == "cast" and result_of(x).dtype in BYTES and has_levels)
+    operands |= {value for cast in casts for value in cast.reads}
     graph = rewrite(graph, dict.fromkeys(_FORMULAS, functools.partial(_to_bytes, wanted=operands)))
     rule = functools.partial(_narrow_operands, backend=backend)
-    return rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
+    graph = rewrite(graph, dict.fromkeys(_FORMULAS, rule) | {"cast": _narrow_result})
+    return _in_pairs(graph) if backend.multiplies("bfloat16") else graph
+
+
+def _in_pairs(graph: Graph) -> Graph:
+    """Stores in bfloat16 what only products in bfloat16 read."""
+    wanted, others = set[Value](), {*values_in(graph.body.results)}
+    for node in graph.body.walk():
+        others.update(x for block in node.blocks for x in values_in(block.results))
+        given = dict(node.arguments)
+        if node.op in _WEIGHTS:
+            given.pop("extras", None)
+            if given[_WEIGHTS[node.op]].dtype == "bfloat16" and _has_pairs(node):
+                wanted.add(given.pop("x"))
+        others.update(values_in(given.values()))
+    wanted -= others
+
+    def store(rewriter: Rewriter, node: Node) -> Replacement:
+        is_wanted = (out := result_of(node)) in wanted and is_float32(out)
+        return [_stored_as(rewriter, node, "bfloat16")] if is_wanted else None
+
+    return rewrite(graph, dict.fromkeys(_FORMULAS, store)) if wanted else graph
 
 
 def _byte_for(node: Node) -> str | None:
@@ -41,7 +72,12 @@ def _byte_for(node: Node) -> str | None:
     formula = node.arguments.get(_FORMULAS.get(node.op, ""))
     if not (formula and formula.steps and formula.steps[-1][0] is nearest_level):
         return None
-    lowest, highest = (formula.steps[-1][1][name] for name in ("lowest", "highest"))
+    return byte_for(formula.steps[-1][1])
+
+
+def byte_for(rounding: dict[str, Any]) -> str | None:
+    """For the arguments of a `nearest_level`."""
+    lowest, highest = rounding["lowest"], rounding["highest"]
     fitting = (x for x in BYTES[::-1] if np.iinfo(x).min <= lowest and highest <= np.iinfo(x).max)
     return next(fitting, None)
 
@@ -57,8 +93,15 @@ def _to_bytes(rewriter: Rewriter, node: Node, wanted: set[Value]) -> Replacement
         "highest": np.iinfo(dtype).max,
         "round_type": TIES_TO_EVEN,
     }
-    node = node.with_arguments(**{name: Formula(steps)}) if rounding == as_stored else node
+    steps = _roughly(steps) + ([] if rounding == as_stored else [(nearest_level, rounding)])
+    node = node.with_arguments(**{name: Formula(steps)})
     return [rewriter.emit("cast", out, x=_stored_as(rewriter, node, dtype), dtype=out.dtype)]
+
+
+def _roughly(steps: Sequence[Any]) -> list[Any]:
+    """For a result of 8 or 16 bits, if no later step could tell the difference."""
+    is_plain = all(op in _ROUGH or op in _AFFINE for op, _ in steps)
+    return [(_ROUGH.get(op, op) if is_plain else op, given) for op, given in steps]
 
 
 def _stored_as(rewriter: Rewriter, node: Node, dtype: str) -> Value:
@@ -68,6 +111,9 @@ def _stored_as(rewriter: Rewriter, node: Node, dtype: str) -> Value:
 
 def _narrow_result(rewriter: Rewriter, node: Node) -> Replacement:
     x, dtype = node.arguments["x"], result_of(node).dtype
+    cast = rewriter.producer(x, "cast")
+    if cast and cast.reads and is_float32(x) and cast.reads[0].dtype == dtype and dtype in BYTES:
+        return [cast.reads[0]]
     producer = rewriter.sole_producer(x, *_FORMULAS)
     if not (producer and is_float32(x) and dtype in HALVES):
         return None
@@ -90,12 +136,28 @@ def _narrow_operands(rewriter: Rewriter, node: Node, backend: Backend) -> Replac
         if getattr(given["x"], "dtype", None) in BYTES:
             changes = {"levels": _levels(rewriter, weights)}
         else:
-            inputs = (weights.shape or (None, None))[node.op == "fused_conv"]
-            may_round = backend.multiplies if inputs and inputs % 2 == 0 else lambda _: False
+            may_round = backend.multiplies if _has_pairs(node) else lambda _: False
             given[_WEIGHTS[node.op]] = weights = _in_half(rewriter, weights, may_round) or weights
             changes = {"weights": weights}
+            if (formula := given.get("epilogue")) and _is_widened(rewriter, node):
+                given["epilogue"] = Formula(_roughly(formula.steps))
         given["packed"] = rewriter.emit(pack.op, result_of(pack), **pack.arguments | changes)
     return [rewriter.emit(node.op, result_of(node), **given)]
+
+
+def _has_pairs(node: Node) -> bool:
+    """Whether its sums can be split into them."""
+    shape = node.arguments[_WEIGHTS[node.op]].shape or (None, None)
+    inputs, height = (*shape[1:], None)[:2] if node.op == "fused_conv" else (shape[0], 1)
+    return inputs is not None and inputs > 1 and (inputs % 2 == 0 or (height or 0) > 1)
+
+
+def _is_widened(rewriter: Rewriter, node: Node) -> bool:
+    """Whether the graph has it in half precision."""
+    weights = node.arguments[_WEIGHTS[node.op]]
+    while step := rewriter.producer(weights, "scale_axis", "transpose_matrix"):
+        weights = step.arguments["x"]
+    return bool(rewriter.producer(weights, "cast_constant"))
 
 
 def _levels(rewriter: Rewriter, weights: Value) -> Value:

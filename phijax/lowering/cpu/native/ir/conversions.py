@@ -51,12 +51,15 @@ def convert(x: Vector | Mask, dtype: str) -> Any:
     return _from_float32(_to_float32(x), dtype)
 
 
-def to_level(x: Vector, dtype: str) -> Vector:
-    """The nearest integer of 8 bits, and of two the even one. NaN gives the lowest."""
-    lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    x = select(x > lowest, x, lowest)
-    x = select(x < highest, x, highest) + 1.5 * 2**23  # which has no bits for a fraction
-    return _cast("trunc", x.view("int32"), dtype)
+def rounded(x: Vector, dtype: str) -> Vector:
+    """`convert` for a result of arithmetic. Like that, it may flush a subnormal number to 0."""
+    target = current().module.target
+    if (x.dtype, dtype, target.width) == ("float32", "bfloat16", 16) and target.has("avx512bf16"):
+        type = vector_type("bfloat")
+        halves = call(type, "llvm.x86.avx512bf16.cvtneps2bf16.512", (x.type, x.name))
+        return Vector(emit(f"bitcast {type} {halves} to {vector_type('i16')}"), dtype)
+    converted: Vector = convert(x, dtype)
+    return converted
 
 
 def _cast(opcode: str, x: Value, dtype: str) -> Vector:

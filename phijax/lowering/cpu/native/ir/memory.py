@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from phijax.lowering.cpu.native.ir.builder import call, current, emit, stack_slot, statement
-from phijax.lowering.cpu.native.ir.conversions import convert, to_level
+from phijax.lowering.cpu.native.ir.conversions import convert, rounded
+from phijax.lowering.cpu.native.ir.levels import to_level
 from phijax.lowering.cpu.native.ir.values import (
     Bool,
     Int,
@@ -25,6 +26,17 @@ from phijax.lowering.cpu.native.ir.values import (
 CACHE_LINE = 16  # floats
 CHECK = "phijax_check"
 """The runtime's function that gives back an address in bounds, and a harmless one for any other."""
+
+
+def fields_of(words: Vector, bits: int) -> list[Vector]:
+    """The integers in each word as floats, lowest first. `2 ** (bits - 1)` was added to them."""
+    fields = []
+    for half in (words, words >> 16):
+        for shift in range(0, 16, bits):
+            # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
+            number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
+            fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
+    return fields
 
 
 class Pointer:
@@ -78,7 +90,7 @@ class Pointer:
         self, offset: IntLike, value: VectorLike | Mask, count: IntLike | None = None
     ) -> None:
         """Writes a vector, or its first `count` lanes."""
-        own, address = self._encoded(value), self._access(offset, count)
+        own, address = self._encoded(value, count), self._access(offset, count)
         if count is None:
             statement(f"store {own.type} {own.name}, ptr {address}, align 1")
         else:
@@ -91,7 +103,7 @@ class Pointer:
 
     def store_first(self, offset: IntLike, value: VectorLike) -> None:
         """Writes one element, the first lane."""
-        own = self._encoded(value)
+        own = self._encoded(value, 1)
         first = emit(f"extractelement {own.type} {own.name}, i32 0")
         statement(f"store {self._element} {first}, ptr {self._access(offset, 1)}, align 1")
 
@@ -107,17 +119,8 @@ class Pointer:
         statement(f"store {self._element} {name}, ptr {self._access(offset, 1)}, align 1")
 
     def load_fields(self, offset: IntLike, bits: int) -> list[Vector]:
-        """The small integers in a vector of 32-bit words: a vector for each field, lowest first.
-
-        The offset counts words. Each field is stored with `2 ** (bits - 1)` added.
-        """
-        words, fields = self.view("uint32")[offset], []
-        for half in (words, words >> 16):
-            for shift in range(0, 16, bits):
-                # Under this exponent the field's lowest bit is worth 1, which spares a conversion.
-                number = half & (1 << bits) - 1 << shift | 127 + 23 - shift << 23
-                fields.append(number.view("float32") - (2.0 ** (23 - shift) + 2 ** (bits - 1)))
-        return fields
+        """`fields_of` a vector of 32-bit words. The offset counts words."""
+        return fields_of(self.view("uint32")[offset], bits)
 
     def prefetch(self, offset: IntLike, count: int = 1) -> None:
         """A hint for `count` elements, which may lie anywhere."""
@@ -137,14 +140,14 @@ class Pointer:
         self._checked(self.parts[0], size)
         return self.at([self.parts[0], self.parts[0], (self + size).parts[0]])
 
-    def _encoded(self, value: VectorLike | Mask) -> Vector:
+    def _encoded(self, value: VectorLike | Mask, count: IntLike | None = None) -> Vector:
         stored = "uint8" if self.dtype == "bool" else self.dtype
         own = value if isinstance(value, Mask | Vector) else as_vector(value, stored)
         if own is value and getattr(value, "dtype", "bool") != self.lanes:
             raise TypeError(f"expected a vector of {self.lanes}, received one of {own.type}")
         if isinstance(own, Vector) and own.dtype == "float32" and bits_of(stored) == 8:
-            return to_level(own, stored)
-        encoded: Vector = convert(own, stored)
+            return to_level(own, stored, count)
+        encoded: Vector = rounded(own, stored) if isinstance(own, Vector) else convert(own, stored)
         return encoded
 
     def _decoded(self, name: str) -> Vector:

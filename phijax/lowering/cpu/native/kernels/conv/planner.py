@@ -18,6 +18,7 @@ from phijax.lowering.cpu.native.kernels.conv.grouping import Layer, group_layers
 from phijax.lowering.cpu.native.kernels.conv.pipeline import convolve_in_bands
 from phijax.lowering.cpu.native.kernels.conv.pointwise import multiply_planes
 from phijax.lowering.cpu.native.kernels.conv.small_groups import convolve_groups
+from phijax.lowering.cpu.native.kernels.conv.volumes import convolve_volumes, for_volumes
 from phijax.lowering.cpu.native.kernels.conv.weights import Filter
 from phijax.lowering.cpu.native.kernels.conv.window import window_of
 from phijax.lowering.cpu.native.kernels.copy.copies import transposed
@@ -28,6 +29,8 @@ from phijax.lowering.cpu.native.kernels.gemm.narrow import multiplies_pairs, per
 from phijax.lowering.cpu.native.kernels.gemm.planner import in_float32
 
 Algorithm = Literal["depthwise", "groups", "planes", "pointwise", "winograd", "dense"]
+BY_LANES = "depthwise", "groups"
+"""Those that give each group a lane. The others read bfloat16 as it is."""
 
 
 def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = False) -> Algorithm:
@@ -46,10 +49,10 @@ def choose(x: Any, filter: Filter, geometry: Geometry, has_epilogue: bool = Fals
         return (
             "planes" if not is_last and math.prod(geometry.sizes) >= 4 * nl.width() else "pointwise"
         )
-    suits = per_word(x) == 1 and filter.suits_winograd(geometry.strides, geometry.dilations)
+    suits = x.dtype not in BYTES and filter.suits_winograd(geometry.strides, geometry.dilations)
     if suits and winograd.is_allowed():
         window = window_of(geometry, layout.depth)
-        count = per_word(filter.narrow_for(x) or x)
+        count = per_word(panels) if (panels := filter.narrow_for(x)) else 1
         is_prepared = bool(filter.transformed(geometry.strides, geometry.dilations))
         return "winograd" if winograd.pays(len(x), window, is_prepared, count) else "dense"
     return "dense"
@@ -129,13 +132,18 @@ def plan_convolution(
 
 
 @nl.planner(convolve, "floats")
+@for_volumes(convolve_volumes)
 def _convolve(
     result: ShapeDtypeStruct, x: nl.Tensor, filter: nl.Tensor, geometry: Geometry
 ) -> nl.Tensor:
     if multiplies_pairs(x, filter) and filter.shape[1] % 2 == 0:
         weights = Filter.of(filter, geometry.groups)
-        if choose(nl.Tensor(x.shape, "float32"), weights, geometry) in ("pointwise", "dense"):
-            return plan_convolution(result, x, weights.in_pairs(x), geometry)
+        algorithm = choose(x, weights, geometry)
+        if algorithm == "planes":
+            return multiply_planes(result, filter, x)
+        if algorithm not in BY_LANES:
+            weights = weights if algorithm == "winograd" else weights.in_pairs(x)
+            return plan_convolution(result, x, weights, geometry)
     return _convolve_floats(result, x, filter, geometry)
 
 
