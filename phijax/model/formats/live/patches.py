@@ -201,7 +201,8 @@ def _faithful_tracing() -> Iterator[None]:
         yield
 
 
-def _tracing_eager_operands() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def _tracing_eager_operands() -> Iterator[None]:
     """In a trace, Paddle crashes on arithmetic of an eager tensor, such as a distribution holds."""
 
     def traced(name: str) -> Callable[..., Any]:
@@ -216,7 +217,8 @@ def _tracing_eager_operands() -> contextlib.AbstractContextManager[Any]:
 
     names = (f"__{r}{x}__" for x in ("add", "sub", "mul", "truediv", "pow") for r in ("", "r"))
     operators: dict[str, Any] = {name: traced(name) for name in names}
-    return mock.patch.multiple(paddle.Tensor, **operators)
+    with mock.patch.multiple(paddle.Tensor, **operators):
+        yield
 
 
 @contextlib.contextmanager
