@@ -24,7 +24,8 @@ def operands(rows, depth, columns, dtype, transposed):
 
 @LAYOUTS
 def test_any_width_in_either_layout(checked, transposed):
-    for *sizes, dtype in [(1, 8, 9, "f4"), (1, 37, 4200, "f4"), (7, 130, 77, "bfloat16")]:
+    floats = (1, 8, 9, "f4"), (1, 37, 4200, "f4"), (2, 9001, 21, "f4")
+    for *sizes, dtype in [*floats, (7, 130, 77, "bfloat16")]:
         x, w = operands(*sizes, dtype, transposed)
         exact = x.astype(float) @ (w.T if transposed else w).astype(float)
         out = run(product(transposed), x, w)

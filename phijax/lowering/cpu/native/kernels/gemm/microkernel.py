@@ -170,7 +170,7 @@ class Finish(NamedTuple):
                 for continues in nl.branch(nl.as_int(self.after) > 0):
                     if continues:
                         tile.store(spilled := nl.local(size * vectors * lanes))
-                        _add_to_waiting(spilled, waiting, size * vectors * lanes, self.before)
+                        add_to_waiting(spilled, waiting, size * vectors * lanes, self.before)
                     else:
                         with nl.when(nl.as_int(self.before) > 0):
                             tile.add(waiting)
@@ -262,7 +262,7 @@ def multiply_panel(
 
 
 @nl.routine
-def _add_to_waiting(
+def add_to_waiting(
     sums: nl.Pointer, waiting: nl.Pointer, size: nl.IntLike, before: nl.IntLike
 ) -> None:
     """What waits is `size` totals, and then their rounding errors. It is unset if `before` is 0."""
