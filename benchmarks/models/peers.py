@@ -77,7 +77,8 @@ def _as_onnx(graph: Path, folder: Path) -> Path:
     out = folder / f"{graph.parent.name}.onnx"
     if out.exists():
         return out
-    copy = Path(shutil.copytree(graph.parent, folder / f".{graph.parent.name}")) / graph.name
+    copy = folder / f".{graph.parent.name}" / graph.name
+    shutil.copytree(graph.parent, copy.parent, dirs_exist_ok=True)
     if graph.suffix == ".json":  # Paddle 3.3 writes a resize's scales in a type that this refuses.
         copy.write_text(re.sub(_SCALES, lambda m: m[0].replace("f64", "f32"), graph.read_text()))
     arguments = {
