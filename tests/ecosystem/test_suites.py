@@ -24,7 +24,8 @@ pytestmark = [pytest.mark.ecosystem, pytest.mark.filterwarnings("error:The model
 def build(name):
     """Without dropout."""
     paddle.seed(0)
-    layer, inputs_for = CONFIGURATIONS[name]()
+    with paddle.utils.unique_name.guard():  # Some networks give their weights the same names.
+        layer, inputs_for = CONFIGURATIONS[name]()
     for weight in layer.parameters():  # A head that starts as a constant hides all before it.
         if not weight.stop_gradient and weight.ndim > 1 and not weight.numpy().any():
             weight.set_value(paddle.randn(weight.shape) * 0.05)
