@@ -141,7 +141,9 @@ def refuse_results(name: str, value: Any) -> None:
 
 
 def snapshot(array: HostArray) -> HostArray:
-    """A copy. A large one is aligned, so that XLA does not copy it again."""
+    """A copy, unless it is borrowed. A large one is aligned, so that XLA does not copy it again."""
+    if type(array) is Borrowed:
+        return np.asarray(array)
     if array.nbytes < _LARGE or type(array) is not np.ndarray:
         return array.copy()
     copy = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
@@ -152,8 +154,12 @@ def snapshot(array: HostArray) -> HostArray:
 def aligned_bytes(count: int) -> HostArray:
     """Memory that XLA can use as it is on a CPU."""
     memory = np.empty(count + ALIGNMENT, "uint8")
-    start = -memory.ctypes.data % ALIGNMENT
+    start = -address_of(memory) % ALIGNMENT
     return memory[start : start + count]
+
+
+def address_of(array: HostArray) -> int:
+    return array.ctypes.data
 
 
 def _admit(name: str, array: HostArray) -> HostArray:

@@ -20,7 +20,7 @@ from phijax.core.argument_mistakes import finish_op_error
 from phijax.core.binding import lay_out, read_array, read_attributes, read_list
 from phijax.core.conversion import NUMBER_TYPES, snapshot
 from phijax.core.dtypes import canonical
-from phijax.core.eager_kernel import call_on_lent
+from phijax.core.lending import call_on_lent, is_worth_lending
 from phijax.core.parameters import read_abstract
 from phijax.core.registry import Overloads, overload_for
 from phijax.core.running import Plan, run_first
@@ -32,7 +32,6 @@ from phijax.core.width import x64
 
 _LIMIT = 1024
 _LONGEST_LIST = 64  # of numbers, that is kept as an operand
-_LEAST_LENT = 2**19  # bytes, whose copy takes as long as a call by launches adds
 _ATOMS = frozenset((*NUMBER_TYPES, str, type(None)))
 _SEQUENCES = frozenset((list, tuple))
 
@@ -157,20 +156,19 @@ def _entry_for(plan: Plan, program: Callable[..., Any], values: tuple[Any, ...])
         elif not (slot.kind.many or isinstance(value, Array)):
             return None
         positions.append(position)
-    copied = sum(plan.operands[i].nbytes for i, read in readers if read is snapshot)
-    if copied >= _LEAST_LENT and jax.default_backend() == "cpu":
-        readers = [(i, read) for i, read in readers if read is not snapshot]
+    if readers:
+        program = functools.partial(_call_on_read, program, readers)
+    if any(read is snapshot and is_worth_lending(plan.operands[i]) for i, read in readers):
         program = functools.partial(call_on_lent, program)
-    pick = functools.partial(_read, _picker(positions), readers) if readers else _picker(positions)
-    return _Entry(program, pick, tuple(constants))
+    return _Entry(program, _picker(positions), tuple(constants))
 
 
-def _read(pick: Callable[..., Any], readers: list[Any], values: tuple[Any, ...]) -> list[Any]:
-    """The operands of a call with NumPy arrays, which are copied or narrowed each time."""
-    operands = list(pick(values))
+def _call_on_read(program: Callable[..., Any], readers: list[Any], *values: Any) -> Any:
+    """For a call with NumPy arrays, which are copied or narrowed each time."""
+    operands = list(values)
     for i, read in readers:
         operands[i] = read(operands[i])
-    return operands
+    return program(*operands)
 
 
 def _is_plain(value: Any) -> bool:

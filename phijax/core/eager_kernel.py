@@ -17,7 +17,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
-from phijax.core.conversion import snapshot
+from phijax.core.conversion import ALIGNMENT, address_of
 from phijax.core.debugging import as_one_step, is_debugging
 from phijax.core.dtypes import canonical
 from phijax.core.errors import Declined
@@ -34,10 +34,10 @@ LARGE = 2**13
 """The elements from which a loop's speed counts for more than the cost of the call."""
 UNCOMPILED_CALLS = 64
 """How many calls with the same shapes run before it pays to compile them."""
+_COSTLY_COPY = 2**19  # bytes, whose copy takes as long as a call by launches adds
 
 _launchers: list[Callable[[], Launcher | None]] = []
 _is_spared = ContextVar("is spared compilation", default=False)
-_is_lent = ContextVar("NumPy operands are the caller's own", default=False)
 
 
 def launches_eagerly(make: Callable[[], Launcher | None]) -> None:
@@ -53,24 +53,6 @@ def sparing_compilation(is_spared: bool = True) -> Iterator[None]:
         yield
     finally:
         _is_spared.reset(token)
-
-
-def call_on_lent(program: Callable[..., Any], *operands: Any) -> Any:
-    """Calls an op's program on NumPy arrays that the caller may write to once it has returned.
-
-    Launches have finished by then, and so read them in place. XLA gets copies.
-    """
-    if is_within_trace():
-        return program(*_copies(operands))
-    token = _is_lent.set(True)
-    try:
-        return program(*operands)
-    finally:
-        _is_lent.reset(token)
-
-
-def _copies(operands: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda x: snapshot(x) if type(x) is np.ndarray else x, operands)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,9 +120,9 @@ class EagerCall:
             if settings not in self._schedules:
                 self._schedules[settings] = self._plan(is_spared)
             if planned := self._schedules[settings]:
-                results = jax.device_put(planned[0](leaves), committed_device(leaves))
-                return jax.tree.unflatten(planned[1], results)
-        return (self.op.program if is_spared else self.compiled)(*_owned(operands))
+                results = jax.tree.unflatten(planned[1], planned[0](leaves))
+                return jax.device_put(results, committed_device(leaves))
+        return (self.op.program if is_spared else self.compiled)(*operands)
 
     def _plan(self, is_spared: bool) -> Any:
         planned, lasts = None, False
@@ -166,6 +148,7 @@ def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
     if jax.default_backend() != "cpu":
         return op.program  # type: ignore[no-any-return]
     call: EagerCall | None = None
+    large: list[int] = []  # NumPy operands, which launches read in place even if they are unaligned
 
     def run(*operands: Any) -> Any:
         nonlocal call
@@ -174,19 +157,17 @@ def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
         if call is None:
             leaves, structure = jax.tree.flatten(operands)
             if not all(isinstance(getattr(x, "dtype", None), np.dtype) for x in leaves):
-                return op.program(*_owned(operands))
+                return op.program(*operands)
             call = _call_for(op, structure, tuple(map(_type_of, leaves)), x64.value)
+            large[:] = [i for i, x in enumerate(operands) if _is_costly_to_copy(x)]
         if is_debugging():
             return as_one_step(op.program.__name__, call.start)(operands)
-        if call.calls_left > 0 or _is_spared.get() or _is_lent.get():
+        spares_copy = large and any(address_of(operands[i]) % ALIGNMENT for i in large)
+        if call.calls_left > 0 or spares_copy or _is_spared.get():
             return call.start(operands)
         return call.compiled(*operands)
 
     return run
-
-
-def _owned(operands: Sequence[Any]) -> Any:
-    return _copies(operands) if _is_lent.get() else operands
 
 
 def expanded_size(shape: Any) -> int:
@@ -202,6 +183,10 @@ def _call_for(op: EagerOp, structure: Any, types: Any, _: bool) -> EagerCall:
 
 def _type_of(x: Any) -> tuple[Any, ...]:
     return x.shape, canonical(x.dtype), getattr(x, "weak_type", False)
+
+
+def _is_costly_to_copy(x: Any) -> bool:
+    return type(x) is np.ndarray and x.nbytes >= _COSTLY_COPY
 
 
 def _is_on_one_cpu(x: Any) -> bool:

@@ -20,6 +20,7 @@ from phijax.core.errors import (
     ArgumentValueError,
     error_context,
 )
+from phijax.core.lending import call_on_lent
 from phijax.core.randomness import key_for
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
@@ -32,7 +33,6 @@ from phijax.model.formats.weights.tensors import write_weights
 from phijax.model.ir.errors import ModelError
 from phijax.model.ir.graph import Graph, TensorSpec
 from phijax.model.ir.nesting import filled
-from phijax.model.lending import given_back, lend
 from phijax.model.passes.cutting import cut, value_specs
 from phijax.model.passes.precision import with_dtype
 from phijax.model.program import Program, Weights
@@ -256,11 +256,15 @@ class Model:
             raise ModelError(f"{program.origin.stem} has no {mode} mode: {program.graph.failure}")
         is_input = "key" in named and "key" in list(parameters_of(program.graph))[len(inputs) :]
         key = None if is_input else named.pop("key", None)
-        inputs, lent = (inputs, []) if weights.are_traced or weights.are_sharded else lend(inputs)
-        with self._errors():
-            arrays = read_inputs(program.graph, inputs, named, program.origin)
-            key = key_for(key, [arrays, weights.arrays]) if program.is_random else None
-        return given_back(lent, program(arrays, weights, key))
+
+        def run(*inputs: Any) -> list[Any]:
+            with self._errors():
+                arrays = read_inputs(program.graph, inputs, named, program.origin)
+                own = key_for(key, [arrays, weights.arrays]) if program.is_random else None
+            return program(arrays, weights, own)
+
+        lends = not (weights.are_traced or weights.are_sharded)
+        return call_on_lent(run, *inputs) if lends else run(*inputs)
 
     def _with_graph(self, graph: Graph) -> Self:
         weights = self._unrounded(self.params | self.buffers)

@@ -9,7 +9,9 @@ import pytest
 
 import phijax as px
 from phijax.core import eager_kernel
-from phijax.core.conversion import aligned_bytes
+from phijax.core.conversion import aligned_bytes, snapshot
+from phijax.core.lending import call_on_lent
+from phijax.lowering.cpu.backend import NativeLauncher
 from phijax.lowering.cpu.native.target import is_supported
 from tests.records import RECORDS
 from tests.support import assert_close, assert_same, random_array
@@ -35,6 +37,8 @@ CALLS = {
     "gather": lambda x: px.gather(x, np.int32([3, 0, 3]), 1),
     "complex numbers": lambda x: px.imag(px.conj(px.complex(x, px.real(px.complex(x, 2.0))))),
     "pairs": lambda x: px.as_complex(px.reshape(x, [-1, 3, 2])),
+    "pad": lambda x: px.pad(x, [1, 2, 1, 3], 0.5),
+    "pad3d": lambda x: px.pad3d(px.reshape(x, [1, 1, 2, -1, 24]), [1, 1, 2, 0, 0, 1]),
     "topk": lambda x: px.topk(x, 3),
 }
 
@@ -62,6 +66,19 @@ def test_a_new_shape_compiles_nothing(compilations, fresh_calls, name, rows):
     jax.tree.map(assert_same, first, later)
     with px.lowering.use("xla"):
         assert_close(first, call(x))
+
+
+@pytest.mark.parametrize("name", ["pad", "pad3d"])
+def test_a_large_call_is_one_launch_from_the_first(fresh_calls, monkeypatch, name):
+    tables, schedule = [], NativeLauncher.schedule
+
+    def noting(self, steps, *ends):
+        tables.append([step.code.name.rpartition("_")[0] for step in steps])
+        return schedule(self, steps, *ends)
+
+    monkeypatch.setattr(NativeLauncher, "schedule", noting)
+    CALLS[name](jnp.ones((777, 48)))
+    assert tables[-1] == ["phijax_pad"]
 
 
 @pytest.mark.sweep
@@ -98,6 +115,17 @@ def test_a_large_numpy_operand_may_be_overwritten_after_the_call(op, offset):
         x[...] = 7
         assert_same(eager, expected)
         assert_close(traced.lower().compile()(jnp.sort(y)), expected)
+
+
+@pytest.mark.parametrize("is_sharded", [False, True])
+def test_a_result_that_is_a_view_of_a_lent_array_is_copied(is_sharded):
+    x = aligned_bytes(2**20).view("float32")
+    mesh = jax.sharding.Mesh(jax.devices()[:2], "a")
+    place = jax.NamedSharding(mesh, jax.P("a")) if is_sharded else None
+    x[...] = 1
+    y = call_on_lent(lambda x: jax.device_put(snapshot(x), place), x)
+    x[...] = 7
+    assert (y == 1).all()
 
 
 def test_launches_read_a_large_numpy_operand_in_place():

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from phijax.core.conversion import ALIGNMENT, aligned_bytes
+from phijax.core.conversion import ALIGNMENT, address_of, aligned_bytes
 from phijax.core.dtypes import HostArray
 from phijax.core.transforms import eager_context
 from phijax.lowering.cpu.native.runtime.launches import (
@@ -29,11 +29,6 @@ from phijax.lowering.cpu.native.runtime.launches import (
 from phijax.lowering.cpu.native.runtime.loading import runtime
 
 _ABSOLUTE, _ARENA = 0, 1  # the first slots; those of inputs and outputs follow
-
-
-def _address(x: HostArray) -> int:
-    address: int = x.__array_interface__["data"][0]
-    return address
 
 
 def _on_cpu(address: int) -> Array:
@@ -58,10 +53,10 @@ class Arena:
     def run(self, table: HostArray, size: int, arrays: Sequence[HostArray]) -> None:
         if size > len(self._memory):
             self._memory = aligned_bytes(size + size // 2)  # Untouched pages cost nothing.
-        words = [_address(table), 0, _address(self._memory), *map(_address, arrays)]
+        words = [address_of(table), 0, address_of(self._memory), *map(address_of, arrays)]
         if len(words) > len(self._mailbox):
             self._mailbox = np.empty(2 * len(words), np.int64)
-            self._operand = _on_cpu(_address(self._mailbox))
+            self._operand = _on_cpu(address_of(self._mailbox))
         self._mailbox[: len(words)] = words
         with jax.disable_jit(False):
             done = _program()(self._operand)
@@ -122,7 +117,7 @@ class Schedule:
     def _keep(self, storage: Storage) -> tuple[int, int]:
         if not storage.address:
             storage.array = np.ascontiguousarray(storage.array)
-            storage.address = _address(storage.array)
+            storage.address = address_of(storage.array)
         self._constants.append(storage.array)
         return _ABSOLUTE, storage.address
 

@@ -215,6 +215,16 @@ def test_padding_and_its_gradient(checked, mode):
         assert_close(got, want)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_constant_padding(checked, dtype):
+    cases = [(sample(dtype, *shape), sample(dtype), widths) for shape, widths in paddings()]
+    calls = [
+        (whole(functools.partial(pad_axes, widths=w, mode="constant")), *xs) for *xs, w in cases
+    ]
+    for got, (x, value, widths) in zip(run_natively(calls), cases, strict=True):
+        assert_same(got, np.pad(x, widths, constant_values=value))
+
+
 def test_rows_of_a_table(checked):
     index = np.int32([[4, 0, 5], [4, 4, 2]])
     tables = [sample("float32", 5, 2, 19), sample("bfloat16", 5, 16), sample("float16", 5, 131)]

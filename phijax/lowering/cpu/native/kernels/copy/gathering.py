@@ -8,7 +8,7 @@ from phijax.core.dtypes import FLOATING
 from phijax.core.variants import require
 from phijax.definitions.indexing import put_rows, take_rows
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.runtime.launches import must_beat_xla
+from phijax.lowering.cpu.native.kernels.copy.strided import can_fuse
 
 _AHEAD = 4  # rows
 _FEW_FLOATS = 2**20
@@ -37,7 +37,7 @@ def _rows(result: ShapeDtypeStruct, x: nl.Tensor, index: nl.Tensor) -> nl.Tensor
     require(x.dtype in FLOATING, "it is for floats")
     require((size := x.size // len(x)) >= nl.width(), "the rows are shorter than a vector")
     is_slow_in_xla = x.dtype.itemsize < 4 or result.size <= _FEW_FLOATS
-    require(is_slow_in_xla or must_beat_xla.get(), "XLA copies as fast, and fuses what follows")
+    require(is_slow_in_xla or not can_fuse.get(), "XLA copies as fast, and fuses what follows")
     tasks = nl.count_tasks(index.size, result.size * x.dtype.itemsize / 16)
     with nl.interleaved(size):
         return _take_rows(x, index, out=result, tasks=tasks, shape=(index.size, len(x), size))

@@ -1,4 +1,4 @@
-"""Padding with copies of an array's own elements, and its gradient, a row at a time."""
+"""Padding and its gradient, a row at a time."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from jax import ShapeDtypeStruct
 
-from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.definitions.pad import PadMode, Widths, pad_axes, padded_axes
 from phijax.definitions.unpad import unpad_axes
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.copy.strided import SMALL
+from phijax.lowering.cpu.native.kernels.copy.strided import SMALL, can_fuse
 
 _OUTER_AXES = 4
 _MIN_ROW, _MOST_BORDERS = 8, 4096
@@ -23,12 +22,15 @@ class _Axis(NamedTuple):
     size: nl.Int
     padded: nl.Int
 
+    def holds(self, position: nl.Int) -> nl.Bool:
+        return (position - self.before).is_index_of(self.size)
+
     def source(self, position: nl.Int, mode: PadMode) -> nl.Int:
         """The element that a position of the padded axis has."""
         own = position - self.before
         if mode == "circular":
             wrapped = nl.Var(own)
-            with nl.when(~own.is_index_of(self.size)):
+            with nl.when(~self.holds(position)):
                 wrapped.value = (own + self.before * self.size) % self.size
             return wrapped.value
         nearest = nl.clamp(own, 0, self.size - 1)
@@ -97,24 +99,38 @@ def _each_border(
 
 @nl.kernel
 def _pad(
-    task: nl.Task, source: nl.Pointer, target: nl.Pointer, *, rows: _Rows, mode: PadMode
+    task: nl.Task,
+    source: nl.Pointer,
+    value: nl.Pointer,
+    target: nl.Pointer,
+    *,
+    rows: _Rows,
+    mode: PadMode,
 ) -> None:
-    source, target = source.as_bits(), target.as_bits()
+    source, target, constant = source.as_bits(), target.as_bits(), value.as_bits().broadcast(0)
     (*leading, lines), last, inner = rows
     borders = rows.list_borders(table := task.scratch.view("int64"), mode)
     for indices, first, start, stop in _own_rows(task, [axis.padded for axis in rows.outer]):
-        plane = nl.as_int(0)
+        plane, is_inside = nl.as_int(0), nl.Bool("true")
         for axis, index in zip(leading, indices, strict=True):
             plane = plane * axis.size + axis.source(index, mode)
+            is_inside &= axis.holds(index)
         for line in nl.loop(start, stop):
             x = source + (plane * lines.size + lines.source(line, mode)) * (last.size * inner)
             y = target + (first + line) * (last.padded * inner)
-            nl.copy_row(x, y + last.before * inner, last.size * inner)
-            for is_single, cell, own in _each_border(table, borders, inner):
-                if is_single:
-                    y.store_first(cell, x.broadcast(own))
-                else:
-                    nl.copy_row(x + own, y + cell, inner)
+            is_blank = ~(is_inside & lines.holds(line))
+            for fills in nl.branch(is_blank) if mode == "constant" else [False]:
+                if fills:
+                    nl.fill(y, last.padded * inner, constant)
+                    continue
+                nl.copy_row(x, y + last.before * inner, last.size * inner)
+                for is_single, cell, own in _each_border(table, borders, inner):
+                    if is_single:
+                        y.store_first(cell, constant if mode == "constant" else x.broadcast(own))
+                    elif mode == "constant":
+                        nl.fill(y + cell, inner, constant)
+                    else:
+                        nl.copy_row(x + own, y + cell, inner)
 
 
 def _padded_rows(
@@ -157,16 +173,14 @@ def _unpad(
 def _launch(
     function: nl.kernel,
     result: ShapeDtypeStruct,
-    x: nl.Tensor,
-    shape: Shape,
     widths: Widths,
     mode: str,
+    x: nl.Tensor,
+    *value: nl.Tensor,
 ) -> nl.Tensor:
-    """`shape` is that without the padding."""
-    require(mode != "constant", "XLA fuses a constant border with what is around it")
     require(x.size >= SMALL, "a small array is better fused")
     require(bool(padded_axes(widths)) and min(map(min, widths)) >= 0, "it is for wider arrays")
-    stop = padded_axes(widths)[-1] + 1
+    shape, stop = min(x.shape, result.shape), padded_axes(widths)[-1] + 1
     axes, inner = [(0, 1, 1)], math.prod(shape[stop:])
     for size, (before, after) in zip(shape[:stop], widths, strict=False):
         if before == after == 0 and axes[-1][1] == axes[-1][2]:
@@ -178,7 +192,7 @@ def _launch(
     rows, borders = min(x.size, result.size) // (last[1] * inner), last[2] - last[1]
     require(borders <= _MOST_BORDERS, "the borders are wide")
     return function(
-        x,
+        *(x, *value),
         out=result,
         tasks=nl.count_tasks(rows, max(x.size, result.size) / 4 + rows * (20 + 2 * borders)),
         scratch=4 * borders,
@@ -192,16 +206,18 @@ def _padded(
     result: ShapeDtypeStruct, x: nl.Tensor, value: nl.Tensor, widths: Widths, mode: PadMode
 ) -> nl.Tensor:
     require(x.dtype.itemsize <= 8, "it is for at most 64 bits")
-    return _launch(_pad, result, x, x.shape, widths, mode)
+    require(mode != "constant" or not can_fuse.get(), "XLA fuses a constant border")
+    return _launch(_pad, result, widths, mode, x, value)
 
 
 @nl.planner(unpad_axes)
 def _unpadded(
     result: ShapeDtypeStruct, out_grad: nl.Tensor, widths: Widths, mode: PadMode
 ) -> nl.Tensor:
+    require(mode != "constant", "XLA fuses a crop")
     terms = math.prod(
         1 + (max(pair) if mode == "replicate" and size > 1 else nl.ceil_div(sum(pair), size))
         for size, pair in zip(result.shape, widths, strict=True)
     )
     require(terms <= _MOST_TERMS, "a long sum would lose digits")
-    return _launch(_unpad, result, out_grad, result.shape, widths, mode)
+    return _launch(_unpad, result, widths, mode, out_grad)

@@ -22,6 +22,7 @@ from phijax.core.shapes import Shape, broadcasts_to
 from phijax.core.variants import require, variant_for
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
+from phijax.lowering.cpu.native.kernels.copy.strided import can_fuse
 from phijax.lowering.cpu.native.kernels.jaxprs.primitives import COPIES, GENERAL, MOVES
 from phijax.lowering.cpu.native.kernels.jaxprs.views import (
     MOST_OPERANDS,
@@ -186,6 +187,7 @@ def _spread(step: _Step, shape: Shape, axes: Sequence[int]) -> Any:
 
 def _plan_kernel(pair: Any, tensors: list[nl.Tensor]) -> list[nl.Tensor]:
     """By its planner, or else from its definition."""
+    token = can_fuse.set(False)
     try:
         require(pair.origin is None, "it is a transpose")
         planner = variant_for(pair.call.definition, "native").function
@@ -196,3 +198,5 @@ def _plan_kernel(pair: Any, tensors: list[nl.Tensor]) -> list[nl.Tensor]:
         with mode_context("xla"):
             closed = jax.make_jaxpr(pair.call.plain)(*pair.call.operands)
         return plan_jaxpr(closed, tensors)
+    finally:
+        can_fuse.reset(token)
