@@ -29,10 +29,12 @@ from phijax.lowering.cpu.native.runtime.launches import (
 from phijax.lowering.cpu.native.runtime.loading import runtime
 
 _ABSOLUTE, _ARENA = 0, 1  # the first slots; those of inputs and outputs follow
+_LARGE = 2**19  # bytes of results, for which it matters whether their memory is in the cache
 
 
+@functools.lru_cache(16)
 def _on_cpu(address: int) -> Array:
-    with jax.transfer_guard("allow"):
+    with eager_context():
         words = np.array([address], np.int64).view(np.uint32)
         return jax.device_put(words, jax.local_devices(backend="cpu")[0])  # type: ignore[no-any-return]
 
@@ -42,6 +44,11 @@ def _program() -> Any:
     call = jax.jit(jax.ffi.ffi_call(str(runtime()), jax.ShapeDtypeStruct((), np.uint32)))
     with ThreadPoolExecutor(1) as fresh:  # It is outside the caller's mesh and trace.
         return fresh.submit(lambda: call.lower(_on_cpu(0)).compile()).result()
+
+
+def _free_dropped_results() -> None:
+    """JAX lets go of a dropped array's NumPy memory only in a later call, such as this wait."""
+    jax.block_until_ready([_on_cpu(0)] * 2)
 
 
 class Arena:
@@ -101,7 +108,7 @@ class Schedule:
         storages = [x.storage for x in inputs]
         made = [x for x in dict.fromkeys(y.storage for y in outputs) if x not in storages]
         places = {x: (slot, 0) for slot, x in enumerate(storages + made, _ARENA + 1)}
-        self._made = made
+        self._made, self._is_large = made, sum(x.size for x in made) >= _LARGE
         self._outputs = [(places[x.storage][0] - _ARENA - 1, x.shape, x.dtype) for x in outputs]
         self._constants: list[HostArray] = []
         self._arena_size = _lay_out(launches, places)
@@ -122,6 +129,8 @@ class Schedule:
         return _ABSOLUTE, storage.address
 
     def __call__(self, inputs: Sequence[Any], arenas: Arenas) -> list[HostArray]:
+        if self._is_large:
+            _free_dropped_results()
         made = (aligned_bytes(x.size) if x.array is None else x.array for x in self._made)
         arrays = [np.ascontiguousarray(x) for x in (*inputs, *made)]
         if len(self._table) > 1:

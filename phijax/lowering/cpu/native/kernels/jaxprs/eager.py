@@ -23,7 +23,7 @@ from phijax.lowering.cpu.native.runtime.launches import (
     steps,
 )
 
-_MOST_SMALL_LAUNCHES = 4
+_MOST_LAUNCHES = 4  # Twice that for a large call, for which XLA would wake another thread.
 _EXACT = {*MOVES, *COPIES, "gather", "select_n", "stop_gradient", "copy", "pad_axes", "take_rows"}
 
 
@@ -58,8 +58,8 @@ def _results(call: EagerCall, operands: Sequence[Any], is_limited: bool) -> Any:
             return Flattened(op.untraced, call.structure)(*operands)
     require(call.is_plain(), "its results are for JAX to make")
     closed = (traced := call.trace()).jaxpr
-    results, count = plan_and_count(closed, operands)
-    is_few = count <= (1 if call.is_large else _MOST_SMALL_LAUNCHES)
+    results, count, passes = plan_and_count(closed, operands)
+    is_few = passes <= 1 and count <= _MOST_LAUNCHES * (1 + call.is_large)
     require(is_few or not is_limited, "XLA fuses it")
     return jax.tree.unflatten(traced.out_tree, results)
 

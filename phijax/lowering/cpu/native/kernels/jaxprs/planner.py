@@ -57,17 +57,18 @@ def plan_jaxpr(closed: Any, operands: Sequence[Any]) -> list[nl.Tensor]:
     return results
 
 
-def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor], int]:
-    """`plan_jaxpr`, and how many launches and large temporaries XLA's program would not have."""
+def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor], int, int]:
+    """`plan_jaxpr`, and how many launches and passes over large arrays XLA's program would fuse."""
     first, token = len(steps.get()), _tuned.set(tuned := list[Any]())
     try:
         results = plan_jaxpr(closed, operands)
     finally:
         _tuned.reset(token)
-    own = {x.results[0].storage for x in steps.get()[first:]}
-    own -= {x.results[0].storage for launches, _ in tuned for x in launches}
+    unfused = {x.results[0].storage for launches, _ in tuned for x in launches}
+    own = [x for x in steps.get()[first:] if x.results[0].storage not in unfused]
+    passes = sum(any(x.size >= LARGE for x in step.operands + step.results) for step in own)
     large = {x.storage for _, made in tuned for x in made if x.size >= LARGE}
-    return results, len(own) + bool(own and large - {x.storage for x in results})
+    return results, len(own), passes + bool(passes and large - {x.storage for x in results})
 
 
 def _apply(tables: dict[Any, View], equation: Any, operands: list[Any]) -> list[Any]:
@@ -120,7 +121,8 @@ def _values(equation: Any, operands: list[Any], results: list[Any]) -> list[Any]
         return operands[:1]
     if name == "broadcast_in_dim" and isinstance(operands[0], _Step) and must_beat_xla.get():
         return [_spread(operands[0], result.shape, equation.params["broadcast_dimensions"])]
-    nl.prefer(name not in GENERAL or name == "reduce_sum", f"XLA is faster for {name}")
+    is_light = name == "gather" and result.size < LARGE
+    nl.prefer(name not in GENERAL or name == "reduce_sum" or is_light, f"XLA is faster for {name}")
     made = _RULES[name](result, *map(_view, operands, types), **equation.params)
     every = made if isinstance(made, list) else [made]
     return [x if isinstance(x, View) else View.of(x) for x in every]

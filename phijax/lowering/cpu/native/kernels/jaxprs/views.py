@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from phijax.core.eager_kernel import LARGE
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.lowering.cpu.native import language as nl
@@ -100,8 +101,8 @@ def assemble(type: Any, blocks: Sequence[Block]) -> nl.Tensor:
     require(type.dtype.itemsize <= 8, "its elements are too wide")
     places = [Place(x.start, _offset(index, strides), x.axes(strides)) for x, index in blocks]
     for *_, axes in places:
-        is_run = bool(axes) and axes[-1].strides == (1, 1)
-        nl.prefer(is_run and axes[-1].size * type.dtype.itemsize >= 4 * nl.width(), "short rows")
+        row = axes[-1].size * type.dtype.itemsize if axes and axes[-1].strides == (1, 1) else 0
+        nl.prefer(row >= 4 * nl.width() or type.size < LARGE, "short rows")
     return copy_parts(type, [x.tensor for x, _ in blocks], places)
 
 
@@ -150,7 +151,7 @@ def apply_to_views(
         pairs = zip(views, axes[-1].strides, strict=False)
         axes = walk(views := [x if s in (0, 1) else View.of(x.in_memory()) for x, s in pairs])
     row = axes[-1].size if axes else 0
-    nl.prefer(row >= nl.width(), "short rows")
+    nl.prefer(row >= nl.width() or type.size < LARGE, "short rows")
     with nl.interleaved(row * must_beat_xla.get()):
         tensors, starts = [x.tensor for x in views], [x.start for x in views]
         return launch_chain(type, function, tensors, axes, starts, **options)
