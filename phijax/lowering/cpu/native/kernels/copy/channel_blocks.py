@@ -1,6 +1,6 @@
 """Blocks: some rows of a vector of channels, in scratch. Kernels on them serve both layouts."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple
 
 from phijax.lowering.cpu.native import language as nl
@@ -8,6 +8,7 @@ from phijax.lowering.cpu.native.kernels.copy.lines import Lines, Places, from_li
 
 BLOCK_FLOATS = 2**14
 """What the blocks of one step should take together."""
+_PER_TURN = 4
 
 
 class Image(NamedTuple, Generic[nl.N]):
@@ -77,6 +78,26 @@ def move_block(
             else:
                 start = array + ((top + first) * across * groups + group)
                 _move_pixels(start, groups, inside, line, (stop - first, across), loads)
+
+
+def prefetcher(
+    array: nl.Pointer, image: Image[nl.Int], place: tuple[nl.Int, nl.Int, nl.Int], rows: nl.Int
+) -> Callable[[nl.Int], None]:
+    """Asks for a few vectors of a block at each turn, so that they come during other work."""
+    (height, across, groups, _, is_planar), (number, top, vector) = image, place
+    channel = nl.select(is_planar > 0, height * across, 1)
+    pixel = nl.select(is_planar > 0, 1, groups)
+    array += (
+        number * height * across * groups + top * across * pixel + vector * nl.width() * channel
+    )
+
+    def prefetch(turn: nl.Int) -> None:
+        first, step = nl.minimum(turn * _PER_TURN, rows * across), channel * pixel
+        lane = first % nl.width()
+        for i in range(_PER_TURN):
+            array.prefetch((first - lane) * pixel + (lane + i) * step)
+
+    return prefetch
 
 
 def _move_pixels(

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 from phijax.core.eager_kernel import LARGE
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
+from phijax.definitions.parts import FEW_PARTS, add_many, add_parts, in_groups, join_many, joined
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
 from phijax.lowering.cpu.native.kernels.copy.copies import Place, copy_along, copy_parts, has_tiles
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged, strides_of
-from phijax.lowering.cpu.native.kernels.elementwise.chains import launch_chain
+from phijax.lowering.cpu.native.kernels.elementwise.chains import chain, launch_chain
 from phijax.lowering.cpu.native.runtime.launches import as_tensor, must_beat_xla
 
 MOST_OPERANDS = 16  # Each count is a kernel of its own.
@@ -107,14 +108,30 @@ def assemble(type: Any, blocks: Sequence[Block]) -> nl.Tensor:
 
 
 def concatenate(views: Sequence[View], axis: int) -> View:
-    if len(views) > MOST_OPERANDS:
-        return concatenate([concatenate(views[:MOST_OPERANDS], axis), *views[MOST_OPERANDS:]], axis)
-    first, blocks, end = views[0], [], 0
+    if len(views) > FEW_PARTS:
+        return concatenate([concatenate(group, axis) for group in in_groups(views)], axis)
+    type, blocks, end = joined([x.type for x in views], axis), [], 0
     for view in views:
-        blocks.append((view, [end * (a == axis) for a in range(len(view.shape))]))
+        blocks.append((view, [end * (a == axis) for a in range(type.ndim)]))
         end += view.shape[axis]
-    type = nl.Tensor((*first.shape[:axis], end, *first.shape[axis + 1 :]), first.tensor.dtype)
-    return View.of(assemble(type, blocks) if type.size else type)
+    return View.of(assemble(type, blocks) if type.size else nl.Tensor(type.shape, type.dtype))
+
+
+@nl.planner(join_many, "any")
+def _join_many(_: Any, parts: Sequence[nl.Tensor], axis: int) -> nl.Tensor:
+    return concatenate([*map(View.of, parts)], axis).tensor
+
+
+@nl.planner(add_many)
+def _add_many(result: Any, parts: Sequence[nl.Tensor]) -> nl.Tensor:
+    total, *others = parts
+    for group in in_groups(others):
+        total = chain(result, _add_all, [total, *group])
+    return total
+
+
+def _add_all(*terms: Any) -> Any:
+    return add_parts(terms)
 
 
 def overwrite(whole: View, part: View, starts: Sequence[int]) -> View:

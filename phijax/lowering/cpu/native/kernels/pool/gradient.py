@@ -1,7 +1,7 @@
 """The gradient of pooling. A block owns some rows of it, and visits the windows that meet those."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from phijax.lowering.cpu.native.kernels.copy.channel_blocks import (
     Image,
     band_height,
     move_block,
+    prefetcher,
 )
 from phijax.lowering.cpu.native.kernels.copy.strided import around, lean_scratch
 
@@ -64,34 +65,30 @@ def gradient(
     require(is_max or out_grad.shape[axes[0]] * out_grad.shape[axes[1]] > 1, "it is a broadcast")
     visits = math.prod(own.lengths().sum() / own.size for own in spans)
     require(visits <= _MOST_VISITS, "the windows overlap too much")
-    require(down.longest * across.longest < 2**24, "a window is too large")
     images, _, channels = around(x.shape, axes)
     is_planar = channels == 1
     images, channels = (1, images) if is_planar else (images, channels)
 
     # A window of maxima that meets two bands is searched twice, so those bands are taller.
     per_row = nl.ceil_div(across.size * nl.width(), _TALLER if is_max else 1)
-    band = band_height(down.size, per_row, (down.longest - 1) * is_max)
+    band = band_height(down.size, per_row, reach := (down.longest - 1) * is_max)
     tops = np.arange(0, down.size, band)
     firsts = np.searchsorted(down.ends, tops, "right")
     stops = np.searchsorted(down.starts, np.minimum(tops + band, down.size))
-    blocks = (
-        Block(min(band + 2 * (down.longest - 1), down.size) * is_max, across.size, 0),
-        Block(max(int((stops - firsts).max()), 1), len(across.starts), 0),
-        Block(band, across.size, 0),
-    )
+    read = Block(min(band + 2 * reach, down.size), across.size, 0)
+    given = Block(max(int((stops - firsts).max()), 1), len(across.starts), 0)
     parts = images * len(tops) * nl.ceil_div(channels, nl.width())
     return _pool_grad(
         *(x if is_max else None, out_grad, _table(down, exclusive), _table(across, exclusive)),
         np.stack([firsts, stops], 1).astype(np.int32),
         out=result,
         tasks=nl.count_tasks(parts, x.size * (0.3 + 0.3 * visits)),
-        scratch=lean_scratch(sum(block.plane for block in blocks), x, out_grad),
+        scratch=lean_scratch(read.plane * (1 + is_max) + given.plane, x, out_grad),
         parts=parts,
         image=Image(down.size, across.size, channels, 1, int(is_planar)),
         pooled=Image(len(down.starts), len(across.starts), channels, 1, int(is_planar)),
-        blocks=blocks,
-        reach=down.longest - 1,
+        blocks=(read, given, Block(band, across.size, 0)),
+        reach=reach,
         usual=(min(down.longest, _MOST_UNROLLED), min(across.longest, _MOST_UNROLLED)),
     )
 
@@ -115,46 +112,48 @@ def _pool_grad(
 ) -> None:
     """Of the mean if there is no `x`. `ranges` has the rows of windows that meet each band."""
     (read, given, written), lanes, line = blocks, nl.width(), image.width * nl.width()
-    inputs, cotangents = task.scratch, task.scratch + read.plane
-    sums, vectors = cotangents + given.plane, nl.ceil_div(image.groups, lanes)
-    bands = nl.ceil_div(image.height, written.rows)
+    cotangents, sums, inputs = nl.carve(
+        task.scratch, [given.plane, read.plane, read.plane * (x is not None)]
+    )
+    band, vectors = written.rows, nl.ceil_div(image.groups, lanes)
+    bands = nl.ceil_div(image.height, band)
+
+    def place_of(part: nl.Int) -> tuple[nl.Int, nl.Int, nl.Int]:
+        return part // (vectors * bands), part // vectors % bands * band, part % vectors
+
     for part in nl.loop(*task.share(parts)):
-        number, band, vector = part // (vectors * bands), part // vectors % bands, part % vectors
-        top, (first, stop) = (
-            band * written.rows,
-            [ranges.read(2 * band + i) for i in (0, 1)],
-        )
+        number, top, vector = place_of(part)
+        first, stop = (ranges.read(2 * (top // band) + i) for i in (0, 1))
         highest = nl.maximum(top - reach, 0)
         if x is not None:
             move_block(x, image, inputs, read, (number, highest, vector), loads=True)
         move_block(out_grad, pooled, cotangents, given, (number, first, vector), loads=True)
-        nl.fill(sums, written.plane)
+        nl.fill(sums, read.plane)
+        ahead = [prefetcher(x_grad, image, (number, top, vector), band)]
+        ahead += [prefetcher(x, image, place_of(part + 1), band)] if x else []
         for i in nl.loop(first, stop):
             rows = _Window.read(down, i)
-            for j in nl.loop(pooled.width):
-                columns = _Window.read(across, j)
-                share = cotangents[((i - first) * pooled.width + j) * lanes]
-                start = rows.start * line + columns.start * lanes
-                source = None if x is None else inputs + (start - highest * line)
-                target = sums + (start - top * line)
-                shape = rows.stop - rows.start, columns.stop - columns.start
-                own = (
-                    nl.maximum(top - rows.start, 0),
-                    nl.minimum(top + written.rows - rows.start, shape[0]),
+            if x is None:  # The rows of a mean beyond the band are of no concern.
+                rows = _Window(
+                    nl.maximum(rows.start, top), nl.minimum(rows.stop, top + band), rows.divisor
                 )
+            for j in nl.loop(pooled.width):
+                columns, turn = _Window.read(across, j), (i - first) * pooled.width + j
+                for prefetch in ahead:
+                    prefetch(turn)
+                share = cotangents[turn * lanes]
+                start = (rows.start - highest) * line + columns.start * lanes
+                source = None if x is None else inputs + start
+                shape = rows.stop - rows.start, columns.stop - columns.start
                 share = share / (rows.divisor * columns.divisor) if x is None else share
-                is_usual = (own[1] - own[0]).equals(usual[0]) & shape[0].equals(usual[0])
-                for unrolls in nl.branch(is_usual & shape[1].equals(usual[1])):
-                    if unrolls:
-                        _spread(source, target, line, share, usual, (0, usual[0]))
-                    else:
-                        _spread(source, target, line, share, shape, own)
-        move_block(x_grad, image, sums, written, (number, top, vector), loads=False)
+                for unrolls in nl.branch(shape[0].equals(usual[0]) & shape[1].equals(usual[1])):
+                    _spread(source, sums + start, line, share, usual if unrolls else shape)
+        own = sums + (top - highest) * line
+        move_block(x_grad, image, own, written, (number, top, vector), loads=False)
 
 
-def _each(start: nl.IntLike, stop: nl.IntLike) -> Iterable[nl.IntLike]:
-    is_static = isinstance(start, int) and isinstance(stop, int)
-    return range(start, stop) if is_static else nl.loop(start, stop)  # type: ignore[arg-type]
+def _each(count: nl.IntLike) -> Iterable[nl.IntLike]:
+    return range(count) if isinstance(count, int) else nl.loop(count)
 
 
 def _spread(
@@ -163,21 +162,24 @@ def _spread(
     line: nl.Int,
     share: nl.Vector,
     shape: tuple[nl.IntLike, nl.IntLike],
-    rows: tuple[nl.IntLike, nl.IntLike],
 ) -> None:
-    """Adds to some rows of a window: everywhere, or where `x` has its first NaN or maximum."""
-    best, winner, turn = nl.Var(-math.inf), nl.Var(0.0), nl.Var(0.0)
-    if x is not None:
-        for row in _each(0, shape[0]):
-            for column in _each(0, shape[1]):
-                value = x[row * line + column * nl.width()]
-                wins = ~(value <= best.value) & ~best.value.is_nan()
-                best.value = nl.select(wins, value, best.value)
-                winner.value = nl.select(wins, turn.value, winner.value)
-                turn.value += 1.0
-    turn.value = nl.as_int(rows[0] * shape[1]).to_vector()
-    for row in _each(*rows):
-        for column in _each(0, shape[1]):
-            term = share if x is None else nl.select(winner.value.equals(turn.value), share, 0.0)
-            sums[row * line + column * nl.width()] += term
-            turn.value += 1.0
+    """Adds to a window: everywhere, or where `x` has its first NaN or maximum."""
+
+    def taps() -> Iterator[nl.Int]:
+        return (i * line + j * nl.width() for i in _each(shape[0]) for j in _each(shape[1]))
+
+    if x is None:
+        for tap in taps():
+            sums[tap] += share
+        return
+    peak, total, rest = nl.Var(-math.inf), nl.Var(0.0), nl.Var(share)
+    for tap in taps():
+        peak.value, total.value = nl.greater(peak.value, x[tap]), total.value + x[tap]
+    for may_have_nan in nl.branch(total.value.is_nan().any()):
+        for tap in taps() if may_have_nan else ():
+            peak.value = nl.maximum(peak.value, x[tap])
+        for tap in taps():
+            wins = x[tap].equals(peak.value)
+            wins = wins | x[tap].is_nan() if may_have_nan else wins
+            sums[tap] += nl.select(wins, rest.value, 0.0)
+            rest.value = nl.select(wins, 0.0, rest.value)
