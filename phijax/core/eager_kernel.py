@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,6 +17,7 @@ import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
+from phijax.core.contexts import setting
 from phijax.core.conversion import ALIGNMENT, address_of
 from phijax.core.debugging import as_one_step, is_debugging
 from phijax.core.dtypes import canonical
@@ -45,14 +46,9 @@ def launches_eagerly(make: Callable[[], Launcher | None]) -> None:
     _launchers.append(functools.cache(make))
 
 
-@contextlib.contextmanager
-def sparing_compilation(is_spared: bool = True) -> Iterator[None]:
+def sparing_compilation(is_spared: bool = True) -> contextlib.AbstractContextManager[None]:
     """Within, an eager call takes any launches, also slower ones, and is never compiled."""
-    token = _is_spared.set(is_spared)
-    try:
-        yield
-    finally:
-        _is_spared.reset(token)
+    return setting(_is_spared, is_spared)
 
 
 @dataclasses.dataclass(frozen=True)

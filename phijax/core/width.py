@@ -52,11 +52,13 @@ class Overflow(NamedTuple):
             gives them roughly, from the op's body and its operands as float64.
         is_close: Whether, for this many arrays, the estimate is off by far less than 2^31 where
             the result fits. Then the op need not compute in int64, which is slow for matrices.
+        wraps: Finds the wrapped results faster than the estimate, from them and the operands.
     """
 
     when: Callable[[_Named], bool] = lambda _: True
     estimate: Callable[[Callable[[_Named], Any], _Named], Any] | None = None
     is_close: Callable[[int], bool] = lambda count: count <= 2
+    wraps: Callable[[Array, _Named], Array] | None = None
 
 
 ARITHMETIC = Overflow()
@@ -164,16 +166,18 @@ def _narrowing(body: Callable[[_Named], Outcome], widening: Widening, operands: 
         floats = {name: operands[name] for name, _ in widening.dtypes}
         floats = jax.tree.map(lambda x: x.astype(float), floats)
         estimates = widening.overflow.estimate(lambda x: body(x).results, operands | floats)
-        faults += map(_wrap_around, leaves, jax.tree.leaves(estimates))
+        wraps = widening.overflow.wraps
+        for x, estimate in zip(leaves, jax.tree.leaves(estimates), strict=False):
+            is_wrapped = wraps(x, operands) if wraps else ~_is_near(x, estimate)
+            faults.append(fault_where(is_wrapped, estimate, _overflow("result", np.dtype("int32"))))
     faults += [narrowing_fault("result", x) for x in leaves if is_wide(x.dtype)]
     results = jax.tree.unflatten(structure, [x.astype(narrowed(x.dtype)) for x in leaves])
     return dataclasses.replace(outcome, results=results, faults=tuple(faults))
 
 
-def _wrap_around(result: Array, estimate: Array) -> Fault:
+def _is_near(result: Array, estimate: Array) -> Array:
     """A wrapped result is off by its dtype's whole range. A quarter of that allows for rounding."""
-    is_near = abs(estimate - result.astype(float)) < 2.0 ** (8 * result.dtype.itemsize - 2)
-    return fault_where(~is_near, estimate, _overflow("result", np.dtype("int32")))
+    return abs(estimate - result.astype(float)) < 2.0 ** (8 * result.dtype.itemsize - 2)
 
 
 def narrowed(dtype: NumpyDtype) -> NumpyDtype:

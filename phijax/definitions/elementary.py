@@ -1,9 +1,9 @@
-"""Sines and powers."""
+"""Sines, powers and arithmetic progressions."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct, lax
 
-from phijax.core.dtypes import widen_half
+from phijax.core.dtypes import NumpyDtype, widen_half
 from phijax.core.tuning import tuned
 from phijax.definitions import complex_math
 
@@ -25,6 +25,11 @@ def power_of(x: Array, y: Array) -> Array:
 def any_power_of(x: Array, y: Array) -> Array:
     """`power_of` where the exponent is none of the usual ones."""
     return jnp.power(x, y)
+
+
+@tuned(result=lambda start, step, count, dtype: ShapeDtypeStruct((count,), dtype))
+def progression(start: Array, step: Array, count: int, dtype: NumpyDtype) -> Array:
+    return (start + step * lax.iota(start.dtype, count)).astype(dtype)
 
 
 def power(x: Array, y: Array) -> Array:

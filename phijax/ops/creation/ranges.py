@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from phijax.core.compat import max_dim
 from phijax.core.conversion import exact_number
@@ -26,6 +26,7 @@ from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Float, Int, Place, Scalar, Tensor, read_int, read_number
 from phijax.core.shapes import check_at_least
 from phijax.core.symbols import SymbolicSizeError, has_symbols, is_sizes, is_symbol
+from phijax.definitions.elementary import progression
 from phijax.definitions.numerics import divide_exactly
 
 __all__ = ["arange", "linspace", "logspace", "range_v2"]
@@ -125,7 +126,7 @@ def _up_to_a_size(
 
 @op(expands_to="count")
 def _steps(start: Tensor, step: Tensor, count: Int, dtype: Dtype, place: Place | None) -> Array:
-    return (start + step * lax.iota(start.dtype, count)).astype(canonical(dtype))
+    return progression(start, step, count, canonical(dtype))
 
 
 @op(via_float64=True)

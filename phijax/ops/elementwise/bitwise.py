@@ -45,10 +45,12 @@ def _shift_count(name: str, value: Number, peer: NumpyDtype) -> HostArray:
 
 
 def _shifted_size(_: Any, operands: dict[str, Array]) -> Array:
-    x, count = operands["x"], operands["y"]
-    # This is 2 ** count, far faster: the sum's lowest bits become the exponent of a float64.
-    factor = ((count + (2.0**52 + 1023)).view("int64") << 52).view("float64")
-    return jnp.where((count >= 0) & (count < _SHIFTS_ALL_OUT), x * factor, 0)
+    return jnp.ldexp(operands["x"], operands["y"].astype(int))
+
+
+def _loses_bits(result: Array, operands: dict[str, Array]) -> Array:
+    x, count = operands["x"], operands["y"].astype(result.dtype)
+    return (count >= 0) & (count < _SHIFTS_ALL_OUT) & (result >> count != x)
 
 
 Bits = Annotated[Array | Any, Traced(_bit_pattern)]
@@ -100,7 +102,7 @@ def bitwise_not(x: Tensor) -> Array:
     return bitwise.bitwise_not(x)
 
 
-@op(layout="pointwise", overflow=Overflow(estimate=_shifted_size))
+@op(layout="pointwise", overflow=Overflow(estimate=_shifted_size, wraps=_loses_bits))
 def bitwise_left_shift(x: Operand, y: Count, is_arithmetic: Flag = True) -> Array:
     """`x << y`. A negative count, or one of the dtype's width or more, gives 0.
 

@@ -126,14 +126,14 @@ def test_64_bit_types():
     [
         (lambda x: x + x.T, "f4"),
         (lambda x: x.astype("bfloat16").T.astype("f4"), "f4"),
-        (lambda x: x[:, 70:], "i1"),
+        (lambda x: x[:, 990:], "i1"),
         (lambda x: x.astype("bfloat16"), "i4"),
         (lambda x: x * x, "c8"),
         (lambda x: x.argmax(0)[None] + x, "f4"),
     ],
 )
 def test_other_programs_stay_with_xla(function, dtype):
-    x = np.ones((80, 80), dtype)
+    x = jax.ShapeDtypeStruct((1000, 1000), dtype)
     assert "custom_call" not in jax.jit(whole(function)).lower(x).as_text()
 
 

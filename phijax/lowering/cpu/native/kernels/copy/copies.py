@@ -9,7 +9,7 @@ from jax import ShapeDtypeStruct
 from phijax.core.dtypes import widened
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
-from phijax.definitions.fused_layers import Repeats, fused_concat, fused_copy, repeat_counts
+from phijax.definitions.fused_layers import Repeats, fused_concat, repeat_counts
 from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.strided import (
@@ -194,23 +194,6 @@ def transposed(x: nl.Tensor, count: int, rows: int, columns: int) -> nl.Tensor:
     size = rows * columns
     axes = [Axis(count, (size, size)), Axis(columns, (1, rows)), Axis(rows, (columns, 1))]
     return copy_along(ShapeDtypeStruct((count, columns, rows), x.dtype), x, merged(axes))
-
-
-@nl.planner(fused_copy, "any")
-def copy(
-    result: ShapeDtypeStruct,
-    x: nl.Tensor,
-    starts: Sequence[int],
-    limits: Sequence[int],
-    perm: Sequence[int],
-) -> nl.Tensor:
-    require(x.dtype.itemsize == 4, "it is for 32-bit types")
-    read, write = strides_of(x.shape), strides_of(result.shape)
-    axes = merged([Axis(result.shape[i], (read[a], write[i])) for i, a in enumerate(perm)])
-    if len(axes) <= 1 and result.size == x.size:
-        return x.reshape(result.shape)
-    start = sum(first * stride for first, stride in zip(starts, read, strict=True))
-    return copy_along(result, x, axes, start)
 
 
 @nl.planner(fused_concat, "any")

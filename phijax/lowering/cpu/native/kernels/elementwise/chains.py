@@ -100,10 +100,20 @@ def chain(
     traced = nl.trace_elementwise(function, len(operands))
     if traced.result == 0 and operands[0].shape == result.shape and len(dtypes) == 1:
         return operands[0]  # as the gradient of a sum does
+    return broadcast_chain(result, traced, operands, repeats, widens)
+
+
+def broadcast_chain(
+    result: Any,
+    function: nl.Elementwise,
+    operands: Sequence[nl.Tensor],
+    repeats: Repeats = None,
+    widens: bool = False,
+) -> nl.Tensor:
     shapes, counts = [x.shape for x in operands], repeat_counts(operands, repeats)
     axes = broadcast_axes(result.shape, strides_of(result.shape), shapes, counts)
     starts = [0] * len(operands)
-    return cast(nl.Tensor, launch_chain(result, traced, operands, axes, starts, widens=widens))
+    return cast(nl.Tensor, launch_chain(result, function, operands, axes, starts, widens=widens))
 
 
 def launch_chain(

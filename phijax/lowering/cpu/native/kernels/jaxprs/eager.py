@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from phijax.core.contexts import setting
 from phijax.core.dtypes import INEXACT
 from phijax.core.eager_kernel import EagerCall, Flattened, whole_program
 from phijax.core.errors import Declined
@@ -16,12 +17,7 @@ from phijax.lowering.cpu.native.kernels.jaxprs.pointwise import plan_pointwise
 from phijax.lowering.cpu.native.kernels.jaxprs.primitives import COPIES, MOVES
 from phijax.lowering.cpu.native.kernels.jaxprs.views import View, assemble
 from phijax.lowering.cpu.native.language.elementwise import interpret
-from phijax.lowering.cpu.native.runtime.launches import (
-    Launch,
-    drop_unused,
-    must_beat_xla,
-    steps,
-)
+from phijax.lowering.cpu.native.runtime.launches import Launch, drop_unused, must_beat_xla, steps
 
 _MOST_LAUNCHES = 4  # Twice that for a large call, for which XLA would wake another thread.
 _EXACT = {*MOVES, *COPIES, "gather", "select_n", "stop_gradient", "copy", "pad_axes", "take_rows"}
@@ -38,11 +34,9 @@ def plan_eager(call: EagerCall, operands: Sequence[Any], is_spared: bool) -> tup
 
 @nl.planner(whole_program, "any")
 def _lasting(_: Any, call: EagerCall, operands: Sequence[Any]) -> Any:
-    first, token = len(steps.get()), must_beat_xla.set(call.is_large)
-    try:
+    first = len(steps.get())
+    with setting(must_beat_xla, call.is_large):
         results = _finished(_results(call, operands, is_limited=True), operands, first)
-    finally:
-        must_beat_xla.reset(token)
     are_launches = all(isinstance(x, Launch) and not x.aliases for x in steps.get()[first:])
     require(are_launches, "a step of it has no kernel")
     return results

@@ -13,6 +13,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from phijax.core.contexts import setting
 from phijax.core.dtypes import canonical
 from phijax.core.eager_kernel import LARGE
 from phijax.core.errors import Declined
@@ -59,11 +60,9 @@ def plan_jaxpr(closed: Any, operands: Sequence[Any]) -> list[nl.Tensor]:
 
 def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor], int, int]:
     """`plan_jaxpr`, and how many launches and passes over large arrays XLA's program would fuse."""
-    first, token = len(steps.get()), _tuned.set(tuned := list[Any]())
-    try:
+    first = len(steps.get())
+    with setting(_tuned, tuned := list[Any]()):
         results = plan_jaxpr(closed, operands)
-    finally:
-        _tuned.reset(token)
     unfused = {x.results[0].storage for launches, _ in tuned for x in launches}
     own = [x for x in steps.get()[first:] if x.results[0].storage not in unfused]
     passes = sum(any(x.size >= LARGE for x in step.operands + step.results) for step in own)
@@ -189,16 +188,14 @@ def _spread(step: _Step, shape: Shape, axes: Sequence[int]) -> Any:
 
 def _plan_kernel(pair: Any, tensors: list[nl.Tensor]) -> list[nl.Tensor]:
     """By its planner, or else from its definition."""
-    token = can_fuse.set(False)
     try:
         require(pair.origin is None, "it is a transpose")
         planner = variant_for(pair.call.definition, "native").function
-        first, results = len(steps.get()), pair.call.through(planner)(*tensors)
+        with setting(can_fuse, False):
+            first, results = len(steps.get()), pair.call.through(planner)(*tensors)
         _tuned.get([]).append((steps.get()[first:], results))
         return cast(list[nl.Tensor], results)
     except Declined:
         with mode_context("xla"):
             closed = jax.make_jaxpr(pair.call.plain)(*pair.call.operands)
         return plan_jaxpr(closed, tensors)
-    finally:
-        can_fuse.reset(token)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from phijax.core.eager_kernel import LARGE
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
+from phijax.definitions.fused_layers import fused_copy
 from phijax.definitions.parts import FEW_PARTS, add_many, add_parts, in_groups, join_many, joined
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
@@ -115,6 +116,13 @@ def concatenate(views: Sequence[View], axis: int) -> View:
         blocks.append((view, [end * (a == axis) for a in range(type.ndim)]))
         end += view.shape[axis]
     return View.of(assemble(type, blocks) if type.size else nl.Tensor(type.shape, type.dtype))
+
+
+@nl.planner(fused_copy, "any")
+def _copy(_: Any, x: nl.Tensor, starts: Shape, limits: Shape, perm: Shape) -> nl.Tensor:
+    require(x.dtype.itemsize == 4, "it is for 32-bit types")
+    shape = tuple(stop - start for start, stop in zip(starts, limits, strict=True))
+    return View.of(x).sliced(starts, shape).transposed(perm).in_memory()
 
 
 @nl.planner(join_many, "any")
