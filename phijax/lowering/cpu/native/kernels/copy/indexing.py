@@ -6,6 +6,7 @@ from typing import Any
 from phijax.core.dtypes import HostArray
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
+from phijax.definitions.indexing import put_rows
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.strided import (
     Axis,
@@ -86,7 +87,7 @@ def gather(
 ) -> nl.Tensor:
     """From a strided view. Without a `fill`, a window that lies outside is moved inside."""
     windows = _windows(x.shape, x.strides, index, result.shape, numbers)
-    tasks = nl.count_tasks(result.size, result.size + _CYCLES_PER_INDEX * index.size)
+    tasks = nl.count_tasks(result.size, result.size / 4 + _CYCLES_PER_INDEX * index.size)
     out = nl.Tensor(result.shape, result.dtype)
     return _gather(x.tensor, index, fill, out=out, tasks=tasks, start=x.start, **windows)
 
@@ -128,3 +129,19 @@ def scatter(
     windows = _windows(x.shape, strides_of(x.shape), index, updates.shape, numbers)
     options = {"count": x.size, "combine": combine, "clamps": clamps, **windows}
     return _scatter(x, index, updates, out=x, tasks=1, **options)
+
+
+@nl.kernel
+def _put_rows(
+    task: nl.Task, _: nl.Pointer, index: nl.Buffer, rows: nl.Pointer, table: nl.Buffer
+) -> None:
+    height = table.size // (size := table.shape[-1])
+    for i in nl.loop(*task.share(index.size)):
+        with nl.when((row := index.read(i)).is_index_of(height)):
+            nl.copy_row(rows + i * size, table + row * size, size)
+
+
+@nl.planner(put_rows, "floats")
+def _put(result: Any, x: nl.Tensor, index: nl.Tensor, rows: nl.Tensor) -> nl.Tensor:
+    """XLA would convert the whole of a bfloat16 table to float32, and back."""
+    return _put_rows(x, index, rows, out=result, tasks=1, aliases={0: 0})

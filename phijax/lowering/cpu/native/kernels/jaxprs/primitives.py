@@ -12,11 +12,14 @@ from typing import Any
 import numpy as np
 from jax import lax
 
+from phijax.core.dtypes import FLOATING
 from phijax.core.eager_kernel import LARGE
 from phijax.core.errors import Declined
 from phijax.core.variants import require
+from phijax.definitions.indexing import take_rows
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.indexing import gather, scatter
+from phijax.lowering.cpu.native.kernels.copy.strided import can_fuse
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
 from phijax.lowering.cpu.native.kernels.jaxprs.views import View, concatenate, overwrite
 from phijax.lowering.cpu.native.kernels.reduce.extrema import extremes_of_rows
@@ -26,6 +29,7 @@ from phijax.lowering.cpu.native.language.elementwise import read_elementwise
 
 _Rule = Callable[..., Any]
 _MOST_TERMS = 4096  # of floats that are added one after another
+_FEW_FLOATS = 2**20
 _FOLDS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "and": "and", "or": "or"}
 _MODES = lax.GatherScatterMode
 
@@ -101,6 +105,20 @@ def _gather(
 ) -> nl.Tensor:
     fill = np.array(fill_value).astype(result.dtype) if mode == _MODES.FILL_OR_DROP else None
     return gather(result, x, index.in_memory(), dimension_numbers, fill)
+
+
+@nl.planner(take_rows, "any")
+def _take_rows(result: Any, x: nl.Tensor, index: nl.Tensor) -> nl.Tensor:
+    """XLA would work out each row's position again for each of its elements."""
+    require(x.dtype in FLOATING, "it is for floats")
+    require((size := x.size // len(x)) >= nl.width(), "the rows are shorter than a vector")
+    is_slow_in_xla = x.dtype.itemsize < 4 or result.size <= _FEW_FLOATS
+    require(is_slow_in_xla or not can_fuse.get(), "XLA copies as fast, and fuses what follows")
+    numbers = lax.GatherDimensionNumbers(tuple(range(index.ndim, result.ndim)), (0,), (0,))
+    with nl.interleaved(size):
+        return gather(
+            result, View.of(x), index.reshape(*index.shape, 1), numbers, np.array(np.nan, x.dtype)
+        )
 
 
 def _scatter(
