@@ -25,7 +25,7 @@ from phijax.core.width import narrow, x64
 Number = bool | int | float | complex
 
 ALIGNMENT = 64  # in bytes, of the memory that XLA can use on a CPU
-_LARGE = 1 << 16
+_LARGE = 100 * 1024  # bytes, from which XLA wakes another thread to copy what is unaligned
 NUMBER_TYPES = frozenset((bool, int, float, complex))
 _HOST_TYPES = (np.ndarray, np.generic, list, tuple, range, int, float, complex)
 _ARRAY_LIKE = "an array, or a number or nested list of at most 64 bits"

@@ -60,9 +60,11 @@ def with_dispatch_cache(
         parts = [x64.value, *kwargs]
         for value in values:  # Unlike ==, marshal tells 1 from 1.0 and 0.0 from -0.0.
             try:
-                parts.append(marshal.dumps(value, 2) if type(value) in literals else value.aval)
-            except (AttributeError, ValueError):
-                parts.append(_describe(value))
+                is_literal = type(value) in literals
+                part = marshal.dumps(value, 2) if is_literal else getattr(value, "aval", None)
+            except ValueError:
+                part = None
+            parts.append(part or _describe(value))
         key = tuple(parts)
         try:
             if entry := cache.get(key):

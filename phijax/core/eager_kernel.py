@@ -23,6 +23,7 @@ from phijax.core.debugging import as_one_step, is_debugging
 from phijax.core.dtypes import canonical
 from phijax.core.errors import Declined
 from phijax.core.launcher import Launcher
+from phijax.core.lending import is_worth_lending
 from phijax.core.mode import mode_context
 from phijax.core.sharding import committed_device, sharding_of
 from phijax.core.threads import threads
@@ -35,7 +36,6 @@ LARGE = 2**13
 """The elements from which a loop's speed counts for more than the cost of the call."""
 UNCOMPILED_CALLS = 64
 """How many calls with the same shapes run before it pays to compile them."""
-_COSTLY_COPY = 2**19  # bytes, whose copy takes as long as a call by launches adds
 
 _launchers: list[Callable[[], Launcher | None]] = []
 _is_spared = ContextVar("is spared compilation", default=False)
@@ -112,15 +112,17 @@ class EagerCall:
         leaves, is_spared = jax.tree.leaves(operands), _is_spared.get()
         self.calls_left -= not is_spared
         if mode_context.value == "auto" and all(map(_is_on_one_cpu, leaves)) and _is_alone():
-            settings = is_spared, threads(), jax.default_matmul_precision.value
+            in_jax = self.calls_left < 0 and not is_spared
+            settings = is_spared, in_jax, threads(), jax.default_matmul_precision.value
             if settings not in self._schedules:
-                self._schedules[settings] = self._plan(is_spared)
+                self._schedules[settings] = self._plan(is_spared, in_jax)
             if planned := self._schedules[settings]:
                 results = jax.tree.unflatten(planned[1], planned[0](leaves))
-                return jax.device_put(results, committed_device(leaves))
+                device = committed_device(leaves)
+                return results if in_jax and device is None else jax.device_put(results, device)
         return (self.op.program if is_spared else self.compiled)(*operands)
 
-    def _plan(self, is_spared: bool) -> Any:
+    def _plan(self, is_spared: bool, in_jax: bool) -> Any:
         planned, lasts = None, False
         if launcher := _launchers[0]():
             inputs = [launcher.variable(x.shape, x.dtype) for x in self.types]
@@ -128,7 +130,8 @@ class EagerCall:
                 results, lasts = launcher.plan_eager(self, inputs, is_spared)
                 require(launcher.can_run(steps), "a step of it has no kernel")
                 outputs, structure = jax.tree.flatten(results)
-                planned = launcher.schedule(steps, inputs, outputs), structure
+                require(not in_jax or all(x.size for x in outputs), "a result is empty")
+                planned = launcher.schedule(steps, inputs, outputs, in_jax), structure
         if not (lasts or is_spared):
             self.compiled = self.op.program
         return planned
@@ -155,7 +158,7 @@ def as_eager_kernel(op: EagerOp) -> Callable[..., Any]:
             if not all(isinstance(getattr(x, "dtype", None), np.dtype) for x in leaves):
                 return op.program(*operands)
             call = _call_for(op, structure, tuple(map(_type_of, leaves)), x64.value)
-            large[:] = [i for i, x in enumerate(operands) if _is_costly_to_copy(x)]
+            large[:] = [i for i, x in enumerate(operands) if is_worth_lending(x)]
         if is_debugging():
             return as_one_step(op.program.__name__, call.start)(operands)
         spares_copy = large and any(address_of(operands[i]) % ALIGNMENT for i in large)
@@ -181,10 +184,6 @@ def _type_of(x: Any) -> tuple[Any, ...]:
     return x.shape, canonical(x.dtype), getattr(x, "weak_type", False)
 
 
-def _is_costly_to_copy(x: Any) -> bool:
-    return type(x) is np.ndarray and x.nbytes >= _COSTLY_COPY
-
-
 def _is_on_one_cpu(x: Any) -> bool:
     if isinstance(x, Array):
         return isinstance(x.device, jax.Device)
@@ -192,6 +191,4 @@ def _is_on_one_cpu(x: Any) -> bool:
 
 
 def _is_alone() -> bool:
-    if jax.config.jax_disable_jit:
-        return False
-    return bool(jax.sharding.get_abstract_mesh().empty)
+    return not jax.config.jax_disable_jit and jax.sharding.get_abstract_mesh().empty

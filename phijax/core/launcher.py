@@ -40,5 +40,10 @@ class Launcher(Protocol):
     def can_run(self, steps: Sequence[Any]) -> bool: ...
 
     def schedule(
-        self, steps: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
-    ) -> Schedule: ...
+        self,
+        steps: Sequence[Any],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        in_jax: bool = False,
+    ) -> Schedule:
+        """One `in_jax` gives JAX's arrays, which costs a compilation and then saves time."""

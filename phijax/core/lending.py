@@ -15,7 +15,7 @@ from jax import Array
 from phijax.core.conversion import Borrowed, address_of
 from phijax.core.transforms import is_within_trace
 
-_LARGE = 2**17  # bytes, whose copy takes longer than these checks
+_LARGE = 2**18  # bytes, whose copy takes longer than these checks
 
 
 def is_worth_lending(x: Any) -> bool:
@@ -24,18 +24,21 @@ def is_worth_lending(x: Any) -> bool:
 
 def call_on_lent(function: Callable[..., Any], *inputs: Any) -> Any:
     """`function(*inputs)`, with `Borrowed` views for the large arrays."""
-    lent = {i: x for i, x in enumerate(inputs) if is_worth_lending(x) and x.flags.c_contiguous}
+    given, lent = list(inputs), []
+    for i, x in enumerate(inputs):
+        if is_worth_lending(x) and x.flags.c_contiguous:
+            given[i] = x.view(Borrowed)
+            lent.append(range(start := address_of(x), start + x.nbytes))
     if not lent or is_within_trace() or jax.default_backend() != "cpu":
         return function(*inputs)
+    results, structure = jax.tree.flatten(function(*given))
+    return jax.tree.unflatten(structure, [_apart_from(lent, y) for y in results])
 
-    def own(y: Any) -> Any:
-        if not isinstance(y, Array):
-            return y
-        is_whole = isinstance(y.block_until_ready().device, jax.Device)
-        parts = [y] if is_whole else [shard.data for shard in y.addressable_shards]
-        starts = [part.unsafe_buffer_pointer() for part in parts]
-        is_view = any(0 <= at - address_of(x) < x.nbytes for at in starts for x in lent.values())
-        return jnp.copy(y).block_until_ready() if is_view else y
 
-    borrowed = [x.view(Borrowed) if i in lent else x for i, x in enumerate(inputs)]
-    return jax.tree.map(own, function(*borrowed))
+def _apart_from(lent: list[range], y: Any) -> Any:
+    if not isinstance(y, Array):
+        return y
+    is_whole = isinstance(y.block_until_ready().device, jax.Device)
+    parts = [y] if is_whole else [shard.data for shard in y.addressable_shards]
+    is_view = any(x.unsafe_buffer_pointer() in memory for x in parts for memory in lent)
+    return jnp.copy(y).block_until_ready() if is_view else y

@@ -1,5 +1,6 @@
 """An eager call with new shapes compiles nothing, and later calls give the same bits."""
 
+import re
 import tracemalloc
 
 import jax
@@ -12,6 +13,8 @@ from phijax.core import eager_kernel
 from phijax.core.conversion import aligned_bytes, snapshot
 from phijax.core.lending import call_on_lent
 from phijax.lowering.cpu.backend import NativeLauncher
+from phijax.lowering.cpu.native.kernels.jaxprs.eager import plan_eager
+from phijax.lowering.cpu.native.runtime.launches import steps
 from phijax.lowering.cpu.native.target import is_supported
 from tests.records import RECORDS
 from tests.support import assert_close, assert_same, random_array
@@ -68,17 +71,42 @@ def test_a_new_shape_compiles_nothing(compilations, fresh_calls, name, rows):
         assert_close(first, call(x))
 
 
-@pytest.mark.parametrize("name", ["pad", "pad3d"])
-def test_a_large_call_is_one_launch_from_the_first(fresh_calls, monkeypatch, name):
-    tables, schedule = [], NativeLauncher.schedule
+KERNELS = {
+    "pad": (CALLS["pad"], "pad"),
+    "pad3d": (CALLS["pad3d"], "pad"),
+    "embedding": (lambda x: px.embedding(np.arange(300, dtype="int32"), x), "gather"),
+    "arange": (lambda x: px.arange(3, 3 + x.size), "count"),
+    "cross entropy": (
+        lambda x: px.cross_entropy_with_softmax(x, np.ones(777, "i4")),
+        "softmax_rows",
+    ),
+}
 
-    def noting(self, steps, *ends):
-        tables.append([step.code.name.rpartition("_")[0] for step in steps])
-        return schedule(self, steps, *ends)
 
-    monkeypatch.setattr(NativeLauncher, "schedule", noting)
-    CALLS[name](jnp.ones((777, 48)))
-    assert tables[-1] == ["phijax_pad"]
+@pytest.mark.parametrize(("call", "kernel"), KERNELS.values(), ids=KERNELS)
+def test_a_large_call_has_its_kernel_first_and_last(fresh_calls, monkeypatch, call, kernel):
+    plans = []
+
+    def noting(call, *rest):
+        results, lasts = plan_eager(call, *rest)
+        plans.append((lasts, [step.code.name.rpartition("_")[0] for step in steps.get()]))
+        return results, lasts
+
+    monkeypatch.setattr(NativeLauncher, "plan_eager", staticmethod(noting))
+    x = jax.device_put(random_array((777, 48), "float32"))
+    first, (lasts, kernels) = call(x), plans[-1]
+    assert lasts
+    assert f"phijax_{kernel}" in kernels
+    with px.lowering.use("xla"):
+        assert_close(first, call(x))
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "dtype"), [(-(2**31), 7, "int32"), (9, -3, "int32"), (0.5, 0.25, "float32")]
+)
+def test_a_range_is_counted_exactly(start, step, dtype):
+    limits = start, start + 20_003 * step, step
+    assert_same(px.arange(*limits, dtype), np.arange(*limits).astype(dtype))
 
 
 @pytest.mark.sweep
@@ -100,6 +128,18 @@ def test_the_kernel_finds_an_overflow_anywhere(fresh_calls, size, place):
     for _ in range(2):
         with pytest.raises(OverflowError, match=str(2**40)):
             px.bitwise_left_shift(x, 20)
+
+
+@pytest.mark.parametrize("x", [0, 1, -1, 3, -3, 2**30 - 1, -(2**30), 2**31 - 1, -(2**31)])
+def test_a_left_shift_overflows_just_where_bits_are_lost(x):
+    for count in (-1, 0, 1, 29, 30, 31, 32, 63, 64):
+        exact = x << count if 0 <= count < 64 else 0
+        operands = np.full(19, x, "int32"), np.full(19, count, "int32")
+        if -(2**31) <= exact < 2**31:
+            assert (px.bitwise_left_shift(*operands) == exact).all()
+        else:
+            with pytest.raises(OverflowError, match=re.escape(str(float(exact)))):
+                px.bitwise_left_shift(*operands)
 
 
 @pytest.mark.parametrize("op", [px.add, px.atan2], ids=["by launches", "by XLA"])
@@ -139,6 +179,23 @@ def test_launches_read_a_large_numpy_operand_in_place():
         tracemalloc.stop()
     assert peak < x.nbytes / 4
     np.testing.assert_allclose(sums, x.sum(1, "float64"), atol=1e-3)
+
+
+@pytest.mark.parametrize("device", [None, 2])
+def test_a_repeated_call_on_numpy_gives_results_of_xla(fresh_calls, monkeypatch, device):
+    x = aligned_bytes(4 * 700 * 129 + 4)[4:].view("float32").reshape(700, 129)
+    x[...], index = random_array(x.shape, "float32"), np.int32([699, 0, 5])
+    placed = jax.device_put(index, device and jax.devices()[device])
+    for _ in range(3):
+        rows, _ = px.gather(x, placed), px.topk(x, 1)
+    assert (rows.device, rows.committed) == (placed.device, placed.committed)
+    assert_same(rows, x[index])
+    with pytest.raises(IndexError, match="700"):
+        px.gather(x, placed + 1)
+    monkeypatch.setattr(jax, "device_put", None)  # It would take longer than the call.
+    best, where = px.topk(x, 1)
+    np.testing.assert_array_equal(best[:, 0], x.max(1))
+    np.testing.assert_array_equal(where[:, 0], x.argmax(1))
 
 
 def test_results_and_operands_can_be_donated():

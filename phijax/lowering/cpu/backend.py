@@ -35,9 +35,14 @@ class NativeLauncher:
         return all(isinstance(x, Launch) and x.code.task and not x.aliases for x in steps)
 
     def schedule(
-        self, steps: Sequence[Any], inputs: Sequence[Any], outputs: Sequence[Any]
+        self,
+        steps: Sequence[Any],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        in_jax: bool = False,
     ) -> Callable[[Sequence[Any]], list[HostArray]]:
-        return functools.partial(Schedule(steps, inputs, outputs), arenas=self._arenas)
+        schedule = Schedule(steps, inputs, outputs)
+        return functools.partial(schedule.in_jax if in_jax else schedule, arenas=self._arenas)
 
 
 class NativeBackend(Backend):

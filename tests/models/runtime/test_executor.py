@@ -151,8 +151,8 @@ def test_a_plain_call_under_a_mesh():
 def test_the_arena_is_freed_with_its_model(small_heap):
     model = network()
     model(image(0))
-    (arena,) = model._program.plan("fused", True, "cpu")._launcher._arenas._idle
-    memory = weakref.ref(arena._memory)
+    ((arena, _),) = model._program.plan("fused", True, "cpu")._launcher._arenas._idle
+    memory = weakref.ref(arena.base)
     del model, arena
     gc.collect()
     assert memory() is None

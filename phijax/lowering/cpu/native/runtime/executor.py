@@ -7,13 +7,14 @@ import bisect
 import collections
 import functools
 import math
+import struct
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import jax
 import numpy as np
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
 from phijax.core.conversion import ALIGNMENT, address_of, aligned_bytes
 from phijax.core.dtypes import HostArray
@@ -27,71 +28,62 @@ from phijax.lowering.cpu.native.runtime.launches import (
     planning,
 )
 from phijax.lowering.cpu.native.runtime.loading import runtime
+from phijax.lowering.cpu.native.runtime.pages import has_huge_pages
 
-_ABSOLUTE, _ARENA = 0, 1  # the first slots; those of inputs and outputs follow
-_LARGE = 2**19  # bytes of results, for which it matters whether their memory is in the cache
+_LARGE = 2**19  # bytes of a result, from which it pays to take memory that is still in the cache
 
 
-@functools.lru_cache(16)
-def _on_cpu(address: int) -> Array:
+@functools.lru_cache(256)
+def _as_operand(address: int, is_committed: bool = True) -> Array:
     with eager_context():
-        words = np.array([address], np.int64).view(np.uint32)
-        return jax.device_put(words, jax.local_devices(backend="cpu")[0])  # type: ignore[no-any-return]
+        device = jax.local_devices(backend="cpu")[0] if is_committed else None
+        return jax.device_put(np.array([address], np.int64).view(np.uint32), device)  # type: ignore[no-any-return]
+
+
+@functools.lru_cache(1024)
+def _program_for(*types: ShapeDtypeStruct) -> Any:
+    return jax.jit(jax.ffi.ffi_call(str(runtime()), types))
 
 
 @functools.cache
 def _program() -> Any:
-    call = jax.jit(jax.ffi.ffi_call(str(runtime()), jax.ShapeDtypeStruct((), np.uint32)))
+    call = _program_for(ShapeDtypeStruct((), np.uint32))
     with ThreadPoolExecutor(1) as fresh:  # It is outside the caller's mesh and trace.
-        return fresh.submit(lambda: call.lower(_on_cpu(0)).compile()).result()
-
-
-def _free_dropped_results() -> None:
-    """JAX lets go of a dropped array's NumPy memory only in a later call, such as this wait."""
-    jax.block_until_ready([_on_cpu(0)] * 2)
-
-
-class Arena:
-    """Memory for temporaries, which stays mapped from call to call. One call uses it at a time."""
-
-    def __init__(self) -> None:
-        self._memory, self._mailbox = aligned_bytes(0), np.empty(0, np.int64)
-
-    def run(self, table: HostArray, size: int, arrays: Sequence[HostArray]) -> None:
-        if size > len(self._memory):
-            self._memory = aligned_bytes(size + size // 2)  # Untouched pages cost nothing.
-        words = [address_of(table), 0, address_of(self._memory), *map(address_of, arrays)]
-        if len(words) > len(self._mailbox):
-            self._mailbox = np.empty(2 * len(words), np.int64)
-            self._operand = _on_cpu(address_of(self._mailbox))
-        self._mailbox[: len(words)] = words
-        with jax.disable_jit(False):
-            done = _program()(self._operand)
-        try:
-            done.block_until_ready()
-        except KeyboardInterrupt:
-            done.block_until_ready()  # The kernels still use memory that would be freed.
-            raise
+        compiled = fresh.submit(lambda: call.lower(_as_operand(0)).compile()).result()
+    return jax.disable_jit(False)(compiled)
 
 
 class Arenas:
-    """One for each of the calls that run at the same time. They are freed with their owner.
+    """Memory for temporaries, which stays mapped from call to call, and is freed with its owner.
 
-    One that a call needs more than `most_kept` bytes of is freed at once.
+    Each of the calls that run at the same time has an arena. One that a call needs more than
+    `most_kept` bytes of is freed at once.
     """
 
     def __init__(self, most_kept: float = math.inf) -> None:
-        self._idle: collections.deque[Arena] = collections.deque()
+        self._idle: collections.deque[tuple[HostArray, int]] = collections.deque()
         self._most_kept = most_kept
 
-    def run(self, table: HostArray, size: int, arrays: Sequence[HostArray]) -> None:
+    def run(self, program: Any, words: list[int], size: int, is_committed: bool = True) -> Any:
+        """An arena starts with the program's mailbox: the words, and two more bases."""
+        head = ALIGNMENT * (len(words) // 8 + 2)
         try:
-            arena = self._idle.pop()
+            memory, start = self._idle.pop()
         except IndexError:
-            arena = Arena()
-        arena.run(table, size, arrays)
+            memory, start = aligned_bytes(0), 0
+        if head + size > memory.nbytes:  # Untouched pages cost nothing.
+            memory = aligned_bytes(head + size + size // 2)
+            start = address_of(memory)
+        struct.pack_into(f"{len(words) + 2}q", memory.data, 0, *words, start + head, 0)
+        results = program(_as_operand(start, is_committed))
+        try:
+            results[0].block_until_ready()
+        except KeyboardInterrupt:
+            results[0].block_until_ready()  # The kernels still use memory that would be freed.
+            raise
         if size <= self._most_kept:
-            self._idle.append(arena)
+            self._idle.append((memory, start))
+        return results
 
 
 class Schedule:
@@ -106,41 +98,54 @@ class Schedule:
     ) -> None:
         launches = needed_for(outputs, launches)  # An array may be made only for its shape.
         storages = [x.storage for x in inputs]
-        made = [x for x in dict.fromkeys(y.storage for y in outputs) if x not in storages]
-        places = {x: (slot, 0) for slot, x in enumerate(storages + made, _ARENA + 1)}
-        self._made, self._is_large = made, sum(x.size for x in made) >= _LARGE
-        self._outputs = [(places[x.storage][0] - _ARENA - 1, x.shape, x.dtype) for x in outputs]
+        self._made = [x for x in dict.fromkeys(y.storage for y in outputs) if x not in storages]
+        places = {x: (slot, 0) for slot, x in enumerate(self._made + storages)}
+        arena = len(self._made + storages)  # That slot is followed by one for plain addresses.
+        self._outputs = [(places[x.storage][0], x.shape, x.dtype) for x in outputs]
+        self._sizes = [x.size * has_huge_pages() for x in self._made]
         self._constants: list[HostArray] = []
-        self._arena_size = _lay_out(launches, places)
+        self._arena_size = _lay_out(launches, places, arena)
         words: list[int] = []
         for launch in launches:
             own: list[int] = []
             for x in launch.operands + launch.results:
-                own += places.get(x.storage) or self._keep(x.storage)
+                own += places.get(x.storage) or (arena + 1, self._keep(x.storage))
             parameters = launch.parameters(own)
             words += launch.code.task, len(parameters), *parameters
         self._table = np.array([*words, 0], np.int64)
+        self._address = address_of(self._table)
 
-    def _keep(self, storage: Storage) -> tuple[int, int]:
+    def _keep(self, storage: Storage) -> int:
         if not storage.address:
             storage.array = np.ascontiguousarray(storage.array)
             storage.address = address_of(storage.array)
         self._constants.append(storage.array)
-        return _ABSOLUTE, storage.address
+        return storage.address
 
     def __call__(self, inputs: Sequence[Any], arenas: Arenas) -> list[HostArray]:
-        if self._is_large:
-            _free_dropped_results()
+        if any(x.size >= _LARGE for x in self._made):
+            # JAX frees the NumPy memory of a dropped result only in a call such as this one.
+            jax.block_until_ready([_as_operand(0)] * 2)
         made = (aligned_bytes(x.size) if x.array is None else x.array for x in self._made)
-        arrays = [np.ascontiguousarray(x) for x in (*inputs, *made)]
+        arrays = [np.ascontiguousarray(x) for x in (*made, *inputs)]
         if len(self._table) > 1:
-            arenas.run(self._table, self._arena_size, arrays)
+            arenas.run(_program(), [self._address, 0, *map(address_of, arrays)], self._arena_size)
         return [
             arrays[i].reshape(-1).view(dtype).reshape(shape) for i, shape, dtype in self._outputs
         ]
 
+    def in_jax(self, inputs: Sequence[Any], arenas: Arenas) -> Any:
+        """Compiles a program that allocates the outputs, none of which may share its memory."""
+        arrays = [np.ascontiguousarray(x) for x in inputs]
+        words = [self._address, len(self._sizes), *self._sizes, *map(address_of, arrays)]
+        return arenas.run(self._own_program, words, self._arena_size, is_committed=False)
 
-def _lay_out(launches: Sequence[Launch], places: dict[Storage, tuple[int, int]]) -> int:
+    @functools.cached_property
+    def _own_program(self) -> Any:
+        return _program_for(*(ShapeDtypeStruct(*x[1:]) for x in self._outputs))
+
+
+def _lay_out(launches: Sequence[Launch], places: dict[Storage, tuple[int, int]], slot: int) -> int:
     """Gives each temporary the lowest free place in the arena, and gives the arena's size."""
     last_use = {x.storage: i for i, own in enumerate(launches) for x in own.operands}
     taken: list[tuple[int, int, int]] = []  # by address: the start, the end and the last use
@@ -154,7 +159,7 @@ def _lay_out(launches: Sequence[Launch], places: dict[Storage, tuple[int, int]])
                     break
                 start = end
             bisect.insort(taken, (start, start + length, last_use.get(storage, i)))
-            places[storage], size = (_ARENA, start), max(size, start + length)
+            places[storage], size = (slot, start), max(size, start + length)
     return size
 
 

@@ -76,15 +76,19 @@ def _dispatch(frame: Int, body: Int, bases: Int, operands: Int, results: Int) ->
 def _execute(frame: Int) -> Int:
     """Runs a table of launches: for each its task, its count of parameters, and those; then a 0.
 
-    The operand is the address of a mailbox, which holds that of the table and then the bases.
+    The operand is the address of a mailbox, which holds that of the table, a count, and the bases.
+    So many of those are to be the call's own results, and hold their sizes until then.
     """
     faults = Var(0)
     with when(~ffi.answers_query(frame)):
         mailbox = read(ffi.data_of(frame, "args", 0))
-        entry = Var(read(mailbox))
+        entry, bases = Var(read(mailbox)), mailbox + 16
+        for i in loop(read(mailbox + 8)):
+            ask_for_huge_pages(result := ffi.data_of(frame, "rets", i), read(bases + 8 * i))
+            write(bases + 8 * i, result)
         for _ in loop_while(lambda: read(entry.value).differs(0)):
             body, parameters = read(entry.value), entry.value + 16
-            fault = call_c("phijax_run", frame, body, parameters, mailbox + 8)
+            fault = call_c("phijax_run", frame, body, parameters, bases)
             faults.value = maximum(faults.value, fault)
             entry.value = parameters + 8 * read(entry.value + 8)
     return _error_for(frame, faults.value)

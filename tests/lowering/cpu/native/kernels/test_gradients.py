@@ -126,9 +126,10 @@ def test_at_each_width(checked, name):
     check_case(name)
 
 
-def test_the_first_maximum_or_nan_gets_the_gradient():
+@pytest.mark.parametrize("odd", [np.nan, np.inf, -0.0])
+def test_the_first_maximum_or_nan_gets_the_gradient(odd):
     rng = np.random.default_rng(0)
-    x = rng.choice(np.float32([0, 1, 1, -np.inf, -np.inf, -np.inf, np.nan]), (2, 9, 9, 20))
+    x = rng.choice(np.float32([0, 1, 1, -np.inf, -np.inf, -np.inf, odd]), (2, 9, 9, 20))
     check(pool("NHWC", "max", 3, 2, 1), [x], "pool_grad")
 
 

@@ -16,6 +16,7 @@ from phijax.core.eager_kernel import LARGE, EagerCall, EagerOp, whole_program
 from phijax.core.registry import record_of
 from phijax.definitions.indexing import take_rows
 from phijax.definitions.pad import pad_axes
+from phijax.definitions.parts import add_parts, join_parts
 from phijax.definitions.reduce import channel_sums
 from phijax.definitions.unpad import unpad_axes
 from phijax.lowering.cpu.native.target import use_target
@@ -230,6 +231,16 @@ def test_rows_of_a_table(checked):
     tables = [sample("float32", 5, 2, 19), sample("bfloat16", 5, 16), sample("float16", 5, 131)]
     for got, x in zip(run_natively([(take_rows, x, index) for x in tables]), tables, strict=True):
         assert_same(got, np.concat([x, np.full_like(x[:1], np.nan)])[index])
+
+
+def test_very_many_parts():
+    parts = [*sample("float32", 131, 2, 19)]
+    uneven = [x[:, : 1 + i % 19] for i, x in enumerate(parts)]
+    joined, total = run_natively(
+        [(lambda *xs: join_parts(xs, 1), *uneven), (lambda *xs: add_parts(xs), *parts)]
+    )
+    assert_same(joined, np.concatenate(uneven, 1))
+    assert_same(total, functools.reduce(np.add, parts))
 
 
 def test_half_precision_is_widened_in_registers(checked):

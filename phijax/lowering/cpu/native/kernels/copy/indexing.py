@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from phijax.core.dtypes import HostArray
+import numpy as np
+from jax import ShapeDtypeStruct
+
 from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.definitions.indexing import put_rows
@@ -58,15 +60,15 @@ def _gather(
     task: nl.Task,
     source: nl.Pointer,
     indices: nl.Pointer,
-    fill: nl.Pointer | None,
     target: nl.Pointer,
     *,
     start: nl.Int,
+    fill: nl.Int | None,
     nest: Nest,
     limits: _Limits,
 ) -> None:
     def filled(value: nl.Vector, is_inside: nl.Bool) -> nl.Vector:
-        return nl.select(is_inside, value, fill.as_bits().broadcast(0)) if fill else value
+        return value if fill is None else nl.select(is_inside, value, fill.to_vector(value.dtype))
 
     read, step, _ = map(nl.as_int, nest.strides[-1])
     arrays = [source.as_bits() + start, indices, target.as_bits()]
@@ -83,13 +85,14 @@ def _gather(
 
 
 def gather(
-    result: Any, x: Any, index: nl.Tensor, numbers: Any, fill: HostArray | None
+    result: ShapeDtypeStruct, x: Any, index: nl.Tensor, numbers: Any, fill: Any
 ) -> nl.Tensor:
     """From a strided view. Without a `fill`, a window that lies outside is moved inside."""
     windows = _windows(x.shape, x.strides, index, result.shape, numbers)
     tasks = nl.count_tasks(result.size, result.size / 4 + _CYCLES_PER_INDEX * index.size)
-    out = nl.Tensor(result.shape, result.dtype)
-    return _gather(x.tensor, index, fill, out=out, tasks=tasks, start=x.start, **windows)
+    dtype = result.dtype
+    bits = None if fill is None else int(np.array(fill).astype(dtype).view(f"i{dtype.itemsize}"))
+    return _gather(x.tensor, index, out=result, tasks=tasks, start=x.start, fill=bits, **windows)
 
 
 @nl.kernel

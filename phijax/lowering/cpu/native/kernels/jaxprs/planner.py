@@ -19,7 +19,7 @@ from phijax.core.eager_kernel import LARGE
 from phijax.core.errors import Declined
 from phijax.core.mode import mode_context
 from phijax.core.opaque import KERNEL_PRIMITIVE
-from phijax.core.shapes import Shape, broadcasts_to
+from phijax.core.shapes import broadcasts_to
 from phijax.core.variants import require, variant_for
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
@@ -32,7 +32,7 @@ from phijax.lowering.cpu.native.kernels.jaxprs.views import (
     as_complex,
 )
 from phijax.lowering.cpu.native.language.elementwise import Reader, interpret
-from phijax.lowering.cpu.native.runtime.launches import drop_unused, must_beat_xla, steps
+from phijax.lowering.cpu.native.runtime.launches import drop_unused, steps
 
 _RULES = MOVES | COPIES | GENERAL
 _tuned: ContextVar[list[Any]] = ContextVar("the steps and the results of each tuned planner")
@@ -65,7 +65,8 @@ def plan_and_count(closed: Any, operands: Sequence[Any]) -> tuple[list[nl.Tensor
         results = plan_jaxpr(closed, operands)
     unfused = {x.results[0].storage for launches, _ in tuned for x in launches}
     own = [x for x in steps.get()[first:] if x.results[0].storage not in unfused]
-    passes = sum(any(x.size >= LARGE for x in step.operands + step.results) for step in own)
+    least = max([LARGE, *(x.size // 4 for x in results)])
+    passes = sum(any(x.size >= least for x in step.operands + step.results) for step in own)
     large = {x.storage for _, made in tuned for x in made if x.size >= LARGE}
     return results, len(own), passes + bool(passes and large - {x.storage for x in results})
 
@@ -118,8 +119,6 @@ def _values(equation: Any, operands: list[Any], results: list[Any]) -> list[Any]
         return [folded if _is_number(folded) else _Step(equation, operands)]
     if name in MOVES and _is_number(operands[0]):
         return operands[:1]
-    if name == "broadcast_in_dim" and isinstance(operands[0], _Step) and must_beat_xla.get():
-        return [_spread(operands[0], result.shape, equation.params["broadcast_dimensions"])]
     is_light = name == "gather" and result.size < LARGE
     nl.prefer(name not in GENERAL or name == "reduce_sum" or is_light, f"XLA is faster for {name}")
     made = _RULES[name](result, *map(_view, operands, types), **equation.params)
@@ -142,8 +141,7 @@ def _chain(last: _Step, type: Any) -> View:
     leaves: dict[int, View] = {}
 
     def visit(x: Any, own: Any) -> None:
-        is_inline = must_beat_xla.get() or own.shape == type.shape
-        if isinstance(x, _Step) and x.view is None and is_inline:
+        if isinstance(x, _Step) and x.view is None and own.shape == type.shape:
             if x not in order:
                 for operand, variable in zip(x.operands, x.equation.invars, strict=True):
                     visit(operand, variable.aval)
@@ -168,22 +166,6 @@ def _chain(last: _Step, type: Any) -> View:
 
 def _is_number(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.ndim == 0
-
-
-def _spread(step: _Step, shape: Shape, axes: Sequence[int]) -> Any:
-    """The step on operands that are broadcast first, which saves it a launch of its own."""
-
-    @functools.cache
-    def inner(x: _Step) -> _Step:
-        return _Step(x.equation, list(map(spread, x.operands)))
-
-    def spread(x: Any) -> Any:
-        if isinstance(x, _Step):
-            return inner(x)
-        view = x if _is_number(x) or isinstance(x, View) else View.of(x)
-        return view.broadcast(shape, axes) if view.shape else view
-
-    return inner(step)
 
 
 def _plan_kernel(pair: Any, tensors: list[nl.Tensor]) -> list[nl.Tensor]:

@@ -103,7 +103,7 @@ def _as_index(starts: Sequence[View]) -> nl.Tensor:
 def _gather(
     result: Any, x: View, index: View, dimension_numbers: Any, mode: Any, fill_value: Any, **_: Any
 ) -> nl.Tensor:
-    fill = np.array(fill_value).astype(result.dtype) if mode == _MODES.FILL_OR_DROP else None
+    fill = fill_value if mode == _MODES.FILL_OR_DROP else None
     return gather(result, x, index.in_memory(), dimension_numbers, fill)
 
 
@@ -116,9 +116,7 @@ def _take_rows(result: Any, x: nl.Tensor, index: nl.Tensor) -> nl.Tensor:
     require(is_slow_in_xla or not can_fuse.get(), "XLA copies as fast, and fuses what follows")
     numbers = lax.GatherDimensionNumbers(tuple(range(index.ndim, result.ndim)), (0,), (0,))
     with nl.interleaved(size):
-        return gather(
-            result, View.of(x), index.reshape(*index.shape, 1), numbers, np.array(np.nan, x.dtype)
-        )
+        return gather(result, View.of(x), index.reshape(*index.shape, 1), numbers, np.nan)
 
 
 def _scatter(
