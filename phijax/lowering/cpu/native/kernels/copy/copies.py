@@ -101,10 +101,8 @@ def transpose_tile(
 ) -> None:
     """One side is a vector long. If the other is shorter, its lines follow each other."""
     count = min(rows, columns)
-    read, write = (
-        x_stride if columns == nl.width() else nl.width(),
-        y_stride if rows == nl.width() else nl.width(),
-    )
+    read = x_stride if columns == nl.width() else nl.width()
+    write = y_stride if rows == nl.width() else nl.width()
     for i, vector in enumerate(_transposed([x[i * read] for i in range(count)], rows)):
         y[i * write] = vector
 
@@ -137,36 +135,27 @@ def _copy_nest(axes: list[Axis]) -> Nest:
     return as_nest(axes, 2)
 
 
-def _tile(columns: Axis, rows: Axis) -> tuple[int, int] | None:
-    tile = min(rows.size, nl.width()), min(columns.size, nl.width())
-    is_square = rows.size >= nl.width() and rows.strides[0] > 0
+def tiling(axes: list[Axis]) -> tuple[Axis, tuple[int, int]] | None:
+    """If a copy transposes and can do so in vectors: its source's row, and a tile's shape."""
+    if not (columns := next((axis for axis in axes[:-1] if axis.strides[0] == 1), None)):
+        return None
+    rows, lanes = axes[-1], nl.width()
+    tile = min(rows.size, lanes), min(columns.size, lanes)
+    is_square = rows.size >= lanes and rows.strides[0] > 0
     fits_rows = is_square or columns.strides[1] == rows.size <= _MOST_INTERLEAVED
-    fits_columns = (
-        columns.size >= nl.width() or rows.strides[0] == columns.size <= _MOST_INTERLEAVED
-    )
-    return tile if fits_rows and fits_columns and nl.width() in tile else None
-
-
-def _columns(axes: list[Axis]) -> Axis | None:
-    return next((axis for axis in axes[:-1] if axis.strides[0] == 1), None)
-
-
-def has_tiles(axes: list[Axis]) -> bool:
-    """Whether a copy transposes, and can do so in vectors."""
-    columns = _columns(axes)
-    return bool(columns and _tile(columns, axes[-1]))
+    fits_columns = columns.size >= lanes or rows.strides[0] == columns.size <= _MOST_INTERLEAVED
+    return (columns, tile) if fits_rows and fits_columns and lanes in tile else None
 
 
 def copy_along(
     result: ShapeDtypeStruct, x: nl.Tensor, axes: list[Axis], start: int = 0
 ) -> nl.Tensor:
     """Fills the result from `x`, which is read from `start` on. The axes are in its order."""
-    columns = _columns(axes)
-    if not (columns and (tile := _tile(columns, axes[-1]))):
+    if not (tiled := tiling(axes)):
         return copy_parts(result, [x], [Place(start, 0, axes)])
-    nest = as_nest(
-        [*(own for own in axes[:-1] if own is not columns), columns, axes[-1]], 2, inner=2
-    )
+    columns, tile = tiled
+    outer = [axis for axis in axes[:-1] if axis is not columns]
+    nest = as_nest([*outer, columns, axes[-1]], 2, inner=2)
     tasks = nl.count_tasks(result.size, result.size * _CYCLES_PER_FLOAT)
     return _transpose(x, out=result, tasks=tasks, start=start, nest=nest, tile=tile)
 

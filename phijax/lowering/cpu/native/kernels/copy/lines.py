@@ -48,11 +48,8 @@ def _each_lane(count: nl.Int | None) -> Iterator[nl.IntLike]:
 
 @nl.routine
 def from_lines(lines: Lines, places: Places) -> None:
-    sources, cursor, tile = (
-        lines.of_lanes(),
-        _Cursor(places),
-        nl.local(nl.width() ** 2, lines.start.dtype),
-    )
+    sources, cursor = lines.of_lanes(), _Cursor(places)
+    tile = nl.local(nl.width() ** 2, lines.start.dtype)
     for i, count in nl.vectors(lines.size):
         values = nl.transpose([source.load(i, count) for source in sources])
         if count is not None:
@@ -64,11 +61,8 @@ def from_lines(lines: Lines, places: Places) -> None:
 
 @nl.routine
 def to_lines(lines: Lines, places: Places) -> None:
-    targets, cursor, tile = (
-        lines.of_lanes(),
-        _Cursor(places),
-        nl.local(nl.width() ** 2, lines.start.dtype),
-    )
+    targets, cursor = lines.of_lanes(), _Cursor(places)
+    tile = nl.local(nl.width() ** 2, lines.start.dtype)
     for i, count in nl.vectors(lines.size):
         if count is not None:
             for lane in nl.loop(count):

@@ -65,20 +65,15 @@ def _lengthened(
         outer.append(Axis(rows.size // periods, tuple(periods * s for s in rows.strides)))
         rows = rows._replace(size=periods)
     sizes, strides = zip(*outer, rows, last, strict=True)
-    arrays, layouts, firsts = (
-        list(operands),
-        [list(own) for own in zip(*strides, strict=True)],
-        list(starts),
-    )
+    arrays, firsts = list(operands), list(starts)
+    layouts = [list(own) for own in zip(*strides, strict=True)]
     for i, (x, old) in enumerate(zip(operands, layouts[:-1], strict=True)):
         if old[-2] != old[-1] * last.size:
             shape = (*(n if s else 1 for n, s in zip(sizes, old[:-2], strict=False)), *sizes[-2:])
             layouts[i] = [s if n > 1 else 0 for n, s in zip(shape, strides_of(shape), strict=True)]
             copied = merged(list(map(Axis, shape, zip(old, layouts[i], strict=True))))
-            arrays[i], firsts[i] = (
-                copy_along(ShapeDtypeStruct(shape, x.dtype), x, copied, starts[i]),
-                0,
-            )
+            arrays[i] = copy_along(ShapeDtypeStruct(shape, x.dtype), x, copied, starts[i])
+            firsts[i] = 0
     return arrays, merged(list(map(Axis, sizes, zip(*layouts, strict=True)))), firsts
 
 

@@ -11,7 +11,7 @@ from phijax.definitions.fused_layers import fused_copy
 from phijax.definitions.parts import FEW_PARTS, add_many, add_parts, in_groups, join_many, joined
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
-from phijax.lowering.cpu.native.kernels.copy.copies import Place, copy_along, copy_parts, has_tiles
+from phijax.lowering.cpu.native.kernels.copy.copies import Place, copy_along, copy_parts, tiling
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged, strides_of
 from phijax.lowering.cpu.native.kernels.elementwise.chains import chain, launch_chain
 from phijax.lowering.cpu.native.runtime.launches import as_tensor, must_beat_xla
@@ -81,7 +81,7 @@ class View(NamedTuple):
             return nl.Tensor(self.shape, type.dtype)
         if self.tensor.size == type.size and self.is_dense:
             return self.tensor.reshape(self.shape)
-        if has_tiles(axes := self.axes(strides_of(self.shape))):
+        if tiling(axes := self.axes(strides_of(self.shape))):
             return copy_along(type, self.tensor, axes, self.start)
         if axes and axes[-1].strides[0] == 0 and has_vectors(type.dtype):
             spread: nl.Tensor = apply_to_views(type, _SAME, [self])
