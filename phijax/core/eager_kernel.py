@@ -36,6 +36,7 @@ LARGE = 2**13
 """The elements from which a loop's speed counts for more than the cost of the call."""
 UNCOMPILED_CALLS = 64
 """How many calls with the same shapes run before it pays to compile them."""
+_SLOW_ELEMENTS = 2**25  # on which launches that XLA would beat lose about the time to compile
 
 _launchers: list[Callable[[], Launcher | None]] = []
 _is_spared = ContextVar("is spared compilation", default=False)
@@ -84,7 +85,8 @@ class EagerCall:
 
     def __init__(self, op: EagerOp, structure: Any, types: Sequence[ShapeDtypeStruct]) -> None:
         self.op, self.structure, self.types = op, structure, types
-        self.is_large = max([op.expanded_size, *(x.size for x in types)]) >= LARGE
+        self.size = max([1, op.expanded_size, *(x.size for x in types)])
+        self.is_large = self.size >= LARGE
         self.calls_left, self.compiled = UNCOMPILED_CALLS, self._whole_program()
         self._schedules: dict[Any, Any] = {}
 
@@ -134,6 +136,7 @@ class EagerCall:
                 planned = launcher.schedule(steps, inputs, outputs, in_jax), structure
         if not (lasts or is_spared):
             self.compiled = self.op.program
+            self.calls_left = min(self.calls_left, _SLOW_ELEMENTS // self.size)
         return planned
 
 

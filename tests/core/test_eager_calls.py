@@ -109,6 +109,16 @@ def test_a_range_is_counted_exactly(start, step, dtype):
     assert_same(px.arange(*limits, dtype), np.arange(*limits).astype(dtype))
 
 
+def test_launches_that_xla_would_beat_give_way_sooner_for_large_arrays(compilations, monkeypatch):
+    x = jax.device_put(random_array((5003, 4), "float32"))
+    monkeypatch.setattr(eager_kernel, "_SLOW_ELEMENTS", 2 * x.size)
+    counts = []
+    for _ in range(4):
+        assert_same(px.flip(x, [1]), np.asarray(x)[:, ::-1])
+        counts.append(len(compilations))
+    assert counts[0] == counts[2] < counts[3]
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_every_op_keeps_its_bits_once_compiled(fresh_calls, x64, record):
