@@ -170,6 +170,8 @@ def test_winograd(rng):
         ((9, 7), (1, 1), (1, 1), 67),
         ((5, 6), (2, 2), (1, 3), 16),
         ((3, 8), (2, 3), (2, 1), 16),
+        ((2, 2), (1, 1), (1, 2), 48),
+        ((4, 7), (2, 2), (1, 1), 48),
     ],
 )
 def test_winograd_in_parts(rng, monkeypatch, kernel, strides, dilations, inputs):
@@ -178,7 +180,7 @@ def test_winograd_in_parts(rng, monkeypatch, kernel, strides, dilations, inputs)
     for _ in range(2):
         g = random_geometry(rng, kernel, strides, dilations=dilations)
         g = g._replace(sizes=tuple(size + 9 for size in g.sizes))
-        check_conv(rng, g, inputs, 18, tolerance=1e-5)
+        check_conv(rng, g, inputs, max(inputs, 18), tolerance=1e-5)
     assert tried
 
 

@@ -21,6 +21,7 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
 )
 from phijax.lowering.cpu.native.kernels.gemm.narrow import as_operand, operand_dtype
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     Split,
     own_blocks,
@@ -105,21 +106,31 @@ def _convolve(
     chosen = own_panels(task, split, columns.panels)
     for image, pixel, count in own_blocks(task, split):
         source = x + image * rows.size * across.size * channels
+        lines = pixel // across.out, count // across.out
         for i in nl.loop(parts):
             part = rows._replace(
                 kernel=rows.kernel // parts, before=rows.before - i * rows.dilation
             )
             target = band + i * pitch * across.reach(across.out) * channels
-            lines = pixel // across.out, count // across.out
             copy_band(source, target, window._replace(rows=part), *lines, planes=planes)
         own = epilogue.of_image(image, outputs, split.rows * outputs)
+        upcoming = next_band(source, window, *lines, planes).parts(groups)
         for group in nl.loop(groups):
             left = Windows(band + group * run_length, offsets, runs, run_count, run_length)
             start = y + ((image * split.rows + pixel) * outputs + group * columns.size)
             moved = own.moved(pixel * outputs, group * columns.size)
             output = Output(start, outputs, columns.size, moved)
             packed = weights + group * weights.shape[1] * weights.shape[2]
-            multiply(left, count, packed, output, columns, panels, chosen, task.scratch)
+            multiply(left, count, packed, output, columns, panels, chosen, task.scratch, upcoming())
+
+
+def next_band(
+    x: nl.Pointer, window: Window[nl.Int], first: nl.Int, count: nl.Int, planes: int
+) -> Span:
+    """What as many rows of results after these will add. Planes are read too fast to matter."""
+    rows, across, channels = window
+    line = across.size * channels * int(not planes)
+    return Span.of(x + (rows.reach(first + count) - rows.before) * line, count * rows.stride * line)
 
 
 def tables_in(

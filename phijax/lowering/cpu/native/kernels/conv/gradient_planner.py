@@ -144,7 +144,8 @@ def _filter_grad(
     wide = ShapeDtypeStruct(result.shape, "float32")
     filter = Filter.of(nl.Tensor(wide.shape, wide.dtype), geometry.groups)
     algorithm = choose(x, filter, geometry)
-    algorithm = "dense" if algorithm == "winograd" and geometry.kernel != (3, 3) else algorithm
+    if algorithm == "winograd" and (geometry.kernel, geometry.strides) != ((3, 3), (1, 1)):
+        algorithm = "dense"
     if multiplies_pairs(x, y) and len(x) > 1 and algorithm not in (*BY_LANES, "winograd"):
         x, y = (pair_rows(own.reshape(len(own), -1)).reshape(-1, *own.shape[1:]) for own in (x, y))
     elif algorithm != "winograd":
@@ -173,15 +174,19 @@ def _plan_filter_grad(
     planes = channels if algorithm == "dense" and not is_last and channels <= MAX_PLANES else 0
     x, y = x if planes else in_layout(x, is_last, True), in_layout(y, is_last, True)
     pixels = Pixels() if algorithm == "pointwise" else Bands(window_of(geometry, channels), planes)
-    if algorithm != "winograd":
+
+    def direct(x: nl.Tensor, y: nl.Tensor) -> nl.Tensor:
         return unpack(result, sum_outer_products(x, y, layout, pixels), layout)
 
-    def checked(packed: Array, contrast: Array, x: Array, y: Array) -> Any:
-        def direct() -> Any:
-            wide = x.astype("float32"), y.astype("float32")
-            return nl.call_planner(sum_outer_products, *wide, layout, pixels)
+    if algorithm != "winograd":
+        return direct(x, y)
 
-        return lax.cond(Contrast.is_low(contrast), lambda: packed, direct)
+    def checked(packed: Array, contrast: Array, x: Array, y: Array) -> Any:
+        return lax.cond(  # Each branch unpacks, since XLA would copy what one only passes on.
+            Contrast.is_low(contrast),
+            lambda: nl.call_planner(unpack, result, packed, layout),
+            lambda: nl.call_planner(direct, x.astype("float32"), y.astype("float32")),
+        )
 
     packed, contrast = winograd_grad.filter_grad(x, y, window_of(geometry, channels))
-    return unpack(result, nl.in_xla(checked, packed, contrast, x, y, out=packed), layout)
+    return nl.in_xla(checked, packed, contrast, x, y, out=result)

@@ -33,7 +33,7 @@ def has_faint_window(
         return ~(largest.value * _MOST_CONTRAST >= peak).any()
 
     (rows, columns), found = tile.results(x, nl.as_int(0)).sizes, nl.Var(nl.Bool("false"))
-    top, left = ((taps.size - 1 - taps.step) // 2 for taps in tile.tiling.parts)
+    top, left = ((taps.size - 1 - taps.step) // 2 for taps in tile.tiling.parts.taps)
     for i in nl.loop(0, rows, 2):
         for j in nl.loop(0, columns, 2):
             # Four windows share this pixel, which nearly always settles them.

@@ -11,7 +11,12 @@ from jax import ShapeDtypeStruct
 
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv.depthwise import Stencil, depthwise_rows, stencil_of
-from phijax.lowering.cpu.native.kernels.conv.direct import copy_band, fill_tables, tables_in
+from phijax.lowering.cpu.native.kernels.conv.direct import (
+    copy_band,
+    fill_tables,
+    next_band,
+    tables_in,
+)
 from phijax.lowering.cpu.native.kernels.conv.grouping import Group, Layer
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
@@ -23,6 +28,7 @@ from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
     partial_size,
 )
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, split_columns
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 from phijax.lowering.cpu.native.kernels.gemm.splitting import Split, own_blocks
 
 
@@ -205,7 +211,8 @@ def _pointwise_rows(
         )
         offset = first * columns.size
         output = Output(y + offset, columns.size, columns.size, epilogue.moved(offset))
-        multiply(left, count, weights, output, columns, panels, (0, columns.panels), scratch)
+        every, upcoming = (0, columns.panels), Span.of(x + (first + count) * depth, count * depth)
+        multiply(left, count, weights, output, columns, panels, every, scratch, upcoming)
         pixel.value = first + count
 
 
@@ -231,5 +238,6 @@ def _dense_rows(
         count, offset = nl.minimum(block, stop - row), row * across.out * columns.size
         copy_band(x, band, window, row, count, planes=kind.planes)
         output = Output(y + offset, columns.size, columns.size, epilogue.moved(offset))
-        every = 0, columns.panels
-        multiply(left, count * across.out, weights, output, columns, kind.panels, every, scratch)
+        every, upcoming = (0, columns.panels), next_band(x, window, row, count, kind.planes)
+        pixels = count * across.out
+        multiply(left, pixels, weights, output, columns, kind.panels, every, scratch, upcoming)

@@ -11,7 +11,7 @@ from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.conv import winograd
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import Transformed, transform_filter
-from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import count_of, parts_of
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import parts_of
 from phijax.lowering.cpu.native.kernels.copy.copies import copy_along, transposed, widen
 from phijax.lowering.cpu.native.kernels.copy.strided import Axis, merged
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
@@ -109,8 +109,8 @@ class Filter(NamedTuple):
     def transformed(self, strides: Shape, dilations: Shape) -> Transformed | None:
         """What was prepared for Winograd's algorithm."""
         given = self.prepared.winograd if self.prepared else None
-        count = count_of(parts_of(self.array.shape[2:], strides, dilations))
-        shape = packed_shape(1, 36 * count * self.layout.depth, self.layout.columns)
+        products = parts_of(self.array.shape[2:], strides, dilations).products
+        shape = packed_shape(1, products * self.layout.depth, self.layout.columns)
         return given if given and is_packed(given.weights, shape) else None
 
     def transform(

@@ -17,11 +17,11 @@ from phijax.lowering.cpu.native.kernels.conv.locality import has_faint_window
 from phijax.lowering.cpu.native.kernels.conv.window import Window
 from phijax.lowering.cpu.native.kernels.conv.winograd_filter import A, B, Transformed
 from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import (
-    Grid,
+    Parts,
     TileOfImage,
     Tiling,
     count_of,
-    first_place,
+    each_part,
     tiling_of,
 )
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import IDENTITY, Epilogue
@@ -40,6 +40,7 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import (
     split_columns,
     tile_height,
 )
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     Split,
     own_blocks,
@@ -47,22 +48,25 @@ from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     split_product,
 )
 
-_MIN_CHANNELS, _MAX_WEIGHTS = 16, 512 * 512
-_FEWEST_TAPS = 5  # that a part has on average, of its 9
+_MIN_CHANNELS, _MAX_WEIGHTS = 16, 36 * 512 * 512
+_MOST_PRODUCTS = 0.45  # of the direct sum's. At 0.56, for 3 x 3 at stride 2, nothing is gained.
+_LEAST_SAVING = 108 * 16  # products for each channel of a tile, which pay for its transforms
 _BLOCK_FLOATS = 100_000  # of transformed inputs, which stay in L2
 _TRANSFORM_CYCLES = 90  # for a vector of a tile
 _WEIGHT_CYCLES = 45  # to write a vector of transformed weights, and to read it again
 _FEWEST_TILES = 16  # that take as long as fetching the weights
 
 
-def suits(inputs: int, outputs: int, parts: Grid[int]) -> bool:
-    (down, across), count = parts, count_of(parts)
-    # Neighbouring windows must overlap, which the test of locality relies on too.
-    is_full = down.size * across.size >= _FEWEST_TAPS * count and all(
-        own.size > own.step for own in parts
+def suits(inputs: int, outputs: int, parts: Parts[int]) -> bool:
+    direct, channels = 16 * parts.taps[0].size * parts.taps[1].size, min(inputs, outputs)
+    return (
+        parts.products <= _MOST_PRODUCTS * direct
+        and (direct - parts.products) * channels >= _LEAST_SAVING
+        # Neighbouring windows must overlap, which the test of locality relies on.
+        and all(own.size > own.step for own in parts.taps)
+        and channels >= _MIN_CHANNELS
+        and parts.products * inputs * outputs <= _MAX_WEIGHTS
     )
-    is_wide = min(inputs, outputs) >= _MIN_CHANNELS
-    return is_full and is_wide and count * inputs * outputs <= _MAX_WEIGHTS
 
 
 def is_allowed() -> bool:
@@ -77,7 +81,7 @@ def pays(images: int, window: Window[int], is_prepared: bool, per_word: int = 1)
     """
     (rows, across, _), tiles, parts = tiling_of(window)
     weights = 0 if is_prepared else _WEIGHT_CYCLES
-    cycles = 36 * count_of(parts) * (0.7 * max(images * count_of(tiles), _FEWEST_TILES) + weights)
+    cycles = parts.products * (0.7 * max(images * count_of(tiles), _FEWEST_TILES) + weights)
     return cycles < rows.kernel * across.kernel * images * rows.out * across.out / 2 / per_word
 
 
@@ -119,7 +123,7 @@ def convolve_winograd(
 ) -> nl.Tensor:
     """`packed` is for the tiles that are computed directly."""
     size, tiling = result.shape[-1], tiling_of(window)
-    channels, tiles = window.channels * count_of(tiling.parts), len(x) * count_of(tiling.tiles)
+    channels, tiles = window.channels * count_of(tiling.parts.taps), len(x) * count_of(tiling.tiles)
     columns, panels = split_columns(size)
     vectors_in, vectors_out = nl.ceil_div(channels, nl.width()), nl.ceil_div(size, nl.width())
     cycles = tiles * (18 * channels * vectors_out + _TRANSFORM_CYCLES * (vectors_in + vectors_out))
@@ -163,8 +167,8 @@ def _winograd(
     panels: Panels,
 ) -> None:
     inputs, products = task.scratch, task.scratch + 36 * strides.inputs
-    (down, across), channels = tiling.parts, tiling.window.channels
-    depth, taps = channels * count_of(tiling.parts), down.size * across.size
+    (rows, across, channels), parts = tiling.window, tiling.parts
+    pitch, taps = channels * count_of(parts.taps), rows.kernel * across.kernel
     chosen = own_panels(task, split, columns.panels)
     uneven = (products + 36 * strides.products).view("int32")
     zeros = (uneven + split.block).view("float32")
@@ -173,12 +177,21 @@ def _winograd(
         transform_inputs(x, inputs, strides.inputs, tiling, first, count, (gains, uneven))
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = nl.as_int(vectors * nl.width())
-            for i in nl.loop(36):
+            done = nl.Var(column * parts.products * channels)
+            for i, down, right in nl.each_pair(0, 36, 6):
+                depth = parts.down.at(down) * parts.across.at(right) * channels
                 output = Output(products + i * strides.products, breadth, breadth, IDENTITY)
-                for k, left in Rows(inputs + i * strides.inputs, depth, depth).blocks():
-                    panel = transformed + ((column * 36 + i * breadth) * depth + k * breadth)
-                    store = Finish(output, 0, zeros + channels, k, depth - k - left.depth)
-                    multiply_panel(left, count, panel, store, left.depth, vectors=vectors)
+                for has_parts in nl.branch(depth > 0):
+                    if not has_parts:
+                        nl.fill(output.start, count * breadth)
+                        continue
+                    for k, left in Rows(inputs + i * strides.inputs, pitch, depth).blocks():
+                        panel = transformed + (done.value + k * breadth)
+                        store = Finish(output, 0, zeros + channels, k, depth - k - left.depth)
+                        size = left.depth * breadth
+                        ahead = Span.of(panel + size, size), Span.of(panel, 0)
+                        multiply_panel(left, count, panel, store, ahead, vectors=vectors)
+                done.value += depth * breadth
             direct = _Direct(x, zeros, uneven, packed + column * taps * channels, column, breadth)
             output = Output(y, columns.size, columns.size, epilogue)
             _transform_products(products, strides.products, output, direct, tiling, first, count)
@@ -208,16 +221,16 @@ def transform_inputs(
     test: tuple[nl.Pointer, nl.Pointer] | None,
 ) -> None:
     """`test` has the channels' gains, and the place of the flags for uneven tiles."""
-    (rows, across, channels), parts, lanes = tiling.window, count_of(tiling.parts), nl.width()
+    (rows, across, channels), parts, lanes = tiling.window, tiling.parts, nl.width()
     half, zeros = nl.local(36 * lanes), nl.local(lanes)
     zeros[0] = 0.0
     for number in nl.loop(count):
         tile, peak = TileOfImage.numbered(tiling, first + number), nl.Var(0.0)
-        for part in nl.loop(parts):
-            patch = tile.inputs(x, first_place(tiling.parts, part, 3))
+        target = inputs + number * count_of(parts.taps) * channels
+        for (down, right), tap in each_part(parts):
+            patch = tile.inputs(x, tap)
             (top, left), step = patch.corner, patch.steps[1] * channels
             is_whole = (left >= 0) & (left + 5 * patch.steps[1] < across.size)
-            target = inputs + (number * parts + part) * channels
             for column in nl.loop(0, channels, lanes):
                 channel, largest = nl.vector_start(column, channels), nl.Var(0.0)
                 for i in nl.loop(6):
@@ -236,9 +249,12 @@ def transform_inputs(
                         own = functools.reduce(nl.greater, map(abs, values))
                         largest.value = nl.greater(largest.value, own)
                 for n in nl.loop(6):
-                    values = [half[(k * 6 + n) * lanes] for k in range(6)]
-                    for k, value in enumerate(_forward(values)):
-                        target[(k * 6 + n) * stride + channel] = value
+                    # A row of parts that is left out comes after those that the product reads.
+                    with nl.when(right < parts.across.at(n)):
+                        place = (down * parts.across.at(n) + right) * channels + channel
+                        values = [half[(k * 6 + n) * lanes] for k in range(6)]
+                        for k, value in enumerate(_forward(values)):
+                            target[(k * 6 + n) * stride + place] = value
                 if test:
                     peak.value = nl.greater(peak.value, largest.value * test[0][channel])
         if test:
@@ -281,6 +297,8 @@ def _transform_products(
                 for j in nl.loop(columns):
                     pixel = (top + i * down.step) * across.size + left + j * across.step
                     offset = pixel * size + channel
+                    for array in (y, *own.full_extras):  # for the next tile
+                        array.prefetch(offset + 4 * across.step * size)
                     y[offset] = finish(results[(i * 4 + j) * lanes], offset)
 
 

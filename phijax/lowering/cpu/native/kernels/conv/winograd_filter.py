@@ -7,12 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import (
-    Grid,
-    count_of,
-    first_place,
-    parts_of,
-)
+from phijax.lowering.cpu.native.kernels.conv.winograd_tiles import Parts, Place, each_part, parts_of
 from phijax.lowering.cpu.native.kernels.gemm.packing import panel_at
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, packed_shape, split_columns
 
@@ -41,10 +36,10 @@ def _filter_matrix() -> Any:
 
 
 def transform_filter(
-    packed: nl.Tensor, inputs: int, outputs: int, parts: Grid[int], dtype: str
+    packed: nl.Tensor, inputs: int, outputs: int, parts: Parts[int], dtype: str
 ) -> Transformed:
     """From panels of taps to those of 36 matrices. Done once, it is worth doing in float64."""
-    shape = packed_shape(1, 36 * count_of(parts) * inputs, outputs)
+    shape = packed_shape(1, parts.products * inputs, outputs)
     out = [nl.Tensor(own, "float32") for own in (shape, (inputs,))]
     return Transformed(*_launch(packed, out, inputs, outputs, parts, dtype))
 
@@ -56,9 +51,9 @@ def transform_back(sums: nl.Tensor, inputs: int, outputs: int) -> nl.Tensor:
 
 
 def _launch(
-    x: nl.Tensor, out: list[nl.Tensor], inputs: int, outputs: int, parts: Grid[int], dtype: str
+    x: nl.Tensor, out: list[nl.Tensor], inputs: int, outputs: int, parts: Parts[int], dtype: str
 ) -> list[nl.Tensor]:
-    columns, cycles = split_columns(outputs)[0], 12.0 * inputs * outputs * count_of(parts)
+    columns, cycles = split_columns(outputs)[0], inputs * outputs * parts.products / 3
     tasks = nl.count_tasks(columns.panels * nl.ceil_div(inputs, _SPAN), cycles)
     return _transform_panels(
         x,
@@ -83,8 +78,8 @@ def _times(matrix: Any, values: Sequence[nl.Vector]) -> Iterator[nl.Vector]:
 
 def transform(
     matrix: Any, read: Callable[[nl.Int, int], nl.Vector], dtype: str = "float32"
-) -> Iterator[tuple[nl.IntLike, nl.Vector]]:
-    """`matrix @ tile @ matrix.T`, with each element's position in row-major order."""
+) -> Iterator[tuple[int, nl.Int, nl.Vector]]:
+    """`matrix @ tile @ matrix.T`, with each element's row and column."""
     (size, count), lanes = matrix.shape, nl.width()
     half = nl.local(size * count * lanes, dtype)
     for i in nl.loop(count):
@@ -93,7 +88,7 @@ def transform(
     for column in nl.loop(size):
         values = [half[(row * size + column) * lanes] for row in range(count)]
         for row, value in enumerate(_times(matrix, values)):
-            yield row * size + column, value
+            yield row, column, value
 
 
 @nl.kernel
@@ -105,11 +100,11 @@ def _transform_panels(
     *,
     inputs: nl.Int,
     terms: nl.Int,
-    parts: Grid[nl.Int],
+    parts: Parts[nl.Int],
     columns: Columns[nl.Int],
     dtype: str,
 ) -> None:
-    is_back, (down, across), count = gains is None, parts, count_of(parts)
+    is_back, (down, across) = gains is None, parts.taps
     matrix = _filter_matrix().T if is_back else _filter_matrix()
     taps, spans = 36 if is_back else down.size * across.size, nl.ceil_div(inputs, _SPAN)
     term_size = nl.round_up(columns.size, nl.width()) * taps * inputs
@@ -120,9 +115,12 @@ def _transform_panels(
             value.value += x[offset + term * term_size]
         return value.value
 
-    def tap(x: nl.Pointer, stride: nl.Int, part: tuple[nl.Int, nl.Int], i: nl.Int, j: int) -> Any:
-        row, column = part[0] + i * down.step, part[1] + j * across.step
+    def tap(x: nl.Pointer, stride: nl.Int, part: tuple[Place, Place], i: nl.Int, j: int) -> Any:
+        (number_down, number_across), (top, left) = part
+        row, column = top + i * down.step, left + j * across.step
         exists = (row < down.size) & (column < across.size)
+        exists &= (i > 0) | (number_down < parts.down.at_zero)  # or it is before a lone tap
+        exists &= (nl.as_int(j) > 0) | (number_across < parts.across.at_zero)
         return nl.convert(
             (x + (row * across.size + column) * stride).where(exists, zeros)[0], dtype
         )
@@ -133,17 +131,26 @@ def _transform_panels(
         panel, first = span % columns.panels, span // columns.panels * _SPAN
         (column, breadth), stop = panel_at(columns, panel), nl.minimum(first + _SPAN, inputs)
         stride = inputs * breadth
-        for part in nl.loop(count):
-            x, place = source + column * taps * inputs, first_place(parts, part, 3)
-            y = target + (column * len(matrix) ** 2 * count * inputs + part * stride)
+        x = source + column * taps * inputs
+        y = target + column * (9 if is_back else parts.products) * inputs
+        for part, place in each_part(parts):
             for k in nl.loop(first * breadth, stop * breadth, nl.width()):
-                read = functools.partial(total if is_back else tap, x + k, stride, place)
-                for position, value in transform(matrix, read, dtype):
-                    y[k + position * count * stride] = nl.convert(value, "float32")
+                read = functools.partial(total if is_back else tap, x + k, stride, (part, place))
+                for i, j, value in transform(matrix, read, dtype):
+                    number = i * 3 + j if is_back else _number_of(parts, part, i, j)
+                    with nl.when(number >= 0):
+                        y[k + number * stride] = nl.convert(value, "float32")
         if gains is not None:
             with nl.when(panel.equals(columns.panels - 1)):
                 for c in nl.loop(first, stop):
                     gains.store_first(c, _largest_weight(source, taps, inputs, columns, c))
+
+
+def _number_of(parts: Parts[nl.Int], part: Place, i: int, j: nl.Int) -> nl.Int:
+    """Where a part is among all of a panel's, at the point `[i, j]`. It is -1 if it is left out."""
+    (row, column), rows, columns = part, parts.down.at(i), parts.across.at(j)
+    start = parts.down.before(i) * parts.across.total + rows * parts.across.before(j)
+    return nl.select((row < rows) & (column < columns), start + row * columns + column, -1)
 
 
 def _largest_weight(

@@ -35,6 +35,7 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import (
     packed_shape,
     split_columns,
 )
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 
 _BLOCK_FLOATS, _FEWEST_TILES = 100_000, 64
 
@@ -90,7 +91,8 @@ def _sum_tiles(
     columns: Columns[nl.Int],
     panels: Panels,
 ) -> None:
-    channels = tiling.window.channels
+    rows, across, channels = tiling.window
+    shapes = (rows.size, across.size, channels), (rows.out, across.out, columns.size)
     inputs, cotangents = task.scratch, task.scratch + 36 * places.inputs
     part, (start, stop), chosen = own_shares(task, shares, tiles, columns.panels)
     contrast, measures = Contrast(), chosen[0].equals(0)
@@ -100,6 +102,11 @@ def _sum_tiles(
             for number in nl.loop(first, first + count):
                 tile = TileOfImage.numbered(tiling, number)
                 contrast.add(tile.inputs(x, (0, 0)), tile.results(y, columns.size))
+        calls = 36 * (chosen[1] - chosen[0])
+        next_x, next_y = (
+            _read_by(own, shape, tiling, first + count, count).parts(calls)
+            for own, shape in zip((x, y), shapes, strict=True)
+        )
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = nl.as_int(vectors * nl.width())
             panel = column, breadth, columns.size
@@ -109,9 +116,24 @@ def _sum_tiles(
                 block_of_tiles = Left(inputs + i * places.inputs, channels, count, 1, channels)
                 store = Accumulate(own + i * breadth * channels, breadth, first - start)
                 right = cotangents + i * places.cotangents
-                multiply_panel(block_of_tiles, channels, right, store, vectors=vectors)
+                multiply_panel(
+                    block_of_tiles, channels, right, store, (next_x(), next_y()), vectors=vectors
+                )
     with nl.when(measures):
         contrast.store(contrasts + 2 * part)
+
+
+def _read_by(
+    x: nl.Pointer,
+    shape: tuple[nl.Int, nl.Int, nl.Int],
+    tiling: Tiling[nl.Int],
+    first: nl.Int,
+    count: nl.Int,
+) -> Span:
+    """Of images of this shape: about what so many tiles add to what those before have read."""
+    (rows, columns, channels), tiles = shape, count_of(tiling.tiles)
+    start, stop = (n * rows * columns // tiles for n in (first, first + count))
+    return Span.of(x + (start + 5 * columns) * channels, (stop - start) * channels)
 
 
 @nl.routine
@@ -135,5 +157,5 @@ def _transform_cotangents(
         patch = TileOfImage.numbered(tiling, first + tile).results(y, size)
         for j in nl.loop(0, breadth, nl.width()):
             element = functools.partial(read, patch, nl.vector_start(column + j, size))
-            for position, value in transform(powers_of_points(4), element):
-                target[position * stride + tile * breadth + j] = value
+            for row, across, value in transform(powers_of_points(4), element):
+                target[(row * 6 + across) * stride + tile * breadth + j] = value

@@ -2,7 +2,8 @@
 
 A filter is a sum of *parts* of three taps along each axis, filled up with zeros, and a *tile* has
 four results. Both take every nth, so that a part's taps and a tile's results are equally far apart
-in the input.
+in the input. A part with fewer taps is zero at some of the six points, and those products
+are left out.
 """
 
 import math
@@ -24,6 +25,7 @@ class Cover(NamedTuple, Generic[nl.N]):
 
 Grid = tuple[Cover[nl.N], Cover[nl.N]]
 """Down and across."""
+Place = tuple[nl.Int, nl.Int]
 
 
 def _cover(size: int, step: int, length: int) -> Cover[int]:
@@ -31,30 +33,77 @@ def _cover(size: int, step: int, length: int) -> Cover[int]:
     return Cover(size, step, whole * step + min(rest, step))
 
 
-def parts_of(kernel: Shape, strides: Shape, dilations: Shape) -> Grid[int]:
-    rows = zip(kernel, strides, dilations, strict=True)
-    down, across = (_cover(size, s // math.gcd(s, d), 3) for size, s, d in rows)
-    return down, across
+class Points(NamedTuple, Generic[nl.N]):
+    """Along one axis, how many parts are not zero at each point. They are always the first ones.
+
+    A part of two taps is zero at infinity. A lone tap is put in the middle, which is zero at 0 too.
+    """
+
+    at_zero: nl.N
+    between: nl.N
+    at_infinity: nl.N
+
+    @property
+    def total(self) -> nl.N:
+        return self.at_zero + 4 * self.between + self.at_infinity
+
+    def at(self, point: nl.IntLike) -> nl.Int:
+        later = nl.select(nl.as_int(point) < 5, self.between, self.at_infinity)
+        return nl.select(nl.as_int(point) > 0, later, self.at_zero)
+
+    def before(self, point: nl.IntLike) -> nl.Int:
+        return nl.select(nl.as_int(point) > 0, self.at_zero + (point - 1) * self.between, 0)
+
+
+class Parts(NamedTuple, Generic[nl.N]):
+    """A filter's parts. At each of the 36 points, those that are not zero make one matrix."""
+
+    taps: Grid[nl.N]
+    down: Points[nl.N]
+    across: Points[nl.N]
+
+    @property
+    def products(self) -> nl.N:
+        """For a tile and a pair of channels."""
+        return self.down.total * self.across.total
+
+
+def parts_of(kernel: Shape, strides: Shape, dilations: Shape) -> Parts[int]:
+    steps = [s // math.gcd(s, d) for s, d in zip(strides, dilations, strict=True)]
+    down, across = (_cover(size, step, 3) for size, step in zip(kernel, steps, strict=True))
+    return Parts((down, across), _points(down), _points(across))
+
+
+def _points(taps: Cover[int]) -> Points[int]:
+    whole, rest = divmod(taps.size, 3 * taps.step)
+    two, three = (whole * taps.step + min(max(rest - n * taps.step, 0), taps.step) for n in (1, 2))
+    return Points(two, taps.groups, three)
+
+
+def each_part(parts: Parts[nl.Int]) -> Iterator[tuple[Place, Place]]:
+    """Its row and column among the parts, and where it starts in the filter."""
+
+    def first_tap(number: nl.Int, taps: Cover[nl.Int], points: Points[nl.Int]) -> nl.Int:
+        return _first(taps, number, 3) - nl.select(number < points.at_zero, 0, taps.step)
+
+    for row in nl.loop(parts.down.between):
+        top = first_tap(row, parts.taps[0], parts.down)
+        for column in nl.loop(parts.across.between):
+            yield (row, column), (top, first_tap(column, parts.taps[1], parts.across))
 
 
 def count_of(grid: Grid[nl.N]) -> nl.N:
     return grid[0].groups * grid[1].groups
 
 
-def first_place(grid: Grid[nl.Int], number: nl.Int, length: int) -> tuple[nl.Int, nl.Int]:
-    """The row and column at which a group of `length` x `length` starts."""
-    numbers = number // grid[1].groups, number % grid[1].groups
-    row, column = (
-        n % own.step + n // own.step * (length * own.step)
-        for n, own in zip(numbers, grid, strict=True)
-    )
-    return row, column
+def _first(cover: Cover[nl.Int], group: nl.Int, length: int) -> nl.Int:
+    return group % cover.step + group // cover.step * (length * cover.step)
 
 
 class Tiling(NamedTuple, Generic[nl.N]):
     window: Window[nl.N]
     tiles: Grid[nl.N]
-    parts: Grid[nl.N]
+    parts: Parts[nl.N]
 
 
 def tiling_of(window: Window[int]) -> Tiling[int]:
@@ -69,7 +118,7 @@ class Patch(NamedTuple):
 
     image: nl.Pointer
     shape: tuple[nl.Int, nl.Int, nl.Int]
-    corner: tuple[nl.Int, nl.Int]
+    corner: Place
     steps: tuple[nl.IntLike, nl.IntLike]
     sizes: tuple[nl.IntLike, nl.IntLike]
 
@@ -97,8 +146,9 @@ class TileOfImage(NamedTuple):
 
     @classmethod
     def numbered(cls, tiling: Tiling[nl.Int], number: nl.Int) -> "TileOfImage":
-        each = count_of(tiling.tiles)
-        return cls(tiling, number // each, *first_place(tiling.tiles, number % each, 4))
+        (down, across), row = tiling.tiles, number // tiling.tiles[1].groups
+        top, left = _first(down, row % down.groups, 4), _first(across, number % across.groups, 4)
+        return cls(tiling, row // down.groups, top, left)
 
     def results(self, y: nl.Pointer, channels: nl.Int) -> Patch:
         """Without those that lie beyond the image."""

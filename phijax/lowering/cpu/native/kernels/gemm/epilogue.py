@@ -51,6 +51,10 @@ class Epilogue:
         """The dtype of the sums."""
         return "int32" if isinstance(self.function, Dequantized) else "float32"
 
+    @property
+    def full_extras(self) -> list[Any]:
+        return [x for x, kind in zip(self.extras, self.kinds, strict=True) if kind == "full"]
+
     def start(self, channel: nl.IntLike, count: nl.IntLike | None) -> nl.Vector:
         """What the sums of these channels start at."""
         if not (isinstance(self.function, Dequantized) and self.function.moved):

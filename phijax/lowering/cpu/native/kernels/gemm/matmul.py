@@ -7,7 +7,13 @@ from jax import ShapeDtypeStruct
 from phijax.definitions.storage import BYTES
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
-from phijax.lowering.cpu.native.kernels.gemm.microkernel import Output, Rows, multiply, partial_size
+from phijax.lowering.cpu.native.kernels.gemm.microkernel import (
+    L1_FLOATS,
+    Output,
+    Rows,
+    multiply,
+    partial_size,
+)
 from phijax.lowering.cpu.native.kernels.gemm.narrow import convert_rows, operand_dtype, per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import (
     Columns,
@@ -15,6 +21,7 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import (
     split_columns,
     tile_height,
 )
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     Split,
     own_blocks,
@@ -22,13 +29,13 @@ from phijax.lowering.cpu.native.kernels.gemm.splitting import (
     split_product,
 )
 
-_L1_FLOATS, _L2_FLOATS = 6144, 65536  # what a block may take of each cache
+_L2_FLOATS = 65536  # what a block may take of that cache
 
 
 def block_rows(depth: int, columns: int) -> int:
     """With few weights, a block's inputs and results stay in L1. Many must serve many rows."""
-    if depth * columns <= _L1_FLOATS:
-        return max(24, _L1_FLOATS // (depth + columns))
+    if depth * columns <= L1_FLOATS:
+        return max(24, L1_FLOATS // (depth + columns))
     return min(max(_L2_FLOATS // depth, 144), 288)
 
 
@@ -94,7 +101,8 @@ def _matmul(
         )
         own = epilogue.of_image(image, size, split.rows * size).moved(row * size)
         output = Output(y + first * size, size, size, own)
-        multiply(left, count, weights, output, columns, panels, chosen, task.scratch)
+        upcoming = Span.of(x + (first + count) * depth, count * depth)
+        multiply(left, count, weights, output, columns, panels, chosen, task.scratch, upcoming)
 
 
 def left_rows(

@@ -14,9 +14,12 @@ from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.epilogue import Epilogue
 from phijax.lowering.cpu.native.kernels.gemm.narrow import per_word
 from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, Panels, each_panel, tile_height
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Prefetcher, Span
 
 BLOCK_DEPTH = 512
 """The most rows of a panel that are used at once, so that they stay in the cache."""
+L1_FLOATS = 6144
+"""What a block may take of that cache."""
 _MAX_UNROLLED_CYCLES = 8  # of an epilogue that is written out for each vector of a tile
 
 
@@ -54,6 +57,8 @@ class Reader(Protocol):
 
     def row(self, index: nl.Int) -> nl.Pointer: ...
     def steps(self) -> Iterator[nl.Int]: ...
+    @property
+    def depth(self) -> nl.IntLike: ...
 
 
 class Rows(NamedTuple):
@@ -219,15 +224,21 @@ def multiply(
     panels: Panels,
     chosen: tuple[nl.IntLike, nl.IntLike],
     scratch: nl.Pointer,
+    upcoming: Span | None = None,
 ) -> None:
-    """Some rows times the `chosen` range of panels of packed weights."""
+    """Some rows times the `chosen` range of panels. `upcoming` is the next call's input."""
     depth, weights = left.depth, weights.view("uint32") if per_word(weights) > 1 else weights
+    calls = (chosen[1] - chosen[0]) * nl.ceil_div(nl.as_int(depth), BLOCK_DEPTH)
+    next_input = (upcoming or Span.of(weights, 0)).parts(calls)
+    has_few_weights = depth * columns.size <= L1_FLOATS
     for column, vectors in each_panel(columns, panels, *chosen):
         for k, block in [(nl.as_int(0), left)] if left.start.dtype in BYTES else left.blocks():
             panel = weights + (column * depth + k * (vectors * nl.width()))
             store = Finish(output, column, scratch, k, depth - k - block.depth)
+            size = block.depth * (vectors * nl.width())
+            ahead = Span.of(panel + size, nl.select(has_few_weights, 0, size)), next_input()
             multiply_panel(
-                block, rows, panel, store, block.depth, vectors=vectors, masked=panels.is_masked
+                block, rows, panel, store, ahead, vectors=vectors, masked=panels.is_masked
             )
 
 
@@ -237,28 +248,22 @@ def multiply_panel(
     rows: nl.IntLike,
     panel: nl.Pointer,
     store: Finish | Accumulate,
-    next_panel: nl.IntLike | None = None,
+    ahead: tuple[Span, Span] | None = None,
     *,
     vectors: int,
     masked: bool = False,
     pitch: int = 0,
 ) -> None:
-    """The panel's rows are `pitch` apart, by default its `vectors`.
-
-    Weights that come from memory are fetched from the row `next_panel` on, a little in each step.
-    """
+    """The panel's rows are `pitch` apart, by default its `vectors`. `ahead` is prefetched."""
     rows, breadth = nl.as_int(rows), vectors * nl.width()
-    pace = nl.clamp(breadth * tile_height(vectors) // nl.maximum(rows, 1) + 1, 0, 16)
-    ahead = nl.Var(nl.as_int(0 if next_panel is None else next_panel) * breadth)
+    prefetcher = ahead and Prefetcher(ahead, rows // tile_height(vectors), left.depth)
     for numbers, tile in store.tiles(rows, vectors, masked):
         starts, line = [left.row(number) for number in numbers], nl.Var(0)
-        for k in left.steps():
+        steps = left.steps()
+        for k in prefetcher.along(steps) if prefetcher and len(numbers) > 1 else steps:
             right = [panel[line.value + j] for j in range(0, breadth, nl.width())]
             tile.add_outer_product(starts, k, right)
             line.value += pitch or breadth
-            if next_panel is not None and len(numbers) > 1 and vectors > 1:
-                panel.prefetch(ahead.value)
-                ahead.value += pace
 
 
 @nl.routine

@@ -19,6 +19,7 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import (
     each_panel,
     split_columns,
 )
+from phijax.lowering.cpu.native.kernels.gemm.prefetching import Span
 from phijax.lowering.cpu.native.kernels.reduce.sums import add_parts
 
 _PIXELS = 192  # of a block
@@ -99,11 +100,7 @@ class Pixels:
         self, tables: Tables, x: nl.Pointer, layout: Layout[nl.Int], first: nl.Int, count: nl.Int
     ) -> nl.Pointer:
         """Where a block of items starts. That of the `tables` is in scratch."""
-        size = layout.groups * layout.depth
-        # The forward pass wrote `x` long ago, and tiles read it across its rows.
-        for i in nl.loop(first * size, (first + count) * size, nl.CACHE_LINE):
-            x.prefetch(i)
-        return x + first * size
+        return x + first * layout.groups * layout.depth
 
     def pack(
         self, y: nl.Pointer, panel: nl.Pointer, layout: Layout[nl.Int], place: tuple[nl.Int, ...]
@@ -141,6 +138,7 @@ def sum_outer_products(
         pixels=pixels,
         layout=layout,
         items=count // line,
+        item_sizes=(x.size * line // count, y.size * line // count),
         block=block,
         shares=shares,
         places=places,
@@ -160,6 +158,7 @@ def _sum_outer_products(
     pixels: Annotated[Pixels, nl.Int],
     layout: Layout[nl.Int],
     items: nl.Int,
+    item_sizes: tuple[nl.Int, nl.Int],
     block: nl.Int,
     shares: Shares[nl.Int],
     places: _Places[nl.Int],
@@ -173,6 +172,10 @@ def _sum_outer_products(
     pixels.start(tables, layout, block)
     for first, count in nl.even_blocks(start, stop, block):
         source, depth = pixels.read(tables, x, layout, first, count), count * pixels.line
+        next_x, next_y = (
+            Span.of(own + (first + count) * size, count * size).parts(high - low)
+            for own, size in zip((x, y), item_sizes, strict=True)
+        )
         for group in nl.loop(low // columns.panels, nl.ceil_div(high, columns.panels)):
             base, left = (
                 group * columns.panels,
@@ -186,4 +189,4 @@ def _sum_outer_products(
                     (part * groups + group) * nl.round_up(columns.size, nl.width()) + column
                 ) * height
                 store = Accumulate(sums + own, breadth, first - start)
-                multiply_panel(left, height, panel, store, vectors=vectors)
+                multiply_panel(left, height, panel, store, (next_x(), next_y()), vectors=vectors)

@@ -15,6 +15,7 @@ from phijax.lowering.cpu.native.kernels.gemm.panels import Columns, packed_shape
 
 _DEPTH = 64  # of the part of a panel that is moved at once
 _CYCLES_PER_FLOAT = 0.5
+_ROWS_AHEAD = 8  # A panel takes too little of each row for the processor to foresee the next.
 
 
 class Layout(NamedTuple, Generic[nl.N]):
@@ -142,6 +143,9 @@ def _move(
                     start = own + (
                         nl.vector_start(column + j, size) * column_stride + k * depth_stride
                     )
+                    with nl.when(run.equals(1)):
+                        for i in nl.loop(0, taps * nl.width(), nl.CACHE_LINE):
+                            start.prefetch(_ROWS_AHEAD * depth_stride + i)
                     lines = Lines(start, column_stride, lanes, run * taps)
                     places = Places(rows + (k * breadth + j), taps, step, breadth)
                     (from_lines if packs else to_lines)(lines, places)
@@ -166,6 +170,7 @@ def move_rows(
             for j in nl.loop(0, breadth, nl.width()):
                 own = matrix + (k * stride + nl.vector_start(column + j, size))
                 packed = panel + (k * breadth + j)
+                own.prefetch(_ROWS_AHEAD * stride)
                 if packs:
                     packed[0] = own.load(0, lanes)
                 else:
