@@ -145,6 +145,6 @@ def _put_rows(
 
 
 @nl.planner(put_rows, "floats")
-def _put(result: Any, x: nl.Tensor, index: nl.Tensor, rows: nl.Tensor) -> nl.Tensor:
+def _put(result: ShapeDtypeStruct, x: nl.Tensor, index: nl.Tensor, rows: nl.Tensor) -> nl.Tensor:
     """XLA would convert the whole of a bfloat16 table to float32, and back."""
     return _put_rows(x, index, rows, out=result, tasks=1, aliases={0: 0})

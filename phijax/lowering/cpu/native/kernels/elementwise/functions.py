@@ -56,7 +56,7 @@ def _count(
 
 
 @nl.planner(progression, "any")
-def _progression(result: Any, start: nl.Tensor, step: nl.Tensor, *_: Any) -> nl.Tensor:
+def _progression(result: ShapeDtypeStruct, start: nl.Tensor, step: nl.Tensor, *_: Any) -> nl.Tensor:
     require(not can_fuse.get(), "XLA counts within the loop that uses the numbers")
     require(result.dtype.itemsize == 4 and result.size < 2**31, "it is for 32 bits")
     tasks = nl.count_tasks(result.size, result.size / 8)
