@@ -35,13 +35,13 @@ def angle(x: Array) -> Array:
     return lax.atan2(x.imag, x.real) if x.dtype in COMPLEX else real_angle(to_inexact(x))
 
 
-@tuned(result=lambda x, out_grad: x, batched=("x", "out_grad"))
+@tuned
 def abs_grad(x: Array, out_grad: Array) -> Array:
     if x.dtype in COMPLEX:
         return lax.complex(*along_radius(x, out_grad))
     return times_sign(x, out_grad)
 
 
-@tuned(result=lambda x, out_grad: x, batched=("x", "out_grad"))
+@tuned
 def angle_grad(x: Array, out_grad: Array) -> Array:
     return lax.complex(*along_circle(x, out_grad)) if x.dtype in COMPLEX else jnp.zeros_like(x)

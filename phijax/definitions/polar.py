@@ -45,13 +45,20 @@ def rescale(z: Array | Parts) -> tuple[Parts, Array, Array]:
 
     An infinity keeps its direction with a scale of 0, and zero gets the direction of 1.
     """
-    largest = jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag))
+    # Magnitudes are ordered as their bits are, whose maximum takes a third of the steps.
+    largest = lax.bitcast_convert_type(
+        jnp.maximum(*(_bits(jnp.abs(x)) for x in (z.real, z.imag))), z.real.dtype
+    )
     scale, is_zero = _reciprocal_power_of_two(largest), largest == 0
 
     def shrink(part: Array) -> Array:
-        return jnp.where(jnp.isinf(part), jnp.sign(part), part * scale)
+        return jnp.where(jnp.isinf(part), jnp.where(part < 0, -1, 1), part * scale)
 
     return Parts(jnp.where(is_zero, 1, shrink(z.real)), shrink(z.imag)), scale, is_zero
+
+
+def _bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}")
 
 
 def _reciprocal_power_of_two(x: Array) -> Array:
@@ -59,6 +66,6 @@ def _reciprocal_power_of_two(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     one = 1 << info.nmant  # in the exponent's field
     highest = 2 * (info.maxexp - 1) * one
-    exponent = lax.bitcast_convert_type(x, f"int{info.bits}") & (highest + one)
+    exponent = _bits(x) & (highest + one)
     mirrored = jnp.where(exponent > highest, 0, jnp.maximum(highest - exponent, one))
     return lax.bitcast_convert_type(mirrored, x.dtype)

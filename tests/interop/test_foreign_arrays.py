@@ -59,7 +59,7 @@ def library(request):
 
 def aligned(library, values):
     """A tensor over memory that XLA would use as it is."""
-    assert values.nbytes >= 1 << 16
+    assert values.nbytes >= 1 << 17
     return library.from_dlpack(snapshot(values))
 
 
@@ -258,7 +258,7 @@ def test_a_later_write_does_not_reach_a_result(library):
 
 
 def test_a_later_write_reaches_neither_a_trace_nor_a_pullback(library):
-    x = aligned(library, np.ones(1 << 14, "float32"))
+    x = aligned(library, np.ones(1 << 15, "float32"))
 
     def product(w):
         out = px.multiply(w, x)
@@ -270,7 +270,7 @@ def test_a_later_write_reaches_neither_a_trace_nor_a_pullback(library):
 
 
 def test_asarray_shares_aligned_memory(library, small_heap):
-    x = aligned(library, np.ones(1 << 14, "float32"))
+    x = aligned(library, np.ones(1 << 15, "float32"))
     address = np.from_dlpack(x).ctypes.data
     shared = [px.asarray(x), px.asarray(x, copy=False), px.asarray(x[16:])]
     assert [y.unsafe_buffer_pointer() - address for y in shared] == [0, 0, 64]
@@ -324,9 +324,9 @@ def test_asarray_of_python_values_and_jax_arrays():
 def test_the_way_in_from_a_device(monkeypatch):
     """The CPU stands in for a GPU, whose memory JAX takes without NumPy."""
     monkeypatch.setattr(dlpack, "_HOST_MEMORY", ())
-    values = snapshot(np.ones(1 << 14, "float32"))
+    values = snapshot(np.ones(1 << 15, "float32"))
     assert px.asarray(Bare(values), copy=False).unsafe_buffer_pointer() == values.ctypes.data
-    rows = px.SelectedRows(range(1 << 14), Bare(values), 1 << 14)
+    rows = px.SelectedRows(range(1 << 15), Bare(values), 1 << 15)
     values[:] = 0
     assert np.asarray(rows.value).all()
     assert jax.jit(lambda: px.reshape([1, 2], Bare(np.array([2, 1]))))().shape == (2, 1)

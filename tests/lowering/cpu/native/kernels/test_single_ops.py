@@ -233,22 +233,6 @@ def test_rows_of_a_table(checked):
         assert_same(got, np.concat([x, np.full_like(x[:1], np.nan)])[index])
 
 
-def test_gradients_of_complex_numbers_at_every_scale(checked):
-    finite = np.complex64([3 + 4j, 3e-25 - 4e-25j, -3e20 + 4e20j, 3e38 + 3e38j, -2, 1e-30j])
-    z = np.tile(np.complex64([*finite, 0, np.inf, complex(1, -np.inf), np.nan]), (411, 1))
-    unit = finite / abs(finite.astype(complex))
-    expected = {
-        px.abs: [*unit, 0, 1, -1j, np.nan],
-        px.angle: [*(1j * unit / abs(finite.astype(complex))), 0, 0, 0, np.nan],
-    }
-    for op, row in expected.items():
-        gradient = jax.jit(lambda z, g, op=op: jax.vjp(op, z)[1](g)[0])
-        compiled = gradient.lower(z, g := np.full(z.shape, 2, "float32")).compile()
-        assert "phijax_chain" in compiled.as_text()
-        want = np.broadcast_to(2 * np.conj(row), z.shape)
-        np.testing.assert_allclose(compiled(z, g), want, 5e-7, 1e-38)
-
-
 def test_very_many_parts():
     parts = [*RNG.standard_normal((131, 2, 19), np.float32)]
     uneven = [x[:, : 1 + i % 19] for i, x in enumerate(parts)]

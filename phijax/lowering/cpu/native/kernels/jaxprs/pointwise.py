@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
 from phijax.core.errors import ArgumentError, Declined
 from phijax.core.mode import mode_context
 from phijax.core.variants import require
-from phijax.definitions.complex import abs_grad, angle_grad
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
-from phijax.lowering.cpu.native.kernels.copy.strided import SMALL
 from phijax.lowering.cpu.native.kernels.jaxprs.views import View, apply_to_views
 from phijax.lowering.cpu.native.kernels.reduce.folds import fold
 from phijax.lowering.cpu.native.language.elementwise import Reader, interpret
@@ -89,19 +86,3 @@ def _apply(reader: Reader, has_flag: bool, equation: Any, operands: list[Any]) -
         return reader.apply(equation, operands)
     except Declined as refusal:
         return [refusal] * len(equation.outvars)
-
-
-def _plan_complex_gradient(definition: Callable[..., Array]) -> None:
-    """The kernel gives JAX's convention, so that XLA cancels the conjugations that follow it."""
-
-    def conjugate(x: Array, out_grad: Array) -> Array:
-        return definition(x, out_grad).conj()
-
-    @nl.planner(definition, "any")
-    def plan(result: Any, x: nl.Tensor, out_grad: nl.Tensor) -> nl.Tensor:
-        require(x.dtype == "complex64" and x.size >= SMALL, "it is better fused")
-        return nl.in_xla(jax.lax.conj, plan_pointwise(conjugate, [x, out_grad]), out=result)
-
-
-_plan_complex_gradient(abs_grad)
-_plan_complex_gradient(angle_grad)
