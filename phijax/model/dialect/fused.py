@@ -51,6 +51,7 @@ __all__ = [
     "fused_scaled_attention",
     "fused_shuffle",
     "fused_split",
+    "lined_up",
 ]
 
 
@@ -318,6 +319,13 @@ def fused_concat(parts: Sequence[Array], axis: int, repeats: Any) -> Array:
         expect(repeats is None)
         return ops.concat(parts, axis)  # It passes over empty parts, or refuses.
     return fused_layers.fused_concat(tuple(parts), axis, repeats)
+
+
+@host_op
+def lined_up(x: Array, like: Array) -> Array:
+    """`x`, whose sum with `like` stands for a concatenation of channels, and must not broadcast."""
+    expect(x.shape[:-1] == like.shape[:-1])
+    return x
 
 
 @host_op

@@ -14,6 +14,7 @@ __all__ = [
     "as_channels_last",
     "batch_norm_as_affine",
     "cast_constant",
+    "filter_inputs",
     "fold_bias",
     "pack_filter",
     "pack_matrix",
@@ -46,6 +47,11 @@ def cast_constant(x: Any, dtype: Any) -> Any:
 @host_op
 def transpose_matrix(x: Any) -> Any:
     return x.T
+
+
+@host_op
+def filter_inputs(filter: Any, channels: list[int]) -> Any:
+    return filter[:, np.array(channels)]
 
 
 @host_op

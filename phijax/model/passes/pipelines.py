@@ -16,6 +16,7 @@ from phijax.model.passes.levels import round_early
 from phijax.model.passes.means import fuse_means
 from phijax.model.passes.products import fuse_products
 from phijax.model.passes.quantization import split_quantizers
+from phijax.model.passes.resizing import convolve_before_resizing
 from phijax.model.passes.selections import postpone_selections
 from phijax.model.passes.sequences import fuse_sequences
 from phijax.model.passes.simplification import drop_gradient_stops, simplify
@@ -61,6 +62,7 @@ def pipeline(level: Level, backend: Backend) -> list[Pass]:
         *(simplify, split_quantizers, postpone_selections, to_channels_last),
         *making("fused_max_pool", *(for_bytes if level == "fused" else ())),
         *making("fused_scaled_attention", fuse_attention),
+        *making("fused_conv", convolve_before_resizing),
         spell_out_batch_norm if level == "unfolded" else fold_affine,
         *making("fused_elementwise", fuse),
         *making("fused_conv", fuse_products, narrow),
