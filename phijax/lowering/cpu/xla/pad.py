@@ -22,27 +22,15 @@ _MAX_SELECTS = 16
 
 @variant("cpu", pad_axes)
 def _pad(result: ShapeDtypeStruct, x: Array, value: Array, widths: Widths, mode: PadMode) -> Array:
-    """Gathers rows, but no single elements: those take a slow instruction."""
+    """Pads the last axis, and gathers whole rows along the others."""
+    require(mode == "constant", "the definition's gathers are as fast")
     _require_plain(result, widths)
-    out = _pad_rows(x, value, *widths[-1], mode)
+    out = lax.pad(x, value, [(0, 0, 0)] * (x.ndim - 1) + [(*widths[-1], 0)])
     for axis in padded_axes(widths[:-1]):
-        out = pad_by_gather(out, axis, *widths[axis], "replicate" if mode == "constant" else mode)
-    for axis in padded_axes(widths[:-1]) if mode == "constant" else []:
+        out = pad_by_gather(out, axis, *widths[axis], "replicate")
+    for axis in padded_axes(widths[:-1]):
         position = _positions(result, axis) - widths[axis][0]
         out = jnp.where((position >= 0) & (position < x.shape[axis]), out, value)
-    return out
-
-
-def _pad_rows(x: Array, value: Array, before: int, after: int, mode: PadMode) -> Array:
-    """Pads the last axis with `value`, and then selects each column of the borders into place."""
-    out = lax.pad(x, value, [(0, 0, 0)] * (x.ndim - 1) + [(before, after, 0)])
-    size, position = x.shape[-1], _positions(out, x.ndim - 1) - before
-    if mode == "constant" or before == after == 0:
-        return out
-    if mode == "replicate":
-        return jnp.where(position < 0, x[..., :1], jnp.where(position >= size, x[..., -1:], out))
-    for column, source in _border_sources(size, before, after, mode).items():
-        out = jnp.where(position == column, x[..., source : source + 1], out)
     return out
 
 
