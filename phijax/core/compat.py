@@ -1,5 +1,9 @@
 """Every name of JAX that may change under us, and every test of its version."""
 
+# All that it imports is for others.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 import jax
 from jax.core import ShapedArray, Tracer, eval_context, max_dim, min_dim
 from jax.experimental.custom_partitioning import SdyShardingRule, custom_partitioning
@@ -11,26 +15,6 @@ from jax.interpreters import ad, batching, mlir
 # Others take it from here. chex replaces JAX's while it checks gradients, and a module that is
 # first imported just then would keep the replacement.
 from jax.lax import stop_gradient
-
-__all__ = [
-    "Primitive",
-    "SdyShardingRule",
-    "ShapedArray",
-    "Tracer",
-    "ad",
-    "batching",
-    "concrete_or_error",
-    "custom_partitioning",
-    "eval_context",
-    "get_opaque_trace_state",
-    "ir",
-    "jaxpr_as_fun",
-    "max_dim",
-    "min_dim",
-    "mlir",
-    "stablehlo",
-    "stop_gradient",
-]
 
 _VERSION = jax.__version_info__
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from phijax.core.mode import in_this_mode
@@ -70,18 +69,11 @@ def _transpose(cotangents: Any, known: Any, _: Any, *, maps: _Maps) -> dict[int,
 
 
 def _batch(operands: Sequence[Array], axes: Sequence[int | None], *, maps: _Maps) -> Any:
-    pairs = list(zip(operands, axes, strict=True))
-    count = next(x.shape[axis] for x, axis in pairs if axis is not None)
-
-    def leading(x: Array, axis: int | None) -> Array:
-        return jnp.broadcast_to(x, (count, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
-
     forward, transpose = (
         jax.vmap(function, (maps.split(axes)[0], 0)) for function in (maps.forward, maps.transpose)
     )
-    like, inputs = (
-        [leading(*pair) for pair in part] for part in (pairs[: maps.results], pairs[-maps.inputs :])
-    )
+    # These get the mapped axis first, whether they had it or not.
+    like, inputs = jax.vmap(lambda *xs: (xs[: maps.results], xs[-maps.inputs :]), axes)(*operands)
     return with_transpose(forward, transpose, maps.split(operands)[0], inputs, like=like)
 
 

@@ -96,12 +96,10 @@ def call_native(
         report(call, {"default": ("native", "measured faster on CPU")})
         return results
 
-    def cotangent_of(position: int, cotangent: Array, operands: Sequence[Any]) -> Array:
-        args, kwargs = call.arguments(
-            [*operands[:position], call.operands[position], *operands[position + 1 :]]
-        )
+    def cotangent_of(position: int, cotangent: Array, operands: Sequence[Any]) -> Any:
         assert transpose
-        return transpose(cotangent, *args, **kwargs)
+        given = replaced(operands, {position: call.operands[position]})
+        return call.apply(functools.partial(transpose, cotangent), given)
 
     functions: list[Callable[..., Any]] = [otherwise, kernel, fold, cotangent_of, on_parts]
     plain, native, batch, back, parts = map(in_this_mode, functions)

@@ -16,9 +16,13 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import INTEGER, HostArray, check_dtype
-from phijax.core.errors import ArgumentError, ArgumentTypeError, ArgumentValueError, finish_error
+from phijax.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ArgumentValueError,
+    with_error_context,
+)
 from phijax.core.parameters import read_flag, read_int
-from phijax.core.strict_modes import without_strict_modes
 from phijax.core.transforms import is_transformed
 
 Arguments = dict[str, Any]
@@ -71,7 +75,6 @@ def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
     def check_form(count: int, *keywords: str) -> None:
         signature.bind(*range(count), **dict.fromkeys(keywords))
 
-    @without_strict_modes
     def keyed(*args: Any, **kwargs: Any) -> Any:
         arguments = defaults | dict(zip(positional, args, strict=False)) | kwargs
         key, seed = arguments[draws.key], functools.partial(draws.seed_of, arguments)
@@ -84,16 +87,13 @@ def with_key(function: Callable[..., Any], draws: Draws) -> Callable[..., Any]:
         values = [arguments.pop(name) for name in positional]
         return function(*values, **arguments)
 
+    @with_error_context
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            with _blaming_a_key(TypeError, draws.key, args, kwargs):
-                check_form(len(args), *kwargs)
-            with _blaming_a_key(ArgumentError, draws.key, args, kwargs):
-                return keyed(*args, **kwargs)
-        except Exception as error:
-            finish_error(error, function, args, kwargs)
-            raise
+        with _blaming_a_key(TypeError, draws.key, args, kwargs):
+            check_form(len(args), *kwargs)
+        with _blaming_a_key(ArgumentError, draws.key, args, kwargs):
+            return keyed(*args, **kwargs)
 
     return call
 

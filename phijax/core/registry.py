@@ -1,5 +1,6 @@
 """What is known about each op, for the model runtime, the command line and the docs."""
 
+import dataclasses
 import functools
 import inspect
 import typing
@@ -47,6 +48,7 @@ class Result(NamedTuple):
     is_list: bool
 
 
+@dataclasses.dataclass(eq=False)
 class OpRecord:
     """One op. Its annotations are resolved on first use, which keeps the import quick.
 
@@ -65,22 +67,18 @@ class OpRecord:
         overloads: By storage, such as `SelectedRows`. `phijax.sparse` adds those of its tensors.
     """
 
-    def __init__(
-        self,
-        definition: Function,
-        *,
-        grad: Function | None = None,
-        draws: Draws | None = None,
-        data_dependent: bool | str = False,
-        layout: LayoutRule | None = None,
-        overloads: Overloads | None = None,
-        untraced: bool = False,
-    ) -> None:
-        self.definition, self.name = definition, definition.__name__
-        self.grad, self.untraced = grad, untraced
-        self.overloads = {} if overloads is None else overloads
-        self.draws = draws and draws.with_defaults_of(definition)
-        self.data_dependent, self.layout = data_dependent, layout
+    definition: Function
+    _: dataclasses.KW_ONLY
+    grad: Function | None = None
+    draws: Draws | None = None
+    data_dependent: bool | str = False
+    layout: LayoutRule | None = None
+    overloads: Overloads = dataclasses.field(default_factory=dict)
+    untraced: bool = False
+
+    def __post_init__(self) -> None:
+        self.name = self.definition.__name__
+        self.draws = self.draws and self.draws.with_defaults_of(self.definition)
 
     def __repr__(self) -> str:
         return f"OpRecord({self.name})"

@@ -36,10 +36,9 @@ def split_axes(call: Call, splits: Splits | None, batched: Batched) -> list[Spli
         first = [0 if has_batch else None for has_batch in batched_operands(call, batched)]
         found = [_without_broadcasts(call, first, 0)]
     else:
-        args, kwargs = call.arguments(call.operands)
         found = [
             _without_broadcasts(call, [*map(split.operands.get, call.parameters)], split.results)
-            for split in splits(*args, **kwargs)
+            for split in call.apply(splits, call.operands)
         ]
     return [axes for axes in found if axes]
 

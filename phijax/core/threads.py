@@ -4,9 +4,10 @@ import contextlib
 import functools
 import math
 import os
-from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+
+from phijax.core.contexts import setting
 
 MAX_THREADS = 64
 
@@ -18,14 +19,9 @@ def threads() -> int:
     return min(_usable(), _limit.get())
 
 
-@contextlib.contextmanager
-def at_most_threads(count: int) -> Iterator[None]:
+def at_most_threads(count: int) -> contextlib.AbstractContextManager[None]:
     """For the launches that are planned within."""
-    token = _limit.set(max(1, min(count, MAX_THREADS)))
-    try:
-        yield
-    finally:
-        _limit.reset(token)
+    return setting(_limit, max(1, min(count, MAX_THREADS)))
 
 
 @functools.cache

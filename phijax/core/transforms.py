@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from phijax.core.compat import Tracer, eval_context, get_opaque_trace_state
+from phijax.core.sharding import on_one_device
 
 to_device = jax.jit(lambda value: value)
 
@@ -49,6 +50,5 @@ def eager_context() -> Iterator[None]:
 
     It is for work on constants, which is done once, and so no transfer guard applies.
     """
-    no_mesh = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
-    with eval_context(), no_mesh, jax.transfer_guard("allow"):
+    with eval_context(), on_one_device(), jax.transfer_guard("allow"):
         yield

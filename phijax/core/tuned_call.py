@@ -1,6 +1,7 @@
 """One call of a tuned definition, with its arrays apart from its static arguments."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -44,8 +45,7 @@ class Call:
     @property
     def parameters(self) -> list[str]:
         """The name of the parameter that each operand belongs to."""
-        args, kwargs = self.arguments(self.operands)
-        arguments = inspect.signature(self.definition).bind(*args, **kwargs).arguments
+        arguments = self.apply(inspect.signature(self.definition).bind, self.operands).arguments
         names = {id(leaf): name for name, x in arguments.items() for leaf in jax.tree.leaves(x)}
         return [names[id(x)] for x in self.operands]
 
@@ -59,16 +59,17 @@ class Call:
         args, kwargs = jax.tree.unflatten(self.structure, leaves)
         return args, kwargs
 
+    def apply(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        """Calls it with the arguments, of which these are the arrays."""
+        args, kwargs = self.arguments(operands)
+        return function(*args, **kwargs)
+
     def plain(self, *arrays: Array) -> list[Array]:
-        args, kwargs = self.arguments(arrays)
-        return jax.tree.leaves(self.definition(*args, **kwargs))
+        return jax.tree.leaves(self.apply(self.definition, arrays))
 
     def through(self, variant: Callable[..., Any]) -> Kernel:
-        def kernel(*arrays: Array) -> list[Array]:
-            args, kwargs = self.arguments(arrays)
-            return jax.tree.leaves(variant(self.result, *args, **kwargs))
-
-        return kernel
+        own = functools.partial(variant, self.result)
+        return lambda *arrays: jax.tree.leaves(self.apply(own, arrays))
 
     def as_result(self, arrays: Sequence[Array]) -> Any:
         return jax.tree.unflatten(jax.tree.structure(self.result), arrays)

@@ -90,8 +90,7 @@ def tuned(
 
 
 def _call_widened(function: Callable[..., Any], call: Call, *arrays: Array) -> list[Array]:
-    args, kwargs = call.arguments(list(map(widen_half, arrays)))
-    results = jax.tree.leaves(function(*args, **kwargs))
+    results = jax.tree.leaves(call.apply(function, list(map(widen_half, arrays))))
     return [x.astype(own.dtype) for x, own in zip(results, call.results, strict=True)]
 
 

@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array, lax
 
 from phijax.core.compat import Tracer, concrete_or_error, get_opaque_trace_state, stop_gradient
+from phijax.core.contexts import setting
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.strict_modes import without_strict_modes
@@ -83,11 +84,8 @@ _collector = contextvars.ContextVar[_Collector | None]("collector", default=None
 @contextlib.contextmanager
 def _collecting(operands: Mapping[str, Any]) -> Iterator[_Collector]:
     collector = _Collector(get_opaque_trace_state(), [], [], operands)
-    token = _collector.set(collector)
-    try:
+    with setting(_collector, collector):
         yield collector
-    finally:
-        _collector.reset(token)
 
 
 @contextlib.contextmanager
@@ -112,14 +110,9 @@ def may_fault(function: Callable[..., Any], *types: Any) -> bool:
     return bool(jax.eval_shape(faults_of, *types))
 
 
-@contextlib.contextmanager
-def already_checked() -> Iterator[None]:
+def already_checked() -> contextlib.AbstractContextManager[None]:
     """Drops the checks of the ops called within on traced operands, which would be repeats."""
-    token = _collector.set(None)
-    try:
-        yield
-    finally:
-        _collector.reset(token)
+    return setting(_collector, None)
 
 
 def collected() -> list[Fault] | None:

@@ -4,9 +4,10 @@ import contextlib
 import functools
 import os
 import platform
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import NamedTuple
+
+from phijax.core.contexts import setting
 
 
 class Target(NamedTuple):
@@ -81,20 +82,15 @@ def width() -> int:
     return current_target().width
 
 
-@contextlib.contextmanager
 def use_target(
     target: Target | None = None, *, width: int | None = None, checked: bool = False
-) -> Iterator[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Emits the kernels that are traced within for `target`, by default the host.
 
     This is no part of jit's cache key: trace a new function, or clear JAX's caches.
     """
     target = target or current_target()
-    token = _chosen.set(target._replace(width=width or target.width, checked=checked))
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+    return setting(_chosen, target._replace(width=width or target.width, checked=checked))
 
 
 def interleaved(row: int) -> contextlib.AbstractContextManager[None]:

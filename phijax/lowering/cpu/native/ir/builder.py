@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 
+from phijax.core.contexts import setting
 from phijax.lowering.cpu.native.target import Target
 
 Typed = tuple[str, str]
@@ -29,13 +30,10 @@ class Module:
     ) -> Iterator[list[str]]:
         """Defines a function of what is emitted within, and gives the names of its arguments."""
         function, names = Function(self), [f"%a{i}" for i in range(len(types))]
-        token = _current.set(function)
-        try:
+        with setting(_current, function):
             yield names
             for finish in function.at_exit:
                 finish()
-        finally:
-            _current.reset(token)
         arguments = ", ".join(map(" ".join, zip(types, names, strict=True)))
         head = f"define {result} @{name}({arguments}) nounwind {{"
         end = ["ret void"] if result == "void" else []
