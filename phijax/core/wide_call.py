@@ -11,12 +11,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from phijax.core.compat import (
-    DEBUGS_JAXPRS,
-    ir,
-    jaxpr_as_fun,
-    stablehlo,
-)
+from phijax.core.compat import DEBUGS_JAXPRS, ir, jaxpr_as_fun, stablehlo
 from phijax.core.debugging import as_one_step
 from phijax.core.dtypes import INEXACT
 from phijax.core.primitives import define_primitive, lower_as, replaced, transpose_of_some

@@ -107,14 +107,10 @@ def _narrow(
 def _in_floats(
     planner: Callable[..., Any], rank: int, weights: HostArray, levels: Any, *static: Any
 ) -> Any:
-    packed = _packed(planner, rank, weights.astype(widened(weights.dtype), copy=False), *static)
+    floats, packed = weights.astype(widened(weights.dtype), copy=False), None
+    if (floats.dtype, floats.ndim) == ("float32", rank) and floats.size and can_run():
+        packed = execute(lambda x: planner(x, *static), floats)
     return packed if levels is None else NotLevels(packed)
-
-
-def _packed(planner: Callable[..., Any], rank: int, weights: HostArray, *static: Any) -> Any:
-    if (weights.dtype, weights.ndim) == ("float32", rank) and weights.size and can_run():
-        return execute(lambda x: planner(x, *static), weights)
-    return None
 
 
 BACKEND = NativeBackend()

@@ -17,6 +17,7 @@ from phijax.lowering.cpu.native.ir.values import (
     clamp,
     maximum,
     minimum,
+    select,
 )
 
 T = TypeVar("T", bound=Value)
@@ -105,6 +106,17 @@ def cases(value: Int, options: Iterable[int]) -> Iterator[int]:
         yield option
         statement(f"br label %{end}")
     statement(f"{end}:")
+
+
+def bisect(size: IntLike, is_before: Callable[[Int], Bool]) -> Int:
+    """The first of `range(size)` that is not before, as in a sorted table, or else `size`."""
+    low, high = Var(0), Var(as_int(size))
+    for _ in loop_while(lambda: low.value < high.value):
+        middle = (low.value + high.value) // 2
+        goes_up = is_before(middle)
+        low.value = select(goes_up, middle + 1, low.value)
+        high.value = select(goes_up, high.value, middle)
+    return low.value
 
 
 def vectors(size: IntLike) -> Iterator[tuple[Int, Int | None]]:

@@ -3,6 +3,7 @@
 from phijax.core.threads import threads
 from phijax.lowering.cpu.native.ir.control import (
     Var,
+    bisect,
     branch,
     cases,
     covering_vectors,
@@ -81,6 +82,7 @@ __all__ = [
     "as_floats",
     "as_int",
     "as_vector",
+    "bisect",
     "branch",
     "call_planner",
     "can_emit",

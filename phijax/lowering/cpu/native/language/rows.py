@@ -3,6 +3,7 @@
 A sum is made of short chains, which are joined by Kahan's summation.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 
 from phijax.lowering.cpu.native.ir.control import Var, covering_vectors, loop, vectors, when
@@ -72,10 +73,10 @@ def sum_row(size: Int, terms: _Terms, sums: int = 1) -> list[Vector]:
     return [x.sum() for x in sum_lanes(size, terms, sums, unroll=2)]
 
 
-def add_pairwise(terms: Sequence[Vector]) -> Vector:
+def add_pairwise(terms: Sequence[Vector], add: Callable[..., Vector] = operator.add) -> Vector:
     """The sum of a power of 2 of terms."""
     while len(terms) > 1:
-        terms = [a + b for a, b in zip(terms[::2], terms[1::2], strict=True)]
+        terms = [*map(add, terms[::2], terms[1::2])]
     return terms[0]
 
 

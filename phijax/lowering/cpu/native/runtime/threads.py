@@ -82,7 +82,7 @@ def _work(job: Int, thread: Int) -> None:
         owner = (thread + turn) % count
         counter, end = job + _NEXT + owner * _LINE, (owner + 1) * tasks // count
         task = Var(atomic("add", counter, 1))
-        for _ in loop_while(lambda: task.value < end):  # noqa: B023
+        for _ in loop_while(lambda: task.value < end):
             given = read(job + _PARAMETERS), read(job + _BASES), task.value, thread
             arguments = ", ".join(f"i64 {x.name}" for x in given)
             fault = as_pointer(job + _FAULT)

@@ -170,7 +170,9 @@ def _add_block(
         row, line = top._replace(query=top.query + i), (place + i * heads) * size
         number = (row.example * heads + row.head) * queries + row.query
         peak, total = done.peak.broadcast(number), done.total.broadcast(number)
-        mean = _dot(done.out + line, y_grad + line, size)  # of the weights' gradients
+        y, g = done.out + line, y_grad + line
+        # That of the weights' gradients.
+        (mean,) = nl.sum_row(size, lambda j, count: [y.load(j, count) * g.load(j, count)])
         if total_grad is not None:
             mean -= total * total_grad.broadcast(number)
         _differentiate(
@@ -241,7 +243,3 @@ def attention_grad(
     )
     gradients = add_parts(q_grads, ShapeDtypeStruct(q.shape, q.dtype)), *others
     return [cast(x, like.dtype) for x, like in zip(gradients, result, strict=True)]
-
-
-def _dot(x: nl.Pointer, y: nl.Pointer, size: nl.Int) -> nl.Vector:
-    return nl.sum_row(size, lambda i, count: [x.load(i, count) * y.load(i, count)])[0]

@@ -9,12 +9,12 @@ from phijax.core.variants import require
 from phijax.definitions.bins import argmax_of_bins, mean_of_bins, mean_of_bins_grad
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import cast
+from phijax.lowering.cpu.native.kernels.copy.lines import to_lines
 from phijax.lowering.cpu.native.kernels.detection.planes import (
     boxes_before,
     count_parts,
     each_part,
     fill_spare_boxes,
-    from_lanes,
     scratch_for,
 )
 
@@ -59,7 +59,7 @@ def _find_maxima(
                             winner.value = nl.select(wins, position.value, winner.value)
                             position.value += 1.0
                     part.bins[(i * y.shape[3] + j) * nl.width()] = winner.value
-            from_lanes(*part.of_box(box))
+            to_lines(*part.of_box(box))
 
 
 @nl.planner(argmax_of_bins)

@@ -6,42 +6,12 @@ from typing import NamedTuple
 
 from phijax.core.variants import require
 from phijax.lowering.cpu.native import language as nl
-
-
-@nl.routine
-def to_lanes(
-    x: nl.Pointer, stride: nl.Int, count: nl.Int, length: nl.Int, y: nl.Pointer, pitch: nl.Int
-) -> None:
-    """From `count` lines to vectors that lie `pitch` apart, with zeros in the other lanes."""
-    for i in nl.loop(0, length, nl.width()):
-        lines = [
-            x.load(nl.minimum(count - 1, lane) * stride + i, nl.select(count > lane, length - i, 0))
-            for lane in range(nl.width())
-        ]
-        for j, vector in enumerate(nl.transpose(lines)):
-            y[(i + j) * pitch] = vector
-
-
-@nl.routine
-def from_lanes(
-    x: nl.Pointer, stride: nl.Int, count: nl.Int, length: nl.Int, y: nl.Pointer, pitch: nl.Int
-) -> None:
-    """The inverse of `to_lanes`."""
-    for i, rest in nl.vectors(length):
-        for lane, line in enumerate(nl.transpose([y[(i + j) * pitch] for j in range(nl.width())])):
-            with nl.when(count > lane):
-                x.store(lane * stride + i, line, rest)
+from phijax.lowering.cpu.native.kernels.copy.lines import Lines, Places, from_lines
 
 
 def boxes_before(images: nl.Buffer, image: nl.Int) -> nl.Int:
     """How many boxes belong to earlier images. `images` has that of each box, in order."""
-    low, high = nl.Var(0), nl.Var(images.size)
-    for _ in nl.loop_while(lambda: low.value < high.value):
-        middle = (low.value + high.value) // 2
-        is_before = images.read(middle) < image
-        low.value = nl.select(is_before, middle + 1, low.value)
-        high.value = nl.select(is_before, high.value, middle)
-    return low.value
+    return nl.bisect(images.size, lambda box: images.read(box) < image)
 
 
 def count_parts(shape: tuple[int, ...]) -> int:
@@ -84,27 +54,21 @@ class Part(NamedTuple):
         """Only the rows that a box touches are loaded, and each once."""
         with nl.when(self.is_loaded.broadcast(row).equals(0.0).any()):
             self.is_loaded.store_first(row, 1.0)
-            to_lanes(*self.of_row(row))
+            from_lines(*self.of_row(row))
 
-    def of_row(self, row: nl.Int) -> tuple[nl.Pointer, nl.Int, nl.Int, nl.Int, nl.Pointer, nl.Int]:
-        """The arguments of `to_lanes` and `from_lanes` for a row of the maps."""
+    def of_row(self, row: nl.Int) -> tuple[Lines, Places]:
+        """A row of the maps, and its pixels."""
         _, channels, rows, columns = self.maps.shape
         start = self.maps + ((self.image * channels + self.first) * rows + row) * columns
-        return (
-            start,
-            rows * columns,
-            self.channels,
-            columns,
-            self.pixels + row * self.line,
-            self.pitch,
-        )
+        pixels = Places(self.pixels + row * self.line, columns, self.pitch, 0)
+        return Lines(start, rows * columns, self.channels, columns), pixels
 
-    def of_box(self, box: nl.Int) -> tuple[nl.Pointer, nl.Int, nl.Int, nl.Int, nl.Pointer, nl.Int]:
+    def of_box(self, box: nl.Int) -> tuple[Lines, Places]:
         """Likewise for the bins of a box."""
         _, channels, rows, columns = self.pooled.shape
         size = rows * columns
         start = self.pooled + (box * channels + self.first) * size
-        return start, size, self.channels, size, self.bins, nl.as_int(nl.width())
+        return Lines(start, size, self.channels, size), Places(self.bins, size, nl.width(), 0)
 
 
 def each_part(task: nl.Task, maps: nl.Buffer, pooled: nl.Buffer) -> Iterator[Part]:

@@ -13,14 +13,13 @@ from phijax.core.shapes import Shape
 from phijax.core.variants import require
 from phijax.definitions.regions import mean_of_samples, mean_of_samples_grad
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.copy.lines import from_lines, to_lines
 from phijax.lowering.cpu.native.kernels.detection.planes import (
     Part,
     count_parts,
     each_part,
     fill_spare_boxes,
-    from_lanes,
     scratch_for,
-    to_lanes,
 )
 
 _CYCLES_PER_RESULT = 4
@@ -113,7 +112,7 @@ def _sample(
                             partial.value = nl.fma(line[column * part.pitch], weight, partial.value)
                         total.value = nl.fma(partial.value, row_weight, total.value)
                     part.bins[(i * across.bins + j) * nl.width()] = total.value / count
-            from_lanes(*part.of_box(box))
+            to_lines(*part.of_box(box))
 
 
 @nl.kernel
@@ -126,17 +125,19 @@ def _spread(
 ) -> None:
     for part in each_part(task, x_grad, out_grad):
         nl.fill(part.pixels, x_grad.shape[2] * part.line)
+        is_channel = nl.first_lanes(part.channels)  # The other lanes may lie on later pixels.
         for box, down, across, count in _each_box(part, images, geometry):
-            to_lanes(*part.of_box(box))
+            from_lines(*part.of_box(box))
             for i in nl.loop(down.bins):
                 for j in nl.loop(across.bins):
                     share = part.bins[(i * across.bins + j) * nl.width()] / count
+                    share = nl.select(is_channel, share, 0.0)
                     for row, row_weight in down.of(i):
                         line, partial = part.pixels + row * part.line, share * row_weight
                         for column, weight in across.of(j):
                             line[column * part.pitch] += partial * weight
         for row in nl.loop(x_grad.shape[2]):
-            from_lanes(*part.of_row(row))
+            to_lines(*part.of_row(row))
 
 
 def _launch(maps: Shape, pooled: Shape) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _choose(
     for group, corners in _each_class(task, boxes, positions):
         turn, size, threshold = nl.Var(0), nl.Var(0), nl.Var(numbers.broadcast(0))
         count = counts.read(group)
-        for _ in nl.loop_while(lambda: (turn.value < count) & (size.value < slots)):  # noqa: B023
+        for _ in nl.loop_while(lambda: (turn.value < count) & (size.value < slots)):
             position = positions.read(group * positions.shape[2] + turn.value)
             box, bar = _read_box(corners + position * 4, pixel), threshold.value
             with nl.when(~_is_suppressed(box, earlier, size.value, bar, pixel, is_jaccard)):

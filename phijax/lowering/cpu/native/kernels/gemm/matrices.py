@@ -160,19 +160,13 @@ def dot_lines(
                 own = row.load(k, lanes)
                 for total, vector in zip(totals, right, strict=True):
                     total.value = nl.fma(own, vector, total.value)
-        return [_gathered([total.value for total in totals]) for totals in tile.sums]
+        return [nl.add_pairwise([x.value for x in totals], add_neighbours) for totals in tile.sums]
 
     for column in nl.loop(0, matrix.size, nl.width()):
         for row in nl.overlapping(rows, height):
             left = [x + (row + i) * x_stride for i in range(height)]
             for i, total in enumerate(sums(left, column, nl.width())):
                 y[(row + i) * y_stride + column] = total
-
-
-def _gathered(totals: list[nl.Vector]) -> nl.Vector:
-    while len(totals) > 1:
-        totals = [*map(add_neighbours, totals[::2], totals[1::2])]
-    return totals[0]
 
 
 @nl.routine

@@ -6,11 +6,7 @@ from typing import Any
 from jax import ShapeDtypeStruct
 
 from phijax.core.axes import Axes
-from phijax.definitions.norms import (
-    layer_normalised,
-    rms_normalised,
-    row_norm_grad,
-)
+from phijax.definitions.norms import layer_normalised, rms_normalised, row_norm_grad
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.strided import around, require_long_rows
 from phijax.lowering.cpu.native.kernels.reduce.sums import add_parts
@@ -107,8 +103,8 @@ def _norm_grad(
     nl.fill(scale_grad, size)
     nl.fill(bias_grad, size)
     length = size.to_vector()
-
-    def one_row(x: nl.Pointer, g: nl.Pointer, target: nl.Pointer) -> None:
+    for row in nl.loop(*task.share(rows)):
+        x, g, target = (array + row * size for array in (source, out_grad, x_grad))
         mean = nl.total_of(x, size) / length if centres else nl.as_vector(0.0)
 
         def terms(i: nl.Int, count: nl.Int | None) -> list[nl.Vector]:
@@ -133,9 +129,6 @@ def _norm_grad(
             )
             scale_grad.store(i, nl.fma(cotangent, unit, scale_grad.load(i, count)), count)
             bias_grad.store(i, cotangent + bias_grad.load(i, count), count)
-
-    for row in nl.loop(*task.share(rows)):
-        one_row(*(array + row * size for array in (source, out_grad, x_grad)))
 
 
 @nl.planner(row_norm_grad, "floats")

@@ -1,6 +1,5 @@
 """Softmax, log-softmax, and the gradient of softmax."""
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -8,11 +7,7 @@ from jax import ShapeDtypeStruct
 
 from phijax.core.axes import Axes
 from phijax.core.variants import require
-from phijax.definitions.norms import (
-    log_normaliser,
-    softmax_axes,
-    softmax_axes_grad,
-)
+from phijax.definitions.norms import log_normaliser, softmax_axes, softmax_axes_grad
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import transposed
 from phijax.lowering.cpu.native.kernels.copy.strided import (
@@ -52,18 +47,18 @@ def _softmax_columns(
     """Along the middle of three axes, the last of which is at least a vector long."""
     outer, size, inner = shape
     weights = task.scratch
-
-    def exponentiate(peak: nl.Vector, i: nl.Int) -> list[nl.Vector]:
-        weights[i * nl.width()] = weight = nl.exp(weights[i * nl.width()] - peak)
-        return [weight]
-
     for row, column in own_columns(task, outer, inner):
         first = row * size * inner + column
         peak = nl.Var(-math.inf)
         for i in nl.loop(size):
             weights[i * nl.width()] = value = x[first + i * inner]
             peak.value = nl.greater(peak.value, value)
-        factor = 1.0 / nl.sum_over(size, functools.partial(exponentiate, peak.value))[0]
+
+        def exponentiate(i: nl.Int) -> list[nl.Vector]:
+            weights[i * nl.width()] = weight = nl.exp(weights[i * nl.width()] - peak.value)
+            return [weight]
+
+        factor = 1.0 / nl.sum_over(size, exponentiate)[0]
         for i in nl.loop(size):
             y[first + i * inner] = weights[i * nl.width()] * factor
 
@@ -89,14 +84,11 @@ def softmax(result: ShapeDtypeStruct, x: nl.Tensor, axes: Axes) -> nl.Tensor:
 def _log_normaliser(
     task: nl.Task, x: nl.Pointer, peaks: nl.Pointer, logs: nl.Pointer, *, rows: nl.Int, size: nl.Int
 ) -> None:
-    def one_row(x: nl.Pointer, row: nl.Int) -> None:
-        peak = nl.reduce_row(x, size, nl.greater, -math.inf)
-        (total,) = nl.sum_row(size, lambda i, count: [nl.exp(x.load(i, count) - peak)])
+    for row in nl.loop(*task.share(rows)):
+        peak = nl.reduce_row(own := x + row * size, size, nl.greater, -math.inf)
+        (total,) = nl.sum_row(size, lambda i, count: [nl.exp(own.load(i, count) - peak)])
         peaks.store_first(row, peak)
         logs.store_first(row, nl.log(total))
-
-    for row in nl.loop(*task.share(rows)):
-        one_row(x + row * size, row)
 
 
 @nl.planner(log_normaliser)
@@ -117,7 +109,9 @@ def _softmax_grad(
     size: nl.Int,
     rescales: bool,
 ) -> None:
-    def one_row(y: nl.Pointer, g: nl.Pointer, target: nl.Pointer) -> None:
+    for row in nl.loop(*task.share(rows)):
+        y, g, target = (array + row * size for array in (out, out_grad, x_grad))
+
         def terms(i: nl.Int, count: nl.Int | None) -> list[nl.Vector]:
             weight = y.load(i, count)
             return [weight * g.load(i, count), weight]
@@ -126,9 +120,6 @@ def _softmax_grad(
         mean = total / weights if rescales else total
         for i, count in nl.covering_vectors(size):
             target.store(i, y.load(i, count) * (g.load(i, count) - mean), count)
-
-    for row in nl.loop(*task.share(rows)):
-        one_row(*(array + row * size for array in (out, out_grad, x_grad)))
 
 
 @nl.planner(softmax_axes_grad, "floats")
@@ -140,11 +131,5 @@ def softmax_grad(
     require_long_rows(rows, size)
     tasks = nl.count_tasks(rows, 0.3 * out.size + rows * _CYCLES_PER_ROW)
     return _softmax_grad(
-        out,
-        out_grad,
-        out=result,
-        tasks=tasks,
-        rows=rows,
-        size=size,
-        rescales=rescales,
+        out, out_grad, out=result, tasks=tasks, rows=rows, size=size, rescales=rescales
     )

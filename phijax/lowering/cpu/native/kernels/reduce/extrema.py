@@ -59,6 +59,7 @@ def _extremes(
         y.write(row, winner.value + first.value.reduce(nl.minimum).to_int())
 
 
+@nl.planner(extreme_axes, "floats")
 def extremes_of_rows(
     result: ShapeDtypeStruct, x: nl.Tensor, axes: Axes, largest: bool
 ) -> nl.Tensor:
@@ -66,11 +67,6 @@ def extremes_of_rows(
     tasks = nl.count_tasks(rows, 0.15 * x.size + 40 * rows)
     with nl.interleaved(size if result.dtype == x.dtype else 0):
         return _extremes(x, out=result, tasks=tasks, rows=rows, size=size, largest=largest)
-
-
-@nl.planner(extreme_axes, "floats")
-def _values(result: ShapeDtypeStruct, x: nl.Tensor, axes: Axes, largest: bool) -> nl.Tensor:
-    return extremes_of_rows(result, x, axes, largest)
 
 
 @nl.planner(first_extreme, "floats")

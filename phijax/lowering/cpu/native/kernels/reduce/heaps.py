@@ -26,3 +26,11 @@ def replace_least(heap: nl.Pointer, size: nl.Int, key: nl.Int) -> None:
         heap.write(hole.value, nl.minimum(a, b))
         hole.value = nl.select(b < a, right, left)
     push(heap, hole.value, key)
+
+
+def sort_negated(heap: nl.Pointer, size: nl.Int) -> None:
+    """Leaves the keys in its place, negated and with the least of those first."""
+    for i in nl.loop(size):
+        last, least = size - 1 - i, heap.read(0)
+        replace_least(heap, last, heap.read(last))
+        heap.write(last, -least)

@@ -1,6 +1,5 @@
 """Stable orders. An element and its position make one 64-bit word, and the words are sorted."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,25 +10,26 @@ from phijax.definitions.sort import sort_order, top_indices
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.copies import widen
 from phijax.lowering.cpu.native.kernels.copy.strided import around
-from phijax.lowering.cpu.native.kernels.reduce.heaps import push, replace_least
+from phijax.lowering.cpu.native.kernels.reduce.heaps import push, replace_least, sort_negated
 
-_POSITIONS, _INFINITY = 2**31, 0x7F800000
+POSITIONS, _INFINITY = 2**31, 0x7F800000
 _DIGITS, _RADIX = 4, 256
 _MOST_INSERTED = 40
 
 _Words = Callable[[nl.Int], nl.Int]
 
 
-def _word(bits: nl.Int, position: nl.Int, is_float: bool, descending: bool) -> nl.Int:
+def word_of(x: nl.Pointer, position: nl.Int, stride: nl.IntLike, descending: bool) -> nl.Int:
     """The zeros are equal, and NaN is the largest number."""
-    if is_float:
+    bits = x.view("int32").read(position * stride)
+    if x.dtype == "float32":
         size = nl.select(bits < 0, bits + 2**31, bits)
         bits = nl.select(size > _INFINITY, _INFINITY + 1, nl.select(bits < 0, -size, size))
-    return (2**31 - 1 - bits if descending else bits + 2**31) * _POSITIONS + position
+    return (2**31 - 1 - bits if descending else bits + 2**31) * POSITIONS + position
 
 
 def _digit(word: nl.Int, place: int) -> nl.Int:
-    return word // (_POSITIONS << 8 * place) % _RADIX
+    return word // (POSITIONS << 8 * place) % _RADIX
 
 
 def _sort_by_radix(word_at: _Words, size: nl.Int, scratch: nl.Pointer) -> None:
@@ -65,12 +65,12 @@ def _insert(words: nl.Pointer, word: nl.Int, last: nl.Int) -> None:
     words.write(at.value, word)
 
 
-def _contenders(
-    x: nl.Pointer, start: nl.Int, size: nl.Int, last: Callable[[], nl.Int], descending: bool
+def contenders(
+    x: nl.Pointer, start: nl.Int, size: nl.Int, bar: Callable[[], nl.Vector], descending: bool
 ) -> Iterator[nl.Int]:
-    """The positions from `start` on, without each vector that has none to beat the `last` word."""
+    """The positions from `start` on, without each vector that has none to beat the `bar`."""
     for first in nl.loop(start, size, nl.width()):
-        bound = x.broadcast(last() % _POSITIONS)
+        bound = bar()
         values = x.load(first, size - first, bound)
         with nl.when((~(values <= bound if descending else values >= bound)).any()):
             yield from nl.loop(first, nl.minimum(first + nl.width(), size))
@@ -91,10 +91,7 @@ def _least_by_heap(word_at: _Words, others: Any, k: nl.Int, words: nl.Pointer) -
     for i in others(lambda: -words.read(0)):
         with nl.when((key := -word_at(i)) > words.read(0)):
             replace_least(words, k, key)
-    for i in nl.loop(k):
-        last, greatest = k - 1 - i, -words.read(0)
-        replace_least(words, last, words.read(last))
-        words.write(last, greatest)
+    sort_negated(words, k)
 
 
 @nl.kernel
@@ -110,22 +107,21 @@ def _order(
 ) -> None:
     """The first `k` positions along the middle axis."""
     (outer, size, inner), words = shape, task.scratch.view("int64")
+    for _, block, column in nl.each_pair(*task.share(outer * inner), inner):
+        x = source + (block * size * inner + column)
 
-    def one_line(x: nl.Pointer, first: nl.Int) -> None:
         def word_at(i: nl.Int) -> nl.Int:
-            return _word(x.view("int32").read(i * inner), i, x.dtype == "float32", descending)
+            return word_of(x, i, inner, descending)
+
+        def others(last: Callable[[], nl.Int]) -> Iterator[nl.Int]:
+            return contenders(x, k, size, lambda: x.broadcast(last() % POSITIONS), descending)
 
         if method == "radix":
             _sort_by_radix(word_at, size, words)
         else:
-            others = functools.partial(_contenders, x, k, size, descending=descending)
             (_least_by_heap if method == "heap" else _least_by_insertion)(word_at, others, k, words)
         for i in nl.loop(k):
-            target.write(first + i * inner, words.read(i) % _POSITIONS)
-
-    for line in nl.loop(*task.share(outer * inner)):
-        before, within = line // inner * inner, line % inner
-        one_line(source + (before * size + within), before * k + within)
+            target.write((block * k + i) * inner + column, words.read(i) % POSITIONS)
 
 
 @nl.planner(sort_order, "any")
@@ -134,7 +130,7 @@ def _sort_order(result: ShapeDtypeStruct, x: nl.Tensor, axis: int, descending: b
     x, k = widen(x), result.shape[axis]
     outer, size, inner = shape = around(x.shape, (axis,))
     require(x.dtype in ("float32", "int32"), "it is for float32 and int32")
-    require(size < _POSITIONS, "the axis is too long")
+    require(size < POSITIONS, "the axis is too long")
     method = "insertion" if k <= _MOST_INSERTED else "heap" if k < size / 64 else "radix"
     return _order(
         x,

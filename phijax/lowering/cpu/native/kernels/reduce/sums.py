@@ -1,6 +1,5 @@
 """Sums over any axes, of terms that are elementwise functions: means, norms and their gradients."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,12 +60,9 @@ def _add_parts(
     for _, image, span in nl.each_pair(*task.share(images * spans), spans):
         for x, y in zip(arrays, results, strict=True):
             for i, lanes in nl.vectors(nl.minimum(size - span * _SPAN, _SPAN)):
-                total = _sum_down(x + (image * count * size + span * _SPAN + i), count, size, lanes)
+                column = x + (image * count * size + span * _SPAN + i)
+                (total,) = nl.sum_over(count, lambda part: [column.load(part * size, lanes)])
                 y.store(image * size + span * _SPAN + i, total / divisor, lanes)
-
-
-def _sum_down(x: nl.Pointer, count: nl.Int, stride: nl.Int, lanes: nl.Int | None) -> nl.Vector:
-    return nl.sum_over(count, lambda i: [x.load(i * stride, lanes)])[0]
 
 
 @nl.kernel
@@ -134,13 +130,6 @@ def _sum_planes(
     """From `[images, rows, channels, inner]` to `[images, parts, channels]`."""
     images, rows, channels, inner = shape
     low, high = task.share(images * parts * channels)
-
-    def terms_at(
-        base: nl.Int, fixed: list[nl.Vector], i: nl.Int, count: nl.Int | None
-    ) -> list[nl.Vector]:
-        values = [x.load(base + i, count) for x in arrays]
-        return [term(*values, *fixed) for term in terms]
-
     for part in nl.loop(low // channels, nl.ceil_div(high, channels)):
         # A part is a range of each channel's elements, which may begin or end within a plane.
         image, item = part // parts, part * channels
@@ -152,13 +141,14 @@ def _sum_planes(
             for row in nl.loop(*planes):
                 first = nl.maximum(start - row * inner, 0)
                 base = ((image * rows + row) * channels + channel) * inner + first
-                size, own = (
-                    nl.minimum(stop - row * inner, inner) - first,
-                    functools.partial(terms_at, base, fixed),
-                )
-                for total, lanes in zip(
-                    totals, nl.sum_lanes(size, own, len(terms), _GROUP), strict=True
-                ):
+                size = nl.minimum(stop - row * inner, inner) - first
+
+                def terms_at(i: nl.Int, count: nl.Int | None) -> list[nl.Vector]:
+                    values = [x.load(base + i, count) for x in arrays]
+                    return [term(*values, *fixed) for term in terms]
+
+                of_row = nl.sum_lanes(size, terms_at, len(terms), _GROUP)
+                for total, lanes in zip(totals, of_row, strict=True):
                     total.value += lanes
             for y, total in zip(results, totals, strict=True):
                 y.store_first(item + channel, total.value.sum() / divisor)

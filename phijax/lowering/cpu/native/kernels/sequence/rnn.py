@@ -74,8 +74,7 @@ def copy_rows(
     x: nl.Pointer, x_stride: nl.Int, y: nl.Pointer, y_stride: nl.Int, rows: nl.Int, size: nl.Int
 ) -> None:
     for row in nl.loop(rows):
-        for i in nl.loop(0, size, nl.width()):
-            y.store(row * y_stride + i, x.load(row * x_stride + i, size - i), size - i)
+        nl.copy_row(x + row * x_stride, y + row * y_stride, size)
 
 
 def each_result(

@@ -18,7 +18,8 @@ from phijax.definitions.sparse_conv import (
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.gemm.microkernel import Tile
 from phijax.lowering.cpu.native.kernels.gemm.panels import tile_height
-from phijax.lowering.cpu.native.kernels.sparse.products import add_copies
+from phijax.lowering.cpu.native.kernels.reduce.sums import add_parts
+from phijax.lowering.cpu.native.kernels.sparse.products import Strip
 
 _BLOCK = 512  # outputs
 _SLOTS_PER_SITE = 8  # of the hash table, so that a search for an empty site mostly ends at once
@@ -111,7 +112,14 @@ class _Pairs(NamedTuple):
     outputs: nl.Pointer
 
 
-def _pairs(rulebook: nl.Pointer, first: nl.Int, last: nl.Int, n: _Sizes) -> Iterator[_Pairs]:
+_Lanes = list[tuple[nl.Int, nl.Int | None]]
+"""The offset and count of each vector of a strip."""
+
+
+def _each_strip(
+    rulebook: nl.Pointer, first: nl.Int, last: nl.Int, n: _Sizes, strip: Strip
+) -> Iterator[tuple[_Pairs, _Lanes]]:
+    """For a block of outputs: the pairs of each tap, with each strip of the output channels."""
     inputs, outputs = nl.local(_BLOCK, "int64"), nl.local(_BLOCK, "int64")
     for tap in nl.loop(n.taps):
         found = nl.Var(0)
@@ -121,17 +129,12 @@ def _pairs(rulebook: nl.Pointer, first: nl.Int, last: nl.Int, n: _Sizes) -> Iter
             outputs.write(found.value, output * n.out_channels)
             found.value += nl.select(row.is_index_of(n.inputs), 1, 0)
         with nl.when(found.value > 0):
-            yield _Pairs(tap, found.value, inputs, outputs)
+            for at in nl.loop(0, n.out_channels, strip.size):
+                lanes = [(at + j, count) for j, count in strip.lanes(n.out_channels - at)]
+                yield _Pairs(tap, found.value, inputs, outputs), lanes
 
 
-def _panels(n: _Sizes, vectors: int, is_masked: bool) -> Iterator[list[tuple[nl.Int, Any]]]:
-    """The offset and count of each vector of output channels."""
-    for column in nl.loop(0, n.out_channels, vectors * nl.width()):
-        starts = [column + j * nl.width() for j in range(vectors)]
-        yield [(start, n.out_channels - start if is_masked else None) for start in starts]
-
-
-def _add_tile(tile: Tile, rows: list[nl.Pointer], count: nl.Int, lanes: Any) -> None:
+def _add_tile(tile: Tile, rows: list[nl.Pointer], count: nl.Int, lanes: _Lanes) -> None:
     """Adds its first `count` rows."""
     for i, (row, sums) in enumerate(zip(rows, tile.sums, strict=True)):
         with nl.when(count > i):
@@ -148,23 +151,21 @@ def _convolve(
     out: nl.Pointer,
     *,
     n: _Sizes,
-    vectors: int,
-    is_masked: bool,
+    strip: Strip,
 ) -> None:
-    (start, stop), height = task.share(n.outputs), tile_height(vectors)
+    (start, stop), height = task.share(n.outputs), tile_height(strip.vectors)
     for first in nl.loop(start, stop, _BLOCK):
         last = nl.minimum(first + _BLOCK, stop)
         nl.fill(out + first * n.out_channels, (last - first) * n.out_channels)
-        for tap, total, inputs, outputs in _pairs(rulebook, first, last, n):
-            for lanes in _panels(n, vectors, is_masked):
-                for pair in nl.loop(0, total, height):
-                    # The last pair stands in for those past the end.
-                    chosen = [nl.minimum(pair + i, total - 1) for i in range(height)]
-                    rows, tile = [x + inputs.read(i) for i in chosen], Tile(height, vectors)
-                    for k in nl.loop(n.channels):
-                        weights = filter + (tap * n.channels + k) * n.out_channels
-                        tile.add_outer_product(rows, k, [weights.load(*lane) for lane in lanes])
-                    _add_tile(tile, [out + outputs.read(i) for i in chosen], total - pair, lanes)
+        for (tap, total, inputs, outputs), lanes in _each_strip(rulebook, first, last, n, strip):
+            for pair in nl.loop(0, total, height):
+                # The last pair stands in for those past the end.
+                chosen = [nl.minimum(pair + i, total - 1) for i in range(height)]
+                rows, tile = [x + inputs.read(i) for i in chosen], Tile(height, strip.vectors)
+                for k in nl.loop(n.channels):
+                    weights = filter + (tap * n.channels + k) * n.out_channels
+                    tile.add_outer_product(rows, k, [weights.load(*lane) for lane in lanes])
+                _add_tile(tile, [out + outputs.read(i) for i in chosen], total - pair, lanes)
 
 
 @nl.kernel
@@ -176,38 +177,33 @@ def _filter_grad(
     copies: nl.Pointer,
     *,
     n: _Sizes,
-    vectors: int,
-    is_masked: bool,
+    strip: Strip,
 ) -> None:
     """Each task sums its outputs into a copy of its own."""
-    size, height = n.taps * n.channels * n.out_channels, tile_height(vectors)
+    size, height = n.taps * n.channels * n.out_channels, tile_height(strip.vectors)
     nl.fill(grad := copies + task.number * size, size)
     start, stop = task.share(n.outputs)
     for first in nl.loop(start, stop, _BLOCK):
         last = nl.minimum(first + _BLOCK, stop)
-        for tap, total, inputs, outputs in _pairs(rulebook, first, last, n):
-            for lanes in _panels(n, vectors, is_masked):
-                for channel in nl.loop(0, n.channels, height):
-                    chosen = [nl.minimum(channel + i, n.channels - 1) for i in range(height)]
-                    columns, tile = [x + i for i in chosen], Tile(height, vectors)
-                    for pair in nl.loop(total):
-                        row = out_grad + outputs.read(pair)
-                        right = [row.load(*lane) for lane in lanes]
-                        tile.add_outer_product(columns, inputs.read(pair), right)
-                    rows = [grad + (tap * n.channels + i) * n.out_channels for i in chosen]
-                    _add_tile(tile, rows, n.channels - channel, lanes)
+        for (tap, total, inputs, outputs), lanes in _each_strip(rulebook, first, last, n, strip):
+            for channel in nl.loop(0, n.channels, height):
+                chosen = [nl.minimum(channel + i, n.channels - 1) for i in range(height)]
+                columns, tile = [x + i for i in chosen], Tile(height, strip.vectors)
+                for pair in nl.loop(total):
+                    row = out_grad + outputs.read(pair)
+                    right = [row.load(*lane) for lane in lanes]
+                    tile.add_outer_product(columns, inputs.read(pair), right)
+                rows = [grad + (tap * n.channels + i) * n.out_channels for i in chosen]
+                _add_tile(tile, rows, n.channels - channel, lanes)
 
 
 def _launch(x: nl.Tensor, rulebook: nl.Tensor, out_channels: int, most_tasks: int) -> Any:
     (taps, outputs), (inputs, channels) = rulebook.shape, x.shape
-    count, most = nl.ceil_div(out_channels, nl.width()), nl.current_target().registers // 8
-    vectors = nl.ceil_div(count, nl.ceil_div(count, most))
-    cycles = rulebook.size * (2 + channels * count / 8)
+    cycles = rulebook.size * (2 + channels * nl.ceil_div(out_channels, nl.width()) / 8)
     return {
         "tasks": nl.count_tasks(min(nl.ceil_div(outputs, _BLOCK // 2), most_tasks), cycles),
         "n": _Sizes._make([taps, inputs, outputs, channels, out_channels]),
-        "vectors": vectors,
-        "is_masked": out_channels % (vectors * nl.width()) > 0,
+        "strip": Strip.of(out_channels, nl.current_target().registers // 8),
     }
 
 
@@ -227,4 +223,4 @@ def _sites_filter_grad(
     room = 2 + 2 * (x.size + out_grad.size) // result.size
     launch = _launch(x, rulebook, result.shape[2], min(room, 2 * nl.threads()))
     copies = ShapeDtypeStruct((launch["tasks"], *result.shape), result.dtype)
-    return add_copies(_filter_grad(x, out_grad, rulebook, out=copies, **launch))
+    return add_parts(_filter_grad(x, out_grad, rulebook, out=copies, **launch), result)

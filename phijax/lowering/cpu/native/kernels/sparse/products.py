@@ -12,6 +12,8 @@ from jax import ShapeDtypeStruct
 
 from phijax.definitions.sparse_products import Pattern, sampled_product, sparse_product
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.gemm.matrices import add_neighbours
+from phijax.lowering.cpu.native.kernels.reduce.sums import add_parts
 
 _BLOCK = 128  # entries whose sampled products wait on the stack
 _AHEAD = 16  # entries by which dense rows are prefetched
@@ -27,18 +29,19 @@ class _Sizes(NamedTuple):
     """Of the dense matrices."""
 
 
-class _Strip(NamedTuple):
+class Strip(NamedTuple):
     """The columns of a dense row that are taken at once. It is static."""
 
     vectors: int
     is_masked: bool
-    prefetches: bool
+    prefetches: bool = False
 
     @staticmethod
-    def of(breadth: int, gathered: int) -> "_Strip":
+    def of(breadth: int, most: int, prefetches: bool = False) -> "Strip":
+        """For even strips of at `most` so many vectors."""
         count = nl.ceil_div(breadth, nl.width())
-        vectors = nl.ceil_div(count, nl.ceil_div(count, 8))
-        return _Strip(vectors, breadth % (vectors * nl.width()) > 0, gathered > _CACHED)
+        vectors = nl.ceil_div(count, nl.ceil_div(count, most))
+        return Strip(vectors, breadth % (vectors * nl.width()) > 0, prefetches)
 
     @property
     def size(self) -> int:
@@ -59,13 +62,7 @@ class _Strip(NamedTuple):
 
 def _rows_before(offsets: nl.Pointer, height: nl.Int, goal: nl.Int, weight: int) -> nl.Int:
     """The first row whose offset, with `weight` for each row before it, is at least `goal`."""
-    low, high = nl.Var(0), nl.Var(height)
-    for _ in nl.loop_while(lambda: low.value < high.value):
-        middle = (low.value + high.value) // 2
-        is_below = offsets.read(middle) < goal - middle * weight
-        low.value = nl.select(is_below, middle + 1, low.value)
-        high.value = nl.select(is_below, high.value, middle)
-    return low.value
+    return nl.bisect(height, lambda row: offsets.read(row) < goal - row * weight)
 
 
 class _Runs:
@@ -134,7 +131,7 @@ def _gather(
     out: nl.Pointer,
     *,
     n: _Sizes,
-    strip: _Strip | None,
+    strip: Strip | None,
 ) -> None:
     """Sums each compressed row in registers. With no `strip`, `dense` is one column.
 
@@ -171,7 +168,7 @@ def _scatter(
     *,
     n: _Sizes,
     copies: nl.Int,
-    strip: _Strip | None,
+    strip: Strip | None,
     is_compressed: bool,
     transposed: bool,
 ) -> None:
@@ -206,15 +203,6 @@ def _scatter(
                     total.store(j, nl.fma(value, term, total.load(j, count)), count)
 
 
-def _sum_each(vectors: list[nl.Vector]) -> nl.Vector:
-    """Lane `i` gets the sum of the `i`th of `width()` vectors."""
-    evens, odds = (range(i, 2 * len(vectors), 2) for i in (0, 1))
-    while len(vectors) > 1:
-        pairs = zip(vectors[::2], vectors[1::2], strict=True)
-        vectors = [nl.shuffle(a, b, evens) + nl.shuffle(a, b, odds) for a, b in pairs]
-    return vectors[0]
-
-
 @nl.kernel
 def _sample(
     task: nl.Task,
@@ -225,7 +213,7 @@ def _sample(
     out: nl.Pointer,
     *,
     n: _Sizes,
-    strip: _Strip,
+    strip: Strip,
     is_compressed: bool,
 ) -> None:
     """A block's products are kept lane by lane, and then summed a vector of entries at once."""
@@ -246,17 +234,18 @@ def _sample(
                         total.value += _inner(*(strip.load(x + at, n.breadth - at) for x in (a, b)))
                 sums[(entry - first) * size] = total.value
         for i, count in nl.vectors(last - first):
-            out.store(first + i, _sum_each([sums[(i + j) * size] for j in range(size)]), count)
+            each = [sums[(i + j) * size] for j in range(size)]
+            out.store(first + i, nl.add_pairwise(each, add_neighbours), count)
 
 
 def _inner(a: list[nl.Vector], b: list[nl.Vector]) -> nl.Vector:
     return functools.reduce(nl.Vector.__add__, [x * y for x, y in zip(a, b, strict=True)])
 
 
-def _plan(pattern: Pattern, breadth: int) -> tuple[_Sizes, _Strip | None, float]:
+def _plan(pattern: Pattern, breadth: int) -> tuple[_Sizes, Strip | None, float]:
     """The sizes, the strip, and about how many cycles a product takes."""
     n = [len(pattern.columns), *pattern.shape, breadth]
-    strip = _Strip.of(breadth, pattern.shape[1] * breadth) if breadth > 1 else None
+    strip = Strip.of(breadth, 8, pattern.shape[1] * breadth > _CACHED) if breadth > 1 else None
     return _Sizes._make(n), strip, (n[0] + n[1]) * (0.5 + breadth / nl.width())
 
 
@@ -292,27 +281,7 @@ def _sparse_product(
         is_compressed=pattern.is_compressed,
         transposed=transposed,
     )
-    return add_copies(parts)
-
-
-@nl.kernel
-def _add_copies(
-    task: nl.Task, parts: nl.Pointer, out: nl.Pointer, *, copies: nl.Int, size: nl.Int
-) -> None:
-    for i, count in task.own_vectors(size):
-        total = nl.Var(parts.load(i, count))
-        for copy in nl.loop(1, copies):
-            total.value += parts.load(copy * size + i, count)
-        out.store(i, total.value, count)
-
-
-def add_copies(parts: nl.Tensor) -> nl.Tensor:
-    """The sum along the first axis, of what several tasks have summed apart."""
-    out = ShapeDtypeStruct(parts.shape[1:], parts.dtype)
-    if len(parts) == 1:
-        return parts.reshape(out.shape)
-    tasks = nl.count_tasks(out.size, parts.size / nl.width())
-    return _add_copies(parts, out=out, tasks=tasks, copies=len(parts), size=out.size)
+    return add_parts(parts, result)
 
 
 @nl.planner(sampled_product)
@@ -328,6 +297,6 @@ def _sampled_product(
         out=result,
         tasks=nl.count_tasks(nl.ceil_div(result.size, _BLOCK), cycles),
         n=n,
-        strip=strip or _Strip.of(1, 0),
+        strip=strip or Strip.of(1, 1),
         is_compressed=pattern.is_compressed,
     )
