@@ -108,7 +108,7 @@ def _in_floats(
     planner: Callable[..., Any], rank: int, weights: HostArray, levels: Any, *static: Any
 ) -> Any:
     floats, packed = weights.astype(widened(weights.dtype), copy=False), None
-    if (floats.dtype, floats.ndim) == ("float32", rank) and floats.size and can_run():
+    if floats.dtype == "float32" and floats.ndim == rank and floats.size and can_run():
         packed = execute(lambda x: planner(x, *static), floats)
     return packed if levels is None else NotLevels(packed)
 

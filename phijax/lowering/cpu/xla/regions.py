@@ -8,6 +8,6 @@ _ELEMENTS_PER_STEP = 1 << 17
 _RESULTS_PER_BATCH = 1 << 13
 
 
-variant("cpu", mean_of_samples)(lambda _, *args: sample_means(*args, _ELEMENTS_PER_STEP))
-variant("cpu", mean_of_bins)(lambda _, *args: bin_means(*args, _ELEMENTS_PER_STEP))
-variant("cpu", argmax_of_bins)(lambda _, *args: bin_argmax(*args, _RESULTS_PER_BATCH))
+variant("cpu", mean_of_samples)(lambda _, *args: sample_means(*args, step=_ELEMENTS_PER_STEP))
+variant("cpu", mean_of_bins)(lambda _, *args: bin_means(*args, step=_ELEMENTS_PER_STEP))
+variant("cpu", argmax_of_bins)(lambda _, *args: bin_argmax(*args, step=_RESULTS_PER_BATCH))

@@ -16,8 +16,11 @@ from phijax.lowering.cpu.native.language import (
     Task,
     Var,
     Vector,
+    as_floats,
+    bisect,
     branch,
     cases,
+    float_dtype,
     kernel,
     local,
     loop,
@@ -144,3 +147,31 @@ def test_packed_integers_are_decoded():
     x = np.tile(np.uint8([0, 127, 128, 255]), 16).view("uint32")
     out = jax.ShapeDtypeStruct((4,), "float32")
     assert run(lambda x: first_fields(x, out=out, tasks=1), x).tolist() == [-128, -1, 0, 127]
+
+
+@kernel
+def search(task: Task, table: Buffer, wanted: Buffer, places: Buffer):
+    for i in loop(wanted.size):
+        goal = wanted.read(i)
+        places.write(i, bisect(table.size, lambda j, goal=goal: table.read(j) < goal))
+
+
+def test_bisect_finds_the_first_of_equal_entries_and_both_ends(checked):
+    table, wanted = np.int32([1, 3, 3, 3, 7]), np.arange(9, dtype="int32")
+    places = run(lambda a, b: search(a, b, out=b, tasks=1), table, wanted)
+    np.testing.assert_array_equal(places, np.searchsorted(table, wanted))
+
+
+@kernel
+def triple(task: Task, x: Buffer, y: Buffer, *, dtype: str):
+    source, target = as_floats(dtype, x, y)
+    for i, count in vectors(x.size):
+        target.store(i, source.load(i, count) * 3.0, count)
+
+
+def test_as_floats_converts_half_precision():
+    x = np.arange(21).astype(jnp.bfloat16)
+    y = run(lambda x: triple(x, out=x, tasks=1, dtype=float_dtype(x)), x)
+    np.testing.assert_array_equal(y.astype("float32"), 3 * np.arange(21))
+    with pytest.raises(Declined, match="float32 and half"):
+        float_dtype(np.int32([1]))

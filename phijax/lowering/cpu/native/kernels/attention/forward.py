@@ -103,10 +103,8 @@ class _Operands:
 
     def mix(self, weights: Left, first: nl.Int, y: nl.Pointer, masks: bool) -> None:
         start, stride, _, size = self._values
-        rows, some = (
-            nl.as_int(weights.rows),
-            Matrix(start + first * stride, stride, nl.as_int(weights.depth), size),
-        )
+        rows = nl.as_int(weights.rows)
+        some = Matrix(start + first * stride, stride, nl.as_int(weights.depth), size)
         if self._packed:
             multiply_block(weights, self._packed[1].at(first, 0), size, y, padded(size), 0)
         else:
@@ -188,15 +186,11 @@ def _attention(
             _start(state, rows, size)
             for chunk in nl.loop(start, stop, _CHUNK):
                 limits = chunk, nl.minimum(chunk + _CHUNK, stop)
-                low, high = rules.narrowed(example, head, (query, query + rows), *limits)
-                with nl.when(low < high):
-                    first = low - low % panel_width()
-                    operands.score(left, first - base, high - first, scores)
-                    _weigh(
-                        Row(rules, example, head, query, first, high - first), rows, scores, state
-                    )
-                    weights = Left(scores, rows, high - first, _STRIDE)
-                    operands.mix(weights, first - base, state.new_sums, masks)
+                for top in rules.top_row(example, head, (query, query + rows), limits):
+                    operands.score(left, top.first - base, top.size, scores)
+                    _weigh(top, rows, scores, state)
+                    weights = Left(scores, rows, top.size, _STRIDE)
+                    operands.mix(weights, top.first - base, state.new_sums, masks)
                     _accumulate(state, rows, size)
             for row in nl.loop(rows):
                 weight, at = state.totals[row * nl.width()].sum(), row * padded(size)

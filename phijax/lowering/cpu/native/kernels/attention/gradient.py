@@ -140,11 +140,8 @@ def _attention_grad(
                     rows = nl.minimum(queries - query, BLOCK_ROWS)
                     start, stop = rules.reach(example, query, query + rows)
                     limits = nl.maximum(start, chunk), nl.minimum(stop, chunk + used)
-                    low, high = rules.narrowed(example, head, (query, query + rows), *limits)
-                    with nl.when(low < high):
-                        first = low - low % panel_width()
-                        top = Row(rules, example, head, query, first, high - first)
-                        _add_block(top, rows, first - chunk, chunk_keys, arrays, room, masks)
+                    for top in rules.top_row(example, head, (query, query + rows), limits):
+                        _add_block(top, rows, top.first - chunk, chunk_keys, arrays, room, masks)
                 _add_rows(room.k_sums, k_grad + line * depth, used, depth, groups * depth, run)
                 _add_rows(room.v_sums, v_grad + line * size, used, size, groups * size, run)
 

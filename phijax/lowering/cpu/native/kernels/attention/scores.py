@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from phijax.definitions.attention_scores import HASH_STEPS, MASK_BLOCK, Options, Scoring, is_masked
 from phijax.lowering.cpu.native import language as nl
+from phijax.lowering.cpu.native.kernels.gemm.matrices import panel_width
 
 _UNLIMITED = 2**40
+_Range = tuple[nl.Int, nl.Int]
 
 
 def as_arguments(q: nl.Tensor, k: nl.Tensor, scoring: Scoring, options: Options) -> dict[str, Any]:
@@ -29,13 +31,13 @@ class Rules(NamedTuple):
     scoring: Scoring
     heads: nl.Int
     keys: nl.Int
-    window: tuple[nl.Int, nl.Int]
+    window: _Range
     scale: nl.Vector
     softcap: nl.Vector | None
     hides: bool = True
     """False where only a bias hides keys, so that whole vectors need no test."""
 
-    def span(self, example: nl.Int, query: nl.Int) -> tuple[nl.Int, nl.Int]:
+    def span(self, example: nl.Int, query: nl.Int) -> _Range:
         """The keys that the window and the spans let a query see. They are all in bounds."""
         start, stop = (query + bound for bound in self.window)
         if (spans := self.scoring.masks.spans) is not None:
@@ -43,28 +45,30 @@ class Rules(NamedTuple):
             start, stop = (nl.maximum(start, own.read(0)), nl.minimum(stop, own.read(1)))
         return nl.clamp(start, 0, self.keys), nl.clamp(stop, 0, self.keys)
 
-    def reach(self, example: nl.Int, first: nl.Int, stop: nl.Int) -> tuple[nl.Int, nl.Int]:
+    def reach(self, example: nl.Int, first: nl.Int, stop: nl.Int) -> _Range:
         """The keys that any of a range of queries may see."""
         return self.span(example, first)[0], self.span(example, stop - 1)[1]
 
-    def narrowed(
-        self,
-        example: nl.Int,
-        head: nl.Int,
-        queries: tuple[nl.Int, nl.Int],
-        start: nl.Int,
-        stop: nl.Int,
-    ) -> tuple[nl.Int, nl.Int]:
+    def top_row(
+        self, example: nl.Int, head: nl.Int, queries: _Range, keys: _Range
+    ) -> Iterator["Row"]:
+        """That of a block, over the keys that its queries may see from a panel's start, if any."""
+        low, high = self._narrowed(example, head, queries, keys)
+        with nl.when(low < high):
+            first = low - low % panel_width()
+            yield Row(self, example, head, queries[0], first, high - first)
+
+    def _narrowed(self, example: nl.Int, head: nl.Int, queries: _Range, keys: _Range) -> _Range:
         """A range of keys, without those at its ends that stripes hide from all these queries."""
         if (stripes := self.scoring.masks.stripes) is None:
-            return start, stop
+            return keys
         lines = [self.line(stripes, example, head, i) for i in range(4)]
 
         def is_hidden(key: nl.Int) -> nl.Bool:
             a, b, c, d = (line.read(nl.clamp(key, 0, self.keys - 1)) for line in lines)
             return (a <= queries[0]) & (b >= queries[1]) | (c <= queries[0]) & (d >= queries[1])
 
-        low, high = nl.Var(start), nl.Var(stop)
+        low, high = nl.Var(keys[0]), nl.Var(keys[1])
         for _ in nl.loop_while(lambda: (low.value < high.value) & is_hidden(low.value)):
             low.value += 1
         for _ in nl.loop_while(lambda: (low.value < high.value) & is_hidden(high.value - 1)):
@@ -79,12 +83,7 @@ class Rules(NamedTuple):
 
 
 def rules_for(
-    q: nl.Buffer,
-    k: nl.Buffer,
-    scoring: Scoring,
-    window: tuple[nl.Int, nl.Int],
-    factor: nl.Vector,
-    softcap: Any,
+    q: nl.Buffer, k: nl.Buffer, scoring: Scoring, window: _Range, factor: nl.Vector, softcap: Any
 ) -> Rules:
     scale = factor if scoring.scale is None else scoring.scale.broadcast(0)
     return Rules(scoring, q.shape[2], k.shape[1], window, scale, softcap)
@@ -112,11 +111,9 @@ class Row(NamedTuple):
         low, high = start.to_vector(), nl.minimum(stop, self.size).to_vector()
         column, query = nl.Var(nl.lane_numbers()), self.query.to_vector("int32")
         if bias is not None:
-            own, varies, shared = (
-                self._line(bias, self.query),
-                bias.shape[3] > 1,
-                nl.local(nl.width()),
-            )
+            own = self._line(bias, self.query)
+            varies = bias.shape[3] > 1
+            shared = nl.local(nl.width())
             shared[0] = own.broadcast(0)
             own_bias, step = (own + self.first).where(varies, shared), nl.select(varies, 1, 0)
         bounds = [] if stripes is None else [self._line(stripes, i) + self.first for i in range(4)]

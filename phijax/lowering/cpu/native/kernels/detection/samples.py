@@ -66,10 +66,8 @@ def _list_taps(
                 low, high = (nl.minimum(floor.to_int() + i, size - 1) for i in range(2))
                 weights.store_first(low, weights.broadcast(low) + (floor + 1.0 - at))
                 weights.store_first(high, weights.broadcast(high) + (at - floor))
-                lowest.value, highest.value = (
-                    nl.minimum(lowest.value, low),
-                    nl.maximum(highest.value, high),
-                )
+                lowest.value = nl.minimum(lowest.value, low)
+                highest.value = nl.maximum(highest.value, high)
         for pixel in nl.loop(lowest.value, highest.value + 1):
             with nl.when((weight := weights.broadcast(pixel)).differs(0.0).any()):
                 taps.table.write(tap.value, pixel)

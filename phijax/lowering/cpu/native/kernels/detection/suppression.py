@@ -158,10 +158,8 @@ def _decay(
                     harms = (overlap - worst) * (overlap + worst) * sigma.broadcast(0)
                 else:
                     harms = nl.select(worst.equals(1.0), -1.0, (overlap - 1.0) / (1.0 - worst))
-                others, is_earlier = (
-                    nl.lane_numbers() + start.to_vector(),
-                    nl.first_lanes(slot - start),
-                )
+                others = nl.lane_numbers() + start.to_vector()
+                is_earlier = nl.first_lanes(slot - start)
                 closeness.offer(overlap, others, is_earlier)
                 harm.offer(harms, others, is_earlier)
             (worst, closest), (most, rival) = closeness.result(), harm.result()

@@ -110,21 +110,17 @@ def _steps(
 ) -> None:
     """A cell has its hidden weights and both biases. The results are the finals and any tapes."""
     finals, tapes = results[: len(starts)], results[len(starts) :]
-    steps, (_, batch, size), gates, directions = (
-        y.shape[0],
-        finals[0].shape,
-        GATES[mode],
-        len(cells),
-    )
+    steps = y.shape[0]
+    _, batch, size = finals[0].shape
+    gates = GATES[mode]
+    directions = len(cells)
     state_stride, feedback_stride = padded(size), padded(gates * size)
     states = [task.scratch + i * BLOCK_ROWS * state_stride for i in range(len(starts))]
     feedback = task.scratch + len(starts) * BLOCK_ROWS * state_stride
     for block in each_block(task, directions, batch, parts):
-        (direction, first, rows), drive, (weights, *biases) = (
-            block,
-            block.own(drives),
-            block.own(cells),
-        )
+        direction, first, rows = block
+        drive = block.own(drives)
+        weights, *biases = block.own(cells)
         tape = block.own([tapes[: len(tapes) // directions], tapes[-len(tapes) // directions :]])
         matrix = Matrix(weights, size, size, gates * size)
         right = Right(matrix, feedback + BLOCK_ROWS * feedback_stride, transposed=True, packs=packs)

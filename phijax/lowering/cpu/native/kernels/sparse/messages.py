@@ -143,10 +143,8 @@ def aggregate_rows(
 ) -> nl.Tensor:
     """Without `src`, each edge has a row of `x` to itself."""
     require(x.shape[1:] == result.shape[1:], "the rows of x are broadcast")
-    own, is_grouped = (
-        (1 if y is None else math.prod(y.shape[1:])),
-        y is None or y.shape[1:] != x.shape[1:],
-    )
+    own = 1 if y is None else math.prod(y.shape[1:])
+    is_grouped = y is None or y.shape[1:] != x.shape[1:]
     if y is not None:
         leading = max((i for i, n in enumerate(y.shape[1:], 2) if n > 1), default=1)
         require(y.shape[1:leading] == x.shape[1:leading], "y is broadcast along a leading axis")
