@@ -140,11 +140,8 @@ def _attention_grad(
                     rows = nl.minimum(queries - query, BLOCK_ROWS)
                     start, stop = rules.reach(example, query, query + rows)
                     limits = nl.maximum(start, chunk), nl.minimum(stop, chunk + used)
-                    low, high = rules.narrowed(example, head, (query, query + rows), *limits)
-                    with nl.when(low < high):
-                        first = low - low % panel_width()
-                        top = Row(rules, example, head, query, first, high - first)
-                        _add_block(top, rows, first - chunk, chunk_keys, arrays, room, masks)
+                    for top in rules.top_row(example, head, (query, query + rows), limits):
+                        _add_block(top, rows, top.first - chunk, chunk_keys, arrays, room, masks)
                 _add_rows(room.k_sums, k_grad + line * depth, used, depth, groups * depth, run)
                 _add_rows(room.v_sums, v_grad + line * size, used, size, groups * size, run)
 
@@ -170,7 +167,9 @@ def _add_block(
         row, line = top._replace(query=top.query + i), (place + i * heads) * size
         number = (row.example * heads + row.head) * queries + row.query
         peak, total = done.peak.broadcast(number), done.total.broadcast(number)
-        mean = _dot(done.out + line, y_grad + line, size)  # of the weights' gradients
+        y, g = done.out + line, y_grad + line
+        # That of the weights' gradients.
+        (mean,) = nl.sum_row(size, lambda j, count: [y.load(j, count) * g.load(j, count)])
         if total_grad is not None:
             mean -= total * total_grad.broadcast(number)
         _differentiate(
@@ -241,7 +240,3 @@ def attention_grad(
     )
     gradients = add_parts(q_grads, ShapeDtypeStruct(q.shape, q.dtype)), *others
     return [cast(x, like.dtype) for x, like in zip(gradients, result, strict=True)]
-
-
-def _dot(x: nl.Pointer, y: nl.Pointer, size: nl.Int) -> nl.Vector:
-    return nl.sum_row(size, lambda i, count: [x.load(i, count) * y.load(i, count)])[0]
