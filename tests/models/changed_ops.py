@@ -96,7 +96,7 @@ def drop_call_stacks(path):
     if path.suffix == ".json":
         document = json.loads(path.read_bytes())
         for op in document["program"]["regions"][0]["blocks"][0]["ops"]:
-            op["A"] = [x for x in op["A"] if x["N"] != "op_callstack"]
+            op["A"] = [x for x in op["A"] if op["#"] == "p" or x["N"] != "op_callstack"]
         path.write_text(json.dumps(document, separators=(",", ":")))
         return
     program = framework_pb2.ProgramDesc.FromString(path.read_bytes())
