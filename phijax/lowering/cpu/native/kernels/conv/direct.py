@@ -114,22 +114,20 @@ def _convolve(
             target = band + i * pitch * across.reach(across.out) * channels
             copy_band(source, target, window._replace(rows=part), *lines, planes=planes)
         own = epilogue.of_image(image, outputs, split.rows * outputs)
-        upcoming = next_band(source, window, *lines, planes).parts(groups)
+        upcoming = next_band(source, window, *lines).parts(groups)
         for group in nl.loop(groups):
             left = Windows(band + group * run_length, offsets, runs, run_count, run_length)
             start = y + ((image * split.rows + pixel) * outputs + group * columns.size)
             moved = own.moved(pixel * outputs, group * columns.size)
             output = Output(start, outputs, columns.size, moved)
             packed = weights + group * weights.shape[1] * weights.shape[2]
-            multiply(left, count, packed, output, columns, panels, chosen, task.scratch, upcoming())
+            ahead = None if planes else upcoming()
+            multiply(left, count, packed, output, columns, panels, chosen, task.scratch, ahead)
 
 
-def next_band(
-    x: nl.Pointer, window: Window[nl.Int], first: nl.Int, count: nl.Int, planes: int
-) -> Span:
-    """What as many rows of results after these will add. Planes are read too fast to matter."""
-    rows, across, channels = window
-    line = across.size * channels * int(not planes)
+def next_band(x: nl.Pointer, window: Window[nl.Int], first: nl.Int, count: nl.Int) -> Span:
+    """Of an image with channels last: what as many rows of results after these will add."""
+    rows, line = window.rows, window.columns.size * window.channels
     return Span.of(x + (rows.reach(first + count) - rows.before) * line, count * rows.stride * line)
 
 

@@ -142,7 +142,7 @@ def _pipeline(
                 own = epilogue.of_image(image, stage.columns.size, stage.window.rows.out * lines[i])
                 factors = None if i or scale is None else scale + image * channels
                 arrays = sources[i], factors, weights, own, targets[i]
-                _run_stage(kinds[i], stage, *arrays, (done[i].value, stops[i]), task.scratch)
+                _run_stage(kinds[i], stage, *arrays, (done[i].value, stops[i]), task.scratch, not i)
                 done[i].value = stops[i]
 
 
@@ -171,16 +171,29 @@ def _run_stage(
     y: nl.Pointer,
     span: tuple[nl.Int, nl.Int],
     scratch: nl.Pointer,
+    is_first: bool,
 ) -> None:
     """A `span` of rows. `x`, `y` and the epilogue point at where row 0 would be."""
     if isinstance(kind, Stencil):
         depthwise_rows(x, weights, epilogue, y, stage.window, *span, stencil=kind)
     elif isinstance(kind, Dense):
-        _dense_rows(x, weights, epilogue, y, stage, *span, scratch, kind=kind)
+        _dense_rows(x, weights, epilogue, y, stage, *span, scratch, kind=kind, is_first=is_first)
     else:
         start, stop = (row * stage.window.columns.out for row in span)
         sizes = stage.window.channels, stage.columns, stage.block
-        _pointwise_rows(x, scale, weights, epilogue, y, *sizes, start, stop, scratch, panels=kind)
+        _pointwise_rows(
+            x,
+            scale,
+            weights,
+            epilogue,
+            y,
+            *sizes,
+            start,
+            stop,
+            scratch,
+            panels=kind,
+            is_first=is_first,
+        )
 
 
 @nl.routine
@@ -198,6 +211,7 @@ def _pointwise_rows(
     scratch: nl.Pointer,
     *,
     panels: Panels,
+    is_first: bool,
 ) -> None:
     pixel = nl.Var(start)
     for _ in nl.loop_while(lambda: pixel.value < stop):
@@ -211,7 +225,8 @@ def _pointwise_rows(
         )
         offset = first * columns.size
         output = Output(y + offset, columns.size, columns.size, epilogue.moved(offset))
-        every, upcoming = (0, columns.panels), Span.of(x + (first + count) * depth, count * depth)
+        upcoming = Span.of(x + (first + count) * depth, count * depth) if is_first else None
+        every = 0, columns.panels
         multiply(left, count, weights, output, columns, panels, every, scratch, upcoming)
         pixel.value = first + count
 
@@ -228,6 +243,7 @@ def _dense_rows(
     scratch: nl.Pointer,
     *,
     kind: Dense,
+    is_first: bool,
 ) -> None:
     window, columns, block, _ = stage
     rows, across, channels = window
@@ -238,6 +254,6 @@ def _dense_rows(
         count, offset = nl.minimum(block, stop - row), row * across.out * columns.size
         copy_band(x, band, window, row, count, planes=kind.planes)
         output = Output(y + offset, columns.size, columns.size, epilogue.moved(offset))
-        every, upcoming = (0, columns.panels), next_band(x, window, row, count, kind.planes)
-        pixels = count * across.out
+        upcoming = next_band(x, window, row, count) if is_first and not kind.planes else None
+        every, pixels = (0, columns.panels), count * across.out
         multiply(left, pixels, weights, output, columns, kind.panels, every, scratch, upcoming)

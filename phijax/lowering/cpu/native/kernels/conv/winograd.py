@@ -178,7 +178,7 @@ def _winograd(
         for column, vectors in each_panel(columns, panels, *chosen):
             breadth = nl.as_int(vectors * nl.width())
             done = nl.Var(column * parts.products * channels)
-            for i, down, right in nl.each_pair(0, 36, 6):
+            for i, down, right in nl.each_pair(*map(nl.as_int, (0, 36, 6))):
                 depth = parts.down.at(down) * parts.across.at(right) * channels
                 output = Output(products + i * strides.products, breadth, breadth, IDENTITY)
                 for has_parts in nl.branch(depth > 0):
@@ -189,7 +189,7 @@ def _winograd(
                         panel = transformed + (done.value + k * breadth)
                         store = Finish(output, 0, zeros + channels, k, depth - k - left.depth)
                         size = left.depth * breadth
-                        ahead = Span.of(panel + size, size), Span.of(panel, 0)
+                        ahead = (Span.of(panel + size, size),)
                         multiply_panel(left, count, panel, store, ahead, vectors=vectors)
                 done.value += depth * breadth
             direct = _Direct(x, zeros, uneven, packed + column * taps * channels, column, breadth)

@@ -47,11 +47,11 @@ class Points(NamedTuple, Generic[nl.N]):
     def total(self) -> nl.N:
         return self.at_zero + 4 * self.between + self.at_infinity
 
-    def at(self, point: nl.IntLike) -> nl.Int:
+    def at(self, point: nl.IntLike) -> nl.Int:  # type: ignore[misc]  # as for `Axis.reach`
         later = nl.select(nl.as_int(point) < 5, self.between, self.at_infinity)
         return nl.select(nl.as_int(point) > 0, later, self.at_zero)
 
-    def before(self, point: nl.IntLike) -> nl.Int:
+    def before(self, point: nl.IntLike) -> nl.Int:  # type: ignore[misc]
         return nl.select(nl.as_int(point) > 0, self.at_zero + (point - 1) * self.between, 0)
 
 

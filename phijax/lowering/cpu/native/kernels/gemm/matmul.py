@@ -101,7 +101,8 @@ def _matmul(
         )
         own = epilogue.of_image(image, size, split.rows * size).moved(row * size)
         output = Output(y + first * size, size, size, own)
-        upcoming = Span.of(x + (first + count) * depth, count * depth)
+        later = nl.minimum(count, split.images * split.rows - first - count)
+        upcoming = Span.of(x + (first + count) * depth, later * depth)
         multiply(left, count, weights, output, columns, panels, chosen, task.scratch, upcoming)
 
 

@@ -229,14 +229,15 @@ def multiply(
     """Some rows times the `chosen` range of panels. `upcoming` is the next call's input."""
     depth, weights = left.depth, weights.view("uint32") if per_word(weights) > 1 else weights
     calls = (chosen[1] - chosen[0]) * nl.ceil_div(nl.as_int(depth), BLOCK_DEPTH)
-    next_input = (upcoming or Span.of(weights, 0)).parts(calls)
+    next_input = [upcoming.parts(calls)] if upcoming else []
     has_few_weights = depth * columns.size <= L1_FLOATS
     for column, vectors in each_panel(columns, panels, *chosen):
         for k, block in [(nl.as_int(0), left)] if left.start.dtype in BYTES else left.blocks():
             panel = weights + (column * depth + k * (vectors * nl.width()))
             store = Finish(output, column, scratch, k, depth - k - block.depth)
             size = block.depth * (vectors * nl.width())
-            ahead = Span.of(panel + size, nl.select(has_few_weights, 0, size)), next_input()
+            next_panel = Span.of(panel + size, nl.select(has_few_weights, 0, size))
+            ahead = next_panel, *(part() for part in next_input)
             multiply_panel(
                 block, rows, panel, store, ahead, vectors=vectors, masked=panels.is_masked
             )
@@ -248,7 +249,7 @@ def multiply_panel(
     rows: nl.IntLike,
     panel: nl.Pointer,
     store: Finish | Accumulate,
-    ahead: tuple[Span, Span] | None = None,
+    ahead: tuple[Span, ...] = (),
     *,
     vectors: int,
     masked: bool = False,
@@ -256,7 +257,7 @@ def multiply_panel(
 ) -> None:
     """The panel's rows are `pitch` apart, by default its `vectors`. `ahead` is prefetched."""
     rows, breadth = nl.as_int(rows), vectors * nl.width()
-    prefetcher = ahead and Prefetcher(ahead, rows // tile_height(vectors), left.depth)
+    prefetcher = Prefetcher(ahead, rows // tile_height(vectors), left.depth) if ahead else None
     for numbers, tile in store.tiles(rows, vectors, masked):
         starts, line = [left.row(number) for number in numbers], nl.Var(0)
         steps = left.steps()

@@ -3,7 +3,7 @@
 A burst of prefetches would stall the core, so the microkernel issues one in each of its steps.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from phijax.lowering.cpu.native import language as nl
@@ -32,25 +32,23 @@ class Span(NamedTuple):
 
 
 class Prefetcher:
-    """Goes through two spans at an even pace, in so many tiles of so many steps each."""
+    """Goes through one or two spans at an even pace, in so many tiles of so many steps each."""
 
-    def __init__(self, spans: tuple[Span, Span], tiles: nl.Int, steps: nl.IntLike) -> None:
-        self._first, self._second = spans
-        # The turn from one to the other comes between tiles, which wastes up to one of them.
-        useful = nl.maximum(tiles - nl.select(self._second.words > 0, 1, 0), 1)
-        words = self._first.words + self._second.words
-        self._pace = nl.minimum(nl.ceil_div(words, nl.maximum(useful * steps, 1)), nl.CACHE_LINE)
-        self._done = nl.Var(0), nl.Var(0)
+    def __init__(self, spans: Sequence[Span], tiles: nl.Int, steps: nl.IntLike) -> None:
+        self._spans, self._done = spans, [nl.Var(0) for _ in spans]
+        # The turn to the second comes between tiles, which wastes up to one of them.
+        useful = nl.maximum(tiles - (len(spans) - 1), 1) * steps
+        words = nl.as_int(sum(span.words for span in spans))
+        self._pace = nl.minimum(nl.ceil_div(words, nl.maximum(useful, 1)), nl.CACHE_LINE)
 
     def along(self, steps: Iterator[nl.Int]) -> Iterator[nl.Int]:
         """The steps of one tile."""
-        first, second = self._done
-        is_first = first.value < self._first.words
-        start = (self._first.start + first.value).where(is_first, self._second.start + second.value)
-        offset = nl.Var(0)
+        first, last, done = self._spans[0], self._spans[-1], self._done
+        is_first, offset = done[0].value < first.words, nl.Var(0)
+        start = (first.start + done[0].value).where(is_first, last.start + done[-1].value)
         for step in steps:
             yield step
             start.prefetch(offset.value)
             offset.value += self._pace
-        first.value += nl.select(is_first, offset.value, 0)
-        second.value += nl.select(is_first, 0, offset.value)
+        done[0].value += nl.select(is_first, offset.value, 0)
+        done[-1].value += nl.select(is_first, 0, offset.value)
