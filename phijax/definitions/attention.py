@@ -60,8 +60,11 @@ def attend(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> 
 def weights_of(q: Array, k: Array, scoring: Scoring, options: Options, done: Attended) -> Array:
     """`[batch, heads, queries, keys]`: all the weights, after dropout."""
     tile = Tile(q, k, scoring, options, Range(0, q.shape[1]), Range(0, k.shape[1]))
-    weights = tile.weights(tile.scores(tile.visible()), done.peak)
-    return tile.drop(jnp.where(weights == 0, 0, divide_or_zero(weights, done.total)))
+    return _shares(tile, tile.weights(tile.scores(tile.visible()), done.peak), done.total)
+
+
+def _shares(tile: Tile, weights: Array, total: Array) -> Array:
+    return tile.drop(jnp.where(weights == 0, 0, divide_or_zero(weights, total)))
 
 
 def attended_types(q: Array, k: Array, v: Array, *_: Any) -> Attended:
@@ -114,7 +117,7 @@ def _attend_jvp(options: Options, primals: Any, tangents: Any) -> Any:
         return jnp.zeros_like(x) if x.dtype.kind in "fV" else np.zeros(x.shape, jax.dtypes.float0)
 
     if not all(map(is_zero, jax.tree.leaves(tangents[3]))):  # as for a bias that is learned
-        plain = functools.partial(in_tiles, options=options)
+        plain = functools.partial(in_tiles, options=options, divides_first=True)
         return jax.jvp(plain, primals, jax.tree.map(filled, primals, tangents))
 
     def forward(fixed: Any, moves: Sequence[Array]) -> Any:
@@ -138,16 +141,28 @@ def _attend_jvp(options: Options, primals: Any, tangents: Any) -> Any:
 attend.defjvp(_attend_jvp, symbolic_zeros=True)
 
 
-def in_tiles(q: Array, k: Array, v: Array, scoring: Scoring, options: Options) -> Attended:
-    """The plain mathematics. JAX's derivatives of it compute each tile again, and keep none."""
+def in_tiles(
+    q: Array, k: Array, v: Array, scoring: Scoring, options: Options, divides_first: bool = False
+) -> Attended:
+    """The plain mathematics. JAX's derivatives of it compute each tile again, and keep none.
+
+    Args:
+        divides_first: Whether keys that fit one tile get a whole softmax before they are mixed.
+            The gradient of a score is a difference, whose terms then round alike and cancel.
+    """
     queries, keys = q.shape[1], k.shape[1]
     height = _even_part(queries, TILE)
     width = _even_part(keys, TILE**2 // height if isinstance(height, int) and height else TILE)
 
     def of_rows(first: Any) -> tuple[Array, ...]:
         tile = Tile(q, k, scoring, options, Range(first, height), Range(0, width))
-        sums, peak, total = _over_keys(tile, v)
-        return jnp.where(total == 0, options.empty, divide_or_zero(sums, total)), peak, total
+        if divides_first and width == keys:
+            weights, peak, total = _weigh(tile, tile.visible(), None)
+            out = tile.mix(_shares(tile, weights, total), v)
+        else:
+            sums, peak, total = _over_keys(tile, v)
+            out = divide_or_zero(sums, total)
+        return jnp.where(total == 0, options.empty, out), peak, total
 
     if height == queries:
         out, peak, total = of_rows(0)
@@ -196,12 +211,18 @@ def _over_keys(tile: Tile, v: Array) -> Sequence[Array]:
 def _add_tile(
     tile: Tile, v: Array, visible: Array | None, state: Sequence[Array] | None
 ) -> list[Array]:
-    scores = tile.scores(visible)
-    peak = stop_gradient(scores).max(3, keepdims=True, initial=jnp.finfo(scores.dtype).min)
-    peak = peak if state is None else jnp.maximum(peak, state[1])
-    weights = tile.weights(scores, peak)
-    sums, total = tile.mix(tile.drop(weights), v), weights.sum(3, keepdims=True)
+    weights, peak, total = _weigh(tile, visible, None if state is None else state[1])
+    sums = tile.mix(tile.drop(weights), v)
     if state is None:
         return [sums, peak, total]
     decay = jnp.exp(state[1] - peak)
     return [state[0] * decay + sums, peak, state[2] * decay + total]
+
+
+def _weigh(tile: Tile, visible: Array | None, earlier_peak: Array | None) -> list[Array]:
+    """The weights, the peak so far, and the sum of the weights."""
+    scores = tile.scores(visible)
+    peak = stop_gradient(scores).max(3, keepdims=True, initial=jnp.finfo(scores.dtype).min)
+    peak = peak if earlier_peak is None else jnp.maximum(peak, earlier_peak)
+    weights = tile.weights(scores, peak)
+    return [weights, peak, weights.sum(3, keepdims=True)]

@@ -9,7 +9,7 @@ from scipy import special
 
 import phijax as px
 from tests.ops import attention_reference as formula
-from tests.records.record import GRADIENT, SINGLE, Fixed, Record, S, Sample, Tolerance, bad
+from tests.records.record import GRADIENT, Fixed, Record, S, Sample, Tolerance, bad
 from tests.support import FLOATS, HALVES, widest
 
 _ACTIVATIONS = {
@@ -247,7 +247,6 @@ _GPT |= {"gqa_group_size": -1, "trans_qkvw": False, "pre_layer_norm": False}
 _CACHE = S(2, 2, 1, 5, 4)
 _ROTARY = {"rotary_emb_dims": 1, "use_neox_rotary_style": True}
 _ROUNDED = "As in Paddle, it rounds between its products, so that they read half precision."
-_CANCELS = "The gradient of the mask is a difference, and in plain JAX it loses as many digits."
 
 
 def paged(cache=S(6, 2, 2, 4), **changes):  # noqa: B008
@@ -323,7 +322,6 @@ RECORDS = [
                 is_test=True,
             ),
         ],
-        tolerances=(Tolerance(2, GRADIENT, SINGLE, _CANCELS),),
     ),
     Record(
         px.fused_multi_transformer,
