@@ -80,7 +80,6 @@ if typing.TYPE_CHECKING:  # What editors and type checkers see.
     from phijax.ops.fused.convolution import *
     from phijax.ops.fused.layers import *
     from phijax.ops.fused.norms import *
-    from phijax.ops.fused.partial_rotary import *
     from phijax.ops.fused.residual import *
     from phijax.ops.fused.rotary import *
     from phijax.ops.graph.messages import *

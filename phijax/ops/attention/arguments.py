@@ -1,6 +1,5 @@
 """What the attention ops share: their checks, and their masks and dropout in the kernel's form."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -10,10 +9,11 @@ from jax import Array
 
 from phijax.core.dtypes import BOOLEAN, FLOATING, INTEGER, canonical, check_dtype, promote
 from phijax.core.errors import ArgumentValueError
-from phijax.core.randomness import Arguments, Draws, key_for_seed, unless_testing
+from phijax.core.randomness import Draws, key_for_seed
 from phijax.core.shapes import Shape, broadcast_into, check_rank, check_shape
 from phijax.core.value_checks import check_within
 from phijax.definitions.attention_scores import Dropout, Options, Window
+from phijax.ops.nn.layers import has_dropout
 
 
 def read_heads(rank: int, **named: Array) -> list[Array]:
@@ -39,6 +39,15 @@ def unpack(rank: int, qkv: Array) -> list[Array]:
         raise ArgumentValueError("qkv", expected, f"shape {list(qkv.shape)}")
     q = jax.lax.collapse(qkv[..., :-2, :, :], rank - 3, rank - 1)
     return [q, qkv[..., -2, :, :], qkv[..., -1, :, :]]
+
+
+def by_head(name: str, x: Array, groups: int, depth: int) -> Array:
+    """Splits a last axis of `(heads + 2 * groups) * depth`: queries, keys and values."""
+    *leading, width = x.shape
+    if not groups * depth or width % (groups * depth) or width < 3 * groups * depth:
+        expected = f"a last size of (heads + 2 * {groups}) * {depth}, for whole groups of heads"
+        raise ArgumentValueError(name, expected, f"shape {list(x.shape)}")
+    return x.reshape(*leading, width // depth, depth)
 
 
 def scores_shape(q: Array, k: Array) -> Shape:
@@ -94,14 +103,9 @@ def descaled(x: Array, name: str, factors: Array | None, shape: Shape, owners: A
     return x.astype(wide) * by_head[..., None]
 
 
-def _drops(rate: str, arguments: Arguments) -> bool:
-    is_zero = isinstance(arguments[rate], int | float) and arguments[rate] == 0
-    return unless_testing(arguments) and not is_zero and arguments.get("fixed_seed_offset") is None
-
-
 def draws_for(rate: str, key: str = "key") -> Draws:
     """A call needs a key if it has dropout, and no `fixed_seed_offset`."""
-    return Draws(when=functools.partial(_drops, rate), key=key)
+    return Draws(lambda a: has_dropout(a, rate) and a.get("fixed_seed_offset") is None, key=key)
 
 
 class Randomness(NamedTuple):

@@ -17,9 +17,15 @@ from phijax.core.value_checks import check_values, outside
 from phijax.definitions.attention_scores import Masks, Scoring
 from phijax.definitions.cache import attend_to_cache, write_cache
 from phijax.definitions.indexing import checked_index
-from phijax.ops.attention.arguments import read_bias
+from phijax.ops.attention.arguments import by_head, read_bias
 from phijax.ops.fused.rotary import rotated
-from phijax.ops.fused.steps import ComputeDtype, Quantization, along_last, dequantized, smoothed
+from phijax.ops.fused.steps import (
+    ComputeDtype,
+    Quantization,
+    dequantized,
+    plus,
+    smoothed,
+)
 
 __all__ = ["masked_multihead_attention"]
 
@@ -94,30 +100,27 @@ def masked_multihead_attention(
     if cum_offsets is not None:
         raise ArgumentValueError("cum_offsets", "None, as in Paddle", "an array")
     _, batch, groups, capacity, depth = cache_kv.shape
-    *leading, width = x.shape
-    if not groups * depth or width % (groups * depth) or width < 3 * groups * depth:
-        expected = f"a last size of (heads + 2 * {groups}) * {depth}, for whole groups of heads"
-        raise ArgumentValueError("x", expected, f"shape {list(x.shape)}")
-    heads, tokens = width // depth - 2 * groups, 1 if x.ndim == 2 else x.shape[1]
-    x = x if bias is None else x + along_last("bias", bias, x)
-    qk, v = jnp.split(x.reshape(batch, tokens, heads + 2 * groups, depth), [heads + groups], 2)
-    if rotary_emb_dims:
-        qk = _rotate(qk, rotary_tensor, rotary_emb_dims, use_neox_rotary_style)
+    qkv = by_head("x", plus(x, "bias", bias), groups, depth)
+    qkv = qkv[:, None] if x.ndim == 2 else qkv
+    tokens, heads = qkv.shape[1], qkv.shape[2] - 2 * groups
+    qk, v = jnp.split(qkv, [heads + groups], 2)
+    qk = rotate_by_table(qk, rotary_tensor, rotary_emb_dims, use_neox_rotary_style)
 
     steps = _steps(sequence_lengths, src_mask, batch, tokens, capacity)
     cache = write_cache(cache_kv, jnp.stack([qk[:, :, heads:], v], 2), steps)
     seen = cache if beam_cache_offset is None else _of_beams(cache, beam_cache_offset, steps)
-    lengths = jnp.where(
-        steps[:, None] < 0, 0, steps[:, None] + np.arange(1, tokens + 1, dtype="i4")[None]
-    )
+    lengths = steps[:, None] + np.arange(1, tokens + 1, dtype=np.int32)[None]
+    lengths = jnp.where(steps[:, None] < 0, 0, lengths)
     out = _attend(qk[:, :, :heads], seen, lengths, src_mask).astype(x.dtype)
-    out = jnp.where(lengths[..., None] <= capacity, out, np.nan).reshape(*leading, heads * depth)
-    out = smoothed(out, "out_", out_shift, out_smooth)
+    out = jnp.where(lengths[..., None] <= capacity, out, np.nan)
+    out = smoothed(out[:, 0] if x.ndim == 2 else out, "out_", out_shift, out_smooth)
     quantization = Quantization(out_scale, quant_round_type, quant_max_bound, quant_min_bound)
     return MaskedMultiheadAttention(quantization.or_cast(out, dtype), cache, beam_cache_offset)
 
 
-def _rotate(x: Array, table: Array | None, parts: int, pairs_halves: bool) -> Array:
+def rotate_by_table(x: Array, table: Array | None, parts: int, pairs_halves: bool) -> Array:
+    if not parts:
+        return x
     batch, tokens, _, depth = x.shape
     if table is None or table.size not in (2 * tokens * depth, 2 * batch * tokens * depth):
         received = None if table is None else list(table.shape)
@@ -139,9 +142,8 @@ def _steps(
     if lengths is None:
         if mask is None or not tokens <= mask.shape[3] <= capacity:
             expected = f"one whose last size is {tokens} to {capacity}, or else sequence_lengths"
-            raise ArgumentValueError(
-                "src_mask", expected, None if mask is None else list(mask.shape)
-            )
+            received = None if mask is None else list(mask.shape)
+            raise ArgumentValueError("src_mask", expected, received)
         return jnp.full(batch, mask.shape[3] - tokens, np.int32)
     check_dtype(INTEGER, sequence_lengths=lengths)
     check_shape((batch, 1) if lengths.ndim == 2 else (batch,), sequence_lengths=lengths)
@@ -162,10 +164,8 @@ def _of_beams(cache: Array, offsets: Array, steps: Array) -> Array:
     if batch % beams:
         raise ArgumentValueError("beam_cache_offset", f"beams that divide {batch}", beams)
     offsets = checked_index("beam_cache_offset", offsets, beams, from_end=False).astype(np.int32)
-    offsets, (own, time) = (
-        offsets.reshape(batch, capacity),
-        jnp.indices((batch, capacity), np.int32),
-    )
+    offsets = offsets.reshape(batch, capacity)
+    own, time = jnp.indices((batch, capacity), np.int32)
     sources = jnp.where(offsets < beams, own - own % beams + offsets, batch)
     sources = jnp.where((offsets != 0) & (time < steps[:, None]), sources, own)
     return jnp.take_along_axis(cache, sources[None, :, None, :, None], 1, mode="fill")

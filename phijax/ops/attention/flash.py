@@ -187,13 +187,11 @@ def flash_attn_v3(
         >>> px.flash_attn_v3(0 * x, x, x, is_causal=True, window_size_left=1).out.ravel()
         Array([1., 2., 5.], dtype=float32)
     """
-    given = read_heads(4, q=q, k=k, v=v)
-    factors = {"q_descale_": q_descale_, "k_descale_": k_descale_, "v_descale_": v_descale_}
+    q, k, v = given = read_heads(4, q=q, k=k, v=v)
     shape, owners = (k.shape[0], k.shape[2]), jnp.arange(k.shape[0])[:, None]
-    scaled = [
-        descaled(x, *own, shape, owners) for x, own in zip(given, factors.items(), strict=True)
-    ]
-    q, k, v = scaled
+    q = descaled(q, "q_descale_", q_descale_, shape, owners)
+    k = descaled(k, "k_descale_", k_descale_, shape, owners)
+    v = descaled(v, "v_descale_", v_descale_, shape, owners)
     q, k = with_value_queries("q_v_", q, k, v, q_v_)
     options = v3_options(is_causal, window_size_left, window_size_right, softcap)
     done = attend(q, k, v, Scoring(softmax_scale), options)
@@ -317,8 +315,7 @@ def calc_reduced_attn_scores(q: Operand, k: Operand, softmax_lse: Tensor) -> Arr
     check_shape((batch, heads, max(queries, softmax_lse.shape[2])), softmax_lse=softmax_lse)
     # These sums are the denominators of an attention from the keys to the queries.
     masks = Masks(-stop_gradient(softmax_lse)[:, :, None, :queries])
-    done = attend(
-        jnp.repeat(k, heads // k.shape[2], 2), q, q[..., :1], Scoring(None, masks), Options()
-    )
+    keys = jnp.repeat(k, heads // k.shape[2], 2)
+    done = attend(keys, q, q[..., :1], Scoring(None, masks), Options())
     sums: Array = jnp.exp(done.peak) * done.total
     return sums.mT

@@ -90,10 +90,7 @@ def memory_efficient_attention(
         if cu_seqlens_q is None or cu_seqlens_k is None:
             raise ArgumentValueError("cu_seqlens_q and cu_seqlens_k", "both or neither", "one")
         check_shape((1, *q.shape[1:]), query=q)
-        longest = (
-            None if max_seqlen_q < 0 else max_seqlen_q,
-            None if max_seqlen_k < 0 else max_seqlen_k,
-        )
+        longest = [None if n < 0 else n for n in (max_seqlen_q, max_seqlen_k)]
         queries, keys = read_pairs((cu_seqlens_q, cu_seqlens_k), (q.shape[1], k.shape[1]), longest)
         keys = keys.using("seqlen_k", seqlen_k, "cu_seqlens_k")
         diagonals = _for_each("causal_diagonal", causal_diagonal, len(keys.starts), 0)

@@ -15,12 +15,18 @@ from phijax.core.parameters import Flag, Float, Index, Int, Shaped, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.core.value_checks import already_checked, outside, report_fault
 from phijax.definitions.attention_scores import Options
-from phijax.ops.attention.arguments import causal_window, read_bias, scores_shape
+from phijax.ops.attention.arguments import by_head, causal_window, read_bias, scores_shape
 from phijax.ops.attention.padded import attend_padded, read_corner, read_lengths
 from phijax.ops.attention.pages import attend_to_pages, read_pages
 from phijax.ops.attention.sequences import Sequences, Within
-from phijax.ops.fused.rotary import rotated
-from phijax.ops.fused.steps import ComputeDtype, Quantization, along_last, dequantized, smoothed
+from phijax.ops.fused.rotary import angles_at, rotated
+from phijax.ops.fused.steps import (
+    ComputeDtype,
+    Quantization,
+    dequantized,
+    plus,
+    smoothed,
+)
 
 __all__ = ["block_multihead_attention"]
 
@@ -112,12 +118,16 @@ def block_multihead_attention(
         hint = "Paddle then writes over the scales that it is given"
         raise ArgumentValueError("dynamic_cachekv_quant", "False", True, hint)
     x, dtype = dequantized(qkv, "qkv_out_scale", qkv_out_scale, compute_dtype)
-    x = _by_head(x if qkv_bias is None else x + along_last("qkv_bias", qkv_bias, x), key_cache)
+    check_rank(2, qkv=x, block_tables=block_tables)
+    check_rank(4, key_cache=key_cache)
+    for name, array in {"key_cache": key_cache, "block_tables": block_tables}.items():
+        if not array.size:
+            raise ArgumentValueError(name, "no size of 0", f"shape {list(array.shape)}")
     blocks, groups, _, depth = key_cache.shape
+    x = by_head("qkv", plus(x, "qkv_bias", qkv_bias), groups, depth)
     check_shape((blocks, groups, block_size, depth), key_cache=key_cache, value_cache=value_cache)
     keys = read_pages("key_cache", key_cache, cache_k_quant_scales, cache_k_dequant_scales)
     values = read_pages("value_cache", value_cache, cache_v_quant_scales, cache_v_dequant_scales)
-    check_rank(2, block_tables=block_tables)
     prefixes = _read_prefixes(pre_key_cache, pre_value_cache, block_tables.shape[0], groups, x)
     prefix = prefixes[0].shape[1] if prefixes else 0
     lengths = seq_lens_encoder, seq_lens_decoder, cu_seqlens_q
@@ -128,9 +138,8 @@ def block_multihead_attention(
     positions += batch.cached[owners]
     qk, v = jnp.split(x, [x.shape[1] - groups], 1)
     if rope_emb is not None:
-        table = _look_up(
-            rope_emb, use_neox_style, batch, owners, jnp.where(is_new, positions, 0), x
-        )
+        rows = jnp.where(is_new, positions, 0)
+        table = _look_up(rope_emb, use_neox_style, batch, owners, rows, x)
         qk = _rotate(qk, table, positions, None if use_neox_style else is_step, rope_theta)
     q, k = jnp.split(qk, [qk.shape[1] - groups], 1)
 
@@ -155,18 +164,6 @@ def block_multihead_attention(
     out = smoothed(out, "out_", out_shift, out_smooth) if out_scale > 0 else out
     out = quantization.or_cast(out, dtype)
     return BlockMultiheadAttention(out, qkv, keys.blocks, values.blocks)
-
-
-def _by_head(x: Array, cache: Array) -> Array:
-    check_rank(2, qkv=x)
-    check_rank(4, key_cache=cache)
-    _, groups, _, depth = cache.shape
-    if not cache.size:
-        raise ArgumentValueError("key_cache", "no size of 0", f"shape {list(cache.shape)}")
-    if x.shape[1] % (groups * depth) or x.shape[1] < 3 * groups * depth:
-        expected = f"a last size of (heads + 2 * {groups}) * {depth}, for whole groups of heads"
-        raise ArgumentValueError("qkv", expected, f"shape {list(x.shape)}")
-    return x.reshape(x.shape[0], x.shape[1] // depth, depth)
 
 
 def _read_prefixes(keys: Any, values: Any, batch: int, groups: int, like: Array) -> list[Array]:
@@ -203,8 +200,6 @@ def _read_batch(
 ) -> _Batch:
     (batch, most), (blocks, _, size, _) = tables.shape, cache
     check_dtype(INTEGER, block_tables=tables)
-    if not tables.size:
-        raise ArgumentValueError("block_tables", "no size of 0", f"shape {list(tables.shape)}")
     offsets = read_lengths("cu_seqlens_q", offsets, batch + 1, tokens)
     prompts = read_lengths("seq_lens_encoder", prompts, batch, tokens)
     cached = read_lengths("seq_lens_decoder", cached, batch, most * size)
@@ -251,14 +246,10 @@ def _look_up(
 
 def _rotate(x: Array, table: Array, positions: Array, is_step: Array | None, base: float) -> Array:
     """With `is_step`, neighbours are paired, and steps have angles of their own."""
-    half = x.shape[2] // 2
     if is_step is None:
         cos, sin = jnp.tile(table, 2)
-        return rotated(x, sin, cos, half)
-    if not base > 0:
-        raise ArgumentValueError("rope_theta", "a positive number", base)
-    rates = (float(base) ** -(np.arange(half) / half)).astype(x.dtype)
-    angles = positions.astype(x.dtype)[:, None, None] * rates[None, None]
+        return rotated(x, sin, cos, x.shape[2] // 2)
+    angles = angles_at(positions[:, None], x.shape[2], 1, "rope_theta", base, x)[..., ::2]
     own = jnp.stack([jnp.cos(angles), jnp.sin(angles)])
     cos, sin = jnp.repeat(jnp.where(is_step[None, :, None, None], own, table), 2, 3)
     return rotated(x, sin, cos, 1)
@@ -282,9 +273,8 @@ def _of_prompts(
     if prefixes:
         k, v = (jnp.concatenate(pair, 1) for pair in zip(prefixes, (k, v), strict=True))
     bias, lengths = read_corner("mask", mask, scores_shape(q, k)), prompts.lengths
-    out = attend_padded(
-        q, k, v, (lengths, prefix + lengths), prefix if mask is None else None, bias
-    )
+    diagonal = prefix if mask is None else None
+    out = attend_padded(q, k, v, (lengths, prefix + lengths), diagonal, bias)
     return prompts.unpad(jnp.where((lengths > prompts.longest)[:, None, None, None], np.nan, out))
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from phijax.core.dtypes import FLOATING
+from phijax.core.dtypes import FLOATING, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Tensor
@@ -15,15 +15,15 @@ from phijax.core.shapes import check_rank, check_shape
 from phijax.definitions.attention import attend
 from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.ops.attention.arguments import read_bias, read_randomness, scores_shape
+from phijax.ops.fused.layers import dropped
 from phijax.ops.fused.residual import (
     check_one_device,
     draws_of,
-    dropped,
     normalised,
     projected,
     two_keys,
 )
-from phijax.ops.fused.steps import along_last
+from phijax.ops.fused.steps import plus
 from phijax.ops.nn.layers import DropoutMode, linear_v2
 
 __all__ = ["fused_attention"]
@@ -112,7 +112,9 @@ def fused_attention(
     check_rank(3, x=x)
     keys = two_keys(key)
     y = normalised(x, epsilon, ln_scale=ln_scale, ln_bias=ln_bias) if pre_layer_norm else x
-    q, k, v = _heads(y, qkv_weight, qkv_bias, num_heads, transpose_qkv_wb)
+    weight = _unflattened(qkv_weight, x.shape[2], num_heads) if transpose_qkv_wb else qkv_weight
+    qkv, _ = to_heads(y, {"qkv_weight": weight, "qkv_bias": qkv_bias}, not transpose_qkv_wb, -1)
+    q, k, v = jnp.split(qkv, 3, 2)
     if cache_kv is not None:
         check_rank(5, cache_kv=cache_kv)
         check_shape((2, k.shape[0], k.shape[2], cache_kv.shape[3], k.shape[3]), cache_kv=cache_kv)
@@ -131,17 +133,26 @@ def fused_attention(
     return FusedAttention._make([*[None] * 18, cache_kv, y])
 
 
-def _heads(x: Array, weight: Array, bias: Array | None, heads: int, is_flat: bool) -> list[Array]:
-    """The queries, keys and values, each of `[batch, length, heads, depth]`."""
-    check_rank(2 if is_flat else 4, qkv_weight=weight)
-    if is_flat:
-        if heads < 1 or weight.shape[1] % (3 * heads):
-            raise ArgumentValueError("num_heads", f"a divisor of {weight.shape[1]} / 3", heads)
-        shape = (3, heads, weight.shape[1] // (3 * heads))
-        check_shape((x.shape[2], weight.shape[1]), qkv_weight=weight)
-    else:
-        shape = (3, weight.shape[1], weight.shape[2])
-        check_shape((*shape, x.shape[2]), qkv_weight=weight)
-    qkv = linear_v2(x, weight if is_flat else lax.collapse(weight, 0, 3), None, not is_flat)
-    qkv = qkv if bias is None else qkv + along_last("qkv_bias", bias, qkv)
-    return list(jnp.unstack(qkv.reshape(*x.shape[:2], *shape), axis=2))
+def _unflattened(weight: Array, width: int, heads: int) -> Array:
+    check_rank(2, qkv_weight=weight)
+    check_shape((width, weight.shape[1]), qkv_weight=weight)
+    if heads < 1 or weight.shape[1] % (3 * heads):
+        raise ArgumentValueError("num_heads", f"a divisor of {weight.shape[1]} / 3", heads)
+    return weight.reshape(width, 3, heads, weight.shape[1] // (3 * heads))
+
+
+def to_heads(
+    x: Array, parameters: dict[str, Any], is_width_last: bool, groups: int
+) -> tuple[Array, int]:
+    """`[batch, length, heads + 2 * groups, depth]`, and the number of groups."""
+    (name, weight), (bias_name, bias) = parameters.items()
+    check_rank(3 if groups > 0 else 4, **{name: weight})
+    shape = weight.shape[:-1] if is_width_last else weight.shape[1:]
+    shape = shape if groups > 0 else (3, *shape[1:])
+    check_shape((*shape, x.shape[2]) if is_width_last else (x.shape[2], *shape), **{name: weight})
+    total, groups = (shape[0], groups) if groups > 0 else (3 * shape[1], shape[1])
+    if total < 3 * groups or not groups or total % groups:
+        raise ArgumentValueError(name, f"heads + 2 * {groups}, for whole groups of heads", total)
+    matrix = lax.collapse(weight, 0, weight.ndim - 1) if is_width_last else lax.collapse(weight, 1)
+    qkv = widen_half(linear_v2(x, matrix, None, is_width_last))
+    return plus(qkv, bias_name, bias).reshape(*x.shape[:2], total, shape[-1]), groups

@@ -1,5 +1,6 @@
 """Sequences of different lengths that lie one after another, and attention within each."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -98,7 +99,7 @@ def read_sequences(
 def read_pairs(
     cu_seqlens: tuple[Array, Array],
     totals: tuple[int, int],
-    longest: tuple[int | None, int | None],
+    longest: Sequence[int | None],
     is_padded: bool = False,
 ) -> list[Sequences]:
     """Those of the queries, and of the keys."""
@@ -162,8 +163,7 @@ class Within(NamedTuple):
     def _attend(
         self, q: Array, k: Array, v: Array, masks: Masks
     ) -> tuple[Attended, Scoring, Options]:
-        scoring = Scoring(
-            self.scale, masks, self.randomness.dropout(q, k) if self.randomness else None
-        )
+        dropout = self.randomness.dropout(q, k) if self.randomness else None
+        scoring = Scoring(self.scale, masks, dropout)
         options = Options(softcap=self.options.softcap)
         return attend(q, k, v, scoring, options), scoring, options

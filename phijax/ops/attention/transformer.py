@@ -20,14 +20,14 @@ from phijax.core.value_checks import already_checked, check_within
 from phijax.definitions.attention import attend
 from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.ops.attention.arguments import causal_window, scores_shape
-from phijax.ops.attention.decoding import masked_multihead_attention
+from phijax.ops.attention.decoding import masked_multihead_attention, rotate_by_table
 from phijax.ops.attention.padded import read_corner, read_lengths
+from phijax.ops.attention.self_attention import to_heads
 from phijax.ops.fused.layers import fused_bias_act
 from phijax.ops.fused.norms import fused_rms_norm_quant
 from phijax.ops.fused.residual import check_one_device, normalised, projected
-from phijax.ops.fused.rotary import rotated
-from phijax.ops.fused.steps import along_last
-from phijax.ops.nn.layers import DropoutMode, linear_v2
+from phijax.ops.fused.steps import each_along_last
+from phijax.ops.nn.layers import DropoutMode
 
 __all__ = ["fused_multi_transformer"]
 
@@ -141,7 +141,7 @@ def fused_multi_transformer(
         layers(ffn2_weights=ffn2_weights, ffn2_biases=ffn2_biases),
         strict=True,
     ):
-        hidden, new = attention(*_heads(before(y, norm), qkv, trans_qkvw, gqa_group_size), cache)
+        hidden, new = attention(*to_heads(before(y, norm), qkv, trans_qkvw, gqa_group_size), cache)
         y = after(y, norm, hidden, linear)
         hidden = projected(before(y, ffn_norm), None, **first)
         y = after(y, ffn_norm, fused_bias_act(hidden, act_method=act_method), second)
@@ -175,24 +175,8 @@ def _by_layer(count: int, **lists: Sequence[Array] | None) -> list[Named]:
 def _norm(x: Array, parameters: Named, epsilon: Array, kind: str) -> Array:
     if kind == "layernorm":
         return normalised(x, epsilon, **parameters)
-    scale, bias = (p if p is None else along_last(name, p, x) for name, p in parameters.items())
+    scale, bias = each_along_last(x, **parameters)
     return fused_rms_norm_quant(x, None, None, scale, bias, epsilon, 2).out
-
-
-def _heads(x: Array, parameters: Named, is_width_last: bool, groups: int) -> tuple[Array, int]:
-    """`[batch, length, heads + 2 * groups, depth]`, and the number of groups."""
-    (name, weight), (bias_name, bias) = parameters.items()
-    check_rank(3 if groups > 0 else 4, **{name: weight})
-    shape = weight.shape[:-1] if is_width_last else weight.shape[1:]
-    shape = shape if groups > 0 else (3, *shape[1:])
-    check_shape((*shape, x.shape[2]) if is_width_last else (x.shape[2], *shape), **{name: weight})
-    total, groups = (shape[0], groups) if groups > 0 else (3 * shape[1], shape[1])
-    if total < 3 * groups or not groups or total % groups:
-        raise ArgumentValueError(name, f"heads + 2 * {groups}, for whole groups of heads", total)
-    matrix = lax.collapse(weight, 0, weight.ndim - 1) if is_width_last else lax.collapse(weight, 1)
-    qkv = widen_half(linear_v2(x, matrix, None, is_width_last))
-    qkv = qkv if bias is None else qkv + along_last(bias_name, bias, qkv)
-    return qkv.reshape(*x.shape[:2], total, shape[-1]), groups
 
 
 class _Rotary(NamedTuple):
@@ -201,20 +185,12 @@ class _Rotary(NamedTuple):
     pairs_halves: bool
 
     def of_prompt(self, x: Array) -> Array:
-        batch, length, _, depth = x.shape
-        if not self.parts:
-            return x
-        if self.parts < 0 or depth % (2 * self.parts):
-            expected = f"a number of even parts of the depth, {depth}"
-            raise ArgumentValueError("rotary_emb_dims", expected, self.parts)
-        if self.table is None:
-            raise ArgumentValueError("rotary_tensor", "an array beside rotary_emb_dims", None)
-        check_dtype(FLOATING, rotary_tensor=self.table)
-        check_rank(5, rotary_tensor=self.table)
-        table = self.table[:, :, :, :length]
-        check_shape((2, 1 if table.shape[1] == 1 else batch, 1, length, depth), rotary_tensor=table)
-        cos, sin = table.astype(x.dtype).swapaxes(2, 3)
-        return rotated(x, sin, cos, depth // (2 * self.parts) if self.pairs_halves else 1)
+        (batch, length, _, depth), table = x.shape, self.table
+        if self.parts and table is not None:
+            check_rank(5, rotary_tensor=table)
+            table, examples = table[:, :, :, :length], 1 if table.shape[1] == 1 else batch
+            check_shape((2, examples, 1, length, depth), rotary_tensor=table)
+        return rotate_by_table(x, table, self.parts, self.pairs_halves)
 
 
 def _is_token(x: Array, lengths: Array | None) -> Array:

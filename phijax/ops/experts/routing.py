@@ -17,7 +17,7 @@ from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.definitions.indexing import checked_index, read_at
 from phijax.definitions.loops import loop_sum
 from phijax.definitions.numerics import straight_through
-from phijax.ops.fused.steps import along_last
+from phijax.ops.fused.steps import plus
 from phijax.ops.reduction.counting import int_bincount
 
 __all__ = ["cal_aux_loss", "expand_modality_expert_id", "moe_combine", "moe_gate_dispatch"]
@@ -71,7 +71,7 @@ def moe_gate_dispatch(
     if not 0 < k <= experts:
         raise ArgumentValueError("k", f"1 to {experts}, the number of experts", k)
     gates = widen_half(gate_logits)
-    scores = gates if corr_bias is None else gates + along_last("corr_bias", corr_bias, gates)
+    scores = plus(gates, "corr_bias", corr_bias)
     chosen = lax.top_k(stop_gradient(scores), k)[1]
     counts = int_bincount(chosen, 0, experts, "int32")
     offsets = jnp.cumsum(counts)

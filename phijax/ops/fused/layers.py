@@ -20,7 +20,13 @@ from phijax.core.width import PRODUCTS
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.activation.smooth import gelu, silu
 from phijax.ops.activation.softmax import softmax
-from phijax.ops.fused.steps import ComputeDtype, Quantization, along_last, dequantized, smoothed
+from phijax.ops.fused.steps import (
+    ComputeDtype,
+    Quantization,
+    dequantized,
+    plus,
+    smoothed,
+)
 from phijax.ops.nn.layers import DropoutMode, dropout, linear_v2
 
 __all__ = [
@@ -74,9 +80,8 @@ def gemm_epilogue(
         raise ArgumentValueError("in_num_col_dims", expected, in_num_col_dims)
     padding, depth = _WEIGHT_PADDING * padding_weights, math.prod(input.shape[in_num_col_dims:])
     check_shape((depth + padding, max(w.shape[1], padding)), w=w)
-    out = linear_v2(
-        jax.lax.collapse(input, in_num_col_dims), w[:depth, : w.shape[1] - padding], bias
-    )
+    rows = jax.lax.collapse(input, in_num_col_dims)
+    out = linear_v2(rows, w[:depth, : w.shape[1] - padding], bias)
     return _ACTIVATIONS[activation_type](out) if activation_type in _ACTIVATIONS else out
 
 
@@ -111,7 +116,7 @@ def fused_bias_act(
         Array([[2., 0.]], dtype=float32)
     """
     x, dtype = dequantized(x, "dequant_scales", dequant_scales, compute_dtype)
-    x = x if bias is None else x + along_last("bias", bias, x)
+    x = plus(x, "bias", bias)
     if act_method in _ACTIVATIONS:
         out = _ACTIVATIONS[act_method](x)
     elif x.shape[-1] % 2:
@@ -175,6 +180,9 @@ def fused_dropout_add(
         Array([10., 20.], dtype=float32)
     """
     check_shape(x.shape, y=y)
-    is_off = key is None and not is_test  # `p` is 0
-    dropped = x if is_off else dropout(x, None, p, is_test, mode, key=key)
-    return DropoutAdd(dropped + y, jnp.zeros(2, canonical("int64")))
+    return DropoutAdd(dropped(x, p, is_test, mode, key) + y, jnp.zeros(2, canonical("int64")))
+
+
+def dropped(x: Array, rate: Array, is_test: bool, mode: DropoutMode, key: Array | None) -> Array:
+    """In training, there is no key only where the rate is 0."""
+    return dropout(x, None, rate, is_test or key is None, mode, key=key)

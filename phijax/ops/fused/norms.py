@@ -12,7 +12,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Factor, Float, Int, Tensor
 from phijax.core.shapes import check_min_rank, check_shape
 from phijax.definitions.norms import moments
-from phijax.ops.fused.steps import Quantization, along_last
+from phijax.ops.fused.steps import Quantization, each_along_last, plus
 from phijax.ops.nn.normalisation import RMSNorm, layer_norm, rms_norm
 
 __all__ = [
@@ -75,7 +75,7 @@ def fused_bias_residual_layernorm(
     """
     out = total = _rows_of_sum(x, bias, residual, residual_alpha, begin_norm_axis)
     if norm_weight is not None or norm_bias is not None:
-        weight, shift = _flat(total, norm_weight=norm_weight, norm_bias=norm_bias)
+        weight, shift = each_along_last(total, norm_weight=norm_weight, norm_bias=norm_bias)
         out = layer_norm(total, weight, shift, epsilon)
     quantization = Quantization(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
     mean, variance = moments(total, (total.ndim - 1,))
@@ -110,8 +110,8 @@ def fused_rms_norm_quant(
         Array([[ 1., -1.]], dtype=float32)
     """
     total = _rows_of_sum(x, bias, residual, 1, begin_norm_axis)
-    out = rms_norm(total, _flat(total, norm_weight=norm_weight)[0], epsilon=epsilon).y
-    out = out if norm_bias is None else out + along_last("norm_bias", norm_bias, out)
+    (weight,) = each_along_last(total, norm_weight=norm_weight)
+    out = plus(rms_norm(total, weight, epsilon=epsilon).y, "norm_bias", norm_bias)
     quantization = Quantization(quant_scale, quant_round_type, quant_max_bound, quant_min_bound)
     return RMSNormQuant(
         quantization.or_cast(out, x.dtype).reshape(x.shape),
@@ -131,7 +131,8 @@ def fast_ln(x: Tensor, scale: Tensor, bias: Tensor, epsilon: Factor = 1e-5) -> F
         >>> px.fast_ln([[1.0, 3.0]], [2.0, 2.0], [0.0, 1.0], epsilon=0).y
         Array([[-2.,  3.]], dtype=float32)
     """
-    y = layer_norm(_for_scale(x, scale), scale, bias, epsilon).astype(scale.dtype)
+    wide, _ = promote(FLOATING, x=x, scale=scale)
+    y = layer_norm(wide, scale, bias, epsilon).astype(scale.dtype)
     mean, variance = moments(widen_half(x), (x.ndim - 1,))
     return FastLayerNorm(y, mean[..., 0], lax.rsqrt(variance + epsilon)[..., 0])
 
@@ -144,7 +145,8 @@ def fast_rms_norm(x: Tensor, scale: Tensor, epsilon: Factor = 1e-5) -> RMSNorm:
         >>> px.fast_rms_norm([[2.0, -2.0]], [1.0, 3.0], epsilon=0).y
         Array([[ 1., -3.]], dtype=float32)
     """
-    y, invvar = rms_norm(_for_scale(x, scale), scale, epsilon=epsilon)
+    wide, _ = promote(FLOATING, x=x, scale=scale)
+    y, invvar = rms_norm(wide, scale, epsilon=epsilon)
     return RMSNorm(y.astype(scale.dtype), invvar)
 
 
@@ -160,11 +162,6 @@ def fused_rms_norm_ext(x: Tensor, scale: Tensor, epsilon: Factor = 1e-5) -> RMSN
     return RMSNorm(y, invvar.ravel())
 
 
-def _for_scale(x: Array, scale: Array) -> Array:
-    """In a dtype whose results can be rounded to that of `scale`."""
-    return promote(FLOATING, x=x, scale=scale)[0]
-
-
 def _rows_of_sum(
     x: Array, bias: Array | None, residual: Array | None, alpha: Array | int, first_axis: int
 ) -> Array:
@@ -177,8 +174,4 @@ def _rows_of_sum(
         check_shape(x.shape, residual=residual)
         total += alpha * residual.astype(total.dtype)
     total = lax.collapse(total, normal_axis(first_axis, x.ndim, "begin_norm_axis"))
-    return total if bias is None else total + along_last("bias", bias, total)
-
-
-def _flat(rows: Array, **parameters: Array | None) -> list[Array | None]:
-    return [x if x is None else along_last(name, x, rows).ravel() for name, x in parameters.items()]
+    return plus(total, "bias", bias)

@@ -11,11 +11,11 @@ from phijax.core.dtypes import FLOATING
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Shaped, Tensor, read_flag
-from phijax.core.randomness import Arguments, Draws, unless_testing
+from phijax.core.randomness import Arguments, Draws
 from phijax.core.shapes import check_min_rank, check_rank, check_shape
-from phijax.ops.fused.layers import fused_bias_act
-from phijax.ops.fused.steps import along_last
-from phijax.ops.nn.layers import DropoutMode, dropout, linear_v2
+from phijax.ops.fused.layers import dropped, fused_bias_act
+from phijax.ops.fused.steps import each_along_last, plus
+from phijax.ops.nn.layers import DropoutMode, has_dropout, linear_v2
 from phijax.ops.nn.normalisation import layer_norm
 
 __all__ = ["fused_bias_dropout_residual_layer_norm", "fused_feedforward"]
@@ -38,11 +38,6 @@ class FeedForward(NamedTuple):
 def draws_of(*dropouts: str, rate: str = "rate", seed: str = "seed") -> Draws:
     """For the attributes `<dropout>_<rate>` and `<dropout>_<seed>`. The first seed serves all."""
 
-    def drops(arguments: Arguments) -> bool:
-        rates = [arguments[f"{name}_{rate}"] for name in dropouts]
-        is_off = all(isinstance(x, int | float) and x == 0 for x in rates)
-        return unless_testing(arguments) and not is_off
-
     def seed_of(arguments: Arguments) -> Any:
         for name in dropouts:
             if seed != "seed" and (tensor := arguments[f"{name}_seed"]) is not None:
@@ -51,12 +46,7 @@ def draws_of(*dropouts: str, rate: str = "rate", seed: str = "seed") -> Draws:
                 return arguments[f"{name}_{seed}"]
         return None
 
-    return Draws(drops, seed_of)
-
-
-def dropped(x: Array, rate: Array, is_test: bool, mode: DropoutMode, key: Array | None) -> Array:
-    """In training, there is no key only where the rate is 0."""
-    return dropout(x, None, rate, is_test or key is None, mode, key=key)
+    return Draws(lambda given: has_dropout(given, *(f"{x}_{rate}" for x in dropouts)), seed_of)
 
 
 def two_keys(key: Array | None) -> list[Any]:
@@ -76,7 +66,7 @@ def projected(x: Array, width: int | None, **parameters: Array | None) -> Array:
 
 def normalised(x: Array, epsilon: Array, **parameters: Array | None) -> Array:
     """`layer_norm`, of a scale and a bias under the caller's names."""
-    scale, bias = (p if p is None else along_last(name, p, x) for name, p in parameters.items())
+    scale, bias = each_along_last(x, **parameters)
     return layer_norm(x, scale, bias, epsilon)
 
 
@@ -116,7 +106,7 @@ def fused_bias_dropout_residual_layer_norm(
     """
     check_min_rank(1, x=x)
     check_shape(x.shape, residual=residual)
-    x = x if bias is None else x + along_last("bias", bias, x)
+    x = plus(x, "bias", bias)
     total = residual + dropped(x, dropout_rate, is_test, dropout_implementation, key)
     return normalised(total, ln_epsilon, ln_scale=ln_scale, ln_bias=ln_bias)
 

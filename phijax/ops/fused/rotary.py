@@ -11,11 +11,11 @@ from jax import Array
 from phijax.core.dtypes import FLOATING, INTEGER, check_dtype, widen_half, widened
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
-from phijax.core.parameters import Flag, Float, Index, Tensor
+from phijax.core.parameters import Flag, Float, Index, Operand, Tensor
 from phijax.core.shapes import check_rank, check_shape
 from phijax.definitions.indexing import checked_index
 
-__all__ = ["fused_rotary_position_embedding"]
+__all__ = ["fused_partial_rope", "fused_rotary_position_embedding"]
 
 
 class RotaryPositionEmbedding(NamedTuple):
@@ -66,12 +66,13 @@ def fused_rotary_position_embedding(
     if depth % 2:
         raise ArgumentValueError("q", "a last axis of even size", f"shape {list(q.shape)}")
     if position_ids is not None:
-        check_shape(
-            (1 if position_ids.shape[:1] == (1,) else batch, length), position_ids=position_ids
-        )
+        examples = 1 if position_ids.shape[:1] == (1,) else batch
+        check_shape((examples, length), position_ids=position_ids)
     distance = 1 if use_neox_rotary_style else depth // 2
     if sin is None and cos is None:
-        angles = _angles(position_ids, length, depth, distance, rotary_emb_base, q)
+        positions = jnp.arange(length)[None] if position_ids is None else position_ids
+        check_dtype(INTEGER, position_ids=positions)
+        angles = angles_at(positions, depth, distance, "rotary_emb_base", rotary_emb_base, q)
         tables = [jnp.sin(angles), jnp.cos(angles)]
     else:
         named = {"sin": sin, "cos": cos}
@@ -86,6 +87,32 @@ def fused_rotary_position_embedding(
     return RotaryPositionEmbedding(rotate(q), *(x if x is None else rotate(x) for x in (k, v)))
 
 
+@op(takes=FLOATING, keeps_half=True)
+def fused_partial_rope(x: Operand, cos: Tensor, sin: Tensor) -> Array:
+    """Rotates the last channels of each head, and copies the others.
+
+    A pair is two neighbours in `x`. The result has the first of each pair, and then the second of
+    each, and `cos` and `sin` are in that order too.
+
+    Args:
+        x: `[batch, length, heads, depth]`, as is the result.
+        cos: `[1, length, 1, rotated]`, as is `sin`, for an even number of channels up to `depth`.
+
+    Example:
+        >>> x, ones = jnp.arange(5.0).reshape(1, 1, 1, 5), jnp.ones([1, 1, 1, 4])
+        >>> px.fused_partial_rope(x, ones, 0 * ones).ravel()
+        Array([0., 1., 3., 2., 4.], dtype=float32)
+    """
+    check_rank(4, x=x, cos=cos)
+    check_shape((1, x.shape[1], 1, cos.shape[3]), cos=cos, sin=sin)
+    if cos.shape[3] % 2 or (kept := x.shape[3] - cos.shape[3]) < 0:
+        expected = f"an even last size of at most {x.shape[3]}"
+        raise ArgumentValueError("cos", expected, f"shape {list(cos.shape)}")
+    halves = jnp.concatenate([x[..., kept::2], x[..., kept + 1 :: 2]], 3)
+    out = fused_rotary_position_embedding(halves, sin=sin, cos=cos, use_neox_rotary_style=False)
+    return jnp.concatenate([x[..., :kept], out.out_q], 3)
+
+
 def rotated(x: Array, sin: Array, cos: Array, distance: int) -> Array:
     """Rotates the pairs of channels that are `distance` apart."""
     if not x.size:
@@ -95,20 +122,15 @@ def rotated(x: Array, sin: Array, cos: Array, distance: int) -> Array:
     return x * cos + (jnp.flip(pairs, -2) * signs).reshape(x.shape) * sin
 
 
-def _angles(
-    positions: Array | None, length: int, depth: int, distance: int, base: float, like: Array
+def angles_at(
+    positions: Array, depth: int, distance: int, name: str, base: float, like: Array
 ) -> Array:
+    """Those of each channel, along a new last axis of a matrix of positions."""
     if not base > 0:
-        raise ArgumentValueError("rotary_emb_base", "a positive number", base)
-    if positions is None:
-        positions = jnp.arange(length)[None]
-    check_dtype(INTEGER, position_ids=positions)
-    pair, dtype = (
-        np.arange(depth) // 2 if distance == 1 else np.arange(depth) % distance,
-        widened(like.dtype),
-    )
-    rates = float(base) ** (-2 * pair / depth)
-    return positions.astype(dtype)[..., None] * rates.astype(dtype)[None, None]
+        raise ArgumentValueError(name, "a positive number", base)
+    pair = np.arange(depth) // 2 if distance == 1 else np.arange(depth) % distance
+    rates = (float(base) ** (-2 * pair / depth)).astype(widened(like.dtype))
+    return positions.astype(rates.dtype)[..., None] * rates[None, None]
 
 
 def _look_up(

@@ -24,26 +24,33 @@ def along_last(name: str, parameter: Array, x: Array) -> Array:
     return parameter.astype(x.dtype).reshape((1,) * (x.ndim - 1) + x.shape[-1:])
 
 
+def plus(x: Array, name: str, bias: Array | None) -> Array:
+    return x if bias is None else x + along_last(name, bias, x)
+
+
+def each_along_last(x: Array, **parameters: Array | None) -> list[Array | None]:
+    return [p if p is None else along_last(name, p, x) for name, p in parameters.items()]
+
+
 def dequantized(
     x: Array, name: str, scales: Array | None, compute_dtype: ComputeDtype
 ) -> tuple[Array, NumpyDtype]:
     """`x` in the dtype to compute in, and the dtype of the result. An int32 `x` needs `scales`."""
+    check_min_rank(1, x=x)
     if scales is None:
         check_dtype(FLOATING, x=x)
-        check_min_rank(1, x=x)
         return widen_half(x), x.dtype
     if x.dtype not in (np.int32, np.int64):
         raise ArgumentTypeError("x", f"int32 beside {name}", x.dtype)
     if compute_dtype == "default":
         raise ArgumentValueError("compute_dtype", f"one of {list(_DTYPES)} for int32", "'default'")
-    check_min_rank(1, x=x)
     x = x.astype(np.float32)
     return x * along_last(name, scales, x), np.dtype(_DTYPES[compute_dtype])
 
 
 def smoothed(x: Array, prefix: str, shift: Array | None, smooth: Array | None) -> Array:
     """SmoothQuant's `(x + shift) * smooth`."""
-    x = x if shift is None else x + along_last(f"{prefix}shift", shift, x)
+    x = plus(x, f"{prefix}shift", shift)
     return x if smooth is None else x * along_last(f"{prefix}smooth", smooth, x)
 
 

@@ -168,11 +168,16 @@ def _look_up(x: Array, weight: Array, padding_idx: int | None) -> tuple[Array, A
     return rows, jnp.where(rows[..., None] == padding_idx, jnp.zeros_like(out), out)
 
 
+def has_dropout(arguments: Arguments, *rates: str) -> bool:
+    """Whether the call trains, with one of the named rates not known to be 0."""
+    are_off = all(isinstance(arguments[x], int | float) and arguments[x] == 0 for x in rates)
+    return unless_testing(arguments) and not are_off
+
+
 def _drops(arguments: Arguments) -> bool:
     if np.isscalar(seed := arguments["seed_tensor"]) or isinstance(seed, Array | np.ndarray):
         check_dtype(INTEGER, seed_tensor=to_view("seed_tensor", seed))
-    p = arguments["p"]
-    return unless_testing(arguments) and not (isinstance(p, int | float) and p == 0)
+    return has_dropout(arguments, "p")
 
 
 def _dropout_seed(arguments: Arguments) -> Any:
