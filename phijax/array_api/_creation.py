@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy import empty, eye, ones, zeros
 
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
@@ -16,19 +15,15 @@ from phijax.interop import exchange
 __all__ = [
     "arange",
     "asarray",
-    "empty",
     "empty_like",
-    "eye",
     "from_dlpack",
     "full",
     "full_like",
     "linspace",
     "meshgrid",
-    "ones",
     "ones_like",
     "tril",
     "triu",
-    "zeros",
     "zeros_like",
 ]
 

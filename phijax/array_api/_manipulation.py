@@ -5,7 +5,6 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.numpy import broadcast_shapes
 
 from phijax import ops
 from phijax.array_api._from_jax import from_jax
@@ -15,11 +14,9 @@ from phijax.core.parameters import read_abstract, read_ints
 from phijax.core.value_checks import concrete
 from phijax.definitions.indexing import read_index
 from phijax.ops import expand as broadcast_to
-from phijax.ops import tile
 
 __all__ = [
     "broadcast_arrays",
-    "broadcast_shapes",
     "broadcast_to",
     "concat",
     "expand_dims",
@@ -33,7 +30,6 @@ __all__ = [
     "stack",
     "take",
     "take_along_axis",
-    "tile",
     "unstack",
 ]
 

@@ -11,7 +11,6 @@ from phijax.core.dtypes import NUMERIC
 from phijax.core.errors import ArgumentValueError, with_error_context
 from phijax.core.op import op
 from phijax.core.parameters import Flag, Operand, choice, read_abstract
-from phijax.ops import where
 
 __all__ = [
     "argmax",
@@ -26,7 +25,6 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
-    "where",
 ]
 
 count_nonzero = from_jax(jnp.count_nonzero)

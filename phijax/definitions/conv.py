@@ -51,6 +51,11 @@ class Geometry(NamedTuple):
         return _out_shape(self)
 
     @property
+    def spans(self) -> Shape:
+        """The kernel's sizes, with the gaps of its dilations."""
+        return dilated(self.kernel, self.dilations)
+
+    @property
     def is_pointwise(self) -> bool:
         """Whether it is a matrix product of each pixel's channels."""
         return {*self.kernel, *self.strides, self.groups} == {1} and not any(map(any, self.padding))
@@ -58,14 +63,7 @@ class Geometry(NamedTuple):
     @property
     def back_padding(self) -> Padding:
         """For the convolution that leads back, over the result with gaps of `stride - 1`."""
-        rows = zip(
-            self.sizes,
-            self.out_shape,
-            self.strides,
-            self.padding,
-            dilated(self.kernel, self.dilations),
-            strict=True,
-        )
+        rows = zip(self.sizes, self.out_shape, self.strides, self.padding, self.spans, strict=True)
         return tuple(
             (span - 1 - before, size + before - 1 - (count - 1) * stride)
             for size, count, stride, (before, _), span in rows
@@ -78,8 +76,8 @@ class Geometry(NamedTuple):
 
 @functools.lru_cache(256)
 def _out_shape(geometry: Geometry) -> Shape:
-    spans = dilated(geometry.kernel, geometry.dilations)
-    return windowed_shape("filter", geometry.sizes, spans, geometry.strides, geometry.padding)
+    sizes, _, strides, padding, *_ = geometry
+    return windowed_shape("filter", sizes, geometry.spans, strides, padding)
 
 
 def geometry_of(
@@ -131,23 +129,15 @@ def transposed(given: Geometry, output_padding: Ints, output_size: Ints) -> Geom
         padding = extended(given.padding, [-n for n in given.overhang])
         given = given._replace(padding=padding, overhang=())
     rank = len(given.sizes)
-    rows = zip(
-        given.sizes,
-        given.strides,
-        given.padding,
-        dilated(given.kernel, given.dilations),
-        strict=True,
-    )
+    rows = zip(given.sizes, given.strides, given.padding, given.spans, strict=True)
     smallest = [(count - 1) * stride - sum(pair) + span for count, stride, pair, span in rows]
     if len(output_size):
         name, sizes = "output_size", per_axis("output_size", output_size, rank)
     else:
         extra = per_axis("output_padding", output_padding or (0,), rank, 0)
         name, sizes = "output_padding", tuple(map(operator.add, smallest, extra))
-    if any(
-        not max(low, 1) <= size < low + stride
-        for low, size, stride in zip(smallest, sizes, given.strides, strict=True)
-    ):
+    ranges = zip(smallest, sizes, given.strides, strict=True)
+    if any(not max(low, 1) <= size < low + stride for low, size, stride in ranges):
         expected = f"result sizes above 0, from {smallest} to less than a stride more"
         raise ArgumentValueError(name, expected, list(sizes))
     return given._replace(sizes=sizes)
@@ -158,11 +148,8 @@ def plain_convolution(x: Array, filter: Array, geometry: Geometry, **changes: An
     image, kernel = f"NC{spatial}", f"OI{spatial}"
     if has_channels_last(geometry.layout):
         # Within a branch or a loop, XLA has a fast convolution on the CPU for these layouts alone.
-        image, kernel, filter = (
-            f"N{spatial}C",
-            f"{spatial}IO",
-            jnp.moveaxis(filter, (0, 1), (-1, -2)),
-        )
+        image, kernel = f"N{spatial}C", f"{spatial}IO"
+        filter = jnp.moveaxis(filter, (0, 1), (-1, -2))
     options: dict[str, Any] = {"window_strides": geometry.strides, "padding": geometry.padding}
     return lax.conv_general_dilated(
         x,

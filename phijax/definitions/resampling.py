@@ -12,8 +12,6 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes
 from phijax.core.dtypes import INEXACT, HostArray
-from phijax.core.op import op
-from phijax.core.parameters import Index, Int, Tensor
 from phijax.core.tuning import tuned
 from phijax.definitions.indexing import read_at
 from phijax.definitions.windows import along_axis, resized
@@ -54,9 +52,8 @@ def taps_at(
     xp = turns.__array_namespace__()
     if method == "nearest":  # Phi's float32 decides which way a position on an edge falls.
         nearest = xp.asarray(step, "float32") * turns.astype("float32") + 0.5 * align_corners
-        return xp.minimum(nearest.astype(int), size - 1).astype(int)[:, None], xp.ones(
-            (turns.size, 1)
-        )
+        positions = xp.minimum(nearest.astype(int), size - 1).astype(int)
+        return positions[:, None], xp.ones((turns.size, 1))
     if method in ("bilinear", "bicubic"):  # Phi takes the corner for one result of these alone.
         step = xp.where(turns[-1] == 0, 0, step)
     is_centred = not align_corners and (align_mode == 0 or method == "bicubic")
@@ -78,9 +75,8 @@ def antialiasing(size: int, count: int, step: float, method: Method) -> Taps:
     centres = step * (np.arange(count)[:, None] + 0.5)
     positions = np.maximum(centres - reach + 0.5, 0).astype(int) + np.arange(math.ceil(2 * reach))
     distances = (positions + 0.5 - centres) / stretch
-    weights = (_cubic(distances, -0.5) if method == "bicubic" else _triangle(distances)) * (
-        positions < size
-    )
+    weights = _cubic(distances, -0.5) if method == "bicubic" else _triangle(distances)
+    weights *= positions < size
     totals = weights.sum(1, keepdims=True)
     return Taps(np.minimum(positions, size - 1), weights / np.where(totals == 0, 1, totals))
 
@@ -97,20 +93,19 @@ def _cubic(distance: Any, slope: float) -> Any:
 
 
 def _transposed(taps: Taps, size: int) -> Taps:
-    """For each element, the results that it went into. Spare slots lie past the end."""
+    """For each element, the results that it went into, so that the gradient need not scatter.
+
+    Spare slots lie past the end.
+    """
     results, slots = np.nonzero(taps.weights)
     order = np.argsort(taps.positions[results, slots], stable=True)
     results, slots = results[order], slots[order]
     sources = taps.positions[results, slots]
     turns = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    back = Taps(
-        np.full((size, turns.max(initial=0) + 1), len(taps.positions)),
-        np.zeros((size, turns.max(initial=0) + 1)),
-    )
-    back.positions[sources, turns], back.weights[sources, turns] = (
-        results,
-        taps.weights[results, slots],
-    )
+    shape = size, turns.max(initial=0) + 1
+    back = Taps(np.full(shape, len(taps.positions)), np.zeros(shape))
+    back.positions[sources, turns] = results
+    back.weights[sources, turns] = taps.weights[results, slots]
     return back
 
 
@@ -136,32 +131,7 @@ def _resample_axis(x: Array, axis: int, taps: Taps) -> Array:
         return jnp.take(x, taps.positions[:, 0], axis, mode="clip")
     # A weight of 0 reads no element, so that an infinity there stays where it is.
     positions = np.where(taps.weights == 0, x.shape[axis], taps.positions)
-    back = _transposed(taps, x.shape[axis])
-    return _resample(
-        x,
-        positions,
-        taps.weights.astype(x.dtype),
-        back.positions,
-        back.weights.astype(x.dtype),
-        axis,
-    )
-
-
-def _resample_grad(out_grad: Array, back_positions: Array, back_weights: Array, axis: int) -> Array:
-    """A gather too, where the derived gradient would scatter."""
-    return mix(out_grad, back_positions, back_weights, axis)
-
-
-@op(grad=_resample_grad)
-def _resample(
-    x: Tensor,
-    positions: Index,
-    weights: Tensor,
-    back_positions: Index,
-    back_weights: Tensor,
-    axis: Int,
-) -> Array:
-    return mix(x, positions, weights, axis)
+    return mix(x, jnp.asarray(positions), jnp.asarray(taps.weights, x.dtype), axis)
 
 
 def mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:

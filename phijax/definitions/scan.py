@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-import jax.numpy as jnp
 from jax import Array, lax
 
 from phijax.core.axes import along
 from phijax.core.symbols import check_surely_not_empty
 from phijax.core.tuning import tuned
+from phijax.definitions.windows import with_padding
 
 
 def _from_the_other_end(y: Array, _: object, axis: int, reverse: bool) -> Array:
@@ -39,7 +39,5 @@ def scan(
     x, axis = along(x, axis, flatten, name)
     check_surely_not_empty("x", x, axis)
     if exclusive and x.size:
-        shift = (-1, 1, 0) if reverse else (1, -1, 0)
-        config = [shift if i == axis else (0, 0, 0) for i in range(x.ndim)]
-        x = lax.pad(x, jnp.asarray(neutral, x.dtype), config)
+        x = with_padding(x, (axis,), ((-1, 1) if reverse else (1, -1),), neutral)
     return accumulate(x, axis, reverse).reshape(shape)

@@ -6,6 +6,7 @@ from jax import Array, lax
 from phijax.core.dtypes import widen_half
 from phijax.core.tuning import tuned
 from phijax.definitions.pad import PadMode, Widths, padded_axes, resized_by
+from phijax.definitions.windows import with_padding
 
 
 def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
@@ -13,7 +14,7 @@ def crop(x: Array, widths: Widths, axes: list[int]) -> Array:
         cuts = [widths[axis] if axis in axes else (0, 0) for axis in range(x.ndim)]
         limits = [size - after for size, (_, after) in zip(x.shape, cuts, strict=True)]
         return lax.slice(x, [before for before, _ in cuts], limits)
-    return _with_zeros(x, {axis: (-widths[axis][0], -widths[axis][1]) for axis in axes})
+    return with_padding(x, tuple(axes), tuple((-widths[a][0], -widths[a][1]) for a in axes))
 
 
 def fold(x: Array, widths: Widths, axes: list[int], mode: PadMode) -> Array:
@@ -43,16 +44,11 @@ def _onto_sources(border: Array, axis: int, size: int, at_end: bool, mode: PadMo
     periods = -(-length // size)
     gaps = (inset, periods * size - length - inset)
     is_low = at_end == (mode == "circular")
-    placed = _with_zeros(border, {axis: gaps if is_low else gaps[::-1]})
+    placed = with_padding(border, (axis,), (gaps if is_low else gaps[::-1],))
     if periods == 1:
         return placed
     stacked = placed.reshape(*placed.shape[:axis], periods, size, *placed.shape[axis + 1 :])
     return stacked.sum(axis, dtype=placed.dtype)
-
-
-def _with_zeros(x: Array, widths: dict[int, tuple[int, int]]) -> Array:
-    config = [(*widths.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
-    return lax.pad(x, jnp.zeros((), x.dtype), config)
 
 
 @tuned(

@@ -114,22 +114,16 @@ def shifted_slices(
     spans = dilated(kernel, dilations)
     for position in itertools.product(*map(range, kernel)):
         part = padded
-        for axis, at, span, stride, dilation in zip(
-            axes, position, spans, strides, dilations, strict=True
-        ):
-            start = at * dilation
-            part = lax.slice_in_dim(
-                part, start, start + padded.shape[axis] - span + 1, stride, axis
-            )
+        rows = zip(axes, position, spans, strides, dilations, strict=True)
+        for axis, at, span, stride, dilation in rows:
+            start, length = at * dilation, padded.shape[axis] - span + 1
+            part = lax.slice_in_dim(part, start, start + length, stride, axis)
         yield part
 
 
 def with_padding(x: Array, axes: Axes, padding: Padding, value: Any = 0, gaps: Shape = ()) -> Array:
     """Pads or crops `axes`, and puts `gaps` between their elements."""
-    widths = {
-        axis: (*pair, gap)
-        for axis, pair, gap in zip(axes, padding, gaps or (0,) * len(axes), strict=True)
-    }
-    return lax.pad(
-        x, jnp.asarray(value, x.dtype), [widths.get(a, (0, 0, 0)) for a in range(x.ndim)]
-    )
+    widths = [(0, 0, 0)] * x.ndim
+    for axis, pair, gap in zip(axes, padding, gaps or (0,) * len(axes), strict=True):
+        widths[axis] = (*pair, gap)
+    return lax.pad(x, jnp.asarray(value, x.dtype), widths)

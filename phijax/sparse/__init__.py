@@ -1,109 +1,20 @@
 """Phi's sparse tensors, COO and CSR, and the functions of its `sparse_api.h`."""
 
-from phijax.sparse.conversion import (
-    cast,
-    coalesce,
-    indices,
-    mask_as,
-    sparse_coo_tensor,
-    to_dense,
-    to_sparse_coo,
-    to_sparse_csr,
-    values,
-)
-from phijax.sparse.convolution import conv3d, conv3d_implicit_gemm, maxpool
-from phijax.sparse.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    divide,
-    divide_scalar,
-    expm1,
-    full_like,
-    isnan,
-    leaky_relu,
-    log1p,
-    multiply,
-    pow,
-    relu,
-    relu6,
-    scale,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-)
-from phijax.sparse.exchange import asarray, to_library
-from phijax.sparse.manipulation import reshape, slice, transpose
-from phijax.sparse.overloads import register_overloads
-from phijax.sparse.products import addmm, fused_attention, masked_matmul, matmul, mv
-from phijax.sparse.reduction import batch_norm, softmax, sum, sync_batch_norm
-from phijax.sparse.tensors import SparseCooTensor, SparseCsrTensor
+# ruff: noqa: F403
+import typing as _typing
 
-__all__ = [
-    "SparseCooTensor",
-    "SparseCsrTensor",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "addmm",
-    "asarray",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "batch_norm",
-    "cast",
-    "coalesce",
-    "conv3d",
-    "conv3d_implicit_gemm",
-    "divide",
-    "divide_scalar",
-    "expm1",
-    "full_like",
-    "fused_attention",
-    "indices",
-    "isnan",
-    "leaky_relu",
-    "log1p",
-    "mask_as",
-    "masked_matmul",
-    "matmul",
-    "maxpool",
-    "multiply",
-    "mv",
-    "pow",
-    "relu",
-    "relu6",
-    "reshape",
-    "scale",
-    "sin",
-    "sinh",
-    "slice",
-    "softmax",
-    "sparse_coo_tensor",
-    "sqrt",
-    "square",
-    "subtract",
-    "sum",
-    "sync_batch_norm",
-    "tan",
-    "tanh",
-    "to_dense",
-    "to_library",
-    "to_sparse_coo",
-    "to_sparse_csr",
-    "transpose",
-    "values",
-]
+from phijax.core.exports import modules_of as _modules_of
+from phijax.sparse.conversion import *
+from phijax.sparse.convolution import *
+from phijax.sparse.elementwise import *
+from phijax.sparse.exchange import *
+from phijax.sparse.manipulation import *
+from phijax.sparse.overloads import register_overloads
+from phijax.sparse.products import *
+from phijax.sparse.reduction import *
+from phijax.sparse.tensors import *
+
+if not _typing.TYPE_CHECKING:  # Type checkers follow the imports.
+    __all__ = sorted(x for module in _modules_of(__name__) for x in getattr(module, "__all__", ()))
 
 register_overloads()

@@ -36,6 +36,18 @@ from phijax.sparse.entries import (
 )
 from phijax.sparse.tensors import SparseCooTensor, SparseCsrTensor, SparseTensor, check_sparse
 
+__all__ = [
+    "cast",
+    "coalesce",
+    "indices",
+    "mask_as",
+    "sparse_coo_tensor",
+    "to_dense",
+    "to_sparse_coo",
+    "to_sparse_csr",
+    "values",
+]
+
 
 @host_op
 def sparse_coo_tensor(values: Any, indices: Any, shape: Sequence[int] = ()) -> SparseCooTensor:

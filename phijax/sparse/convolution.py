@@ -21,10 +21,13 @@ from phijax.core.shapes import check_at_least, check_rank
 from phijax.core.value_checks import already_checked
 from phijax.core.wide_call import call_wide
 from phijax.definitions.sparse_conv import convolve_sites, find_neighbors
+from phijax.definitions.windows import padding_for, per_axis
 from phijax.sparse.coordinates import group, namespace, padded_where, picked
 from phijax.sparse.entries import coordinates_of, distinct, make_coo, sparse_sizes
 from phijax.sparse.reduction import check_channels_last
 from phijax.sparse.tensors import SparseCooTensor
+
+__all__ = ["conv3d", "conv3d_implicit_gemm", "maxpool"]
 
 _Sizes = int | Sequence[int]
 
@@ -61,19 +64,12 @@ class _Window(NamedTuple):
         return output if most == self.size else xp.sort(output, 0)[:most]
 
 
-def _windows(x: SparseCooTensor, paddings: _Sizes, **per_axis: _Sizes) -> list[_Window]:
-    """`per_axis` has the sizes, strides and dilations, under the op's names for them."""
-    count, columns = x.ndim - 2, []
-    for name, given in (*per_axis.items(), ("paddings", paddings)):
-        numbers, is_padding = read_ints(name, given), name == "paddings"
-        check_at_least(0 if is_padding else 1, **{name: numbers})
-        if is_padding and len(numbers) == 2 * count:
-            columns += [numbers[::2], numbers[1::2]]
-        elif len(numbers) in (1, count):
-            columns += [numbers * (count // len(numbers))] * (1 + is_padding)
-        else:
-            raise ArgumentValueError(name, f"1 or {count} integers", list(numbers))
-    return [_Window(x.shape[0]), *map(_Window, x.shape[1:-1], *columns)]
+def _windows(x: SparseCooTensor, paddings: _Sizes, **named: _Sizes) -> list[_Window]:
+    """`named` has the sizes, strides and dilations, under the op's names for them."""
+    grid = x.shape[1:-1]
+    columns = [per_axis(name, read_ints(name, given), len(grid)) for name, given in named.items()]
+    padding = padding_for(read_ints("paddings", paddings), "EXPLICIT", grid, *columns[:2])
+    return [_Window(x.shape[0]), *map(_Window, grid, *columns, *zip(*padding, strict=True))]
 
 
 def _checked(x: SparseCooTensor) -> SparseCooTensor:

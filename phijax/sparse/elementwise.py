@@ -29,6 +29,36 @@ from phijax.sparse.entries import (
 )
 from phijax.sparse.tensors import SparseTensor, check_sparse
 
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "divide",
+    "divide_scalar",
+    "expm1",
+    "full_like",
+    "isnan",
+    "leaky_relu",
+    "log1p",
+    "multiply",
+    "pow",
+    "relu",
+    "relu6",
+    "scale",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+]
+
 
 def _on_values(x: S, dense_op: Callable[..., Array], *args: Any) -> S:
     check_sparse(x=x)

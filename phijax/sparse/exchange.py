@@ -12,6 +12,8 @@ from phijax.sparse.conversion import coalesce, to_sparse_csr
 from phijax.sparse.entries import as_coo
 from phijax.sparse.tensors import SparseCooTensor, SparseCsrTensor, SparseTensor, check_sparse
 
+__all__ = ["asarray", "to_library"]
+
 
 def _library_of(name: str, x: Any) -> str:
     packages = {base.__module__.partition(".")[0] for base in type(x).__mro__}

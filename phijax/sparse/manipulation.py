@@ -36,6 +36,8 @@ from phijax.sparse.entries import (
 )
 from phijax.sparse.tensors import SparseTensor, check_sparse
 
+__all__ = ["reshape", "slice", "transpose"]
+
 
 @host_op
 def transpose(x: SparseTensor, perm: Sequence[int]) -> Any:

@@ -53,6 +53,8 @@ from phijax.sparse.entries import (
 from phijax.sparse.reduction import softmax_by_line
 from phijax.sparse.tensors import SparseCsrTensor, SparseTensor, check_sparse
 
+__all__ = ["addmm", "fused_attention", "masked_matmul", "matmul", "mv"]
+
 
 def _all_sparse(x: Any) -> Any:
     return x if x.values.ndim == 1 else as_coo(x, x.ndim)

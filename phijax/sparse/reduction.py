@@ -50,6 +50,8 @@ from phijax.sparse.entries import (
 from phijax.sparse.manipulation import reshape
 from phijax.sparse.tensors import SparseCooTensor, SparseCsrTensor, SparseTensor, check_sparse
 
+__all__ = ["batch_norm", "softmax", "sum", "sync_batch_norm"]
+
 
 @host_op(data_dependent=True)
 def sum(

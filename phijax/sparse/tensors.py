@@ -39,6 +39,8 @@ from phijax.sparse.coordinates import (
     padded_where,
 )
 
+__all__ = ["SparseCooTensor", "SparseCsrTensor"]
+
 
 class SparseTensor:
     """What COO and CSR tensors share.

@@ -302,7 +302,7 @@ def fused_max_pool(x: Array, flips: Array, window: dict[str, Any]) -> Array:
         return stored(ops.pool2d(loaded(x ^ flips), data_format="NHWC", **window), x.dtype) ^ flips
     given = dict(window)
     algorithm = given.pop("padding_algorithm")
-    spans = pooling.windows_for(x, 2, "NHWC", algorithm=algorithm, **given).spans()
+    spans = pooling.windows_for(x, 2, layout="NHWC", algorithm=algorithm, **given).spans()
     return fused_layers.max_pool_levels(x, flips, tuple(spans))
 
 

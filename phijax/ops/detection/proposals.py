@@ -115,19 +115,9 @@ def generate_proposals(
         >>> px.generate_proposals([[[[0.5]]]], deltas, [[8.0, 8.0]], anchors, anchors).rpn_rois
         Array([[1., 1., 3., 8.]], dtype=float32)
     """
-    kept, boxes, probabilities = _propose(
-        scores,
-        bbox_deltas,
-        im_shape,
-        anchors,
-        variances,
-        pre_nms_top_n,
-        post_nms_top_n,
-        nms_thresh,
-        min_size,
-        eta,
-        pixel_offset,
-    )
+    arrays = scores, bbox_deltas, im_shape, anchors, variances
+    limits = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta
+    kept, boxes, probabilities = _propose(*arrays, *limits, pixel_offset)
     gather = functools.partial(_proposal_rows, boxes, probabilities, *kept)
     return Proposals(*gather_rows(gather, kept, size))
 
@@ -160,16 +150,11 @@ def _propose(
     def for_image(scores: Array, deltas: Array, sides: Array) -> tuple[Array, Array]:
         scores = jnp.moveaxis(scores, 0, -1).ravel()
         best = _best_first(scores, pre_nms_top_n or -1)
-        offsets = (
-            jnp.moveaxis(deltas, 0, -1).reshape(count, 4)[best] * variances.reshape(count, 4)[best]
-        )
-        offsets = jnp.minimum(
-            offsets, jnp.array([[jnp.inf] * 2 + [_LARGEST_GROWTH] * 2], offsets.dtype)
-        )
-        boxes = clip_to_image(
-            decode(anchors.reshape(count, 4)[best], offsets, pixel), sides[None], pixel
-        )
-        return boxes, scores[best, None]
+        rows = jnp.moveaxis(deltas, 0, -1), anchors, variances
+        offsets, priors, units = (x.reshape(count, 4)[best] for x in rows)
+        most = jnp.array([[jnp.inf] * 2 + [_LARGEST_GROWTH] * 2], offsets.dtype)
+        boxes = decode(priors, jnp.minimum(offsets * units, most), pixel)
+        return clip_to_image(boxes, sides[None], pixel), scores[best, None]
 
     boxes, best = jax.vmap(for_image)(scores, bbox_deltas, im_shape.astype(scores.dtype))
     is_large = (extent(boxes, pixel) >= jnp.maximum(min_size, 1)).all(2)
@@ -256,9 +241,7 @@ def _levels(
     check_at_least(min_level, max_level=max_level)
     check_at_least(1, refer_scale=refer_scale)
     sides = jnp.sqrt(area(stop_gradient(fpn_rois), float(pixel_offset)))
-    level = jnp.clip(
-        jnp.floor(jnp.log2(sides / refer_scale + 1e-6) + refer_level), min_level, max_level
-    )
+    level = jnp.floor(jnp.log2(sides / refer_scale + 1e-6) + refer_level).clip(min_level, max_level)
     images = image_of_each("rois_num", rois_num, len(fpn_rois))
     count, levels = 1 if rois_num is None else rois_num.size, np.arange(min_level, max_level + 1)
     is_here = (images < count)[None] & (level[None] == levels[:, None].astype(level.dtype))
@@ -301,26 +284,17 @@ def collect_fpn_proposals(
     lengths = [len(x) for x in multi_level_rois]
     if [x.size for x in multi_level_scores] != lengths or len(counts) != len(lengths):
         received = [[x.size for x in multi_level_scores], len(counts)]
-        raise ArgumentValueError(
-            "multi_level_scores and multi_level_rois_num",
-            f"{lengths} scores, and counts for each level",
-            received,
-        )
+        expected = f"{lengths} scores, and counts for each level"
+        raise ArgumentValueError("multi_level_scores and multi_level_rois_num", expected, received)
     images = jnp.concatenate(
         [image_of_each(f"multi_level_rois_num[{i}]", counts[i], n) for i, n in enumerate(lengths)]
     )
     count = 1 if counts[0] is None else len(counts[0])
-    best = _best_first(
-        jnp.where(
-            images < count, jnp.concatenate([x.ravel() for x in multi_level_scores]), -jnp.inf
-        ),
-        post_nms_topn,
-    )
+    scores = jnp.concatenate([x.ravel() for x in multi_level_scores])
+    best = _best_first(jnp.where(images < count, scores, -jnp.inf), post_nms_topn)
     best = best[jnp.argsort(images[best])]
-    return Collected(
-        jnp.concatenate(multi_level_rois)[best],
-        sum_rows(images[best], jnp.ones(best.shape, "int32"), count),
-    )
+    by_image = sum_rows(images[best], jnp.ones(best.shape, "int32"), count)
+    return Collected(jnp.concatenate(multi_level_rois)[best], by_image)
 
 
 @op(takes=FLOATING)
@@ -354,14 +328,11 @@ def bipartite_match(
         partners = jnp.where((columns == column) & (left[row, column] > 0), row, partners)
         return jnp.where((rows == row) | (columns == column), 0, left), partners
 
-    _, partners = lax.fori_loop(
-        0, min(entries.shape), pair, tuple(vary_together([entries, jnp.full(columns.shape, -1)]))
-    )
+    start = tuple(vary_together([entries, jnp.full(columns.shape, -1)]))
+    _, partners = lax.fori_loop(0, min(entries.shape), pair, start)
     if match_type == "per_prediction":
         best = entries.max(0)
-        partners = jnp.where(
-            (partners < 0) & (best >= dist_threshold) & (best > 0), entries.argmax(0), partners
-        )
-    return Matches(
-        partners.astype("int32"), jnp.where(partners < 0, 0, dist_mat[partners, columns])
-    )
+        takes_best = (partners < 0) & (best >= dist_threshold) & (best > 0)
+        partners = jnp.where(takes_best, entries.argmax(0), partners)
+    distances = jnp.where(partners < 0, 0, dist_mat[partners, columns])
+    return Matches(partners.astype("int32"), distances)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,7 +18,14 @@ from phijax.core.value_checks import concrete, values_for
 from phijax.definitions.boxes import jaccard_overlap
 from phijax.definitions.indexing import from_host, read_at, read_index
 from phijax.definitions.numerics import straight_through
-from phijax.definitions.suppression import Ranking, decay, decay_factor, rank_above, survivors
+from phijax.definitions.suppression import (
+    Decayed,
+    Ranking,
+    decay,
+    decay_factor,
+    rank_above,
+    survivors,
+)
 from phijax.ops.detection.boxes import check_boxes, image_of_each
 from phijax.ops.detection.ragged import choose_by_image, gather_rows, locate_rows, padded_length
 
@@ -109,19 +116,9 @@ def multiclass_nms3(
         Array([[0.  , 0.75, 0.  , 0.  , 2.  , 2.  ]], dtype=float32)
     """
     known = None if rois_num is None else concrete(read_index("rois_num", rois_num))
-    kept = _multiclass(
-        bboxes,
-        scores,
-        rois_num,
-        score_threshold,
-        nms_top_k,
-        keep_top_k,
-        nms_threshold,
-        normalized,
-        nms_eta,
-        background_label,
-        None if known is None else sorted(set(map(padded_length, known.ravel().tolist()))),
-    )
+    windows = None if known is None else sorted(set(map(padded_length, known.ravel().tolist())))
+    limits = score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta
+    kept = _multiclass(bboxes, scores, rois_num, *limits, background_label, windows)
     gather = functools.partial(_multiclass_rows, bboxes, scores, *kept)
     return Detections(*gather_rows(gather, kept, size))
 
@@ -197,10 +194,8 @@ def _multiclass_rows(
     is_found = image < len(counts)
     if scores.ndim == 3:
         at = read_at(positions, [image, label, slot], fill=0)
-        score, box = (
-            read_at(scores, [image, label, at], fill=0),
-            read_at(bboxes, [image, at], 0, 0),
-        )
+        score = read_at(scores, [image, label, at], fill=0)
+        box = read_at(bboxes, [image, at], fill=0)
         index = image * scores.shape[2] + at
     else:
         earlier = read_at((counts.cumsum(0) - counts)[..., 0], [image, label], fill=0)
@@ -248,28 +243,10 @@ def matrix_nms(
         >>> px.matrix_nms(boxes, [[[0.75, 0.5]]], 0, -1, -1, background_label=-1).out[:, 1]
         Array([0.75, 0.25], dtype=float32)
     """
-    kept, arrays = _matrix(
-        bboxes,
-        scores,
-        score_threshold,
-        nms_top_k,
-        keep_top_k,
-        post_threshold,
-        use_gaussian,
-        gaussian_sigma,
-        background_label,
-        normalized,
-    )
-    given: tuple[Any, ...] = (
-        bboxes,
-        scores,
-        *kept,
-        *arrays,
-        use_gaussian,
-        gaussian_sigma,
-        normalized,
-    )
-    gather = functools.partial(_matrix_rows, *given)
+    limits = score_threshold, nms_top_k, keep_top_k, post_threshold, background_label
+    rule = gaussian_sigma, use_gaussian, normalized
+    kept, positions, lowered = _matrix(bboxes, scores, *limits, *rule)
+    gather = functools.partial(_matrix_rows, bboxes, scores, *kept, positions, *lowered, *rule)
     return MatrixDetections(*gather_rows(gather, kept, size))
 
 
@@ -281,18 +258,18 @@ def _matrix(
     nms_top_k: Int,
     keep_top_k: Int,
     post_threshold: Factor,
-    use_gaussian: Flag,
-    gaussian_sigma: Factor,
     background_label: Int,
+    gaussian_sigma: Factor,
+    use_gaussian: Flag,
     normalized: Flag,
-) -> tuple[Ranking, list[Array]]:
+) -> tuple[Ranking, Array, Decayed]:
     """The best of each image among the slots of all its classes, and what is in those slots."""
     boxes, scores = stop_gradient((_shared_boxes(bboxes, scores), scores))
     candidates = _candidates(scores, score_threshold, nms_top_k, background_label)
     sigma = gaussian_sigma if use_gaussian else None
     lowered = decay(boxes, scores, candidates, sigma, float(not normalized))
     kept = _best_of_all_classes(lowered.scores, post_threshold, keep_top_k)
-    return kept, [candidates.positions, *lowered]
+    return kept, candidates.positions, lowered
 
 
 @op(takes=FLOATING)
@@ -305,8 +282,8 @@ def _matrix_rows(
     lowered: Operand,
     rivals: Tensor,
     nearest: Tensor,
-    use_gaussian: Flag,
     gaussian_sigma: Factor,
+    use_gaussian: Flag,
     normalized: Flag,
     size: Int,
 ) -> list[Array]:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from phijax.core.axes import normal_axis, reduced_shape
-from phijax.core.dtypes import FLOATING, INTEGER, REAL, check_dtype
+from phijax.core.dtypes import FLOATING, REAL, check_dtype
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Index, Int, Operand, Tensor
@@ -20,6 +19,7 @@ from phijax.core.shapes import (
     check_rank,
     check_shape,
 )
+from phijax.core.value_checks import outside
 from phijax.definitions.indexing import checked_index, read_at, without_unit_column
 from phijax.definitions.norms import log_normaliser
 from phijax.definitions.numerics import divide_or_zero, nan_where, straight_through
@@ -50,15 +50,10 @@ class HierarchicalLoss(NamedTuple):
 
 def _classes(label: Array, count: int, ignore_index: int | None = None) -> tuple[Array, Array]:
     """The labels, with 0 for those that are ignored, and which ones those are."""
-    check_dtype(INTEGER, label=label)
-    wide = label.astype(label.dtype if label.dtype.itemsize >= 4 else int)
-    is_ignored = jnp.zeros(label.shape, bool)
-    if (
-        ignore_index is not None
-        and np.iinfo(wide.dtype).min <= ignore_index <= np.iinfo(wide.dtype).max
-    ):
-        is_ignored = wide == ignore_index
     classes = checked_index("label", label, count, from_end=False, besides=ignore_index)
+    if ignore_index is None:
+        return classes, jnp.zeros(label.shape, bool)
+    is_ignored = ~outside(label, ignore_index, ignore_index)
     return jnp.where(is_ignored, 0, classes), is_ignored
 
 
@@ -102,10 +97,8 @@ def cross_entropy_with_softmax(
         check_shape(input.shape, label=label)
         is_void = (label == 0) & (input == (-jnp.inf if use_softmax else 0))
         logs = log_softmax(input, axis) if use_softmax else jnp.log(jnp.where(is_void, 1, input))
-        return CrossEntropy(
-            probabilities,
-            -(label.astype(input.dtype) * jnp.where(is_void, 0, logs)).sum(axis, keepdims=True),
-        )
+        terms = label.astype(input.dtype) * jnp.where(is_void, 0, logs)
+        return CrossEntropy(probabilities, -terms.sum(axis, keepdims=True))
     label = jnp.expand_dims(label, axis) if label.ndim == input.ndim - 1 else label
     check_shape(reduced_shape(input.shape, (axis,), True), label=label)
     classes, is_ignored = _classes(label, input.shape[axis], ignore_index)
@@ -157,9 +150,8 @@ def nll_loss(
     if reduction == "none":
         return WeightedLoss(loss, jnp.zeros((), input.dtype))
     total = weights.sum()
-    return WeightedLoss(
-        divide_or_zero(loss.sum(), total) if reduction == "mean" else loss.sum(), total
-    )
+    out = divide_or_zero(loss.sum(), total) if reduction == "mean" else loss.sum()
+    return WeightedLoss(out, total)
 
 
 @op(takes=FLOATING)
@@ -201,12 +193,10 @@ def margin_cross_entropy(
     cosine = _picked(logits, classes, 1)
     # At -1 and 1 the angle has an infinite derivative, so there it has none.
     is_extreme = jnp.abs(cosine) >= 1
-    angle = jnp.where(
-        is_extreme, jnp.pi * (cosine < 0), jnp.arccos(jnp.where(is_extreme, 0, cosine))
-    )
-    moved = jnp.where(
-        jnp.arange(logits.shape[1]) == classes, jnp.cos(margin1 * angle + margin2) - margin3, logits
-    )
+    angle = jnp.arccos(jnp.where(is_extreme, 0, cosine))
+    angle = jnp.where(is_extreme, jnp.pi * (cosine < 0), angle)
+    is_label = jnp.arange(logits.shape[1]) == classes
+    moved = jnp.where(is_label, jnp.cos(margin1 * angle + margin2) - margin3, logits)
     logs = log_softmax(nan_where(classes == logits.shape[1], scale * moved))
     return CrossEntropy(jnp.exp(logs) if return_softmax else None, -_picked(logs, classes, 1))
 

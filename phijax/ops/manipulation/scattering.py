@@ -15,7 +15,6 @@ from phijax.core.binding import read_array
 from phijax.core.conversion import refuse_results, to_array
 from phijax.core.dtypes import (
     INEXACT,
-    INTEGER,
     NUMERIC,
     REAL_NUMBER,
     check_dtype,
@@ -44,6 +43,7 @@ from phijax.definitions.indexing import (
     write_at,
     write_broadcast,
 )
+from phijax.definitions.messages import identity
 from phijax.ops.manipulation.gathering import index_columns, index_grid, index_vector
 
 __all__ = ["index_add", "index_put", "put_along_axis", "scatter", "scatter_nd_add"]
@@ -210,13 +210,9 @@ def _reduce_at(
         return write_at(x, grid, values, "set")
     if reduce in ("amax", "amin"):
         check_dtype(REAL_NUMBER, arr=x)
-        limits = (
-            (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-            if x.dtype in INTEGER
-            else (-jnp.inf, jnp.inf)
-        )
-        start = x if include_self else _cleared(x, grid, limits[reduce == "amin"])
-        return write_at(start, grid, values, "max" if reduce == "amax" else "min")
+        combine: Literal["max", "min"] = "max" if reduce == "amax" else "min"
+        start = x if include_self else _cleared(x, grid, identity(combine, x.dtype))
+        return write_at(start, grid, values, combine)
     if reduce in ("mul", "multiply"):
         return _multiply_at(x if include_self else _cleared(x, grid, 1), grid, values)
     start = x if include_self else _cleared(x, grid, 0)
@@ -234,11 +230,8 @@ def _reduce_at(
 
 def _cleared(x: Array, indices: Sequence[Array], neutral: float) -> Array:
     is_hit = write_at(jnp.zeros(x.shape[: len(indices)], bool), indices, jnp.asarray(True), "max")
-    return jnp.where(
-        is_hit.reshape(is_hit.shape + (1,) * (x.ndim - len(indices))),
-        jnp.asarray(neutral, x.dtype),
-        x,
-    )
+    is_hit = jnp.expand_dims(is_hit, range(len(indices), x.ndim))
+    return jnp.where(is_hit, jnp.asarray(neutral, x.dtype), x)
 
 
 def _multiply_at(x: Array, grid: list[Array], values: Array) -> Array:

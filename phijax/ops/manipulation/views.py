@@ -17,6 +17,7 @@ from phijax.definitions.indexing import read_at
 from phijax.ops.elementwise.complex import as_real
 from phijax.ops.manipulation.gathering import gather
 from phijax.ops.manipulation.reshaping import inferred_shape
+from phijax.ops.manipulation.slicing import check_lengths
 
 __all__ = [
     "as_strided",
@@ -114,9 +115,8 @@ def tensor_unfold(input: Operand, axis: Int, size: Int, step: Int) -> Array:
     check_at_least(1, step=step)
     if not 0 <= size <= lines.shape[axis]:
         raise ArgumentValueError("size", f"a length in [0, {lines.shape[axis]}]", size)
-    out = jnp.moveaxis(
-        read_at(lines, [window_indices(lines.shape[axis], size, step)], axis), axis + 1, -1
-    )
+    windows = read_at(lines, [window_indices(lines.shape[axis], size, step)], axis)
+    out = jnp.moveaxis(windows, axis + 1, -1)
     return out if input.ndim else out[0]
 
 
@@ -138,8 +138,7 @@ def as_strided(input: Tensor, dims: Ints, stride: Ints, offset: Int = 0) -> Arra
     """
     sizes, steps = as_shape(dims), as_shape(stride)
     check_at_least(0, dims=sizes, offset=offset)
-    if len(steps) != len(sizes):
-        raise ArgumentValueError("stride", f"{len(sizes)} integers, one for each axis", list(steps))
+    check_lengths(len(sizes), stride=steps)
     start, rest = divmod(offset, input.dtype.itemsize)
     if rest:
         raise ArgumentValueError("offset", f"a multiple of {input.dtype.itemsize} bytes", offset)

@@ -63,19 +63,8 @@ def conv2d(
         >>> px.conv2d([[[[1.0, 2.0, 3.0]]]], [[[[1.0, 10.0]]]])
         Array([[[[21., 32.]]]], dtype=float32)
     """
-    geometry = geometry_of(
-        "input",
-        input,
-        filter,
-        2,
-        strides,
-        paddings,
-        padding_algorithm,
-        dilations,
-        groups,
-        data_format,
-    )
-    return _forward(input, filter, geometry)
+    window = strides, paddings, padding_algorithm, dilations, groups, data_format
+    return _forward(input, filter, geometry_of("input", input, filter, 2, *window))
 
 
 @op(layout="data_format")
@@ -136,19 +125,8 @@ def conv3d(
         >>> px.conv3d(jnp.ones([1, 3, 4, 5, 5]), jnp.ones([6, 3, 2, 3, 3])).shape
         (1, 6, 3, 3, 3)
     """
-    geometry = geometry_of(
-        "input",
-        input,
-        filter,
-        3,
-        strides,
-        paddings,
-        padding_algorithm,
-        dilations,
-        groups,
-        data_format,
-    )
-    return _forward(input, filter, geometry)
+    window = strides, paddings, padding_algorithm, dilations, groups, data_format
+    return _forward(input, filter, geometry_of("input", input, filter, 3, *window))
 
 
 def _forward(x: Array, filter: Array, geometry: Geometry) -> Array:
@@ -226,18 +204,8 @@ def depthwise_conv2d_transpose(
     """
     check_rank(4, filter=filter)
     groups = len(filter) if groups is None else groups
-    return conv2d_transpose(
-        x,
-        filter,
-        strides,
-        paddings,
-        output_padding,
-        output_size,
-        padding_algorithm,
-        groups,
-        dilations,
-        data_format,
-    )
+    window = strides, paddings, output_padding, output_size, padding_algorithm
+    return conv2d_transpose(x, filter, *window, groups, dilations, data_format)
 
 
 @op

@@ -52,6 +52,7 @@ class Pooled(NamedTuple):
 class _Windows(NamedTuple):
     """Without `strides` they are adaptive, and `kernel` says how many there are."""
 
+    axes: Axes
     sizes: Shape
     kernel: Shape
     strides: Shape | None = None
@@ -66,40 +67,43 @@ class _Windows(NamedTuple):
         befores = [before for before, _ in self.padding]
         return list(map(Spans.sliding, self.sizes, self.kernel, self.strides, befores, out_shape))
 
-    def pool(self, x: Array, axes: Axes, pooling_type: str, exclusive: bool) -> Array:
+    def pool(self, x: Array, pooling_type: str, exclusive: bool) -> Array:
         if has_symbols(self.sizes):
-            out = pool_any_size(widen_half(x), axes, *self[1:], pooling_type, exclusive)
+            out = pool_any_size(widen_half(x), self.axes, *self[2:], pooling_type, exclusive)
             return out.astype(x.dtype)
-        return _pool(x, axes, tuple(self.spans()), pooling_type, exclusive)
+        return _pool(x, self.axes, tuple(self.spans()), pooling_type, exclusive)
+
+    def maxima(self, x: Array) -> Pooled:
+        return Pooled(*window_maxima(x, self.axes, self.spans()))
 
 
 def windows_for(
     x: Array,
     rank: int,
-    layout: DataFormat,
     kernel_size: Ints,
     strides: Ints | None,
     paddings: Ints,
-    algorithm: PaddingAlgorithm,
     ceil_mode: bool,
     global_pooling: bool,
     adaptive: bool,
+    layout: DataFormat = "NCHW",
+    algorithm: PaddingAlgorithm = "EXPLICIT",
 ) -> _Windows:
     check_rank(rank + 2, x=x)
-    check_not_empty(x, spatial_axes(x, layout))
-    sizes = spatial_shape(x, layout)
+    axes, sizes = spatial_axes(x, layout), spatial_shape(x, layout)
+    check_not_empty(x, axes)
     if global_pooling:  # Phi sets `kernel_size` to the image's, and then reads `adaptive`.
         kernel = sizes if adaptive else (1,) * rank
     else:
         kernel = per_axis("kernel_size", kernel_size, rank)
     if adaptive or global_pooling:
-        return _Windows(sizes, kernel)
+        return _Windows(axes, sizes, kernel)
     steps = kernel if strides is None else per_axis("strides", strides, rank)
     padding = padding_for(paddings, algorithm, sizes, kernel, steps)
     if ceil_mode:
         padding = extended(padding, [step - 1 for step in steps])
     padding = extended(padding, overhang_of(sizes, kernel, steps, padding))
-    return _Windows(sizes, kernel, steps, padding)
+    return _Windows(axes, sizes, kernel, steps, padding)
 
 
 @op(grad=pool_grad)
@@ -148,19 +152,9 @@ def pool2d(
         >>> px.pool2d([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2])
         Array([[[[2., 4.]]]], dtype=float32)
     """
-    windows = windows_for(
-        x,
-        2,
-        data_format,
-        kernel_size,
-        strides,
-        paddings,
-        padding_algorithm,
-        ceil_mode,
-        global_pooling,
-        adaptive,
-    )
-    return windows.pool(x, spatial_axes(x, data_format), pooling_type, exclusive)
+    window = kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive
+    windows = windows_for(x, 2, *window, data_format, padding_algorithm)
+    return windows.pool(x, pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True)
@@ -190,19 +184,9 @@ def pool3d(
         >>> px.pool3d(jnp.ones([1, 1, 4, 4, 4]), 2).shape
         (1, 1, 2, 2, 2)
     """
-    windows = windows_for(
-        x,
-        3,
-        data_format,
-        kernel_size,
-        strides,
-        paddings,
-        padding_algorithm,
-        ceil_mode,
-        global_pooling,
-        adaptive,
-    )
-    return windows.pool(x, spatial_axes(x, data_format), pooling_type, exclusive)
+    window = kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive
+    windows = windows_for(x, 3, *window, data_format, padding_algorithm)
+    return windows.pool(x, pooling_type, exclusive)
 
 
 @op(takes=REAL, to_float=True, layout="data_format")
@@ -236,32 +220,20 @@ def lp_pool2d(
         >>> px.lp_pool2d([[[[3.0, 4.0]]]], [1, 2])
         Array([[[[5.]]]], dtype=float32)
     """
-    spans = windows_for(
-        x,
-        2,
-        data_format,
-        kernel_size,
-        strides,
-        paddings,
-        padding_algorithm,
-        ceil_mode,
-        global_pooling,
-        adaptive,
-    ).spans()
+    window = kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive
+    windows = windows_for(x, 2, *window, data_format, padding_algorithm)
+    axes, spans = windows.axes, windows.spans()
     if norm_type == 0:
         raise ArgumentValueError("norm_type", "a number other than 0", 0)
     if norm_type == math.inf:
-        return window_maxima(x, spatial_axes(x, data_format), spans)[0]
-    axes = spatial_axes(x, data_format)
+        return windows.maxima(x).out
     for axis, span in zip(axes, spans, strict=True):
         if not (is_covered := span.covers()).all():  # The derivative of a NaN's power is NaN.
             x = jnp.where(along_axis(is_covered, axis, x.ndim), x, 1)
     total = window_sums(x**norm_type, axes, spans)
-    return (
-        total
-        if norm_type == 1
-        else jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / norm_type))
-    )
+    if norm_type == 1:
+        return total
+    return jnp.where(total == 0, 0, jnp.where(total == 0, 1, total) ** (1 / norm_type))
 
 
 @op(takes=REAL, to_float=True)
@@ -288,19 +260,8 @@ def max_pool2d_with_index(
         >>> px.max_pool2d_with_index([[[[1.0, 2.0, 4.0, 3.0]]]], [1, 2]).mask
         Array([[[[1, 2]]]], dtype=int32)
     """
-    spans = windows_for(
-        x,
-        2,
-        "NCHW",
-        kernel_size,
-        strides,
-        paddings,
-        "EXPLICIT",
-        ceil_mode,
-        global_pooling,
-        adaptive,
-    ).spans()
-    return Pooled(*window_maxima(x, (2, 3), spans))
+    windows = windows_for(x, 2, kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive)
+    return windows.maxima(x)
 
 
 @op(takes=REAL, to_float=True)
@@ -327,19 +288,8 @@ def max_pool3d_with_index(
         >>> px.max_pool3d_with_index(jnp.ones([1, 1, 4, 2, 2]), 2).mask.ravel()
         Array([0, 8], dtype=int32)
     """
-    spans = windows_for(
-        x,
-        3,
-        "NCDHW",
-        kernel_size,
-        strides,
-        paddings,
-        "EXPLICIT",
-        ceil_mode,
-        global_pooling,
-        adaptive,
-    ).spans()
-    return Pooled(*window_maxima(x, (2, 3, 4), spans))
+    windows = windows_for(x, 3, kernel_size, strides, paddings, ceil_mode, global_pooling, adaptive)
+    return windows.maxima(x)
 
 
 @op(takes=NUMERIC)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from phijax.core.axes import Axes, along, check_not_empty, normal_axes, reduced_axes, reduced_shape
+from phijax.core.axes import along, check_not_empty, normal_axes, reduced_axes, reduced_shape
 from phijax.core.compat import stop_gradient
 from phijax.core.dtypes import REAL, NumpyDtype
 from phijax.core.op import op
@@ -69,15 +69,10 @@ def amin(x: Operand, axis: Ints | None = None, keepdim: Flag = False) -> Array:
 
 
 def _extreme(x: Array, axis: Ints | None, keepdim: bool, largest: bool) -> Array:
-    axes = _filled_axes(x, axis)
-    out = extreme_axes(x, axes, largest)
-    return out if keepdim else out.squeeze(axes)
-
-
-def _filled_axes(x: Array, axis: Ints | None) -> Axes:
     axes = reduced_axes(x, axis)
     check_not_empty(x, axes)
-    return axes
+    out = extreme_axes(x, axes, largest)
+    return out if keepdim else out.squeeze(axes)
 
 
 @op(takes=REAL, keeps_half=True)

@@ -8,14 +8,11 @@ import numpy as np
 from jax import Array
 
 from phijax.core.compat import Tracer
-from phijax.core.errors import (
-    ArgumentTypeError,
-    ArgumentValueError,
-    TracedValueError,
-)
+from phijax.core.errors import ArgumentTypeError, ArgumentValueError, TracedValueError
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Index, Int, Tensor, read_int
 from phijax.core.selected_rows import TAKES_ROWS, SelectedRows, on_rows
+from phijax.core.shapes import check_at_least
 from phijax.core.sharding import gather_axes
 from phijax.core.transforms import to_device
 from phijax.core.width import ARITHMETIC
@@ -45,8 +42,7 @@ def merge_selected_rows(x: SelectedRows, *, size: int | None = None) -> Selected
     if size is None:
         hint = "The result's length depends on the rows, so pass size=len(x.rows) or less"
         raise TracedValueError("size", "an integer where the rows are traced", None, hint)
-    if size < 0:
-        raise ArgumentValueError("size", "0 or more", size)
+    check_at_least(0, size=size)
     rows, slots = _distinct_rows(x.rows, x.height, size)
     return SelectedRows.tree_unflatten(x.height, (rows, sum_into_slots(slots, x.value, size)))
 
