@@ -42,10 +42,8 @@ def bin_argmax(x: Array, images: Array, rows: Array, columns: Array, step: int) 
         (top, bottom), (left, right) = (jnp.unstack(e[boxes], axis=1) for e in (rows, columns))
 
         def compare(turn: Array, state: list[Array]) -> list[Array]:
-            row, column = (
-                jnp.minimum(top + turn // width, bottom - 1),
-                jnp.minimum(left + turn % width, right - 1),
-            )
+            row = jnp.minimum(top + turn // width, bottom - 1)
+            column = jnp.minimum(left + turn % width, right - 1)
             place = row[:, :, None] * x.shape[3] + column[:, None]
             value, (best, winner) = pixels[image, place], state
             wins = (~(value <= best) & ~jnp.isnan(best)) | (turn == 0)

@@ -22,13 +22,8 @@ Combine = Literal["add", "max", "min"]
 def checked_edges(
     src_index: Array, dst_index: Array, sources: int, targets: int
 ) -> tuple[Array, Array]:
-    src, dst = (
-        without_unit_column(checked_index(name, index, size, from_end=False))
-        for name, index, size in [
-            ("src_index", src_index, sources),
-            ("dst_index", dst_index, targets),
-        ]
-    )
+    src = without_unit_column(checked_index("src_index", src_index, sources, from_end=False))
+    dst = without_unit_column(checked_index("dst_index", dst_index, targets, from_end=False))
     check_rank(1, src_index=src)
     check_shape(src.shape, dst_index=dst)
     return src, dst

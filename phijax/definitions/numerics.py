@@ -107,10 +107,8 @@ def matmul_precision() -> lax.Precision | None:
 
 def product(x: Array, y: Array) -> Array:
     """`x @ y`. Half precision is multiplied as it is, and accumulated in float32."""
-    working = widened(x.dtype)
-    return jnp.matmul(x, y, precision=matmul_precision(), preferred_element_type=working).astype(
-        x.dtype
-    )
+    out = jnp.matmul(x, y, precision=matmul_precision(), preferred_element_type=widened(x.dtype))
+    return out.astype(x.dtype)
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:

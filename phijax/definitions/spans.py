@@ -17,7 +17,14 @@ from phijax.core.sharding import vary_together
 from phijax.core.tuning import tuned
 from phijax.definitions.indexing import read_at
 from phijax.definitions.numerics import divide_exactly
-from phijax.definitions.windows import Padding, along_axis, resized, shifted_slices, with_padding
+from phijax.definitions.windows import (
+    Padding,
+    along_axis,
+    resized,
+    shifted_slices,
+    spread,
+    with_padding,
+)
 
 _MOST_UNROLLED = 8
 
@@ -128,15 +135,12 @@ def window_sums(x: Array, axes: Axes, spans: Sequence[Spans]) -> Array:
     for axis, span in zip(axes[::-1], spans[::-1], strict=True):
         if span.longest <= _MOST_UNROLLED and span.stride and len(span.starts) > 1:
             x = functools.reduce(jnp.add, _taps(x, axis, span, 0))
-        elif span.stride in (None, span.longest):
+        elif span.stride is None or span.stride == span.longest:
             x = _stacked(x, axis, span, 0).sum(axis + 1)
         else:
-            window, strides = (
-                [n if a == axis else 1 for a in range(x.ndim)] for n in (span.longest, span.stride)
-            )
-            x = lax.reduce_window(
-                with_padding(x, (axis,), span.padding), 0.0, lax.add, window, strides, "VALID"
-            )
+            window, strides = (spread([n], (axis,), x.ndim) for n in (span.longest, span.stride))
+            x = with_padding(x, (axis,), span.padding)
+            x = lax.reduce_window(x, 0.0, lax.add, window, strides, "VALID")
     return x
 
 
@@ -149,6 +153,12 @@ def window_maxima(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, 
         return _maxima_by_axis(x, axes, spans)
     at = window_argmax(stop_gradient(x), axes, spans)
     return read_flat(x, axes, at), at
+
+
+def flat_positions(x: Array, axes: Axes) -> Array:
+    """Where in its flat image each element lies."""
+    shape = spread([x.shape[axis] for axis in axes], axes, x.ndim)
+    return jnp.broadcast_to(jnp.arange(math.prod(shape), dtype="int32").reshape(shape), x.shape)
 
 
 def read_flat(x: Array, axes: Axes, at: Array) -> Array:
@@ -180,11 +190,7 @@ def sliding_maxima(x: Array, at: Array, axis: int, length: int) -> list[Array]:
 
 
 def _maxima_by_axis(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array, Array]:
-    sizes = [x.shape[axis] for axis in axes]
-    flat = jnp.arange(math.prod(sizes), dtype="int32").reshape(
-        [n if a in axes else 1 for a, n in enumerate(x.shape)]
-    )
-    at = jnp.broadcast_to(flat, x.shape)
+    at = flat_positions(x, axes)
     # So that an element of -inf is not lost to the padding before it.
     firsts = [
         along_axis(np.maximum(-s.starts, 0), a, x.ndim) for a, s in zip(axes, spans, strict=True)
@@ -212,9 +218,8 @@ def _maxima_by_axis(x: Array, axes: Axes, spans: Sequence[Spans]) -> tuple[Array
                 jnp.take_along_axis(a, best, axis + 1).squeeze(axis + 1) for a in (values, places)
             )
             continue
-        (x, at), *others = zip(
-            _taps(x, axis, span, -np.inf), _taps(at, axis, span, -1), strict=True
-        )
+        taps = _taps(x, axis, span, -np.inf), _taps(at, axis, span, -1)
+        (x, at), *others = zip(*taps, strict=True)
         for turn, (value, place) in enumerate(others, 1):
             wins = (~(value <= x) & ~jnp.isnan(x)) | (first == turn)
             x, at = jnp.where(wins, value, x), jnp.where(wins, place, at)

@@ -11,7 +11,7 @@ from phijax.core.symbols import SymbolicSizeError
 from phijax.definitions.indexing import read_at
 from phijax.definitions.numerics import divide_exactly
 from phijax.definitions.resampling import Method, mix, taps_at
-from phijax.definitions.windows import Padding, along_axis, with_padding
+from phijax.definitions.windows import Padding, along_axis, spread, with_padding
 
 
 def pool_any_size(
@@ -28,10 +28,7 @@ def pool_any_size(
         for axis, count in zip(axes, kernel, strict=True):
             x = _pool_adaptively(x, axis, count, pooling_type == "max")
         return x
-    window, steps = (
-        [dict(zip(axes, ns, strict=True)).get(a, 1) for a in range(x.ndim)]
-        for ns in (kernel, strides)
-    )
+    window, steps = spread(kernel, axes, x.ndim), spread(strides, axes, x.ndim)
     start, combine = (-jnp.inf, lax.max) if pooling_type == "max" else (0.0, lax.add)
     padded = with_padding(x, axes, padding, start)
     out: Array = lax.reduce_window(padded, start, combine, window, steps, "VALID")

@@ -121,6 +121,12 @@ def shifted_slices(
         yield part
 
 
+def spread(values: Sequence[int], axes: Axes, rank: int) -> list[int]:
+    """A number for every axis: these along `axes`, and 1 along the others."""
+    own = dict(zip(axes, values, strict=True))
+    return [own.get(axis, 1) for axis in range(rank)]
+
+
 def with_padding(x: Array, axes: Axes, padding: Padding, value: Any = 0, gaps: Shape = ()) -> Array:
     """Pads or crops `axes`, and puts `gaps` between their elements."""
     widths = [(0, 0, 0)] * x.ndim

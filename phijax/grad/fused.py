@@ -90,9 +90,8 @@ def _standardising_grad(
         function, operands, [*others, places.centre, places.factor], out_grad
     )
     total = _TotalPullback(_Pullback(function, places.x, tuple(range(len(operands)))), places)
-    share = jnp.asarray(centre_grad.size, out_grad.dtype) / jnp.asarray(
-        out_grad.size, out_grad.dtype
-    )
+    channels, count = (jnp.asarray(x.size, out_grad.dtype) for x in (centre_grad, out_grad))
+    share = channels / count
     x_grad = fused_elementwise(total, (out_grad, *operands, centre_grad, factor_grad, share))
     return [*gradients, x_grad]
 

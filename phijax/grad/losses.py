@@ -27,6 +27,5 @@ def class_loss_grad(
 ) -> Array:
     """The softmax less the one-hot label. An ignored row may hold anything, such as only -inf."""
     is_label = lax.broadcasted_iota(classes.dtype, x.shape, axis) == classes
-    return jnp.where(is_ignored, 0, out_grad) * jnp.where(
-        is_ignored, 0, softmax_axes(x, (axis,)) - is_label
-    )
+    derivative = jnp.where(is_ignored, 0, softmax_axes(x, (axis,)) - is_label)
+    return jnp.where(is_ignored, 0, out_grad) * derivative

@@ -21,11 +21,9 @@ def elementwise_pow_grad(x: Operand, y: Operand, out_grad: Operand) -> tuple[Arr
         (Array([0., 3.], dtype=float32), Array([0., 0.], dtype=float32))
     """
     base = jnp.where((x == 0) & (y.real >= 0), 1, x)
-    by_x = y * power(away_from_zero(x, y), y - 1)
-    by_y = power(base, y) * jnp.log(base)
-    return unbroadcast(out_grad * by_x.conj(), x.shape), unbroadcast(
-        out_grad * by_y.conj(), y.shape
-    )
+    x_grad = out_grad * (y * power(away_from_zero(x, y), y - 1)).conj()
+    y_grad = out_grad * (power(base, y) * jnp.log(base)).conj()
+    return unbroadcast(x_grad, x.shape), unbroadcast(y_grad, y.shape)
 
 
 @elementwise(INEXACT)

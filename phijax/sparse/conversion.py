@@ -86,9 +86,8 @@ def to_dense(x: SparseTensor) -> Array:
 @op(overflow=ARITHMETIC)
 def _scatter(coordinates: Index, values: Tensor, shape: Ints) -> Array:
     terms = widen_half(values)
-    return write_at(jnp.zeros(shape, terms.dtype), [*coordinates], terms, "add").astype(
-        values.dtype
-    )
+    total = write_at(jnp.zeros(shape, terms.dtype), [*coordinates], terms, "add")
+    return total.astype(values.dtype)
 
 
 @op
@@ -140,11 +139,8 @@ def to_sparse_csr(x: Any, *, size: int | None = None) -> SparseCsrTensor:
     """
     x = x if isinstance(x, SparseTensor) else to_array("x", x)
     check_rank((2, 3), x=x)
-    return (
-        x
-        if isinstance(x, SparseCsrTensor) and size is None
-        else as_csr(to_sparse_coo(x, size=size))
-    )
+    is_done = isinstance(x, SparseCsrTensor) and size is None
+    return as_csr(x if is_done else to_sparse_coo(x, size=size))
 
 
 @host_op(data_dependent=True)

@@ -226,10 +226,8 @@ def _sampled(x: Operand, y: Operand, crows: Index | None, index: Index, shape: I
     (*batch, height, width), depth = as_shape(shape), x.shape[-1]
     fits = (x.shape[-2], *y.shape[-2:]) == (height, depth, width)
     if not (fits and all(broadcasts_to(own.shape[:-2], (*batch,)) for own in (x, y))):
-        expected, received = (
-            f"a product of shape {list(shape)}",
-            f"{list(x.shape)} and {list(y.shape)}",
-        )
+        expected = f"a product of shape {list(shape)}"
+        received = f"{list(x.shape)} and {list(y.shape)}"
         raise ArgumentValueError("x and y", expected, received)
     pattern = _pattern(crows, index, as_shape(shape), False)
     left, right = (

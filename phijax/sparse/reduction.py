@@ -80,9 +80,8 @@ def sum(
     count, kept = x.sparse_dim, reduced_shape(x.shape, axes, True)
     is_summed = np.array([a in axes for a in range(count)])
     within = [a - count + 2 for a in axes if a >= count]
-    values = ops.sum(values_of(x)[None], [0, *[1] * is_summed.all().item(), *within], dtype, True)[
-        0
-    ]
+    along = [0, *[1] * is_summed.all().item(), *within]
+    values = ops.sum(values_of(x)[None], along, dtype, True)[0]
     if is_summed.all():
         total = make_coo(np.zeros((count, 1), int), values, kept, x, is_coalesced=True)
     elif is_summed.any():

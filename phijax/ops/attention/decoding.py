@@ -19,13 +19,7 @@ from phijax.definitions.cache import attend_to_cache, write_cache
 from phijax.definitions.indexing import checked_index
 from phijax.ops.attention.arguments import by_head, read_bias
 from phijax.ops.fused.rotary import rotated
-from phijax.ops.fused.steps import (
-    ComputeDtype,
-    Quantization,
-    dequantized,
-    plus,
-    smoothed,
-)
+from phijax.ops.fused.steps import ComputeDtype, Quantization, dequantized, plus, smoothed
 
 __all__ = ["masked_multihead_attention"]
 

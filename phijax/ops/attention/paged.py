@@ -20,13 +20,7 @@ from phijax.ops.attention.padded import attend_padded, read_corner, read_lengths
 from phijax.ops.attention.pages import attend_to_pages, read_pages
 from phijax.ops.attention.sequences import Sequences, Within
 from phijax.ops.fused.rotary import angles_at, rotated
-from phijax.ops.fused.steps import (
-    ComputeDtype,
-    Quantization,
-    dequantized,
-    plus,
-    smoothed,
-)
+from phijax.ops.fused.steps import ComputeDtype, Quantization, dequantized, plus, smoothed
 
 __all__ = ["block_multihead_attention"]
 

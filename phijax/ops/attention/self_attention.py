@@ -16,13 +16,7 @@ from phijax.definitions.attention import attend
 from phijax.definitions.attention_scores import Masks, Options, Scoring
 from phijax.ops.attention.arguments import read_bias, read_randomness, scores_shape
 from phijax.ops.fused.layers import dropped
-from phijax.ops.fused.residual import (
-    check_one_device,
-    draws_of,
-    normalised,
-    projected,
-    two_keys,
-)
+from phijax.ops.fused.residual import check_one_device, draws_of, normalised, projected, two_keys
 from phijax.ops.fused.steps import plus
 from phijax.ops.nn.layers import DropoutMode, linear_v2
 

@@ -103,11 +103,8 @@ def box_coder(
         raise ArgumentValueError(
             "variance and axis", "0 or 4 numbers, and 0 or 1", [list(variance), axis]
         )
-    units = (
-        jnp.asarray(variance or (1,) * 4, prior_box.dtype)[None]
-        if prior_box_var is None
-        else prior_box_var
-    )
+    constant = jnp.asarray(variance or (1,) * 4, prior_box.dtype)[None]
+    units = constant if prior_box_var is None else prior_box_var
     pixel = float(not box_normalized)
     if code_type == "decode_center_size":
         check_boxes(3, target_box=target_box)
@@ -118,10 +115,8 @@ def box_coder(
     check_boxes(2, target_box=target_box)
     targets, sizes = target_box[:, None], extent(prior_box, pixel)
     shifts = (targets[..., :2] + targets[..., 2:]) / 2 - (prior_box[:, :2] + sizes / 2)
-    return (
-        jnp.concatenate([shifts / sizes, jnp.log(jnp.abs(extent(targets, pixel) / sizes))], -1)
-        / units
-    )
+    growth = jnp.log(jnp.abs(extent(targets, pixel) / sizes))
+    return jnp.concatenate([shifts / sizes, growth], -1) / units
 
 
 @op(takes=FLOATING)
@@ -185,10 +180,8 @@ def prior_box(
     check_dtype(FLOATING, input=input)
     check_rank(4, input=input, image=image)
     if len(variances) != 4 or not min_sizes or len(max_sizes or min_sizes) != len(min_sizes):
-        expected, lists = (
-            "4 variances, and a largest size for each smallest or none",
-            (variances, min_sizes, max_sizes),
-        )
+        expected = "4 variances, and a largest size for each smallest or none"
+        lists = (variances, min_sizes, max_sizes)
         raise ArgumentValueError("variances, min_sizes and max_sizes", expected, lists)
     ratios = [1.0]
     for ratio in aspect_ratios:
@@ -202,8 +195,7 @@ def prior_box(
     cells, pixels = np.array(input.shape[:1:-1]), np.array(image.shape[:1:-1])
     steps = np.array([step_w, step_h]) if step_w and step_h else pixels / cells
     centres = (np.stack(np.meshgrid(*map(np.arange, cells)), -1)[:, :, None] + offset) * steps
-    boxes = np.concatenate(
-        [centres + side * np.array(shapes) / 2 for side in (-1, 1)], -1
-    ) / np.tile(pixels, 2)
+    reach = np.array(shapes) / 2
+    boxes = np.concatenate([centres - reach, centres + reach], -1) / np.tile(pixels, 2)
     out = jnp.asarray(boxes.clip(0, 1) if clip else boxes, input.dtype)
     return Priors(out, jnp.broadcast_to(jnp.asarray(variances, input.dtype), out.shape))

@@ -30,10 +30,9 @@ def _prepared(x: Array, boxes: Array, boxes_num: Array | None, height: int, widt
     check_boxes(2, boxes=boxes)
     check_at_least(1, pooled_height=height, pooled_width=width)
     if (1 if boxes_num is None else boxes_num.size) != x.shape[0]:
+        expected = f"a count for each of {x.shape[0]} images"
         raise ArgumentValueError(
-            "boxes_num",
-            f"a count for each of {x.shape[0]} images",
-            boxes_num if boxes_num is None else boxes_num.size,
+            "boxes_num", expected, None if boxes_num is None else boxes_num.size
         )
     return image_of_each("boxes_num", boxes_num, len(boxes)).astype("int32")
 
@@ -70,11 +69,8 @@ def roi_align(
     corners = (boxes * spatial_scale - 0.5 * aligned)[:, np.array([1, 0, 3, 2])]
     sides = extent(corners, 0) if aligned else jnp.maximum(extent(corners, 0), 1)
     bins = sides / jnp.array([[pooled_height, pooled_width]], x.dtype)
-    samples = (
-        jnp.full(bins.shape, sampling_ratio, x.dtype)
-        if sampling_ratio > 0
-        else jnp.ceil(stop_gradient(bins))
-    )
+    samples = jnp.ceil(stop_gradient(bins))
+    samples = jnp.full_like(samples, sampling_ratio) if sampling_ratio > 0 else samples
     return _mean_of_samples(x, images, corners[:, :2], bins, samples, (pooled_height, pooled_width))
 
 
@@ -126,12 +122,8 @@ def roi_pool(
     edges = _edges(x, corners, jnp.maximum(extent(corners, 1), 1), pooled_height, pooled_width)
     best, maps = argmax_of_bins(stop_gradient(x), images, *edges), lax.collapse(x, 2, 4)
     channels = np.arange(x.shape[1], dtype="int32")[:, None, None]
-    at = [
-        images[:, None, None, None],
-        jnp.asarray(channels),
-        jnp.where(best < 0, maps.shape[2], best),
-    ]
-    return read_at(maps, at, fill=0)
+    places = jnp.where(best < 0, maps.shape[2], best)
+    return read_at(maps, [images[:, None, None, None], jnp.asarray(channels), places], fill=0)
 
 
 @op(takes=FLOATING)

@@ -88,15 +88,11 @@ def yolo_box(
     heads = _by_anchor(x[:, len(sizes) * iou_aware :], len(sizes), class_num)
     confidence = lax.logistic(heads[..., 4])
     if iou_aware:
-        logs = (1 - iou_aware_factor) * logsigmoid(heads[..., 4]) + iou_aware_factor * logsigmoid(
-            x[:, : len(sizes)]
-        )
-        confidence = jnp.exp(logs)
+        objectness, quality = logsigmoid(heads[..., 4]), logsigmoid(x[:, : len(sizes)])
+        confidence = jnp.exp((1 - iou_aware_factor) * objectness + iou_aware_factor * quality)
     pixels = jnp.tile(img_size[:, ::-1], 2).astype(x.dtype)[:, None, None, None]
-    boxes = (
-        _predicted(heads, sizes, jnp.array(x.shape[:1:-1], x.dtype), downsample_ratio, scale_x_y)
-        * pixels
-    )
+    cells = jnp.array(x.shape[:1:-1], x.dtype)
+    boxes = _predicted(heads, sizes, cells, downsample_ratio, scale_x_y) * pixels
     if clip_bbox:
         boxes = jnp.concatenate(
             [jnp.maximum(boxes[..., :2], 0), jnp.minimum(boxes[..., 2:], pixels[..., 2:] - 1)], -1
@@ -155,22 +151,19 @@ def yolo_loss(
     gt_box = jnp.where(is_real[..., None], gt_box, 0.5)
     centres, sides, shares = gt_box[..., :2], gt_box[..., 2:], sizes / (cells * downsample_ratio)
 
-    best = overlap(
-        from_centres(0 * sides, sides)[:, :, None], from_centres(0 * shares, shares), 0
-    ).argmax(-1)
+    own, anchored = from_centres(0 * sides, sides), from_centres(0 * shares, shares)
+    best = overlap(own[:, :, None], anchored, 0).argmax(-1)
     is_mine = best[..., None] == mask
     is_trained = is_real & is_mine.any(-1)
     cell = jnp.clip(jnp.floor(centres * cells), 0, cells - 1)
     slot = jnp.where(is_trained, is_mine.argmax(-1), len(mask))
     at = [jnp.arange(x.shape[0])[:, None], slot, cell[..., 1].astype(int), cell[..., 0].astype(int)]
     chosen, smoothing = read_at(heads, at, fill=0), min(1 / class_num, 1 / 40) * use_label_smooth
-    position = _cross_entropy(chosen[..., :2], centres * cells - cell) + magnitude(
-        chosen[..., 2:4] - jnp.log(sides / shares[best])
-    )
+    position = _cross_entropy(chosen[..., :2], centres * cells - cell)
+    position += magnitude(chosen[..., 2:4] - jnp.log(sides / shares[best]))
     targets = jnp.where(gt_label[..., None] == jnp.arange(class_num), 1 - smoothing, smoothing)
-    per_box = position.sum(-1) * (2 - sides.prod(-1)) + _cross_entropy(
-        chosen[..., 5:], targets
-    ).sum(-1)
+    per_box = position.sum(-1) * (2 - sides.prod(-1))
+    per_box += _cross_entropy(chosen[..., 5:], targets).sum(-1)
 
     predicted = stop_gradient(_predicted(heads, sizes[mask], cells, downsample_ratio, scale_x_y))
     is_ignored = _overlaps_any(predicted, from_centres(centres, sides), is_real, ignore_thresh)

@@ -5,14 +5,7 @@ from __future__ import annotations
 import jax.numpy as jnp
 from jax import Array
 
-from phijax.core.dtypes import (
-    COMPLEX,
-    NUMERIC,
-    REAL,
-    check_dtype,
-    make_complex,
-    promote,
-)
+from phijax.core.dtypes import COMPLEX, NUMERIC, REAL, check_dtype, make_complex, promote
 from phijax.core.op import op
 from phijax.core.parameters import Operand, Tensor
 from phijax.core.shapes import broadcast_shape

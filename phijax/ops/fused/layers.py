@@ -20,13 +20,7 @@ from phijax.core.width import PRODUCTS
 from phijax.ops.activation.piecewise import relu
 from phijax.ops.activation.smooth import gelu, silu
 from phijax.ops.activation.softmax import softmax
-from phijax.ops.fused.steps import (
-    ComputeDtype,
-    Quantization,
-    dequantized,
-    plus,
-    smoothed,
-)
+from phijax.ops.fused.steps import ComputeDtype, Quantization, dequantized, plus, smoothed
 from phijax.ops.nn.layers import DropoutMode, dropout, linear_v2
 
 __all__ = [

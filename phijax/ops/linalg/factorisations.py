@@ -146,11 +146,8 @@ def lu_unpack(
     check_min_rank(2, x=x)
     rows, count = x.shape[-2], min(x.shape[-2:])
     order = row_order("y", y, x)
-    swaps = (
-        (jnp.arange(rows)[:, None] == order[..., None, :]).astype(x.dtype)
-        if unpack_pivots
-        else None
-    )
+    is_swapped = jnp.arange(rows)[:, None] == order[..., None, :]
+    swaps = is_swapped.astype(x.dtype) if unpack_pivots else None
     if not unpack_ludata:
         return UnpackedLU(swaps, None, None)
     lower = jnp.tril(x[..., :count], -1) + jnp.eye(rows, count, dtype=x.dtype)

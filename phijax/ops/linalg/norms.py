@@ -68,11 +68,8 @@ def frobenius_norm(
         Array(5., dtype=float32)
     """
     axes = reduced_axes(x, axis, reduce_all)
-    return (
-        p_norm(merge_to_last(x, axes))
-        .reshape(reduced_shape(x.shape, axes, keep_dim))
-        .astype(x.dtype)
-    )
+    norms = p_norm(merge_to_last(x, axes)).astype(x.dtype)
+    return norms.reshape(reduced_shape(x.shape, axes, keep_dim))
 
 
 @op

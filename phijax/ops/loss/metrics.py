@@ -97,26 +97,20 @@ def auc(
     check_shape(scores.shape, label=label)
     bins = jnp.where((scores >= 0) & (scores <= 1), (scores * num_thresholds).astype(int), count)
     counts = True if ins_tag_weight is None else ins_tag_weight.ravel()[0] != 0
-    (new_pos, positives), (new_neg, negatives) = (
-        _updated(
-            name, state, sum_rows(bins, (is_class & counts).astype(state.dtype), count), slide_steps
-        )
-        for name, state, is_class in (
-            ("stat_pos", stat_pos, label > 0),
-            ("stat_neg", stat_neg, label == 0),
-        )
-    )
+    is_positive, is_negative = (label > 0) & counts, (label == 0) & counts
+    new_pos, positives = _updated("stat_pos", stat_pos, bins, is_positive, count, slide_steps)
+    new_neg, negatives = _updated("stat_neg", stat_neg, bins, is_negative, count, slide_steps)
     above = jnp.cumsum(positives[::-1])[::-1] - positives / 2
-    return AUC(
-        divide_or_zero((negatives * above).sum(), positives.sum() * negatives.sum()),
-        new_pos,
-        new_neg,
-    )
+    area = divide_or_zero((negatives * above).sum(), positives.sum() * negatives.sum())
+    return AUC(area, new_pos, new_neg)
 
 
-def _updated(name: str, state: Array, batch: Array, steps: int) -> tuple[Array, Array]:
+def _updated(
+    name: str, state: Array, bins: Array, is_counted: Array, count: int, steps: int
+) -> tuple[Array, Array]:
     """The new state, and the histogram that counts."""
-    size = (steps + 1) * len(batch) + (steps > 0)
+    batch = sum_rows(bins, is_counted.astype(state.dtype), count)
+    size = (steps + 1) * count + (steps > 0)
     if state.size != size:
         raise ArgumentValueError(name, f"{size} counts", f"shape {list(state.shape)}")
     flat = state.ravel()

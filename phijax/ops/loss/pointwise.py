@@ -238,9 +238,6 @@ def label_smooth(label: Operand, prior_dist: Operand | None = None, epsilon: Fac
         Array([[0.75, 0.25]], dtype=float32)
     """
     check_min_rank(1, label=label)
-    prior = (
-        1 / max(label.shape[-1], 1)
-        if prior_dist is None
-        else broadcast_into(label.shape, "prior_dist", prior_dist)
-    )
-    return (1 - epsilon) * label + epsilon * prior
+    if prior_dist is None:
+        return (1 - epsilon) * label + epsilon * (1 / max(label.shape[-1], 1))
+    return (1 - epsilon) * label + epsilon * broadcast_into(label.shape, "prior_dist", prior_dist)

@@ -167,10 +167,8 @@ def _set_between(
     """
     lows, highs = zip(*fixed, strict=True)
     sizes = list(_shape_of(x, region_of(x, axes, lows, highs, steps, "steps")))
-    values, dropped = (
-        _with_shape(values, shape),
-        normal_axes(decrease_axes, x.ndim, "decrease_axes"),
-    )
+    values = _with_shape(values, shape)
+    dropped = normal_axes(decrease_axes, x.ndim, "decrease_axes")
     order = _axes_of_slice(x.ndim, dropped, none_axes)
     lengths = dict(zip(order[::-1], values.shape[::-1], strict=False))
     positions, masks = {}, []
@@ -184,10 +182,8 @@ def _set_between(
             masks.append(along_axis(_mask(starts[i], ends[i], step, size), axis, x.ndim))
             sizes[axis] = size
         else:
-            positions[axis], sizes[axis] = (
-                _positions(starts[i], ends[i], step, size, length),
-                length,
-            )
+            positions[axis] = _positions(starts[i], ends[i], step, size, length)
+            sizes[axis] = length
     unit_axes(tuple(sizes), decrease_axes, "decrease_axes")
     return _write(x, _block(values, x, tuple(sizes), dropped, none_axes), positions, masks)
 

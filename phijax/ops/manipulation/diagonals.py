@@ -126,11 +126,9 @@ def _diagonal_indices(shape: Shape, offset: int) -> list[Array]:
 
 def _with_diagonal(matrices: Array, vectors: Array, offset: int) -> Array:
     rows, columns = _diagonal_indices(matrices.shape, offset)
-    return (
-        matrices.at[..., rows, columns].set(vectors, unique_indices=True)
-        if vectors.size
-        else matrices
-    )
+    if not vectors.size:
+        return matrices
+    return matrices.at[..., rows, columns].set(vectors, unique_indices=True)
 
 
 @op

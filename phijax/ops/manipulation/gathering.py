@@ -241,9 +241,7 @@ def shard_index(
     check_at_least(1, index_num=index_num, nshards=nshards)
     if not 0 <= shard_id < nshards:
         raise ArgumentValueError("shard_id", f"a number in [0, {nshards})", shard_id)
-    index, length = (
-        checked_index("input", input, index_num, from_end=False),
-        -(-index_num // nshards),
-    )
+    index = checked_index("input", input, index_num, from_end=False)
+    length = -(-index_num // nshards)
     is_here = (index // length == shard_id) & (index < index_num)
     return jnp.where(is_here, (index % length).astype(input.dtype), ignore_value)

@@ -13,14 +13,7 @@ from jax import Array, lax
 from phijax.core.axes import normal_axis
 from phijax.core.binding import read_array
 from phijax.core.conversion import refuse_results, to_array
-from phijax.core.dtypes import (
-    INEXACT,
-    NUMERIC,
-    REAL_NUMBER,
-    check_dtype,
-    summed,
-    widen_half,
-)
+from phijax.core.dtypes import INEXACT, NUMERIC, REAL_NUMBER, check_dtype, summed, widen_half
 from phijax.core.errors import ArgumentValueError, ErrorTemplate, TracedValueError
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Filler, Flag, Index, Indices, Int, Operand, Tensor, Traced

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from phijax.core.op import op
 from phijax.core.parameters import Flag, Float, Ints, Operand, Tensor, read_number
 from phijax.core.randomness import Arguments, Draws
 from phijax.core.shapes import check_rank
-from phijax.definitions.spans import read_flat, sliding_maxima
+from phijax.definitions.spans import flat_positions, read_flat, sliding_maxima
 from phijax.definitions.windows import per_axis, with_padding
 from phijax.ops.nn.pooling import Pooled
 
@@ -98,15 +97,11 @@ def _pool(
     check_rank(rank + 2, x=x)
     if not 0 <= (random_u or 0) < 1:
         raise ArgumentValueError("random_u", "a number in [0, 1)", random_u)
-    out_shape, kernel = (
-        per_axis("output_size", output_size, rank),
-        per_axis("kernel_size", kernel_size or (0,), rank, 0),
-    )
+    out_shape = per_axis("output_size", output_size, rank)
+    kernel = per_axis("kernel_size", kernel_size or (0,), rank, 0)
     offset = np.float32(random_u or 0) if key is None else jax.random.uniform(key, (), "float32")
-    at = jnp.broadcast_to(
-        jnp.arange(math.prod(x.shape[2:]), dtype="int32").reshape(x.shape[2:]), x.shape
-    )
     best, axes = stop_gradient(x), tuple(range(2, x.ndim))
+    at = flat_positions(x, axes)
     for axis, count, length in zip(axes[::-1], out_shape[::-1], kernel[::-1], strict=True):
         positions = _positions(x.shape[axis], count, length, offset)
         if count * length > _MOST_OVERLAP * x.shape[axis]:

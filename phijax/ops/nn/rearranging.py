@@ -194,10 +194,8 @@ def unfold(
                 [2, 3]]], dtype=int32)
     """
     check_rank(4, x=x)
-    kernel, steps, gaps = (
-        per_axis(*item, 2)
-        for item in [("kernel_sizes", kernel_sizes), ("strides", strides), ("dilations", dilations)]
-    )
+    kernel, steps = per_axis("kernel_sizes", kernel_sizes, 2), per_axis("strides", strides, 2)
+    gaps = per_axis("dilations", dilations, 2)
     widths = per_axis("paddings", as_shape(paddings) * (2 if len(paddings) == 2 else 1), 4, 0)
     padding = tuple(zip(widths[:2], widths[2:], strict=True))
     padding = extended(padding, overhang_of(x.shape[2:], dilated(kernel, gaps), steps, padding))

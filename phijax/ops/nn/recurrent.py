@@ -103,10 +103,8 @@ def rnn(
     check_rank(3, x=x, **by_name({"pre_state": pre_state}))
     check_at_least(1, num_layers=num_layers)
     check_surely_not_empty("x", x, 0)
-    directions, hidden = (
-        1 + is_bidirec,
-        pre_state[0].shape[2] if hidden_size is None else hidden_size,
-    )
+    directions = 1 + is_bidirec
+    hidden = pre_state[0].shape[2] if hidden_size is None else hidden_size
     check_shape((*x.shape[:2], x.shape[2] if input_size is None else input_size), x=x)
     _check_parameters(x, pre_state, weight_list, mode, num_layers, directions, hidden)
     lengths = None

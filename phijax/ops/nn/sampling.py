@@ -91,10 +91,8 @@ def sample_grid(
         _in_pixels(grid[..., -1 - i], size, padding_mode, align_corners)
         for i, size in enumerate(x.shape[2:])
     ]
-    images, which = (
-        jnp.moveaxis(x, 1, -1),
-        along_axis(jnp.arange(x.shape[0]), 0, x.ndim - 1) if x.size else jnp.zeros((), int),
-    )
+    images = jnp.moveaxis(x, 1, -1)
+    which = along_axis(jnp.arange(x.shape[0]), 0, x.ndim - 1) if x.size else jnp.zeros((), int)
     if rounding is None:
         return jnp.moveaxis(interpolate_pixels(images, which, position), -1, 1)
     out = read_pixels(images, which, [rounding(at) for at in position])

@@ -70,11 +70,9 @@ def _with_diagonal(x: Array, count: int, step: int, value: Array) -> Array:
         raise ArgumentValueError(
             "diag_num and diag_step", f"positions below {x.size}", [count, step]
         )
-    return (
-        x.ravel().at[: count * (step + 1) : step + 1].set(value.astype(x.dtype)).reshape(x.shape)
-        if count
-        else x
-    )
+    if not count:
+        return x
+    return x.ravel().at[: count * (step + 1) : step + 1].set(value.astype(x.dtype)).reshape(x.shape)
 
 
 @op(draws=Draws())
@@ -278,7 +276,6 @@ def gumbel_softmax(
     soft = softmax((x + jax.random.gumbel(cast(Array, key), x.shape, x.dtype)) / temperature, axis)
     if not hard or x.ndim == 0 or x.size == 0:
         return soft
-    is_best = lax.broadcasted_iota(int, x.shape, normal_axis(axis, x.ndim)) == soft.argmax(
-        axis, keepdims=True
-    )
+    places = lax.broadcasted_iota(int, x.shape, normal_axis(axis, x.ndim))
+    is_best = places == soft.argmax(axis, keepdims=True)
     return straight_through(jnp.where(jnp.isnan(soft), soft, is_best), soft)

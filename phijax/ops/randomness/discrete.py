@@ -83,9 +83,8 @@ def binomial(count: Operand, prob: Operand, *, key: Tensor | None = None) -> Arr
     """
     check_within("count", 0, math.inf)
     check_within("prob", 0, 1)
-    return jax.random.binomial(
-        cast(Array, key), *stop_gradient((count, prob)), dtype=prob.dtype
-    ).astype(int)
+    count, prob = stop_gradient((count, prob))
+    return jax.random.binomial(cast(Array, key), count, prob, dtype=prob.dtype).astype(int)
 
 
 @op(takes=REAL, to_float=True, draws=Draws())
@@ -135,9 +134,8 @@ def random(x: Tensor, from_: Int, to: Int, *, key: Tensor | None = None) -> Arra
         Array([3., 3.], dtype=float32)
     """
     check_dtype(REAL_NUMBER, x=x)
-    return _integers(
-        key, from_, to, x.shape, x.dtype if x.dtype in INTEGER else np.dtype("int64")
-    ).astype(x.dtype)
+    dtype = x.dtype if x.dtype in INTEGER else np.dtype("int64")
+    return _integers(key, from_, to, x.shape, dtype).astype(x.dtype)
 
 
 def _integers(key: Any, low: int, high: int, shape: Ints, dtype: NumpyDtype) -> Array:
@@ -199,9 +197,8 @@ def multinomial(
         return _choose(
             x, jax.random.uniform(cast(Array, key), (*x.shape[:-1], num_samples), x.dtype)
         )
-    return topk(
-        jnp.log(x) + jax.random.gumbel(cast(Array, key), x.shape, x.dtype, mode="high"), num_samples
-    ).indices
+    noise = jax.random.gumbel(cast(Array, key), x.shape, x.dtype, mode="high")
+    return topk(jnp.log(x) + noise, num_samples).indices
 
 
 def _choose(weights: Array, shares: Array) -> Array:
@@ -254,15 +251,12 @@ def top_p_sampling(
         room > 0, ordered if mode == "non-truncated" else jnp.minimum(ordered, room), 0
     )
     weights = jnp.where(ordered >= columns.get("threshold", 0), weights, 0)
-    keys = (
-        jax.vmap(jax.random.key)(columns["topp_seed"][:, 0])
-        if key is None
-        else jax.random.split(key, x.shape[0])
-    )
-    drawn = _choose(
-        stop_gradient(weights),
-        jax.vmap(lambda key: jax.random.uniform(key, (1,), x.dtype))(keys),
-    )
+    if key is None:
+        keys = jax.vmap(jax.random.key)(columns["topp_seed"][:, 0])
+    else:
+        keys = jax.random.split(key, x.shape[0])
+    shares = jax.vmap(lambda key: jax.random.uniform(key, (1,), x.dtype))(keys)
+    drawn = _choose(stop_gradient(weights), shares)
     return TopP(
         jnp.take_along_axis(ordered, drawn, 1), jnp.take_along_axis(order, drawn, 1), *topk(x, k)
     )

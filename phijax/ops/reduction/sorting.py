@@ -161,12 +161,8 @@ def _median(x: Array, axis: Ints | None, keepdim: bool, mode: str, skips_nan: bo
 
 def _shared_among_equals(middle: Array, lines: Array) -> Array:
     is_equal = lines[..., None, :] == middle[..., None]
-    return straight_through(
-        middle,
-        divide_or_zero(
-            jnp.where(is_equal, lines[..., None, :], 0).sum(-1), is_equal.sum(-1, lines.dtype)
-        ),
-    )
+    total = jnp.where(is_equal, lines[..., None, :], 0).sum(-1)
+    return straight_through(middle, divide_or_zero(total, is_equal.sum(-1, lines.dtype)))
 
 
 def _midpoint(low: Array, high: Array) -> Array:
