@@ -77,6 +77,12 @@ def test_a_traced_buffer_that_is_too_small_gives_nan_for_the_tokens_that_it_lack
     assert_close(np.delete(out, lost, 0), np.delete(expected, lost, 0))
 
 
+def test_the_choice_of_experts_ignores_the_sign_of_a_zero_and_of_a_nan():
+    gates = np.float32([[-0.0, 0.0], [1.0, np.nan], [1.0, -np.nan]])
+    chosen = px.moe_gate_dispatch(np.ones([3, 1], "float32"), gates, None, 1, 3, True).expert_id
+    assert chosen.ravel().tolist() == [0, 1, 1]
+
+
 def test_of_equal_gates_the_first_wins_and_a_dropped_token_reads_no_other():
     x = jnp.array([[np.nan], [2.0]])
     rows, weights, places, _, chosen = px.moe_gate_dispatch(x, jnp.ones([2, 3]), None, 1, 1, True)

@@ -246,7 +246,7 @@ _GPT |= {"ffn2_weights": [DOWN], "act_method": "gelu", "norm_type": "layernorm",
 _GPT |= {"gqa_group_size": -1, "trans_qkvw": False, "pre_layer_norm": False}
 _CACHE = S(2, 2, 1, 5, 4)
 _ROTARY = {"rotary_emb_dims": 1, "use_neox_rotary_style": True}
-_ROUNDED = "As in Paddle, it rounds between its products, so that they read half precision."
+_ROUNDED = "It rounds between its products, as Paddle does. Plain JAX that does so is no closer."
 
 
 def paged(cache=S(6, 2, 2, 4), **changes):  # noqa: B008
@@ -355,6 +355,16 @@ RECORDS = [
             bad(
                 "time_step: expected values in [0, 4]",
                 *decoder(S(2, 1, 4), cache_kvs=[_CACHE], time_step=[5]),
+            ),
+            bad(  # A table of two positions has as many numbers as one of two examples.
+                "rotary_tensor: expected shape [2, 2, 1, 1, 4]",
+                *decoder(
+                    S(2, 1, 4),
+                    cache_kvs=[_CACHE],
+                    time_step=[1],
+                    rotary_tensor=S(2, 1, 1, 2, 4),
+                    **_ROTARY,
+                ),
             ),
             bad("residual_alpha: expected 1", *decoder(X, residual_alpha=2.0)),
         ],

@@ -116,14 +116,15 @@ def rotate_by_table(x: Array, table: Array | None, parts: int, pairs_halves: boo
     if not parts:
         return x
     batch, tokens, _, depth = x.shape
-    if table is None or table.size not in (2 * tokens * depth, 2 * batch * tokens * depth):
+    is_shared = table is None or table.shape[:2] == (2, 1) or table.size == 2 * tokens * depth
+    examples = 1 if is_shared else batch
+    if table is None or table.size != 2 * examples * tokens * depth:
         received = None if table is None else list(table.shape)
         raise ArgumentValueError("rotary_tensor", f"shape {[2, batch, tokens, 1, depth]}", received)
     check_dtype(FLOATING, rotary_tensor=table)
     if parts < 0 or depth % (2 * parts if pairs_halves else 2):
         expected = f"a number of even parts of the depth, {depth}"
         raise ArgumentValueError("rotary_emb_dims", expected, parts)
-    examples = 1 if table.size == 2 * tokens * depth else batch
     cos, sin = table.astype(x.dtype).reshape(2, examples, tokens, 1, depth)
     return rotated(x, sin, cos, depth // (2 * parts) if pairs_halves else 1)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -244,7 +244,7 @@ def matrix_nms(
         Array([0.75, 0.25], dtype=float32)
     """
     limits = score_threshold, nms_top_k, keep_top_k, post_threshold, background_label
-    rule = gaussian_sigma, use_gaussian, normalized
+    rule: tuple[Any, ...] = gaussian_sigma, use_gaussian, normalized
     kept, positions, lowered = _matrix(bboxes, scores, *limits, *rule)
     gather = functools.partial(_matrix_rows, bboxes, scores, *kept, positions, *lowered, *rule)
     return MatrixDetections(*gather_rows(gather, kept, size))

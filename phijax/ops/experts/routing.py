@@ -17,6 +17,7 @@ from phijax.core.shapes import check_at_least, check_rank, check_shape
 from phijax.definitions.indexing import checked_index, read_at
 from phijax.definitions.loops import loop_sum
 from phijax.definitions.numerics import straight_through
+from phijax.definitions.sort import top_indices
 from phijax.ops.fused.steps import plus
 from phijax.ops.reduction.counting import int_bincount
 
@@ -72,7 +73,7 @@ def moe_gate_dispatch(
         raise ArgumentValueError("k", f"1 to {experts}, the number of experts", k)
     gates = widen_half(gate_logits)
     scores = plus(gates, "corr_bias", corr_bias)
-    chosen = lax.top_k(stop_gradient(scores), k)[1]
+    chosen = top_indices(stop_gradient(scores), k, True).astype(np.int32)
     counts = int_bincount(chosen, 0, experts, "int32")
     offsets = jnp.cumsum(counts)
     rows = _sorted_places(chosen.T).T if use_pad else _sorted_places(chosen)
