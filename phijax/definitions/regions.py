@@ -61,10 +61,13 @@ def sample_means(
     reach = jnp.where(jnp.isfinite(gaps), reach, 1).astype(int)
 
     def read(box: Array, turn: list[Array], pixels: Array, *of_boxes: Array) -> Array:
-        image, *grid = (array[box] for array in of_boxes)
+        image, start, side, count, turns = (array[box] for array in of_boxes)
         (rows, up), (columns, left) = (
-            _neighbours(_positions(turn[i], *(x[:, i] for x in grid), shape[i], size), size)
-            for i, size in enumerate(sizes)
+            _neighbours(
+                _positions(turn[i], start[:, i], side[:, i], count[:, i], turns[:, i], n, size),
+                size,
+            )
+            for i, (n, size) in enumerate(zip(shape, sizes, strict=True))
         )
         rows, up = rows[:, None, :, :, None], up[:, None, :, :, None, None]
         columns, left = columns[:, :, None], left[None, :, :, None, :, None]

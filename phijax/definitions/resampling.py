@@ -12,6 +12,8 @@ from jax import Array, ShapeDtypeStruct
 
 from phijax.core.axes import Axes
 from phijax.core.dtypes import INEXACT, HostArray
+from phijax.core.op import op
+from phijax.core.parameters import Index, Int, Tensor
 from phijax.core.tuning import tuned
 from phijax.definitions.indexing import read_at
 from phijax.definitions.windows import along_axis, resized
@@ -93,10 +95,7 @@ def _cubic(distance: Any, slope: float) -> Any:
 
 
 def _transposed(taps: Taps, size: int) -> Taps:
-    """For each element, the results that it went into, so that the gradient need not scatter.
-
-    Spare slots lie past the end.
-    """
+    """For each element, the results that it went into. Spare slots lie past the end."""
     results, slots = np.nonzero(taps.weights)
     order = np.argsort(taps.positions[results, slots], stable=True)
     results, slots = results[order], slots[order]
@@ -131,7 +130,26 @@ def _resample_axis(x: Array, axis: int, taps: Taps) -> Array:
         return jnp.take(x, taps.positions[:, 0], axis, mode="clip")
     # A weight of 0 reads no element, so that an infinity there stays where it is.
     positions = np.where(taps.weights == 0, x.shape[axis], taps.positions)
-    return mix(x, jnp.asarray(positions), jnp.asarray(taps.weights, x.dtype), axis)
+    back = _transposed(taps, x.shape[axis])
+    weights, back_weights = taps.weights.astype(x.dtype), back.weights.astype(x.dtype)
+    return _resample(x, positions, weights, back.positions, back_weights, axis)
+
+
+def _resample_grad(out_grad: Array, back_positions: Array, back_weights: Array, axis: int) -> Array:
+    """A gather, not a scatter, also where a symbolic size leaves out `_resize_transpose`."""
+    return mix(out_grad, back_positions, back_weights, axis)
+
+
+@op(grad=_resample_grad)
+def _resample(
+    x: Tensor,
+    positions: Index,
+    weights: Tensor,
+    back_positions: Index,
+    back_weights: Tensor,
+    axis: Int,
+) -> Array:
+    return mix(x, positions, weights, axis)
 
 
 def mix(x: Array, positions: Array, weights: Array, axis: int) -> Array:

@@ -8,7 +8,7 @@ from phijax import sparse
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     f"sparse_{name}": getattr(sparse, name)
-    for name in sparse.__all__
+    for name in sparse.__all__  # type: ignore[attr-defined]
     if name.islower() and name not in ("asarray", "to_library")
 }
 _CONVERSIONS = {"coo": "to_sparse_coo", "csr": "to_sparse_csr", "dense": "to_dense"}

@@ -12,7 +12,10 @@ from jax import Array
 from phijax.core.axes import normal_axis
 from phijax.core.conversion import read_place, unwrapped
 from phijax.core.dtypes import HostArray, NumpyDtype, canonical, read_dtype
-from phijax.core.errors import ArgumentOverflowError, ArgumentValueError
+from phijax.core.errors import (
+    ArgumentOverflowError,
+    ArgumentValueError,
+)
 from phijax.core.op import host_op, op
 from phijax.core.parameters import Dtype, Int, Ints, Place, Scalar, Shaped, Tensor, read_ints
 from phijax.core.selected_rows import ON_STORED_ROWS
@@ -244,6 +247,8 @@ def full_int_array(
         vector = sizes_array(numbers, dtype) if has_symbols(numbers) else np.array(numbers, dtype)
     except OverflowError:
         raise ArgumentOverflowError("value", f"integers that fit {dtype}", list(numbers)) from None
-    if place is None:
-        return vector
-    return jax.device_put(narrow("value", vector), read_place("place", place))
+    return (
+        vector
+        if place is None
+        else jax.device_put(narrow("value", vector), read_place("place", place))
+    )
