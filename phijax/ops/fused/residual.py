@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 from jax import Array
 
-from phijax.core.dtypes import FLOATING
+from phijax.core.dtypes import FLOATING, widen_half
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import op
 from phijax.core.parameters import Factor, Flag, Int, Operand, Shaped, Tensor, read_flag
@@ -61,6 +61,7 @@ def projected(x: Array, width: int | None, **parameters: Array | None) -> Array:
     check_shape((x.shape[-1], weight.shape[1] if width is None else width), **{name: weight})
     if bias is not None:
         check_shape(weight.shape[1:], **{bias_name: bias})
+        bias = widen_half(bias)  # So that half precision is not rounded once more.
     return linear_v2(x, weight, bias)
 
 
