@@ -99,7 +99,7 @@ def _choose(
     for group, corners in _each_class(task, boxes, positions):
         turn, size, threshold = nl.Var(0), nl.Var(0), nl.Var(numbers.broadcast(0))
         count = counts.read(group)
-        for _ in nl.loop_while(lambda: (turn.value < count) & (size.value < slots)):  # noqa: B023
+        for _ in nl.loop_while(lambda: (turn.value < count) & (size.value < slots)):
             position = positions.read(group * positions.shape[2] + turn.value)
             box, bar = _read_box(corners + position * 4, pixel), threshold.value
             with nl.when(~_is_suppressed(box, earlier, size.value, bar, pixel, is_jaccard)):
@@ -158,10 +158,8 @@ def _decay(
                     harms = (overlap - worst) * (overlap + worst) * sigma.broadcast(0)
                 else:
                     harms = nl.select(worst.equals(1.0), -1.0, (overlap - 1.0) / (1.0 - worst))
-                others, is_earlier = (
-                    nl.lane_numbers() + start.to_vector(),
-                    nl.first_lanes(slot - start),
-                )
+                others = nl.lane_numbers() + start.to_vector()
+                is_earlier = nl.first_lanes(slot - start)
                 closeness.offer(overlap, others, is_earlier)
                 harm.offer(harms, others, is_earlier)
             (worst, closest), (most, rival) = closeness.result(), harm.result()
