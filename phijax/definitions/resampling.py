@@ -54,9 +54,8 @@ def taps_at(
     xp = turns.__array_namespace__()
     if method == "nearest":  # Phi's float32 decides which way a position on an edge falls.
         nearest = xp.asarray(step, "float32") * turns.astype("float32") + 0.5 * align_corners
-        return xp.minimum(nearest.astype(int), size - 1).astype(int)[:, None], xp.ones(
-            (turns.size, 1)
-        )
+        positions = xp.minimum(nearest.astype(int), size - 1).astype(int)
+        return positions[:, None], xp.ones((turns.size, 1))
     if method in ("bilinear", "bicubic"):  # Phi takes the corner for one result of these alone.
         step = xp.where(turns[-1] == 0, 0, step)
     is_centred = not align_corners and (align_mode == 0 or method == "bicubic")
@@ -78,9 +77,8 @@ def antialiasing(size: int, count: int, step: float, method: Method) -> Taps:
     centres = step * (np.arange(count)[:, None] + 0.5)
     positions = np.maximum(centres - reach + 0.5, 0).astype(int) + np.arange(math.ceil(2 * reach))
     distances = (positions + 0.5 - centres) / stretch
-    weights = (_cubic(distances, -0.5) if method == "bicubic" else _triangle(distances)) * (
-        positions < size
-    )
+    weights = _cubic(distances, -0.5) if method == "bicubic" else _triangle(distances)
+    weights *= positions < size
     totals = weights.sum(1, keepdims=True)
     return Taps(np.minimum(positions, size - 1), weights / np.where(totals == 0, 1, totals))
 
@@ -103,14 +101,10 @@ def _transposed(taps: Taps, size: int) -> Taps:
     results, slots = results[order], slots[order]
     sources = taps.positions[results, slots]
     turns = np.arange(len(sources)) - np.searchsorted(sources, sources)
-    back = Taps(
-        np.full((size, turns.max(initial=0) + 1), len(taps.positions)),
-        np.zeros((size, turns.max(initial=0) + 1)),
-    )
-    back.positions[sources, turns], back.weights[sources, turns] = (
-        results,
-        taps.weights[results, slots],
-    )
+    shape = size, turns.max(initial=0) + 1
+    back = Taps(np.full(shape, len(taps.positions)), np.zeros(shape))
+    back.positions[sources, turns] = results
+    back.weights[sources, turns] = taps.weights[results, slots]
     return back
 
 
@@ -137,18 +131,12 @@ def _resample_axis(x: Array, axis: int, taps: Taps) -> Array:
     # A weight of 0 reads no element, so that an infinity there stays where it is.
     positions = np.where(taps.weights == 0, x.shape[axis], taps.positions)
     back = _transposed(taps, x.shape[axis])
-    return _resample(
-        x,
-        positions,
-        taps.weights.astype(x.dtype),
-        back.positions,
-        back.weights.astype(x.dtype),
-        axis,
-    )
+    weights, back_weights = taps.weights.astype(x.dtype), back.weights.astype(x.dtype)
+    return _resample(x, positions, weights, back.positions, back_weights, axis)
 
 
 def _resample_grad(out_grad: Array, back_positions: Array, back_weights: Array, axis: int) -> Array:
-    """A gather too, where the derived gradient would scatter."""
+    """A gather, not a scatter, also where a symbolic size leaves out `_resize_transpose`."""
     return mix(out_grad, back_positions, back_weights, axis)
 
 
