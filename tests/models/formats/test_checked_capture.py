@@ -172,6 +172,28 @@ def test_random_ops_hide_no_fault_and_move_no_generator(paddle, written):
     assert model.inputs[0].shape == model.graph.training.inputs[0].shape == X.shape
 
 
+@UNWARNED
+@pytest.mark.parametrize(
+    ("name", "arguments"), [("fractional_max_pool2d", [3]), ("gumbel_softmax", [])]
+)
+def test_a_random_op_keeps_its_gradient_in_the_check(paddle, monkeypatch, name, arguments):
+    """The layer is given our draws. That must neither cut its gradient nor change it."""
+
+    class Drawing(paddle.nn.Layer):
+        def forward(self, x):
+            return getattr(paddle.nn.functional, name)(x, *arguments)
+
+    reference, doubts = importlib.import_module("phijax.model.capture_check").Reference, []
+
+    def always_in_doubt(*args, find=reference.doubtful_gradients):
+        doubts.append(find(*args))
+        return {"x": (1, 1)}
+
+    monkeypatch.setattr(reference, "doubtful_gradients", always_in_doubt)
+    px.from_paddle(Drawing(), np.random.default_rng(0).standard_normal((2, 1, 8, 8), "float32"))
+    assert doubts == [{}, {}]
+
+
 def test_a_difference_names_the_first_sublayer_that_shows_it(paddle, written):
     layer = paddle.nn.Sequential(written.Written(written.differs_when_traced), paddle.nn.Tanh())
     with pytest.raises(px.ModelError) as error:

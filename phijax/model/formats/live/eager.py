@@ -201,10 +201,22 @@ def _drawing_like_the_model(op: str, own: Any, is_in_place: bool) -> Callable[..
             return own(*args)
         results = FUNCTIONS[op](**given | {draws.key: jax.random.key(SEED)})
         tensors = jax.tree.map(lambda x: tensor_of(np.asarray(x)), results)
-        target = args[0] if is_in_place else out
-        return tensors if target is None else paddle.assign(tensors, output=target)
+        if (target := args[0] if is_in_place else out) is not None:
+            return paddle.assign(tensors, output=target)
+        is_tracked = any(isinstance(x, paddle.Tensor) and not x.stop_gradient for x in args)
+        return _with_gradient_of(functools.partial(own, *args), tensors) if is_tracked else tensors
 
     return without_dropout if "is_test" in names else ours
+
+
+def _with_gradient_of(draw: Callable[[], Any], tensors: Any) -> Any:
+    """The results of Paddle's own op with these contents, which its gradient kernel then reads."""
+    state = paddle.get_rng_state()
+    results = draw()
+    paddle.set_rng_state(state)
+    for own, ours in zip(jax.tree.leaves(results), jax.tree.leaves(tensors), strict=False):
+        own.get_tensor()._share_data_with(ours.get_tensor())
+    return results
 
 
 def _for_phijax(x: Any) -> Any:
