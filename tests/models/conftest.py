@@ -5,6 +5,7 @@ import pytest
 from phijax.model.dialect.operations import record_for
 from phijax.model.ir.verifier import verify
 from phijax.model.passes import pipelines
+from tests.models.graphs import Builder
 
 
 @pytest.fixture(autouse=True)
@@ -30,3 +31,8 @@ def passes_must_hold(request, monkeypatch):
         warnings.filterwarnings("ignore" if is_misdeclared else "error", ".* runs unoptimised")
         warnings.filterwarnings("error", "The model of .* is unchecked")
         yield
+
+
+@pytest.fixture
+def b():
+    return Builder()

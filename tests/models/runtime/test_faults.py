@@ -9,15 +9,9 @@ import pytest
 from jax.sharding import PartitionSpec
 
 from phijax.model.passes.normal_form import normalize
-from tests.models.graphs import Builder
 
 INT64, FLOAT32, FLOAT64 = map(np.dtype, ("int64", "float32", "float64"))
 TABLE = np.arange(1000, dtype="float32")[:, None]
-
-
-@pytest.fixture
-def b():
-    return Builder()
 
 
 def through_grad(model):
