@@ -95,6 +95,6 @@ def _exported(
             )
             for spec, shape in zip(model.inputs, sizes, strict=True)
         ]
-        if model.graph.key in model.graph.body.last_reads:
+        if model.graph.is_random:
             types.append(jax.ShapeDtypeStruct((), "uint32"))
         return jax.export.export(jax.jit(call), platforms=platforms or None)(*types)

@@ -10,6 +10,7 @@ from phijax import ops
 from phijax.cli.messages import Failure, printable
 from phijax.model import TensorSpec
 from phijax.model.dialect import helpers
+from phijax.model.dialect.operations import ops_in
 from phijax.model.loading import load_graph
 from phijax.model.passes.cutting import value_specs
 from phijax.model.runtime.graph_breaks import graph_breaks
@@ -19,9 +20,8 @@ def inspect(model: str, as_json: bool, values: bool) -> None:
     graph, path = load_graph(model)
     parameters = [spec for spec in graph.weights if spec.name in graph.trainable]
     buffers = [spec for spec in graph.weights if spec.name not in graph.trainable]
-    counts = collections.Counter(
-        node.op for node in graph.body.walk() if node.op not in helpers.__all__
-    )
+    hidden = ops_in(helpers)
+    counts = collections.Counter(node.op for node in graph.body.walk() if node.op not in hidden)
     if as_json:
         tensors = {
             "inputs": graph.inputs,

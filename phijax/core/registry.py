@@ -126,6 +126,10 @@ def register(function: Function, record: OpRecord) -> None:
     setattr(function, _ATTRIBUTE, record)
 
 
+def is_op(x: object) -> bool:
+    return hasattr(x, _ATTRIBUTE)
+
+
 def record_of(function: Function) -> OpRecord:
     """The record of a function that was declared with `op`, `elementwise` or `host_op`."""
     record: OpRecord | None = getattr(function, _ATTRIBUTE, None)

@@ -16,6 +16,11 @@ NAN_IN_BYTES = "a quantized activation is NaN, which 8 bits cannot hold"
 """A part of the error with which a kernel then fails."""
 
 
+def is_nan_in_bytes(error: Exception) -> bool:
+    """Only its text tells: JAX drops the status code wherever it raises a plain `ValueError`."""
+    return NAN_IN_BYTES in str(error)
+
+
 def computed_dtype(dtype: Any) -> Any:
     return np.dtype("float32") if dtype in NARROW else dtype
 

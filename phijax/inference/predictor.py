@@ -27,9 +27,7 @@ class Predictor:
         with x64(True), jax.default_device(self._device):
             self._model = jax.device_put(model_of(config), self._device)
         graph = self._model.graph
-        self._is_ragged = graph.has_nominal_sizes and any(
-            x.op in _RAGGED for x in graph.body.walk()
-        )
+        self._is_ragged = graph.has_nominal_sizes and not graph.body.ops.isdisjoint(_RAGGED)
         self._make_handles()
 
     def _make_handles(self) -> None:

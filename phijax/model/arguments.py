@@ -14,7 +14,7 @@ from phijax.core.suggestions import did_you_mean
 from phijax.core.tracebacks import mistake
 from phijax.core.transforms import eager_context
 from phijax.core.width import is_wide, narrow, x64
-from phijax.model.ir.graph import Graph, TensorSpec, shape_text
+from phijax.model.ir.graph import Graph, TensorSpec, shape_text, shapes_agree
 from phijax.model.ir.nesting import Slot, items_of, leaves
 
 _MANY = 2**17
@@ -99,7 +99,7 @@ def fitting(
     sizes = spec.shape
     if has_nominal_sizes and len(sizes) == 4:
         sizes = (*sizes[:2], None, None)
-    if array.shape != sizes and not _has_shape(array, sizes):
+    if array.shape != sizes and not shapes_agree(array.shape, sizes):
         raise ArgumentValueError(
             spec.name, f"the shape {shape_text(sizes)}", list(array.shape), hint
         )
@@ -112,8 +112,3 @@ def _cast(array: Any, dtype: Any) -> Any:
         return array.astype(dtype)
     with eager_context():
         return np.asarray(ops.cast(array.view(Borrowed), dtype))
-
-
-def _has_shape(array: Any, sizes: tuple[int | None, ...]) -> bool:
-    pairs = zip(sizes, array.shape, strict=True)
-    return len(sizes) == array.ndim and all(size in (None, actual) for size, actual in pairs)

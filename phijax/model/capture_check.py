@@ -5,8 +5,8 @@ import dataclasses
 import re
 import textwrap
 import warnings
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,25 @@ import numpy as np
 
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.width import x64
-from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.dialect.operations import parameters_of, record_named
 from phijax.model.formats.live.autograd import cotangent_for
 from phijax.model.formats.live.call import Sample
 from phijax.model.formats.live.eager import SEED, Eager, Outcome
 from phijax.model.formats.live.source_lines import account_of
 from phijax.model.ir.gradient_paths import count_paths
-from phijax.model.ir.graph import Graph, Node, TensorSpec, Value, shape_text, values_in
+from phijax.model.ir.graph import (
+    Graph,
+    Node,
+    Value,
+    shape_text,
+    shapes_agree,
+    values_in,
+)
 from phijax.model.ir.nesting import Slot, template_of
 from phijax.model.model import Model
 from phijax.model.passes.pruning import prune
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
+from phijax.model.weights import Params
 
 # Relative to a result's largest value. They are there to find a wrong graph, not lost digits.
 _TOLERANCE, _HALF_TOLERANCE = 1e-3, 5e-2
@@ -33,11 +41,12 @@ _NUDGE = 8  # epsilons, by which inputs and weights move to show how much roundi
 _NEW = "new "  # It starts the name of a weight as a call leaves it.
 
 
-class Difference(NamedTuple):
-    """What is wrong, and the name of the first value where that shows."""
+class Obstacle(Exception):
+    """Why one way of tracing gave no right graph, and the name of the value where that shows."""
 
-    description: str
-    value: str = ""
+    def __init__(self, description: str, value: str = "") -> None:
+        super().__init__(description)
+        self.value = value
 
 
 class Reference:
@@ -67,20 +76,18 @@ class Reference:
             return False
         return True
 
-    def difference(self, graph: Graph, weights: Mapping[str, HostArray]) -> Difference | None:
-        """The first that shows, on the samples that `graph` takes."""
+    def check(self, graph: Graph, weights: Params) -> None:
+        """Raises the first difference that shows, on the samples that `graph` takes."""
         with _exactly():
             model = _as_model(graph, weights)
             for sample, outcome in self._cases:
-                if all(map(_fits, graph.inputs, sample)):
-                    inputs = ", ".join(shape_text(x.shape) for x in sample)
-                    if found := self._compare(graph, model, sample, outcome):
-                        return found._replace(description=f"on {inputs}, {found.description}")
-        return None
+                if all(
+                    shapes_agree(a.shape, b.shape)
+                    for a, b in zip(graph.inputs, sample, strict=True)
+                ):
+                    self._compare(graph, model, sample, outcome)
 
-    def doubtful_gradients(
-        self, graph: Graph, weights: Mapping[str, HostArray]
-    ) -> dict[str, tuple[int, int]]:
+    def doubtful_gradients(self, graph: Graph, weights: Params) -> dict[str, tuple[int, int]]:
         """The inputs and weights whose gradient may differ, with its paths here and in the layer.
 
         Ops have Paddle's gradients. So where the values agree, a trace can only have cut a path,
@@ -94,16 +101,14 @@ class Reference:
         ours = count_paths(graph.body, starts, _conditions(graph, weights, sample))
         names = (x.name for x in (*graph.inputs, *graph.weights))
         own = {name: ours[x] for name, x in zip(names, graph.body.parameters, strict=False)}
-        has_pylayer = any(node.op == "with_backward" for node in graph.body.walk())
+        has_pylayer = "with_backward" in graph.body.ops
         return {
             name: (own[name], theirs)
             for name, theirs in outcome.paths.items()
             if name in own and (own[name] != theirs or has_pylayer)
         }
 
-    def gradient_difference(
-        self, graph: Graph, weights: Mapping[str, HostArray], by: Collection[str]
-    ) -> str:
+    def gradient_difference(self, graph: Graph, weights: Params, by: Collection[str]) -> str:
         """On the example, in words, or none. This compiles, which takes longer than a capture."""
         sample = self._cases[0][0]
         with _exactly():
@@ -127,33 +132,28 @@ class Reference:
         tensors = outcome.outputs.keys() - outcome.untracked
         return {name: i for name, i in _positions(graph)[1].items() if name in tensors}
 
-    def _compare(
-        self, graph: Graph, model: Model, sample: Sample, outcome: Outcome
-    ) -> Difference | None:
+    def _compare(self, graph: Graph, model: Model, sample: Sample, outcome: Outcome) -> None:
+        on = f"on {', '.join(shape_text(x.shape) for x in sample)}"
         try:
             results = _call(model, sample)
         except (ArithmeticError, AssertionError, IndexError, TypeError, ValueError) as error:
             cause = str(error).split("): ", 1)[-1].partition(". In the node")
             node = re.search(r"%\d+", cause[2])
-            return Difference(
-                f"the model fails: {textwrap.shorten(cause[0], 300)}", node[0] if node else ""
-            )
+            failure = textwrap.shorten(cause[0], 300)
+            raise Obstacle(f"{on}, the model fails: {failure}", node[0] if node else "") from None
         constants, positions = _positions(graph)
         ours = constants | {name: results[i] for name, i in positions.items()}
         if unlike := sorted(outcome.outputs.keys() ^ {x for x in ours if not x.startswith(_NEW)}):
-            return Difference(f"only one of the model and the layer gives {unlike[0]}")
+            raise Obstacle(f"{on}, only one of the model and the layer gives {unlike[0]}")
         theirs = self._expected(graph, outcome)
         if not any(self._gaps(ours, theirs, theirs, outcome.is_repeatable)):
-            return None
+            return
         nudged = self._nudged(sample) or outcome
         gaps = self._gaps(ours, theirs, self._expected(graph, nudged), outcome.is_repeatable)
         for name, gap in gaps:
             value = self._first_wrong_label(graph, model, sample, nudged)
             value = value or (graph.body.results[positions[name]] if name in positions else None)
-            return Difference(
-                f"the model's {name} {gap}", value.name if isinstance(value, Value) else ""
-            )
-        return None
+            raise Obstacle(f"{on}, the model's {name} {gap}", getattr(value, "name", ""))
 
     def _expected(self, graph: Graph, outcome: Outcome) -> dict[str, HostArray]:
         """The outputs and the new weights. A call in inference gives none of those."""
@@ -203,11 +203,8 @@ class Reference:
         """The first output of a sublayer that differs."""
         theirs = self._eager(sample, self._is_training, labels=True).labelled
         labels = {name: graph.labels[name] for name in theirs if name in graph.labels}
-        if not labels:
-            return None
-        specs = [TensorSpec(name, (), theirs[name].dtype) for name in labels]
-        inner = _as_model(graph.with_results(labels.values(), specs), model.params | model.buffers)
-        ours = dict(zip(labels, _call(inner, sample), strict=True))
+        arrays = _probe(graph, model.params | model.buffers, sample, [*labels.values()])
+        ours = dict(zip(labels, arrays, strict=True))
         gaps = self._gaps(ours, {name: theirs[name] for name in labels}, nudged.labelled, True)
         return next((labels[name] for name, _ in gaps), None)
 
@@ -250,15 +247,11 @@ def _exactly() -> Iterator[None]:
         yield
 
 
-def _fits(spec: TensorSpec, x: HostArray) -> bool:
-    return all(size in (None, own) for size, own in zip(spec.shape, x.shape, strict=True))
-
-
-def _as_model(graph: Graph, weights: Mapping[str, Any]) -> Model:
+def _as_model(graph: Graph, weights: Params) -> Model:
     """It takes and gives flat lists, and draws as the layer does in `Eager`."""
 
     def draw(rewriter: Rewriter, node: Node) -> Replacement:
-        draws = record_named(node.op).draws if node.op in FUNCTIONS else None
+        draws = record_named(node.op).draws
         if not (draws and draws.key in node.arguments):
             return None
         is_dropout = "is_test" in parameters_of(node.op)
@@ -274,22 +267,23 @@ def _call(model: Model, sample: Sample) -> list[HostArray]:
     return [np.asarray(x) for x in jax.tree.leaves(model(*sample, key=jax.random.key(SEED)))]
 
 
-def _conditions(
-    graph: Graph, weights: Mapping[str, HostArray], sample: Sample
-) -> dict[Value, bool]:
+def _probe(
+    graph: Graph, weights: Params, sample: Sample, values: Sequence[Value]
+) -> list[HostArray]:
+    with _exactly():
+        return _call(_as_model(graph.probing(values), weights), sample) if values else []
+
+
+def _conditions(graph: Graph, weights: Params, sample: Sample) -> dict[Value, bool]:
     """Those of the outermost branches."""
     values = values_in(node.arguments["condition"] for node in graph.body.nodes if node.op == "if")
-    if not values:
-        return {}
-    specs = [TensorSpec(str(i), (), np.dtype(bool)) for i in range(len(values))]
-    with _exactly():
-        results = _call(_as_model(graph.with_results(values, specs), weights), sample)
+    results = _probe(graph, weights, sample, values)
     return {value: bool(x.item()) for value, x in zip(values, results, strict=True)}
 
 
 def _gradients(
     graph: Graph,
-    weights: Mapping[str, HostArray],
+    weights: Params,
     sample: Sample,
     outputs: Mapping[str, int],
     by: Collection[str],

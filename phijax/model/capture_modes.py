@@ -2,14 +2,13 @@
 
 import dataclasses
 import itertools
-import json
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from phijax.core.dtypes import INEXACT, HostArray
 from phijax.core.errors import error_context
-from phijax.model.capture_check import Reference
+from phijax.model.capture_check import Obstacle, Reference
 from phijax.model.formats.live import labels
 from phijax.model.formats.live.call import Call
 from phijax.model.formats.live.eager import Eager
@@ -17,6 +16,7 @@ from phijax.model.formats.live.layer import Trace, Way, trace
 from phijax.model.formats.live.patches import lacks_a_derivative
 from phijax.model.formats.live.source_lines import account_of, line_that_made
 from phijax.model.formats.live.state import array_of, state_of
+from phijax.model.formats.pir.document import encode
 from phijax.model.formats.pir.reader import read_pir
 from phijax.model.ir.errors import ModelError, Refusal
 from phijax.model.ir.graph import Block, Graph, TensorSpec, Value
@@ -27,14 +27,6 @@ from phijax.model.passes.training import with_updates
 
 _MODES = "eval", "train"
 _CUT_ADVICE = "A write in place, or a `stop_gradient` that is set late, can cause that."
-
-
-class _Obstacle(Exception):
-    """Why one way of tracing gave no right graph, and the name of the value where that shows."""
-
-    def __init__(self, description: str, value: str = "") -> None:
-        super().__init__(description)
-        self.value = value
 
 
 def capture(layer: Any, inputs: Sequence[Any], named: dict[str, Any]) -> Model:
@@ -93,20 +85,20 @@ class _Tracer:
 
     def graph_for(self, mode: str, reference: Reference) -> Graph:
         """It tries free sizes before fixed ones, each with and without Paddle's rewriting."""
-        failed: list[tuple[Way, _Obstacle]] = []
+        failed: list[tuple[Way, Obstacle]] = []
         sizes = dict.fromkeys((tuple(self.call.free), tuple(self.call.fixed)))
         ways = [Way(x, mode == "train", y) for x, y in itertools.product(sizes, (True, False))]
         while ways:
             way = ways.pop(0)
             try:
                 graph = self._checked(way, reference)
-            except _Obstacle as obstacle:
+            except Obstacle as obstacle:
                 if way.rewrites:  # Without that, a layer may only fail sooner.
                     failed.append((way, obstacle))
                 if lacks_a_derivative(obstacle) and not way.decomposes:
                     ways.insert(0, way._replace(decomposes=True))
                 elif reference.failure and str(obstacle).endswith(reference.failure):
-                    failed.append((way, _Obstacle(f"the layer itself raises {reference.failure}")))
+                    failed.append((way, Obstacle(f"the layer itself raises {reference.failure}")))
                     break
             else:
                 is_free = list(way.specs) == self.call.free
@@ -114,14 +106,10 @@ class _Tracer:
                     graph, why_fixed="" if is_free else self._told(*failed[0])
                 )
         parameters = (*(spec.as_value() for spec in self.call.free), Value("key"))
-        empty = Graph(
-            Block((), parameters), tuple(self.call.free), (), (), frozenset(), {}, False, "PIR", b""
-        )
-        return dataclasses.replace(
-            empty, failure=self._told(*failed[-1]), nesting=Nesting(self.call.templates, None)
-        )
+        empty = Graph(Block((), parameters), tuple(self.call.free), failure=self._told(*failed[-1]))
+        return dataclasses.replace(empty, nesting=Nesting(self.call.templates, None))
 
-    def _told(self, way: Way, obstacle: _Obstacle) -> str:
+    def _told(self, way: Way, obstacle: Obstacle) -> str:
         """With the line of the layer's code, for which it is traced once more."""
         if not obstacle.value:
             return str(obstacle)
@@ -132,22 +120,21 @@ class _Tracer:
         try:
             traced = trace(self.layer, self.call, way)
         except Exception as error:  # It is the layer's own, or any of Paddle's.
-            raise _Obstacle(f"Paddle cannot trace it: {account_of(error)}") from None
+            raise Obstacle(f"Paddle cannot trace it: {account_of(error)}") from None
         graph = self._read(traced, way.is_training)
         others = (x.name for x in graph.weights if x.name not in self.weights)
         self.weights |= {name: array_of(traced.weights[name]) for name in others}
-        if found := reference.difference(graph, self.weights):
-            raise _Obstacle(*found)
+        reference.check(graph, self.weights)
         return graph
 
     def _read(self, traced: Trace, is_training: bool) -> Graph:
         document, nesting = traced.document, Nesting(self.call.templates, traced.result)
         labels.drop_ops(document["program"], labels.is_label, depth=1)
-        labelled = json.dumps(document).encode()
+        labelled = encode(document)
         labels.drop_ops(document["program"], labels.is_label)
-        unlabelled = json.dumps(document).encode()
+        unlabelled = encode(document)
         labels.drop_ops(document["program"], labels.is_backward)
-        source = json.dumps(document, separators=(",", ":")).encode()
+        source = encode(document)
         trainable = state_of(self.layer).trainable
 
         def read(data: bytes) -> Graph:
@@ -160,14 +147,9 @@ class _Tracer:
             graph = read(labelled)
             bare = read(unlabelled) if graph.unsupported else graph  # A label keeps dead code.
         except Refusal as refusal:
-            raise _Obstacle(f"its graph {refusal}") from None
+            raise Obstacle(f"its graph {refusal}") from None
         if bare.unsupported:
             listed = ", ".join(f"{op} ({count}x)" for op, count in bare.unsupported.items())
-            made = (
-                x.name
-                for node in bare.body.walk()
-                if node.op in bare.unsupported
-                for x in node.writes
-            )
-            raise _Obstacle(f"phijax does not support {listed}", next(made, ""))
+            made = (x.name for x in bare.body.walk() if x.op in bare.unsupported)
+            raise Obstacle(f"phijax does not support {listed}", next(filter(None, made), ""))
         return labels.with_labels(dataclasses.replace(graph, unsupported={}))

@@ -2,8 +2,7 @@
 
 import functools
 import operator
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Self
@@ -17,29 +16,24 @@ from phijax.core.dtypes import INEXACT, HostArray, canonical, read_dtype
 from phijax.core.errors import (
     ArgumentOverflowError,
     ArgumentTypeError,
-    ArgumentValueError,
     error_context,
 )
 from phijax.core.randomness import key_for
 from phijax.core.tracebacks import with_short_tracebacks
 from phijax.core.width import narrow, x64
-from phijax.model.arguments import fitting, parameters_of, read_inputs
-from phijax.model.formats.cut_files import as_read, as_saved
-from phijax.model.formats.files import PathLike, graph_to_save, save_pair
-from phijax.model.formats.levels import in_int8, level_specs
+from phijax.model.arguments import parameters_of, read_inputs
+from phijax.model.formats.files import PathLike, save
 from phijax.model.formats.weights.state import as_paddle_array
-from phijax.model.formats.weights.tensors import write_weights
 from phijax.model.ir.errors import ModelError
 from phijax.model.ir.graph import Graph, TensorSpec
 from phijax.model.ir.nesting import filled
 from phijax.model.lending import given_back, lend
 from phijax.model.passes.cutting import cut, value_specs
 from phijax.model.passes.precision import with_dtype
-from phijax.model.program import Program, Weights
-from phijax.model.quantizing import TOLERANCE, quantize, read_samples
-from phijax.model.weight_names import WeightNames, check_is_dict
-
-Params = Mapping[str, Any]
+from phijax.model.plan import Weights
+from phijax.model.program import Program
+from phijax.model.quantizing import TOLERANCE, quantize
+from phijax.model.weights import Params, WeightTable, check_is_dict
 
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
 _MOST_REMEMBERED = 2  # sets of weights, such as the live ones and their moving average
@@ -64,17 +58,14 @@ class Model:
 
     @with_short_tracebacks
     def __init__(self, graph: Graph, weights: Params, origin: PathLike | None = None) -> None:
-        origin = Path(
-            origin or ("model.json" if graph.format.startswith("PIR") else "model.pdmodel")
-        )
+        origin = Path(origin or ("model.json" if graph.is_pir else "model.pdmodel"))
         check_support(graph, origin)
         self.params: dict[str, Array] = {}
         self.buffers: dict[str, Array] = {}
         unrounded = {}
         with error_context(str(origin)):
-            weights = WeightNames(graph).complete("weights", weights, {})
-            for spec in graph.weights:
-                array = fitting(spec, weights[spec.name], graph.uncast is not None)
+            arrays = WeightTable(graph, {}).arrays("weights", weights, {})
+            for spec, array in zip(graph.weights, arrays, strict=True):
                 if not isinstance(array, Array):
                     if array.dtype in INEXACT and canonical(array.dtype) != array.dtype:
                         unrounded[spec.name] = array
@@ -136,15 +127,15 @@ class Model:
         Returns:
             The outputs, and the buffers for the next step.
         """
-        program, names = self._program.training, self._program.names
+        program, table = self._program.training, self._program.table
         with self._errors():
             check_is_dict("params", params)
             check_is_dict("buffers", buffers)
-            weights = Weights(self._all_weights({**_stopped(buffers), **params}))
+            weights = self._weights_of({**_stopped(buffers), **params})
         results, updated = self._run(program, weights, inputs, named), program.graph.updated
         count, new = len(results) - len(updated), dict(buffers)
         for name, x in _stopped(dict(zip(updated, results[count:], strict=True))).items():
-            key = names.key_in(buffers, name)
+            key = table.key_in(buffers, name)
             new[key] = x.astype(canonical(buffers[key].dtype)) if key in buffers else x
         return _nested(program.graph, results[:count]), new
 
@@ -157,8 +148,9 @@ class Model:
     @with_short_tracebacks
     def with_weights(self, state: Params) -> Self:
         """The model with the `params` and `buffers` of a checkpoint, or of what `apply` takes."""
+        table = self._program.table
         with self._errors():
-            weights = self._program.names.complete("state", state, self._unrounded(self.buffers))
+            weights = table.complete("state", state, table.with_digits(self.buffers))
         return self._holding(self.graph, weights)
 
     @with_short_tracebacks
@@ -185,18 +177,12 @@ class Model:
             tolerance: How far the results of the last layer may move, as a share of their spread.
             verbose: Whether to show progress, what was left in float32, and how the outputs moved.
         """
-        origin = self._program.origin
-        graph = as_read(self.graph, origin)
+        arrays_for = functools.partial(self._for_paddle, None)
         with self._errors():
-            if not tolerance > 0:
-                raise ArgumentValueError("tolerance", "a positive number", tolerance)
-            weights = dict(self._for_paddle(None, graph.weights))
             new = quantize(
-                graph, weights, read_samples(graph, samples, origin), origin, tolerance, verbose
+                self.graph, arrays_for, samples, self._program.origin, tolerance, verbose
             )
-        if verbose:
-            print(new.report, file=sys.stderr)
-        return self._holding(new.graph, new.weights)
+        return self._holding(*new)
 
     @with_short_tracebacks
     def state_dict(self, params: Params | None = None) -> dict[str, HostArray]:
@@ -209,7 +195,7 @@ class Model:
         """
         weights = self._for_paddle(params, self.graph.uncast or self.graph.weights)
         arrays = {name: as_paddle_array(np.array(x)) for name, x in weights}
-        return {key: arrays[name] for key, name in self._program.names.state.items()}
+        return {key: arrays[name] for key, name in self._program.table.state.items()}
 
     @with_short_tracebacks
     def save(self, path: PathLike, params: Params | None = None) -> None:
@@ -220,11 +206,7 @@ class Model:
                 keep their names.
             params: As for `apply`. By default, the model's own.
         """
-        graph = as_saved(self.graph, self._program.origin)
-        graph, levels = in_int8(graph, self._for_paddle(params, level_specs(graph)))
-        arrays = (levels.get(name, x) for name, x in self._for_paddle(params, graph.weights))
-        write = functools.partial(write_weights, arrays=arrays)
-        save_pair(graph_to_save(path, self._program.origin), graph, write)
+        save(path, self.graph, self._program.origin, functools.partial(self._for_paddle, params))
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, specs)) for specs in (self.inputs, self.outputs))
@@ -263,7 +245,7 @@ class Model:
         return given_back(lent, program(arrays, weights, key))
 
     def _with_graph(self, graph: Graph) -> Self:
-        weights = self._unrounded(self.params | self.buffers)
+        weights = self._program.table.with_digits(self.params | self.buffers)
         return self._holding(graph, {spec.name: weights[spec.name] for spec in graph.weights})
 
     def _holding(self, graph: Graph, weights: Params) -> Self:
@@ -277,42 +259,25 @@ class Model:
     def _weights_for(self, params: Params) -> Weights:
         """JAX's arrays never change, so the same objects have the same prepared weights."""
         check_is_dict("params", params)
-        form, given = (
-            (x64.value, *params, *self.buffers),
-            [*params.values(), *self.buffers.values()],
-        )
+        form = x64.value, *params, *self.buffers
+        given = [*params.values(), *self.buffers.values()]
         for known_form, known, weights in self._remembered:
             if form == known_form and all(map(operator.is_, given, known)):
                 return weights
-        weights = Weights(self._all_weights(params))
+        weights = self._weights_of(params)
         if not weights.are_traced and all(isinstance(x, Array) for x in given):
             self._remembered = [(form, given, weights), *self._remembered][:_MOST_REMEMBERED]
         return weights
 
-    def _all_weights(self, params: Params) -> list[Any]:
-        weights = self._program.names.complete("params", params, _stopped(self.buffers))
-        casts = self.graph.uncast is not None
-        return [fitting(spec, weights[spec.name], casts) for spec in self.graph.weights]
-
-    def _unrounded(self, weights: Params) -> dict[str, Any]:
-        """What has not changed since it was rounded to float32 gets its digits back."""
-        restored = dict(weights)
-        for name, original in self._program.unrounded.items():
-            if name in weights and not isinstance(weights[name], Tracer):
-                array = np.asarray(weights[name])
-                restored[name] = np.where(array == original.astype(array.dtype), original, array)
-        return restored
+    def _weights_of(self, params: Params) -> Weights:
+        return Weights(self._program.table.arrays("params", params, _stopped(self.buffers)))
 
     def _for_paddle(
         self, params: Params | None, specs: Sequence[TensorSpec]
     ) -> Iterator[tuple[str, HostArray]]:
-        """Those of `specs` that it has, checked at once. Master weights lose no digits."""
-        params, casts = self.params if params is None else params, self.graph.uncast is not None
+        params = self.params if params is None else params
         with self._errors():
-            given = self._program.names.complete("params", params, self.buffers)
-            specs = [spec for spec in specs if spec.name in given]
-            arrays = self._unrounded({x.name: fitting(x, given[x.name], casts) for x in specs})
-        return ((x.name, np.asarray(arrays[x.name]).astype(x.dtype, copy=False)) for x in specs)
+            return self._program.table.for_paddle(params, self.buffers, specs)
 
 
 def _stopped(buffers: Params) -> dict[str, Any]:

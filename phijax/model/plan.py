@@ -1,5 +1,6 @@
 """A graph after its passes: the work on its weights, and the rest, each ready to run."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ from jax import Array
 
 from phijax.core.compat import Tracer
 from phijax.core.dtypes import HostArray
-from phijax.core.sharding import committed_device
+from phijax.core.sharding import committed_device, is_sharded
+from phijax.core.transforms import eager_context, has_tracer
 from phijax.lowering.backends import Backend
 from phijax.model.ir.graph import Graph
 from phijax.model.passes import pipelines
@@ -20,6 +22,23 @@ from phijax.model.runtime.calling import call
 from phijax.model.runtime.executor import Executor
 from phijax.model.runtime.graph_breaks import with_roles
 from phijax.model.runtime.segments import Caller, Runner
+
+
+class Weights:
+    """Arrays in the order of a graph's weights, and what each plan has made of them."""
+
+    def __init__(self, arrays: list[Any]) -> None:
+        self.arrays, self.are_traced = arrays, has_tracer(arrays)
+        self.prepared: dict[Plan, list[Any]] = {}
+        self.executors: dict[Plan, Executor] = {}
+
+    @functools.cached_property
+    def are_sharded(self) -> bool:
+        return any_is_sharded(self.arrays)
+
+    @functools.cached_property
+    def device(self) -> Any:
+        return None if self.are_traced else committed_device(self.arrays)
 
 
 class Plan:
@@ -43,27 +62,41 @@ class Plan:
         self._launcher = backend.launcher() if level in ("in floats", "fused") else None
         self._runner = Runner([*graph.weight_values, *preparation.results], self._launcher)
 
+    def constants(self, weights: Weights, caller: Caller) -> list[Any]:
+        """What the body takes in their place. Unless they are traced, they keep that."""
+        if weights.are_traced:
+            return self.prepare(weights.arrays, caller)
+        if self not in weights.prepared:
+            with eager_context():
+                weights.prepared[self] = self.prepare(weights.arrays, Caller(caller.explain))
+        return weights.prepared[self]
+
     def prepare(self, weights: Sequence[Any], caller: Caller) -> list[Any]:
-        """The constants that `run` takes."""
         if all(map(_is_on_host, weights)):
             return self._prepare_on_host(weights)
         return self._runner(self._preparation, list(weights), caller)
 
-    def executor_for(self, constants: list[Any]) -> Executor | None:
-        if (launcher := self._launcher) is None:
-            return None
-        values = dict(zip(self._preparation.results, constants, strict=True))
-        return Executor(launcher, self.body, values, self._runner.sizes)
-
     def run(
-        self, inputs: list[Any], constants: list[Any], key: Any, caller: Caller, device: Any = None
+        self,
+        inputs: list[Any],
+        weights: Weights,
+        key: Any,
+        caller: Caller,
+        is_plain: bool,
+        device: Any,
     ) -> list[Any]:
-        results = self._runner(self.body, [*inputs, *constants, key], caller)
-        if caller.executor:
-            return list(jax.device_put(results, device))
-        return list(
-            jax.tree.map(lambda x: x if isinstance(x, Array) else jax.numpy.asarray(x), results)
-        )
+        """A plain call goes to the executor, if there is one, and its results to `device`."""
+        constants = self.constants(weights, caller)
+        state = [*inputs, *constants, key]
+        if not (is_plain and self._launcher):
+            return list(jax.tree.map(_as_array, self._runner(self.body, state, caller)))
+        if self not in weights.executors:
+            values = dict(zip(self._preparation.results, constants, strict=True))
+            weights.executors[self] = Executor(
+                self._launcher, self.body, values, self._runner.sizes
+            )
+        results = self._runner(self.body, state, caller._replace(executor=weights.executors[self]))
+        return list(jax.device_put(results, device))
 
     def _prepare_on_host(self, weights: Sequence[Any]) -> list[Any]:
         """With NumPy, since XLA would compile a program for each shape of weights."""
@@ -86,6 +119,14 @@ class Plan:
             return originals[id(x)] if id(x) in originals else jax.device_put(x, device)
 
         return [jax.tree.map(on_device, values.pop(value)) for value in block.results]
+
+
+def any_is_sharded(arrays: list[Any]) -> bool:
+    return any(isinstance(x, Array) and is_sharded(x) for x in arrays)
+
+
+def _as_array(x: Any) -> Array:
+    return x if isinstance(x, Array) else jax.numpy.asarray(x)
 
 
 def _on_host(x: Any) -> Any:

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 
 from phijax.core.width import x64
-from phijax.lowering.backends import backend_for
 from phijax.model.ir.graph import Block
 from phijax.model.model import Model
 from phijax.model.passes.pipelines import Level
@@ -31,26 +30,18 @@ def node_times(model: Model, inputs: Sequence[Any]) -> list[tuple[float, str]]:
     Each is compiled and called alone, so the sum is more than the time of the whole model.
     The model must have been called, which shows whether its passes apply.
     """
+    level: Level = "as written" if model._program.runs_as_written else "fused"
+    plan = model._program.plan(level, False, jax.default_backend())
+    weights = model._weights_for(model.params)
     with x64(True):
-        return _times(model, inputs, "as written" if model._program.runs_as_written else "fused")
+        return _times(plan, [*jax.device_put(list(inputs)), *plan.constants(weights, Caller())])
 
 
-def _times(model: Model, inputs: Sequence[Any], level: Level) -> list[tuple[float, str]]:
-    plan = Plan(
-        model.graph,
-        {},
-        level,
-        narrows=False,
-        backend=backend_for(jax.default_backend()),
-    )
-    caller = Caller(lambda error: error, is_narrow_trace=False)
-    weights = model.params | model.buffers
-    constants = plan.prepare([weights[spec.name] for spec in model.graph.weights], caller)
-    state = [*jax.device_put(list(inputs)), *constants, jax.random.key(0)]
-    values, times = dict(zip(plan.body.parameters, state, strict=True)), []
+def _times(plan: Plan, state: list[Any]) -> list[tuple[float, str]]:
+    values, times = dict(zip(plan.body.parameters, [*state, jax.random.key(0)], strict=True)), []
     for i, node in enumerate(plan.body.nodes):
         made = tuple(value for value in node.writes if value in plan.body.last_reads)
-        run = functools.partial(Runner(()), Block((node,), (), made), [], caller, values)
+        run = functools.partial(Runner(()), Block((node,), (), made), [], Caller(), values)
         values.update(zip(made, run(), strict=True))
         cost = min(seconds_of(run) for _ in range(_REPEATS))
         times.append((cost, call_text(node, values)))
@@ -63,8 +54,4 @@ def _times(model: Model, inputs: Sequence[Any], level: Level) -> list[tuple[floa
 def nodes_left_to_xla(model: Model) -> list[str]:
     """Those that the plain calls so far had to compile, each with the reason."""
     executors = model._weights_for(model.params).executors.values()
-    return [
-        f"{next((value.name for value in node.writes), '')} = {node.op}: {reason}"
-        for executor in filter(None, executors)
-        for node, reason in executor.declined.items()
-    ]
+    return [f"{x.name} = {x.op}: {why}" for own in executors for x, why in own.declined.items()]

@@ -1,6 +1,5 @@
 """A model without its weights: the graph, its plans, and the choice of a plan for a call."""
 
-import dataclasses
 import functools
 import hashlib
 import warnings
@@ -17,13 +16,13 @@ from phijax.core.debugging import is_debugging
 from phijax.core.dtypes import INEXACT, HostArray, canonical
 from phijax.core.errors import TracedValueError
 from phijax.core.mode import current_settings, mode_context
-from phijax.core.sharding import committed_device, is_sharded
+from phijax.core.sharding import committed_device
 from phijax.core.strict_modes import without_strict_modes
 from phijax.core.symbols import Inconclusive, has_symbols, reason_for
 from phijax.core.tracebacks import is_mistake, mistake
 from phijax.core.transforms import eager_context, has_tracer, is_transformed, to_device
 from phijax.core.width import x64
-from phijax.definitions.storage import NAN_IN_BYTES
+from phijax.definitions.storage import NAN_IN_BYTES, is_nan_in_bytes
 from phijax.lowering.backends import backend_for
 from phijax.model.ir.declarations import Mismatch, finding_false_declarations
 from phijax.model.ir.errors import ModelError
@@ -31,52 +30,15 @@ from phijax.model.ir.graph import Graph, TensorSpec, Value
 from phijax.model.passes.pipelines import Level
 from phijax.model.passes.quantization import is_quantized
 from phijax.model.passes.training import training_graph
-from phijax.model.plan import Plan
-from phijax.model.runtime.executor import Executor
+from phijax.model.plan import Plan, Weights, any_is_sharded
 from phijax.model.runtime.segments import Caller
-from phijax.model.weight_names import WeightNames
+from phijax.model.weights import WeightTable
 
 _ERRORS = (IndexError, TypeError, ValueError, Inconclusive)
 _NOT_SYMBOLIC = (
     "It depends on values, or on symbolic sizes in a way that integer arithmetic cannot follow. "
     "Export the model with numbers for those sizes, or with constraints on them"
 )
-
-
-@dataclasses.dataclass(eq=False)
-class Weights:
-    """Arrays in the order of the graph's weights, and what each plan has prepared of them."""
-
-    arrays: list[Any]
-    _prepared: dict[Plan, list[Any]] = dataclasses.field(default_factory=dict)
-    executors: dict[Plan, Executor | None] = dataclasses.field(default_factory=dict)
-
-    @functools.cached_property
-    def are_traced(self) -> bool:
-        return has_tracer(self.arrays)
-
-    @functools.cached_property
-    def are_sharded(self) -> bool:
-        return _any_is_sharded(self.arrays)
-
-    @functools.cached_property
-    def device(self) -> Any:
-        return None if self.are_traced else committed_device(self.arrays)
-
-    def prepared_by(self, plan: Plan, caller: Caller) -> list[Any]:
-        if self.are_traced:
-            return plan.prepare(self.arrays, caller)
-        if plan not in self._prepared:
-            with eager_context():
-                self._prepared[plan] = plan.prepare(
-                    self.arrays, Caller(caller.explain, is_narrow_trace=False)
-                )
-        return self._prepared[plan]
-
-    def executor_of(self, plan: Plan) -> Executor | None:
-        if plan not in self.executors:
-            self.executors[plan] = plan.executor_for(self._prepared[plan])
-        return self.executors[plan]
 
 
 class Program:
@@ -93,14 +55,15 @@ class Program:
     ) -> None:
         self.graph, self.unrounded, self.origin = graph, unrounded, origin
         self._level: Level = level
-        self.is_random = graph.key in graph.body.last_reads
+        self.is_random = graph.is_random
+        self.table = WeightTable(graph, unrounded)
         self._plans: dict[tuple[Level, bool, str], Plan] = {}
         self._false_declarations: dict[Value, str] = {}
         self.runs_as_written = False
 
     def __call__(self, inputs: list[Any], weights: Weights, key: Array | None) -> list[Any]:
         narrows = not x64.value
-        level: Level = "unfused" if weights.are_sharded or _any_is_sharded(inputs) else self._level
+        level: Level = "unfused" if weights.are_sharded or any_is_sharded(inputs) else self._level
         if not (weights.are_traced or has_tracer([inputs, key])):
             return self._run(level, narrows, inputs, weights, key)
         settings = current_settings()
@@ -131,10 +94,6 @@ class Program:
             )
         return Program(graph, self.unrounded, self.origin, "differentiable")
 
-    @functools.cached_property
-    def names(self) -> WeightNames:
-        return WeightNames(self.graph)
-
     def plan(self, level: Level, narrows: bool, platform: str) -> Plan:
         if (key := (level, narrows, platform)) not in self._plans:
             with eager_context(), x64(True):
@@ -151,9 +110,8 @@ class Program:
 
         is_traced = weights.are_traced or is_transformed([inputs, key])
         device = (None if is_traced else committed_device([*inputs, key])) or weights.device
-        caller = Caller(
-            lambda error: ModelFault(self._explained(error, types)), narrows and is_traced
-        )
+        caller = Caller(lambda x: ModelFault(self._explained(x, types)), narrows and is_traced)
+        is_plain = not is_traced and mode_context.value == "auto" and not is_debugging()
         platform = _platform(device)
         if level == "fused" and mode_context.value == "xla" and is_quantized(self.graph):
             level = "in floats"  # Only a kernel notices a NaN as it stores a byte.
@@ -161,11 +119,7 @@ class Program:
         def attempt(level: Level) -> list[Any]:
             plan = self.plan(level, narrows, platform)
             with x64(True):
-                constants = weights.prepared_by(plan, caller)
-                if is_traced or mode_context.value != "auto" or is_debugging():
-                    return plan.run(inputs, constants, key, caller)
-                own = caller._replace(executor=weights.executor_of(plan))
-                return plan.run(inputs, constants, key, own, device)
+                return plan.run(inputs, weights, key, caller, is_plain, device)
 
         failure = None
         try:
@@ -175,7 +129,7 @@ class Program:
                 except TracedValueError:
                     raise
                 except (jax.errors.JaxRuntimeError, Mismatch, *_ERRORS) as error:
-                    if NAN_IN_BYTES in str(error):
+                    if is_nan_in_bytes(error):
                         message = f"In {self.origin}, {NAN_IN_BYTES}. Such a call runs in float32."
                         warnings.warn(message, RuntimeWarning, stacklevel=2)
                         return attempt("in floats")
@@ -217,11 +171,9 @@ class Program:
         given = (
             TensorSpec(x.name, *type) for x, type in zip(self.graph.inputs, types, strict=True)
         )
-        node = next(
-            (note for note in getattr(error, "__notes__", ()) if note.startswith("In the node")), ""
-        )
+        notes = [x for x in getattr(error, "__notes__", ()) if x.startswith("In the node")]
         cause = reason_for(error) if isinstance(error, Inconclusive) else str(error)
-        cause = f"{cause.removesuffix('.')}. {node}" if node else cause
+        cause = f"{cause.removesuffix('.')}. {notes[0]}" if notes else cause
         kind = IndexError if isinstance(error, IndexError) else ValueError
         explained = kind(f"{self.origin} cannot run on ({', '.join(map(str, given))}): {cause}")
         is_callers = is_mistake(error) or isinstance(error, Inconclusive)
@@ -257,10 +209,6 @@ def _platform(device: Any) -> str:
     device = next(iter(device.device_set)) if isinstance(device, jax.sharding.Sharding) else device
     device = device or jax.default_device.value or jax.default_backend()
     return str(getattr(device, "platform", device))
-
-
-def _any_is_sharded(arrays: list[Any]) -> bool:
-    return any(isinstance(x, Array) and is_sharded(x) for x in arrays)
 
 
 def _with_derivatives_of(

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from phijax.model.calibration.sites import Site, find_sites, last_products
 from phijax.model.calibration.statistics import Extremes, Moments, row_scales
 from phijax.model.calibration.writing import Writer
 from phijax.model.formats.editors import editor_for
+from phijax.model.formats.files import ArraysFor
+from phijax.model.formats.sources import as_read
 from phijax.model.ir.errors import ModelError
 from phijax.model.ir.graph import Graph, Value
 from phijax.model.passes.normal_form import normalize
@@ -32,15 +34,7 @@ _UNEVEN = 4  # the largest row by the median one, from which each is scaled at r
 _BAR = 30
 
 
-class Quantized(NamedTuple):
-    """The new graph and all its weights, with a `report` for people."""
-
-    graph: Graph
-    weights: dict[str, Any]
-    report: str
-
-
-def read_samples(graph: Graph, samples: Iterable[Any], origin: Path) -> list[list[Any]]:
+def _read_samples(graph: Graph, samples: Iterable[Any], origin: Path) -> list[list[Any]]:
     if isinstance(samples, Mapping | str) or not isinstance(samples, Iterable):
         raise ArgumentTypeError(
             "samples", "an iterable of inputs, such as a list", type(samples).__name__
@@ -63,13 +57,17 @@ def read_samples(graph: Graph, samples: Iterable[Any], origin: Path) -> list[lis
 
 def quantize(
     graph: Graph,
-    weights: Arrays,
-    samples: list[list[Any]],
+    arrays_for: ArraysFor,
+    given: Iterable[Any],
     origin: Path,
     tolerance: float,
     verbose: bool,
-) -> Quantized:
-    """`graph` is as its file has it."""
+) -> tuple[Graph, Arrays]:
+    """The new graph and all its weights, for the samples that are `given`."""
+    graph = as_read(graph, origin)
+    if not tolerance > 0:
+        raise ArgumentValueError("tolerance", "a positive number", tolerance)
+    weights, samples = dict(arrays_for(graph.weights)), _read_samples(graph, given, origin)
     editor, plain = editor_for(graph), drop_gradient_stops(graph)
     sites = find_sites(plain, lambda node: editor.maker_of(result_of(node).name) is not None)
     if not sites:
@@ -81,31 +79,25 @@ def quantize(
     tried = samples[:: max(min(len(samples) // _FEWEST_TRIED, numbers // _NUMBERS_TRIED), 1)]
     sites = _with_row_scales(plain, weights, sites, tried, origin)
     choices, worth = _choose(plain, weights, sites, samples, origin, verbose)
-    harms = dict.fromkeys((_name(choice.site) for choice in choices), 0.0)
+    harms = dict.fromkeys((choice.site.name for choice in choices), 0.0)
     if math.isfinite(tolerance):
         simulate = Simulation(plain, choices, last_products(plain), origin)
         exact = simulate(weights, [], tried)
         for choice in _counted(choices, "Trying layers", verbose):
-            harms[_name(choice.site)] = np.max(distances(simulate(weights, [choice], tried), exact))
+            harms[choice.site.name] = np.max(distances(simulate(weights, [choice], tried), exact))
     kept, writer = _within(tolerance, harms, worth), Writer(editor)
     for choice in choices:
-        if _name(choice.site) in kept:
+        if choice.site.name in kept:
             writer.add(choice)
     new = normalize(editor.read())
     new = dataclasses.replace(new, trainable=graph.trainable, nesting=graph.nesting)
     arrays = {**weights, **writer.weights}
-    outputs = (
-        list(Probe(g, g.body.results, origin)(w, tried))
-        for g, w in ((new, arrays), (graph, weights))
-    )
-    moves = dict(zip((x.name for x in graph.outputs), distances(*outputs), strict=True))
-    return Quantized(
-        new, {x.name: arrays[x.name] for x in new.weights}, _report(sites, kept, harms, moves)
-    )
-
-
-def _name(site: Site) -> str:
-    return ", ".join(layer.weights.name for layer in site.layers)
+    if verbose:
+        after = [*Probe(new, new.body.results, origin)(arrays, tried)]
+        before = [*Probe(graph, graph.body.results, origin)(weights, tried)]
+        moves = dict(zip((x.name for x in graph.outputs), distances(after, before), strict=True))
+        print(_report(sites, kept, harms, moves), file=sys.stderr)
+    return new, {x.name: arrays[x.name] for x in new.weights}
 
 
 def _with_row_scales(
@@ -136,7 +128,7 @@ def _choose(
         for i, (site, ranges, moments) in enumerate(seen):
             x, y = (np.moveaxis(arrays[j], -1 - site.trailing, -1) for j in (i, i + len(sites)))
             if not np.isfinite(x).all():
-                found = f"sample {number}, which brings NaN or infinity to {_name(site)}"
+                found = f"sample {number}, which brings NaN or infinity to {site.name}"
                 raise ArgumentValueError("samples", "inputs with finite activations", found)
             ranges.add(x := x / row_scales(x) if site.by_row else x)
             for own in moments:
@@ -154,7 +146,7 @@ def _choose(
             pairs = zip(layers, site.layers, strict=True)
             rounded = [round_weights(grid, *own, layer.patch) for own, layer in pairs]
             choices.append(Choice(site, grid, rounded))
-    return choices, dict(zip(map(_name, sites), shares.tolist(), strict=True))
+    return choices, dict(zip((x.name for x in sites), shares.tolist(), strict=True))
 
 
 def _within(tolerance: float, harms: dict[str, float], worth: dict[str, float]) -> set[str]:
@@ -171,11 +163,11 @@ def _within(tolerance: float, harms: dict[str, float], worth: dict[str, float]) 
 def _report(
     sites: Sequence[Site], kept: set[str], harms: dict[str, float], moves: dict[str, float]
 ) -> str:
-    count = sum(len(site.layers) for site in sites if _name(site) in kept)
+    count = sum(len(site.layers) for site in sites if site.name in kept)
     lines = [f"{count} of {sum(len(site.layers) for site in sites)} layers are in int8."]
-    if scaled := [_name(site) for site in sites if site.by_row and _name(site) in kept]:
+    if scaled := [site.name for site in sites if site.by_row and site.name in kept]:
         lines.append(f"Each row is scaled at run time for {', '.join(scaled)}.")
-    for name in (name for name in map(_name, sites) if name not in kept):
+    for name in (site.name for site in sites if site.name not in kept):
         if name not in harms:
             reason = "the samples give it no range"
         elif math.isnan(harms[name]):
@@ -199,12 +191,8 @@ def _counted(items: Sequence[T], title: str, verbose: bool) -> Iterator[T]:
     for done, item in enumerate(items):
         if shows:
             bar = "#" * (_BAR * done // len(items))
-            print(
-                f"\r{title} [{bar:<{_BAR}}] {done}/{len(items)}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            line = f"\r{title} [{bar:<{_BAR}}] {done}/{len(items)}"
+            print(line, end="", file=sys.stderr, flush=True)
         yield item
     if shows:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)

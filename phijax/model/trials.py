@@ -16,7 +16,8 @@ from phijax.model.ir.graph import Graph, Node, TensorSpec, Value
 from phijax.model.passes.patterns import first_parameter, result_of
 from phijax.model.passes.pruning import prune
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
-from phijax.model.program import Program, Weights
+from phijax.model.plan import Weights
+from phijax.model.program import Program
 
 Arrays = Mapping[str, Any]
 
@@ -25,8 +26,7 @@ class Probe:
     """Gives these values of a graph."""
 
     def __init__(self, graph: Graph, values: Sequence[Value], origin: Path) -> None:
-        specs = [TensorSpec(str(i), (), np.dtype(float)) for i in range(len(values))]  # for names
-        self._program = Program(prune(graph.with_results(values, specs)), {}, origin)
+        self._program = Program(prune(graph.probing(values)), {}, origin)
 
     def __call__(self, weights: Arrays, samples: Iterable[list[Any]]) -> Iterator[list[HostArray]]:
         given = Weights([weights[spec.name] for spec in self._program.graph.weights])

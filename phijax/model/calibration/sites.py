@@ -8,19 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from phijax.core.dtypes import HostArray
-from phijax.model.dialect.operations import record_for
-from phijax.model.ir.graph import Graph, Node, Value, needed_for
+from phijax.model.ir.graph import Graph, Node, Value
 from phijax.model.passes.patterns import (
     CONVOLUTIONS,
     MATRIX_PRODUCTS,
     TRANSPOSED_CONVOLUTIONS,
     argument_of,
+    first_parameter,
     integers_in,
     is_float32,
     pads,
     result_of,
+    second_parameter,
 )
-from phijax.model.passes.pruning import sources_in
+from phijax.model.passes.pruning import behind
 from phijax.model.passes.rewriter import count_uses
 
 
@@ -81,6 +82,10 @@ class Site(NamedTuple):
     by_row: bool = False
 
     @property
+    def name(self) -> str:
+        return ", ".join(layer.weights.name for layer in self.layers)
+
+    @property
     def trailing(self) -> int:
         return self.layers[0].trailing
 
@@ -112,7 +117,7 @@ def find_sites(graph: Graph, can_edit: Callable[[Node], bool]) -> list[Site]:
 def _as_layer(node: Node) -> Layer | None:
     if node.op not in (*CONVOLUTIONS, "conv2d_transpose", *MATRIX_PRODUCTS):
         return None
-    x, weights = (node.arguments[name] for name in list(record_for(node).parameters)[:2])
+    x, weights = node.arguments[first_parameter(node)], node.arguments[second_parameter(node)]
     if not (is_float32(x, 2) and is_float32(weights, 2) and all(weights.shape)):
         return None
     if node.op in MATRIX_PRODUCTS:
@@ -137,10 +142,7 @@ def _as_layer(node: Node) -> Layer | None:
 
 def last_products(graph: Graph) -> list[Value]:
     """The results of those that no other follows: logits, before any threshold or suppression."""
-    kinds, sources = (
-        (*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, *MATRIX_PRODUCTS),
-        sources_in(graph.body),
-    )
+    kinds = *CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, *MATRIX_PRODUCTS
     products = [node for node in graph.body.nodes if node.op in kinds]
-    earlier = needed_for([node.reads for node in products], lambda x: sources.get(x, ()))
+    earlier = behind([node.reads for node in products], graph.body)
     return [x for x in map(result_of, products) if x not in earlier]

@@ -20,28 +20,6 @@ from phijax.model.dialect.helpers import scaled_in_float32
 from phijax.model.dialect.old_arithmetic import corner_linear_interp, corner_trilinear_interp
 from phijax.ops.nn.normalisation import is_single, spanned_devices
 
-__all__ = [
-    "assertion",
-    "cumsum",
-    "divide",
-    "fc",
-    "fused_gemm_epilogue",
-    "legacy_bicubic_interp",
-    "legacy_bilinear_interp",
-    "legacy_flatten",
-    "legacy_linear_interp",
-    "legacy_matmul",
-    "legacy_nearest_interp",
-    "legacy_one_hot",
-    "legacy_trilinear_interp",
-    "lookup_table",
-    "matmul_with_flatten",
-    "pad2d",
-    "select_input",
-    "share_data",
-    "unless_single",
-]
-
 
 @host_op(layout="pointwise")
 def share_data(x: Array) -> Array:
@@ -143,13 +121,9 @@ def fused_gemm_epilogue(
     if activation not in ("none", "relu", "gelu"):
         raise ArgumentValueError("activation", '"none", "relu" or "gelu"', activation)
     out = ops.add(ops.matmul(x, y, trans_x, trans_y), bias)
-    return (
-        out
-        if activation == "none"
-        else ops.relu(out)
-        if activation == "relu"
-        else ops.gelu(out, True)
-    )
+    if activation == "gelu":
+        return ops.gelu(out, True)
+    return ops.relu(out) if activation == "relu" else out
 
 
 @host_op

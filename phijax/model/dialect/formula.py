@@ -31,20 +31,14 @@ class Formula:
     def __call__(self, *operands: Array) -> Array:
         values = list(operands)
         for op, given in self.steps:
-            arguments = {
-                k: values[x.number] if isinstance(x, Slot) else x for k, x in given.items()
-            }
-            values.append(op(**arguments))
+            values.append(op(**_with_slots(given, lambda x: values[x.number])))
         return values[-1]
 
     def with_first(self, number: int) -> "Formula":
         """The same function, with that operand moved to the front."""
         moved = {Slot(number): Slot(0)} | {Slot(i): Slot(i + 1) for i in range(number)}
         return Formula(
-            [
-                (op, {k: moved.get(x, x) if isinstance(x, Slot) else x for k, x in given.items()})
-                for op, given in self.steps
-            ]
+            [(op, _with_slots(given, lambda x: moved.get(x, x))) for op, given in self.steps]
         )
 
     def __repr__(self) -> str:
@@ -55,3 +49,7 @@ class Formula:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Formula) and self._text == other._text
+
+
+def _with_slots(given: dict[str, Any], lookup: Callable[[Slot], Any]) -> dict[str, Any]:
+    return {name: lookup(x) if isinstance(x, Slot) else x for name, x in given.items()}

@@ -36,23 +36,6 @@ from phijax.model.dialect.formula import Formula
 from phijax.model.ir.declarations import expect
 from phijax.ops.nn import normalisation, pooling
 
-__all__ = [
-    "batch_statistics",
-    "differentiable_elementwise",
-    "fused_concat",
-    "fused_conv",
-    "fused_conv_sequence",
-    "fused_conv_transpose",
-    "fused_copy",
-    "fused_elementwise",
-    "fused_image_mean",
-    "fused_matmul",
-    "fused_max_pool",
-    "fused_scaled_attention",
-    "fused_shuffle",
-    "fused_split",
-]
-
 
 def _expect_float32(*arrays: Any, or_narrow: bool = False) -> None:
     dtypes = ("float32", *NARROW) if or_narrow else ("float32",)

@@ -4,7 +4,7 @@ Every `*_grad` op is the pullback of its forward op, and every `*_double_grad` t
 Both are plain JAX again, so the model stays differentiable.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -15,8 +15,6 @@ from phijax import ops
 from phijax.core.dtypes import INEXACT
 from phijax.core.op import host_op
 from phijax.model.dialect.helpers import align
-
-__all__ = ["double_grad", "grad"]
 
 Named = dict[str, Any]
 
@@ -47,16 +45,9 @@ _OPERAND_LIKE: dict[str, Callable[[Any, Named], Any]] = {
 
 
 @host_op
-def grad(
-    op: str,
-    names: Sequence[str],
-    operands: Sequence[Any],
-    wrt: Sequence[str],
-    out_grad: Any,
-    result: int = 0,
-) -> list[Any]:
+def grad(op: str, operands: Named, wrt: Sequence[str], out_grad: Any, result: int = 0) -> list[Any]:
     """The gradients of the arguments `wrt` of a call of `op`, from that of one of its results."""
-    given = dict(zip(names, operands, strict=True))
+    given = dict(operands)
     if wrt[0] not in given:
         given[wrt[0]] = _OPERAND_LIKE[op](out_grad, given) if op in _OPERAND_LIKE else out_grad
     if op in ("expand", "reshape"):
@@ -70,19 +61,12 @@ def grad(
 
 
 @host_op
-def double_grad(
-    op: str,
-    names: Sequence[str],
-    operands: Sequence[Any],
-    wrt: Sequence[str],
-    moving: Sequence[str],
-    tangents: Sequence[Any],
-) -> list[Any]:
+def double_grad(op: str, operands: Named, wrt: Sequence[str], tangents: Named) -> list[Any]:
     """The gradients of the arguments `wrt` of `grad`, among them `out_grad` and perhaps `out`.
 
-    `tangents` are the gradients of what `grad` gave for the arguments `moving`.
+    `tangents` are the gradients of what `grad` gave for some arguments of `op`.
     """
-    given = dict(zip(moving, tangents, strict=True)) | dict(zip(names, operands, strict=True))
+    given = tangents | operands
     if op in ("expand", "reshape"):
         given["shape"] = given["out_grad"].shape
 
@@ -93,24 +77,19 @@ def double_grad(
 
     def first_order(some: Named) -> Named:
         saved = given | some
-        return _pullback(function_of(saved), _pick(saved, moving), saved["out_grad"])
+        return _pullback(function_of(saved), _pick(saved, tangents), saved["out_grad"])
 
     if op == "divide":  # An operand without a tangent counts as a constant.
         given = {"x": given["out"]} | given
-        zeros = {name: jnp.zeros_like(given[name]) for name in ("x", "y") if name not in moving}
-        moving, tangents = [*moving, *zeros], [*tangents, *zeros.values()]
+        tangents = tangents | {x: jnp.zeros_like(given[x]) for x in "xy" if x not in tangents}
     if "out_grad" not in given:  # The first order is linear in it.
-        given["out_grad"] = function_of(given)(_pick(given, moving))
-    cotangents = dict(zip(moving, tangents, strict=True))
-    gradients = _pullback(first_order, _pick(given, wrt), cotangents)
+        given["out_grad"] = function_of(given)(_pick(given, tangents))
+    gradients = _pullback(first_order, _pick(given, wrt), tangents)
     return [gradients.get(name) for name in wrt]
 
 
 def _forward(op: str, given: Named, result: int) -> Callable[[Named], Any]:
-    from phijax.model.dialect.operations import (
-        FUNCTIONS,  # It imports this module.
-        record_named,  # It imports this module.
-    )
+    from phijax.model.dialect.operations import FUNCTIONS, record_named  # It imports this module.
 
     def call(some: Named) -> Any:
         results = FUNCTIONS[op](**_aligned(given | some))
@@ -127,7 +106,7 @@ def _aligned(given: Named) -> Named:
     return rest
 
 
-def _pick(given: Named, names: Sequence[str]) -> Named:
+def _pick(given: Named, names: Iterable[str]) -> Named:
     """Those that can have a gradient."""
     leaves = {name: jax.tree.leaves(given.get(name)) for name in names}
     return {k: given[k] for k, xs in leaves.items() if xs and all(x.dtype in INEXACT for x in xs)}

@@ -16,18 +16,6 @@ from phijax.core.variants import require
 from phijax.definitions.draws import split_key
 from phijax.definitions.symbolic import scaled_size
 
-__all__ = [
-    "align",
-    "at_least_1d",
-    "copy",
-    "list_item",
-    "minus_one_if_empty",
-    "next_key",
-    "reshape_channels_last",
-    "scaled_sizes",
-    "seeded_key",
-]
-
 
 class Pair(NamedTuple):
     first: Array

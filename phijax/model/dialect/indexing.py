@@ -14,8 +14,6 @@ from phijax.core.parameters import Ints, read_ints
 from phijax.core.symbols import has_symbols
 from phijax.model.dialect.tensor_arrays import TensorArray, slice_array, slice_array_dense
 
-__all__ = ["set_value", "set_value_with_tensor", "slice", "strided_slice"]
-
 
 @host_op
 def slice(
@@ -29,9 +27,7 @@ def slice(
     if isinstance(input, TensorArray):  # in Paddle 2
         is_item = len(decrease_axis) > 0
         return slice_array_dense(input, starts) if is_item else slice_array(input, starts, ends)
-    indices, starts, ends = _take_indices(input, axes, starts, ends, decrease_axis)
-    for axis, index in indices.items():
-        input = ops.index_select(input, index, axis)
+    input, starts, ends = _take_indices(input, axes, starts, ends, decrease_axis)
     return ops.slice(input, axes, starts, ends, infer_flags, decrease_axis)
 
 
@@ -49,15 +45,9 @@ def strided_slice(
     if isinstance(x, TensorArray):  # in Paddle 2
         if len(decrease_axis):
             return slice_array_dense(x, starts)
-        bounds = (
-            read_ints("starts", starts),
-            read_ints("ends", ends),
-            read_ints("strides", strides),
-        )
+        bounds = map(read_ints, ("starts", "ends", "strides"), (starts, ends, strides))
         return TensorArray(x.listed()[builtins.slice(*(bound[0] for bound in bounds))])
-    indices, starts, ends = _take_indices(x, axes, starts, ends, decrease_axis)
-    for axis, index in indices.items():
-        x = ops.index_select(x, index, axis)
+    x, starts, ends = _take_indices(x, axes, starts, ends, decrease_axis)
     out = ops.strided_slice(x, axes, starts, ends, strides)
     return ops.squeeze(out, decrease_axis) if len(decrease_axis) else out
 
@@ -113,21 +103,19 @@ def _as_python_ends(ends: Ints, steps: Ints) -> list[Any]:
     return [backward(end) if step < 0 else end for end, step in pairs]
 
 
-def _take_indices(
-    x: Any, axes: Ints, starts: Any, ends: Any, dropped: Ints
-) -> tuple[dict[int, Array], list[Any], list[Any]]:
-    """The computed index on each dropped axis, and the bounds that remain once it is applied.
+def _take_indices(x: Any, axes: Ints, starts: Any, ends: Any, dropped: Ints) -> tuple[Any, ...]:
+    """`x` at the computed index on each dropped axis, and the bounds that then remain.
 
     One program then serves every index, which lets a loop be a scan. A symbolic size may be too
     short for its index, so that is taken likewise.
     """
-    starts, ends, indices = _items("starts", starts), _items("ends", ends), {}
+    starts, ends = _items("starts", starts), _items("ends", ends)
     for i, axis in enumerate(read_ints("axes", axes)):
         if axis in dropped and (isinstance(starts[i], Array) or has_symbols(x.shape[axis:][:1])):
-            indices[axis], starts[i], ends[i] = ops.reshape(starts[i], [1]), 0, 1
+            x, starts[i], ends[i] = ops.index_select(x, ops.reshape(starts[i], [1]), axis), 0, 1
         elif axis in dropped and _is_last(starts[i]):
             ends[i] = sys.maxsize
-    return indices, starts, ends
+    return x, starts, ends
 
 
 def _is_last(index: Any) -> bool:

@@ -20,23 +20,6 @@ from phijax.definitions.quantization import round_away
 from phijax.definitions.windows import spatial_axes
 from phijax.ops.nn.sampling import sample_grid
 
-__all__ = [
-    "corner_linear_interp",
-    "corner_trilinear_interp",
-    "legacy_clip",
-    "legacy_grid_sample",
-    "legacy_hardshrink",
-    "legacy_max",
-    "legacy_maximum",
-    "legacy_min",
-    "legacy_minimum",
-    "legacy_put_along_axis",
-    "legacy_round",
-    "legacy_sigmoid_cross_entropy_with_logits",
-    "legacy_slice_ends",
-    "legacy_trace",
-]
-
 WITH_OLD_GRADIENT = "legacy_clip", "legacy_max", "legacy_maximum", "legacy_min", "legacy_minimum"
 Function = Callable[..., Array]
 
@@ -45,7 +28,7 @@ def _with_signature_of(newer: Function, prefix: str = "legacy") -> Callable[[Fun
     def declare(function: Function) -> Function:
         record = record_of(newer)
         functools.update_wrapper(function, record.definition, updated=())
-        function.__name__ = f"{prefix}_{record.name}"
+        function.__name__, function.__module__ = f"{prefix}_{record.name}", __name__
         return host_op(layout=record.layout)(function)
 
     return declare

@@ -12,11 +12,6 @@ from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentValueError
 from phijax.core.op import host_op
 from phijax.core.registry import record_of
-from phijax.model.dialect import old_arithmetic as old_kernels
-from phijax.model.dialect.old_arithmetic import *  # noqa: F403
-
-__all__ = ["anchor_generator", "cross_entropy", "density_prior_box", "dropout_nd", "lrn"]
-__all__ += old_kernels.__all__
 
 _FOR_INFINITY = 1e20
 

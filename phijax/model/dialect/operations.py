@@ -2,16 +2,18 @@
 
 import functools
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from phijax import ops
-from phijax.core.registry import OpRecord, record_of
+from phijax.core.registry import OpRecord, is_op, record_of
 from phijax.model.dialect import (
     composites,
     fused,
     gradients,
     helpers,
     indexing,
+    old_arithmetic,
     old_ops,
     preparations,
     pylayer,
@@ -23,19 +25,21 @@ from phijax.model.dialect import (
 )
 from phijax.model.ir.graph import Node
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(module, name)
-    for module in (ops, composites, helpers, indexing, tensor_arrays, gradients, old_ops, pylayer)
-    for name in module.__all__
-} | sparse.FUNCTIONS
-"""What a reader may ask for. Where a graph's op differs from the library's, it takes its name."""
 
-_FROM_PASSES: dict[str, Callable[..., Any]] = {
-    name: getattr(module, name)
-    for module in (fused, preparations, quantized, selections, widths)
-    for name in module.__all__
-}
+def ops_in(*modules: ModuleType) -> dict[str, Callable[..., Any]]:
+    """Those that these modules define."""
+    members = ((module, *item) for module in modules for item in vars(module).items())
+    return {name: x for module, name, x in members if is_op(x) and x.__module__ == module.__name__}
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(ops, name) for name in ops.public_ops()}
+"""What a reader may ask for. Where a graph's op differs from the library's, it takes its name."""
+FUNCTIONS |= ops_in(composites, helpers, indexing, tensor_arrays, gradients, pylayer)
+FUNCTIONS |= ops_in(old_ops, old_arithmetic) | sparse.FUNCTIONS
+
+_FROM_PASSES = ops_in(fused, preparations, quantized, selections, widths)
 _CONTROL_FLOW = OpRecord(lambda: None)
+_UNKNOWN = OpRecord(lambda x: x)
 
 
 def function_for(node: Node) -> Callable[..., Any]:
@@ -51,7 +55,8 @@ def record_for(node: Node) -> OpRecord:
 
 
 def record_named(op: str) -> OpRecord:
-    return record_of(FUNCTIONS[op])
+    """An op that no file may call counts as a function from `x` to `out`."""
+    return record_of(FUNCTIONS[op]) if op in FUNCTIONS else _UNKNOWN
 
 
 @functools.cache

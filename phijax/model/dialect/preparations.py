@@ -9,19 +9,6 @@ from phijax.definitions.windows import along_axis, per_axis
 from phijax.lowering.backends import backend_for
 from phijax.model.ir.declarations import expect
 
-__all__ = [
-    "append_axes",
-    "as_channels_last",
-    "batch_norm_as_affine",
-    "cast_constant",
-    "fold_bias",
-    "pack_filter",
-    "pack_matrix",
-    "reshape_constant",
-    "scale_axis",
-    "transpose_matrix",
-]
-
 
 class Affine(NamedTuple):
     scale: Any

@@ -11,8 +11,6 @@ from phijax.core.dtypes import INEXACT
 from phijax.core.op import host_op
 from phijax.core.strict_modes import without_strict_modes
 
-__all__ = ["with_backward"]
-
 
 @host_op
 def with_backward(

@@ -14,19 +14,6 @@ from phijax.definitions import quantization
 from phijax.definitions.quantization import TIES_AWAY
 from phijax.model.ir.declarations import expect
 
-__all__ = [
-    "abs_max",
-    "add_multiple",
-    "dequantize_constant",
-    "levels_per_unit",
-    "nearest_level",
-    "order_flips",
-    "quantize_constant",
-    "some_channels",
-    "units_per_level",
-    "weight_sums",
-]
-
 _BELOW_HALF = np.nextafter(np.float32(0.5), np.float32(0))
 _BELOW_SIXTH = np.float32(round(2**24 / 6 - 1) / 2**24)  # Three times it is exact.
 

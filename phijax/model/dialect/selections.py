@@ -11,8 +11,6 @@ from phijax.core.errors import ArgumentValueError, ErrorTemplate
 from phijax.core.op import host_op
 from phijax.core.value_checks import report_fault
 
-__all__ = ["reduce_selected"]
-
 IDENTITIES = {"sum": 0, "mean": 0, "max": -math.inf, "min": math.inf}
 
 

@@ -17,17 +17,6 @@ from phijax.core.op import host_op
 from phijax.core.parameters import Ints, read_int, read_ints
 from phijax.core.symbols import has_symbols, sizes_array
 
-__all__ = [
-    "array_length",
-    "array_pop",
-    "array_read",
-    "array_to_tensor",
-    "array_write",
-    "create_array",
-    "slice_array",
-    "slice_array_dense",
-]
-
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)

@@ -10,9 +10,7 @@ from phijax.core.registry import record_of
 from phijax.core.variants import require
 from phijax.core.width import is_wide
 from phijax.model.dialect import fused, helpers
-from phijax.model.dialect.operations import FUNCTIONS
-
-_FUSED = ("concat", "conv", "conv_sequence", "conv_transpose", "copy", "elementwise", "image_mean")
+from phijax.model.dialect.operations import FUNCTIONS, ops_in
 
 
 def _narrow(x: Any, **_: Any) -> Any:
@@ -21,10 +19,7 @@ def _narrow(x: Any, **_: Any) -> Any:
 
 
 UNTRACED: dict[str, Callable[..., Any]] = {
-    **{
-        f"fused_{name}": record_of(getattr(fused, f"fused_{name}")).definition
-        for name in (*_FUSED, "scaled_attention", "matmul", "max_pool", "shuffle", "split")
-    },
+    **{name: record_of(op).definition for name, op in ops_in(fused).items() if "fused_" in name},
     **{name: op for name, op in FUNCTIONS.items() if record_of(op).untraced},
     "narrow": _narrow,
     "reshape_channels_last": record_of(helpers.reshape_channels_last).definition,

@@ -14,8 +14,6 @@ from phijax.core.symbols import as_values
 from phijax.core.value_checks import report_fault
 from phijax.core.width import is_wide, narrowed, narrowing_fault, x64
 
-__all__ = ["narrow", "widen"]
-
 
 @host_op
 def widen(x: Any, dtype: NumpyDtype, stored: HostArray | None) -> Any:

@@ -1,18 +1,18 @@
-"""Adds weights and a few kinds of ops to the outermost block of a graph's file."""
+"""Adds weights and a few kinds of ops to the outermost block of a graph's file, or cuts it."""
 
 import collections
 import copy
-import itertools
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from phijax.core.dtypes import HostArray
 from phijax.model.formats.legacy.reader import read_legacy
-from phijax.model.formats.pir.fields import numbers_in
+from phijax.model.formats.pir.document import Document, numbers_in, results_of
+from phijax.model.formats.pir.in_place import overwritten
 from phijax.model.formats.pir.reader import read_pir
 from phijax.model.formats.storage import schema
 from phijax.model.ir.graph import Graph
+from phijax.model.passes.patterns import CONVOLUTIONS, MATRIX_PRODUCTS
 
 Attributes = Mapping[str, Any]
 
@@ -24,31 +24,27 @@ _SLOTS = {
     **dict.fromkeys(("abs", "reduce_max"), ("X",)),
     **dict.fromkeys(("quantize_linear", "dequantize_linear"), ("X", "Scale", "ZeroPoint")),
 }
-_PIR_OPS = {
-    "add",
-    "conv2d",
-    "conv2d_transpose",
-    "depthwise_conv2d",
-    "legacy_matmul",
-    "linear_v2",
-    "matmul",
-    "matmul_with_flatten",
-}
+_PIR_OPS = {"add", "conv2d_transpose", *CONVOLUTIONS, *MATRIX_PRODUCTS}
 _LAST_AXIS = [
     {"AT": {"#": "0.a_array", "D": [{"#": "0.a_i64", "D": -1}]}, "N": "value"},
     {"AT": {"#": "1.a_dtype", "D": "int64"}, "N": "dtype"},
     {"AT": {"#": "1.a_place", "D": [1, 0, ""]}, "N": "place"},
 ]
+_KINDS = {bool: "0.a_bool", int: "0.a_i32", float: "0.a_f32", str: "0.a_str", list: "0.a_array"}
 _FLOAT32 = 5
 
 
 class Editor(Protocol):
     """Its ops and variables mean nothing outside it."""
 
+    _ops: list[Any]
+
     def maker_of(self, name: str) -> Any:
         """The sum or product that alone writes the value of this name, or None."""
 
-    def position(self, op: Any) -> int: ...
+    def position(self, op: Any) -> int:
+        return next(i for i, own in enumerate(self._ops) if own is op)
+
     def operand(self, op: Any, position: int) -> Any: ...
     def rewire(self, op: Any, position: int, variable: Any) -> None: ...
     def weight(self, name: str, like: HostArray) -> Any:
@@ -66,38 +62,29 @@ class Editor(Protocol):
     def apply_to_result(self, op: Any, kind: str, variable: Any) -> None:
         """Adds or multiplies, before whatever was applied so far."""
 
+    def cut(self, variables: Sequence[str], names: Sequence[str]) -> None:
+        """Makes it end in the values of these names, as outputs with those, and drops the rest."""
+
     def read(self) -> Graph:
         """The statements of the file as it is now."""
 
 
 def editor_for(graph: Graph) -> Editor:
-    return (_PirEditor if graph.format.startswith("PIR") else _LegacyEditor)(graph.source)
+    return (_PirEditor if graph.is_pir else _LegacyEditor)(graph.source)
 
 
-def _index(ops: list[Any], op: Any) -> int:
-    return next(i for i, own in enumerate(ops) if own is op)
-
-
-class _PirEditor:
+class _PirEditor(Editor):
     """It writes older ops for `dequantize_linear`, which Paddle gets wrong in this format."""
 
     def __init__(self, source: bytes) -> None:
-        self._document = json.loads(source)
-        self._ops = self._document["program"]["regions"][0]["blocks"][0]["ops"]
-        self._numbers = itertools.count(max(numbers_in(self._document["program"])) + 1)
-        self._types = {x["%"]: x["TT"] for op in self._ops for x in self._results(op)}
+        self._document = Document(source)
+        self._ops = self._document.ops
+        self._types = {x["%"]: x["TT"] for op in self._ops for x in results_of(op)}
         known = (op for op in self._ops if op["#"].removeprefix("1.") in _PIR_OPS)
         self._makers = {f"%{op['O'][0]['%']}": op for op in known}
 
-    @staticmethod
-    def _results(op: Any) -> list[Any]:
-        return op["O"] if isinstance(op["O"], list) else [op["O"]]
-
     def maker_of(self, name: str) -> Any:
         return self._makers.get(name)
-
-    def position(self, op: Any) -> int:
-        return _index(self._ops, op)
 
     def operand(self, op: Any, position: int) -> Any:
         return op["I"][position]["%"]
@@ -145,12 +132,30 @@ class _PirEditor:
         applied = self._op(kind, [op["O"][0]["%"], variable], [result], {})
         self._ops.insert(self.position(op) + 1, applied)
 
+    def cut(self, variables: Sequence[str], names: Sequence[str]) -> None:
+        numbers, fetches = {f"%{number}": number for number in self._types}, []
+        for column, (variable, name) in enumerate(zip(variables, names, strict=True)):
+            if x := numbers.get(variable):
+                result, attributes = self._declare(self._types[x]), {"name": name, "col": column}
+                new = self._op("fetch", [x], [result], attributes)
+                old = next(op for op in self._ops if op["#"] == "1.fetch")
+                fetches.append(old | {key: new[key] for key in "AIO"})
+        needed, kept = set(numbers_in(fetches)), []
+        for op in reversed(self._ops):
+            positions = overwritten(op["#"].removeprefix("1.")).values()
+            written = results_of(op) + [x for i, x in enumerate(op.get("I", ())) if i in positions]
+            if op["#"] in ("1.data", "1.feed") or any(x["%"] in needed for x in written):
+                needed.update(filter(None, numbers_in(op)))
+                kept.append(op)
+        self._ops[:] = *reversed(kept), *fetches
+
     def read(self) -> Graph:
-        return read_pir(json.dumps(self._document).encode())
+        return read_pir(bytes(self._document))
 
     def _declare(self, type: Any) -> dict[str, Any]:
-        self._types[number := next(self._numbers)] = type
-        return {"%": number, "TT": type}
+        value = self._document.new_value(type)
+        self._types[value["%"]] = type
+        return value
 
     @staticmethod
     def _floats(shape: Sequence[int]) -> Any:
@@ -158,12 +163,8 @@ class _PirEditor:
 
     @staticmethod
     def _op(kind: str, operands: Sequence[int], results: list[Any], attributes: Attributes) -> Any:
-        def encoded(x: float | Sequence[int]) -> Any:
-            if isinstance(x, float):
-                return {"#": "0.a_f32", "D": x}
-            if not isinstance(x, int):
-                return {"#": "0.a_array", "D": [*map(encoded, x)]}
-            return {"#": "0.a_bool" if isinstance(x, bool) else "0.a_i32", "D": x}
+        def encoded(x: Any) -> Any:
+            return {"#": _KINDS[type(x)], "D": [*map(encoded, x)] if isinstance(x, list) else x}
 
         return {
             "#": f"1.{kind}",
@@ -174,7 +175,7 @@ class _PirEditor:
         }
 
 
-class _LegacyEditor:
+class _LegacyEditor(Editor):
     def __init__(self, source: bytes) -> None:
         self._program = schema.parse("Program", source)
         self._block = self._program.blocks[0]
@@ -191,9 +192,6 @@ class _LegacyEditor:
         if len(ops) != 1 or ops[0].type not in _SLOTS:
             return None
         return ops[0] if sum(len(x.variables) for x in ops[0].inputs) == 2 else None
-
-    def position(self, op: Any) -> int:
-        return _index(self._ops, op)
 
     def operand(self, op: Any, position: int) -> Any:
         return self._slot(op, position).variables[0]
@@ -225,14 +223,37 @@ class _LegacyEditor:
         """A sum goes after a bias, which oneDNN can run only as a part of its convolution."""
         (names,) = (slot.variables for slot in op.outputs if slot.variables)
         readers = [own for own in self._ops if any(names[0] in x.variables for x in own.inputs)]
-        if (
-            kind == "add"
-            and len(readers) == 1
-            and self._adds_bias(op_after := readers[0], names[0])
-        ):
-            op, names = op_after, op_after.outputs[0].variables
+        if kind == "add" and len(readers) == 1 and self._adds_bias(readers[0], names[0]):
+            op, names = readers[0], readers[0].outputs[0].variables
         result, names[0] = names[0], self._like(names[0], "uncorrected")
         self._ops.insert(self.position(op) + 1, self._op(kind, [names[0], variable], result, {}))
+
+    def cut(self, variables: Sequence[str], names: Sequence[str]) -> None:
+        """In this format an output has the name of its variable."""
+        fetch = next(op for op in self._ops if op.type.startswith("fetch"))
+        needed = {*variables, *fetch.outputs[0].variables}
+        for i, op in reversed([*enumerate(self._ops)]):
+            is_needed = any(name in needed for slot in op.outputs for name in slot.variables)
+            if op.type == "feed" or (is_needed and not op.type.startswith("fetch")):
+                needed.update(self._mentioned(op))
+            else:
+                del self._ops[i]
+        for i, declaration in reversed([*enumerate(self._block.variables)]):
+            if declaration.name not in needed:
+                del self._block.variables[i]
+        for column, name in enumerate(variables):
+            fetch.inputs[0].variables[:] = [name]
+            next(x for x in fetch.attributes if x.name == "col").int = column
+            self._ops.append(copy.deepcopy(fetch))
+
+    def _mentioned(self, op: Any) -> Iterator[str]:
+        for slot in (*op.inputs, *op.outputs):
+            yield from slot.variables
+        for attribute in op.attributes:
+            yield from (attribute.variable, *attribute.variables)
+            if attribute.name == "sub_block":
+                for inner in self._program.blocks[attribute.block].ops:
+                    yield from self._mentioned(inner)
 
     def read(self) -> Graph:
         del self._block.ops[:]

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,20 @@ from phijax.core.width import is_wide
 from phijax.model.formats.legacy.quantizers import loosely_declared
 from phijax.model.formats.legacy.reader import read_legacy
 from phijax.model.formats.pir.reader import read_pir
+from phijax.model.formats.sources import as_saved, in_int8, level_specs
 from phijax.model.formats.storage.atomic import Writer, replace_files
 from phijax.model.formats.storage.layouts import GRAPHS, WEIGHTS, find_weights, graph_at, prefix_of
 from phijax.model.formats.storage.signatures import CHECKPOINT_KINDS, HEAD, kind_of
 from phijax.model.formats.storage.stores import DISK, Store, opened
 from phijax.model.formats.weights.pickles import unpickle
-from phijax.model.formats.weights.tensors import read_weights
+from phijax.model.formats.weights.tensors import read_weights, write_weights
 from phijax.model.ir.errors import ModelError, Refusal, expect
 from phijax.model.ir.graph import Graph, TensorSpec
 from phijax.model.passes.normal_form import normalize
 
 PathLike = str | os.PathLike[str]
 
+ArraysFor = Callable[[Sequence[TensorSpec]], Iterable[tuple[str, HostArray]]]
 _INFO = ".pdiparams.info"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*{\s*"')
 
@@ -86,7 +88,7 @@ def _arrays_in(
         yield from zip(specs, arrays, strict=True)
 
 
-def graph_to_save(path: PathLike, like: Path) -> Path:
+def _graph_to_save(path: PathLike, like: Path) -> Path:
     """Where a model from the graph file `like` goes, so that loading `path` finds it."""
     is_named_folder, path = os.fspath(path).endswith(("/", os.sep)), Path(path)
     like = like if like.suffix in GRAPHS else Path("model.pdmodel")
@@ -95,12 +97,15 @@ def graph_to_save(path: PathLike, like: Path) -> Path:
     return Path(f"{prefix_of(path)}{like.suffix}")
 
 
-def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:
-    """Writes the graph to `path`, and beside it the weights, with their `.info` if there was one.
+def save(path: PathLike, graph: Graph, origin: Path, arrays_for: ArraysFor) -> None:
+    """Writes the graph, and beside it the weights, with their `.info` if there was one.
 
     Over the same model only the weights change, so that is one step.
     """
-    path = path.with_suffix(".json" if graph.format.startswith("PIR") else ".pdmodel")
+    graph = as_saved(graph, origin)
+    graph, levels = in_int8(graph, arrays_for(level_specs(graph)))
+    arrays = (levels.get(name, x) for name, x in arrays_for(graph.weights))
+    path = _graph_to_save(path, origin).with_suffix(".json" if graph.is_pir else ".pdmodel")
     found = _graph_or_none(path)
     is_same_graph = found is not None and found.source == graph.source
     for other in (path.with_suffix(suffix) for suffix in GRAPHS):
@@ -108,7 +113,7 @@ def save_pair(path: Path, graph: Graph, write_weights: Writer) -> None:
             raise FileExistsError(f"{other} would no longer match its weights: save elsewhere")
     info = graph.weights_info
     writers: dict[Path, Writer | None] = {
-        path.with_suffix(WEIGHTS): write_weights,
+        path.with_suffix(WEIGHTS): lambda file: write_weights(file, arrays),
         path.with_suffix(_INFO): None if info is None else lambda file: file.write(info),
         path: lambda file: file.write(graph.source),
     }

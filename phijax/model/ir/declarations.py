@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from phijax.core.symbols import dtype_of
-from phijax.model.ir.graph import Value, shape_text
+from phijax.model.ir.graph import Value, shape_text, shapes_agree
 
 _found: ContextVar[dict[Value, str] | None] = ContextVar("false declarations", default=None)
 
@@ -45,7 +45,7 @@ def check_declaration(value: Value, array: Any) -> None:
 def _is_as_declared(value: Value, array: Any) -> bool:
     if value.dtype is None or not hasattr(array, "ndim"):
         return True
-    if dtype_of(array) != value.dtype or value.ndim not in (None, array.ndim):
-        return False
-    pairs = zip(value.shape or (), array.shape, strict=False)
-    return all(size in (None, actual) or not isinstance(actual, int) for size, actual in pairs)
+    sizes = [size if isinstance(size, int) else None for size in array.shape]  # or symbols
+    return dtype_of(array) == value.dtype and (
+        value.shape is None or shapes_agree(value.shape, sizes)
+    )

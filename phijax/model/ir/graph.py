@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +68,11 @@ class Node:
         read = values_in([*self.arguments.values(), *(block.captured for block in self.blocks)])
         vars(self).update(reads=tuple(dict.fromkeys(read)), writes=tuple(values_in(self.results)))
 
+    @property
+    def name(self) -> str:
+        """Messages know a node by what it makes."""
+        return next((value.name for value in self.writes if value.name), "")
+
     def with_arguments(self, **arguments: Argument) -> Node:
         return dataclasses.replace(self, arguments=self.arguments | arguments)
 
@@ -93,6 +98,25 @@ class Block:
         own = {*self.parameters, *(value for node in self.nodes for value in node.writes)}
         return tuple(value for value in self.last_reads if value not in own)
 
+    @functools.cached_property
+    def ops(self) -> frozenset[str]:
+        """Those that it calls, in the blocks within too."""
+        return frozenset(node.op for node in self.walk())
+
+    @functools.cached_property
+    def breaks(self) -> tuple[int, ...]:
+        """The positions of the nodes with that role."""
+        return tuple(i for i, node in enumerate(self.nodes) if node.role == "break")
+
+    def mapped(self, change: Callable[[Node], Node | None]) -> Block:
+        """With each node changed, or dropped for None, in the blocks within too."""
+
+        def within(node: Node) -> Node:
+            return dataclasses.replace(node, blocks=tuple(x.mapped(change) for x in node.blocks))
+
+        nodes = (change(within(node) if node.blocks else node) for node in self.nodes)
+        return dataclasses.replace(self, nodes=tuple(filter(None, nodes)))
+
     def walk(self) -> Iterator[Node]:
         """Its nodes, and those of the blocks within."""
         for node in self.nodes:
@@ -113,6 +137,12 @@ class TensorSpec(NamedTuple):
 
     def as_value(self) -> Value:
         return Value(self.name, self.dtype, self.shape)
+
+
+def shapes_agree(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether they are equal wherever neither has None."""
+    pairs = zip(first, second, strict=True)
+    return len(first) == len(second) and all(a is None or b is None or a == b for a, b in pairs)
 
 
 def shape_text(sizes: Iterable[int | None]) -> str:
@@ -146,13 +176,13 @@ class Graph:
 
     body: Block
     inputs: tuple[TensorSpec, ...]
-    outputs: tuple[TensorSpec, ...]
-    weights: tuple[TensorSpec, ...]
-    trainable: frozenset[str]
-    unsupported: dict[str, int]
-    has_nominal_sizes: bool
-    format: str
-    source: bytes
+    outputs: tuple[TensorSpec, ...] = ()
+    weights: tuple[TensorSpec, ...] = ()
+    trainable: frozenset[str] = frozenset()
+    unsupported: dict[str, int] = dataclasses.field(default_factory=dict)
+    has_nominal_sizes: bool = False
+    format: str = "PIR"
+    source: bytes = b""
     weights_info: bytes | None = None
     stored: tuple[TensorSpec, ...] | None = None
     is_cut: bool = False
@@ -173,12 +203,25 @@ class Graph:
     def key(self) -> Value:
         return self.body.parameters[-1]
 
+    @property
+    def is_pir(self) -> bool:
+        return self.format.startswith("PIR")
+
+    @property
+    def is_random(self) -> bool:
+        return self.key in self.body.last_reads
+
     def with_body(self, body: Block) -> Graph:
         return dataclasses.replace(self, body=body)
 
     def with_results(self, results: Iterable[Argument], outputs: Iterable[TensorSpec]) -> Graph:
         body = dataclasses.replace(self.body, results=tuple(results))
         return dataclasses.replace(self, body=body, outputs=tuple(outputs))
+
+    def probing(self, values: Sequence[Value]) -> Graph:
+        """It gives these values, as outputs that are numbered and have no true types."""
+        specs = (TensorSpec(str(i), (), np.dtype(float)) for i in range(len(values)))
+        return self.with_results(values, specs)
 
     def with_weights(self, weights: Iterable[TensorSpec]) -> Graph:
         """It takes these, among which are all that it reads."""
@@ -219,6 +262,26 @@ def substitute(argument: Argument, lookup: Callable[[Value], Any]) -> Any:
     if isinstance(argument, dict):
         return {key: substitute(item, lookup) for key, item in argument.items()}
     return argument
+
+
+def retarget(targets: Iterable[Any], lookup: Callable[[Value], Value]) -> tuple[Any, ...]:
+    """A node's results with each value replaced."""
+    return tuple(retarget(x, lookup) if isinstance(x, tuple) else x and lookup(x) for x in targets)
+
+
+def frozen(x: Argument, lookup: Callable[[Value], Hashable]) -> Any:
+    """Equal for arguments that mean the same. `repr` tells 1 from 1.0, and 0.0 from -0.0."""
+    if isinstance(x, Value):
+        return Value, lookup(x)
+    if isinstance(x, dict):
+        return dict, frozen([*x.items()], lookup)
+    if isinstance(x, list | tuple):
+        return type(x), *(frozen(item, lookup) for item in x)
+    if isinstance(x, np.ndarray | np.generic):
+        return type(x), x.dtype, x.shape, x.tobytes()
+    if isinstance(x, int | float | complex):
+        return repr(x)
+    return (type(x), x) if isinstance(x, Hashable) else (id, id(x))
 
 
 def copy(target: Target, source: Argument) -> Node:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from phijax.core.registry import OpRecord
-from phijax.model.ir.graph import Block, Graph, Node, Value, shape_text, values_in
+from phijax.model.ir.graph import Block, Graph, Node, Value, shape_text, shapes_agree, values_in
 from phijax.model.ir.inference import infer_shape
 
 
@@ -37,8 +37,7 @@ def _verify_call(node: Node, record: OpRecord) -> None:
     out = node.results[0] if node.results else None
     declared = out.shape if isinstance(out, Value) else None
     if declared is not None and (shape := infer_shape(node, record)) is not None:
-        pairs = zip(shape, declared, strict=False)
-        agrees = len(shape) == len(declared) and all(None in p or p[0] == p[1] for p in pairs)
+        agrees = shapes_agree(shape, declared)
         is_old_number = (shape, declared) == ((), (1,))  # Before Paddle 2.5 it had an axis.
         _check(agrees or is_old_number, node, f"gives the shape {shape_text(shape)}")
 

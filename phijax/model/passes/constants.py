@@ -23,12 +23,11 @@ def _fold(rewriter: Rewriter, node: Node) -> Replacement:
         return [literal]
     if node.op not in FUNCTIONS:
         return None
-    names = [name for name in node.arguments if record_named(node.op).parameters[name].takes_ints]
-    rewriter.add(
-        node.with_arguments(
-            **{name: _as_integers(rewriter, node.arguments[name]) for name in names}
-        )
-    )
+    parameters = record_named(node.op).parameters
+    given = {
+        k: _as_integers(rewriter, x) for k, x in node.arguments.items() if parameters[k].takes_ints
+    }
+    rewriter.add(node.with_arguments(**given))
     return ()
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
-from phijax.model.ir.graph import Argument, Graph, Node, TensorSpec, Value, needed_for
-from phijax.model.passes.pruning import prune, sources_in
+from phijax.model.ir.graph import Argument, Graph, Node, TensorSpec, Value, frozen
+from phijax.model.passes.pruning import behind, prune
 
 _Lookup = Callable[[Value], Value | None]
 
@@ -89,7 +89,8 @@ def _cut_training(
     if lost := [name for name, x in zip(names, results, strict=True) if x is None]:
         reason = f"the layer does not compute {lost[0]} there, so cut at a sublayer's output"
         return dataclasses.replace(_ending_in(training, [], []), unsupported={reason: 1})
-    read = _weights_behind(graph, values) | _weights_behind(training, results)
+    needed = behind(values, graph.body) | behind(results, training.body)
+    read = {x.name for x in (*graph.weight_values, *training.weight_values) if x in needed}
     first = len(training.outputs) - len(training.updated)
     kept = [i for i, name in enumerate(training.updated, first) if name in read]
     specs = [_spec(name, x) for name, x in zip(names, results, strict=True) if x]
@@ -98,12 +99,6 @@ def _cut_training(
         [*results, *(training.body.results[i] for i in kept)],
         [*specs, *(training.outputs[i] for i in kept)],
     )
-
-
-def _weights_behind(graph: Graph, results: Sequence[Argument]) -> set[str]:
-    sources = sources_in(graph.body)
-    needed = needed_for(results, lambda value: sources.get(value, ()))
-    return {value.name for value in graph.weight_values if value in needed}
 
 
 def _counterparts(graph: Graph, training: Graph) -> dict[Value, Value]:
@@ -115,7 +110,7 @@ def _counterparts(graph: Graph, training: Graph) -> dict[Value, Value]:
 
     def call(node: Node, lookup: _Lookup) -> Hashable:
         given = {k: x for k, x in node.arguments.items() if k not in _OF_THE_MODE}
-        return node.op.removeprefix("sync_"), *((k, _key(x, lookup)) for k, x in given.items())
+        return node.op.removeprefix("sync_"), frozen(given, lookup)
 
     calls = {call(x, lambda value: value): x for x in training.body.nodes if not x.blocks}
     for node in graph.body.nodes:
@@ -123,11 +118,3 @@ def _counterparts(graph: Graph, training: Graph) -> dict[Value, Value]:
             for value, other in zip(node.writes, twin.writes, strict=False):
                 pairs.setdefault(value, other)
     return pairs | dict(reversed(labelled))
-
-
-def _key(argument: Argument, lookup: _Lookup) -> Hashable:
-    if isinstance(argument, list):
-        return tuple(_key(item, lookup) for item in argument)
-    if isinstance(argument, np.ndarray):
-        return argument.dtype, argument.shape, argument.tobytes()
-    return (lookup(argument),) if isinstance(argument, Value) else repr(argument)

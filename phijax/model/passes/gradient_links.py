@@ -10,10 +10,9 @@ _GRADIENTS = ("grad", "double_grad")
 
 def link_gradients(graph: Graph) -> Graph:
     """One that still lacks an argument gets a name that says so, and is unsupported."""
-    nodes = list(graph.body.walk())
-    if not any(node.op in _GRADIENTS and "links" in node.arguments for node in nodes):
+    if graph.body.ops.isdisjoint(_GRADIENTS):
         return graph
-    producers = {value: node for node in nodes for value in node.writes}
+    producers = {value: node for node in graph.body.walk() for value in node.writes}
 
     def producer(link: Value) -> Node | None:
         node = producers.get(link)
@@ -31,8 +30,7 @@ def link_gradients(graph: Graph) -> Graph:
         given |= {k: x for k, x in _arguments_of(node, op).items() if x is not None}
         if node.op == "grad":  # It has a parameter of its own for that.
             del given["out_grad"]
-        arguments |= {"names": tuple(given), "operands": list(given.values())}
-        completed = Node(node.op, arguments, node.results)
+        completed = Node(node.op, arguments | {"operands": given}, node.results)
         if lacking := _lacking(completed, is_linear=not links):
             completed = Node(f"{op}_{node.op} without {lacking}", {}, node.results)
         producers.update(dict.fromkeys(node.writes, completed))
@@ -48,14 +46,14 @@ def _arguments_of(node: Node, op: str) -> dict[str, Argument]:
     if node.op not in _GRADIENTS or given.get("op") != op:
         return given if node.op == op else {}
     out_grad = {"out_grad": given["out_grad"]} if "out_grad" in given else {}
-    return dict(zip(given["names"], given["operands"], strict=True)) | out_grad
+    return {**given["operands"], **out_grad}
 
 
 def _lacking(node: Node, is_linear: bool) -> str | None:
     """An op that saves neither an operand nor its result is linear in it, so any value will do."""
-    op, known = node.arguments["op"], set(node.arguments["names"])
+    op, known = node.arguments["op"], set(node.arguments["operands"])
     if is_linear:
-        known.update(node.arguments.get("moving", node.arguments["wrt"][:1]), ["num", "shape"])
+        known.update(node.arguments.get("tangents", node.arguments["wrt"][:1]), ["num", "shape"])
     required = [name for name, p in record_named(op).parameters.items() if p.required]
     if node.op == "double_grad" and node.arguments["wrt"] != ("out_grad",):
         required.append("out_grad")

@@ -11,7 +11,7 @@ import numpy as np
 
 from phijax.definitions.storage import HALVES
 from phijax.model.dialect.operations import record_for
-from phijax.model.ir.graph import Argument, Graph, Node, Target, Value, values_in
+from phijax.model.ir.graph import Argument, Graph, Node, Value, retarget, values_in
 from phijax.model.passes.patterns import MATRIX_PRODUCTS, is_float32, result_of
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
@@ -60,9 +60,6 @@ def _widen(
         op = "cast_constant" if rewriter.is_constant(x) else "cast"
         return wide.get(x) or rewriter.emit(op, _in_float32(x), x=x, dtype=_FLOAT32)
 
-    def target(old: Target) -> Target:
-        return tuple(map(made.__getitem__, old)) if isinstance(old, tuple) else old and made[old]
-
     made = {x: _in_float32(own) for x, own in types.items()}
     given = {name: operand(x) for name, x in node.arguments.items()}
     if align:
@@ -71,7 +68,7 @@ def _widen(
             Node("align", align.arguments | {name: given[name] for name in pair}, (*pair.values(),))
         )
         given |= pair
-    rewriter.add(Node(node.op, given, tuple(map(target, node.results))))
+    rewriter.add(Node(node.op, given, retarget(node.results, made.__getitem__)))
     for old, new in made.items():
         if _is_half(own := types[old]):
             wide[new := rewriter.emit("cast", own, x=new, dtype=own.dtype)] = made[old]

@@ -1,6 +1,6 @@
 """Gives each random op its key: from its seed, or else the next one from the model's key."""
 
-from phijax.model.dialect.operations import FUNCTIONS, record_named
+from phijax.model.dialect.operations import record_named
 from phijax.model.ir.graph import Graph, Node, Value
 from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite_statements
 
@@ -9,7 +9,7 @@ def thread_keys(graph: Graph) -> Graph:
     """It overwrites the key as a variable, so `single_assignment` carries it through loops."""
 
     def give_key(rewriter: Rewriter, node: Node) -> Replacement:
-        draws = record_named(node.op).draws if node.op in FUNCTIONS else None
+        draws = record_named(node.op).draws
         if not (draws and draws.when(node.arguments)):
             return None
         key, seed = Value("key"), draws.seed_of(node.arguments)

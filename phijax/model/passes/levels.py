@@ -35,8 +35,7 @@ class _Quantizer(NamedTuple):
 
 
 def round_early(graph: Graph) -> Graph:
-    has_levels = any(node.op == "nearest_level" for node in graph.body.walk())
-    return rewrite(graph, {"nearest_level": _move}) if has_levels else graph
+    return rewrite(graph, {"nearest_level": _move})
 
 
 def _move(rewriter: Rewriter, node: Node) -> Replacement:

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from phijax.core.dtypes import FLOATING, INEXACT, INTEGER
@@ -157,7 +158,7 @@ def _needs_float32(node: Node, averaged: set[Value]) -> bool:
 def _has_constant(node: Node, low: float, high: float) -> bool:
     """Whether it has a float other than 0 with a magnitude from `low` up to `high`."""
     for name, given in node.arguments.items():
-        for x in given if isinstance(given, list) else [given]:
+        for x in jax.tree.leaves(given):
             is_number = isinstance(x, float) or (name == "value" and isinstance(x, int))
             if is_number or (isinstance(x, np.ndarray) and x.dtype in FLOATING):
                 sizes = np.abs(np.asarray(x, "float64"))

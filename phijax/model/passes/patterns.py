@@ -29,6 +29,11 @@ def first_parameter(node: Node) -> str:
     return next(iter(record_for(node).parameters))
 
 
+def second_parameter(node: Node) -> str:
+    """That of the weights of a product."""
+    return list(record_for(node).parameters)[1]
+
+
 def argument_of(node: Node, name: str) -> Argument:
     """The argument, or the op's default where the file has none."""
     if name in node.arguments:

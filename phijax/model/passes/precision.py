@@ -7,8 +7,9 @@ promotes, and its result is cast.
 """
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -18,10 +19,10 @@ from phijax.model.ir.graph import (
     Block,
     Graph,
     Node,
-    Target,
     TensorSpec,
     Value,
     needed_for,
+    retarget,
     substitute,
     values_in,
 )
@@ -34,8 +35,8 @@ from phijax.model.passes.mixed_precision import (
 )
 from phijax.model.passes.normal_form import statistics_in
 
-# The operands that go into lists or loops, whose items must agree, and so are cast before the op.
-_HANDED_ON = {"array_write": "x", "rnn": "pre_state", "select_input": "x", "while": "state"}
+# The operands that go into lists, whose items must agree, and so are cast before the op.
+_HANDED_ON = {"array_write": "x", "rnn": "pre_state", "select_input": "x"}
 
 
 def with_dtype(graph: Graph, dtype: NumpyDtype) -> Graph:
@@ -63,8 +64,9 @@ def _converted(
     accurate |= set(values_in(updates.values()))
     for weight in graph.weight_values:
         if weight.name in running & updates.keys():
-            behind = needed_for([updates[weight.name]], lambda x: flow.sources.get(x, ()))
-            accurate |= behind & flow.after([weight])
+            accurate |= needed_for(
+                [updates[weight.name]], lambda x: flow.sources.get(x, ())
+            ) & flow.after([weight])
     dtypes = {x: _like(x.dtype, dtype) for x in flow.after(graph.body.parameters[:-1])}
     dtypes |= {x: widened(dtype) for x in accurate if is_float(x)}
     dtypes |= {x: widened(dtype) for x in kept.values if x in dtypes and is_float(x)}
@@ -106,6 +108,7 @@ class _Converter:
         self, dtype: NumpyDtype, dtypes: dict[Value, NumpyDtype | None], kept: Float32Parts
     ) -> None:
         self._dtype, self._kept = dtype, kept.values
+        self._nodes: list[Node] = []
         self._new = {x: dataclasses.replace(x, dtype=new) for x, new in dtypes.items()}
         self._masked = set(map(self.value, kept.masked))
         self._widened = {self._new[x] for x in kept.values if x in self._new}
@@ -114,65 +117,51 @@ class _Converter:
         return self._new.get(old, old)
 
     def block(self, block: Block, result_dtypes: Sequence[NumpyDtype | None]) -> Block:
-        nodes: list[Node] = []
+        outer, self._nodes = self._nodes, []
         for node in block.nodes:
-            self._add(node, nodes)
+            self._add(node)
         results = substitute(list(block.results), self.value)
-        results = [self._cast(x, new, nodes) for x, new in zip(results, result_dtypes, strict=True)]
-        return Block(tuple(nodes), tuple(map(self.value, block.parameters)), tuple(results))
+        results = [self._cast(x, new) for x, new in zip(results, result_dtypes, strict=True)]
+        nodes, self._nodes = self._nodes, outer
+        return Block(tuple(nodes), retarget(block.parameters, self.value), tuple(results))
 
-    def _add(self, node: Node, nodes: list[Node]) -> None:
-        given = {name: substitute(x, self.value) for name, x in node.arguments.items()}
+    def _add(self, node: Node) -> None:
+        given = substitute(node.arguments, self.value)
         made = [self._new[x] for x in node.writes if x in self._new]
         dtypes = [self.value(x).dtype for x in node.writes]
-        if made and (name := _HANDED_ON.get(node.op)):
-            given[name] = self._handed_on(node, given[name], dtypes, nodes)
-        if made and not node.blocks and not self._kept.isdisjoint(node.writes):
-            given = self._widening(given, nodes)
+        is_kept = not self._kept.isdisjoint(node.writes)
+        if made and node.op == "while":
+            given["state"] = [*map(self._cast, given["state"], dtypes)]
+        elif made and (name := _HANDED_ON.get(node.op)):
+            dtype = widened(self._dtype) if is_kept else self._dtype
+            given[name] = jax.tree.map(lambda x: self._cast(x, dtype), given[name])
+        if made and not node.blocks and is_kept:
+            given = substitute(given, self._widen)
         elif made:
-            given |= self._narrowing({name: given[name] for name in product_operands(node)}, nodes)
+            given |= {x: substitute(given[x], self._narrow) for x in product_operands(node)}
         for name in ("dtype", "out_dtype"):
             if made and made[0].dtype is not None and given.get(name) is not None:
                 given[name] = made[0].dtype
         # Where an op reads or gives floats of several dtypes, its results may have any of them.
-        floats = {x.dtype for x in (*_tensors(given.values()), *made) if is_float(x)}
+        floats = {x.dtype for x in (*jax.tree.leaves(given), *made) if is_float(x)}
         reads_list = any(x.dtype is None and x in self._new for x in node.reads)
         is_mixed = (len(floats) > 1 or reads_list) and not node.blocks
         raw = {x: Value() for x in made if is_mixed and is_float(x)}
 
-        def target(old: Target) -> Target:
-            if isinstance(old, tuple):
-                return tuple(raw.get(x, x) for x in map(self.value, old))
-            return old and raw.get(self.value(old), self.value(old))
-
+        results = retarget(node.results, lambda x: raw.get(self.value(x), self.value(x)))
         blocks = tuple(self.block(block, dtypes) for block in node.blocks)
-        nodes.append(Node(node.op, given, tuple(map(target, node.results)), blocks))
-        nodes += [Node("cast", {"x": x, "dtype": new.dtype}, (new,)) for new, x in raw.items()]
+        self._nodes.append(Node(node.op, given, results, blocks))
+        self._nodes += [
+            Node("cast", {"x": x, "dtype": new.dtype}, (new,)) for new, x in raw.items()
+        ]
 
-    def _widening(self, given: dict[str, Argument], nodes: list[Node]) -> Argument:
-        def widen(x: Value) -> Argument:
-            return self._cast(x, widened(self._dtype), nodes) if x.dtype == self._dtype else x
+    def _widen(self, x: Value) -> Argument:
+        return self._cast(x, widened(self._dtype)) if x.dtype == self._dtype else x
 
-        return substitute(given, widen)
+    def _narrow(self, x: Value) -> Argument:
+        return self._cast(x, self._dtype) if x in self._widened else x
 
-    def _narrowing(self, given: dict[str, Argument], nodes: list[Node]) -> Argument:
-        def narrow(x: Value) -> Argument:
-            return self._cast(x, self._dtype, nodes) if x in self._widened else x
-
-        return substitute(given, narrow)
-
-    def _handed_on(
-        self, node: Node, x: Argument, dtypes: Sequence[NumpyDtype | None], nodes: list[Node]
-    ) -> Argument:
-        if node.op == "while":
-            return [self._cast(item, new, nodes) for item, new in zip(x, dtypes, strict=True)]
-        is_kept = not self._kept.isdisjoint(node.writes)
-        dtype = widened(self._dtype) if is_kept else self._dtype
-        if isinstance(x, list):
-            return [self._cast(item, dtype, nodes) for item in x]
-        return self._cast(x, dtype, nodes)
-
-    def _cast(self, x: Argument, dtype: NumpyDtype | None, nodes: list[Node]) -> Argument:
+    def _cast(self, x: Argument, dtype: NumpyDtype | None) -> Argument:
         """A mask of -1e9 stays finite, whereas an activation that overflows must show."""
         if dtype is None or dtype not in FLOATING or not is_float(x) or x.dtype == dtype:
             return x
@@ -181,7 +170,7 @@ class _Converter:
             return np.where(np.isinf(x), x, x.astype("float64").clip(-limit, limit)).astype(dtype)
 
         def emit(op: str, result_dtype: NumpyDtype, /, **arguments: Argument) -> Value:
-            nodes.append(Node(op, arguments, (result := Value("", result_dtype, x.shape),)))
+            self._nodes.append(Node(op, arguments, (result := Value("", result_dtype, x.shape),)))
             return result
 
         if x in self._masked and dtype.itemsize < x.dtype.itemsize:
@@ -189,7 +178,3 @@ class _Converter:
             is_finite = emit("isfinite", np.dtype(bool), x=x)
             x = emit("where", x.dtype, condition=is_finite, x=clipped, y=x)
         return emit("cast", dtype, x=x, dtype=dtype)
-
-
-def _tensors(arguments: Iterable[Argument]) -> list[Argument]:
-    return [item for x in arguments for item in (x if isinstance(x, list) else [x])]

@@ -20,6 +20,5 @@ def split_preparation(graph: Graph) -> tuple[Block, Block]:
     rest = rewrite_statements(graph, hoist).body
     needed = tuple(value for value in constants if value in rest.last_reads)
     parameters = (*rest.parameters[: len(graph.inputs)], *needed, graph.key)
-    return Block(tuple(nodes), graph.weight_values, needed), Block(
-        rest.nodes, parameters, rest.results
-    )
+    preparation = Block(tuple(nodes), graph.weight_values, needed)
+    return preparation, Block(rest.nodes, parameters, rest.results)

@@ -10,14 +10,15 @@ EFFECTS = frozenset({"assertion", "check_numerics"})
 
 
 def prune(graph: Graph) -> Graph:
-    return graph.with_body(pruned(graph.body))
+    body = graph.body
+    needed = behind([*body.results, *_read_by_effects(body)], body)
+    return graph.with_body(Block(_kept(body, needed), body.parameters, body.results))
 
 
-def pruned(body: Block) -> Block:
+def behind(wanted: Iterable[Argument], body: Block) -> set[Value]:
+    """These values, and all that they are made of."""
     sources = sources_in(body)
-    wanted = [*body.results, *_read_by_effects(body)]
-    needed = needed_for(wanted, lambda value: sources.get(value, ()))
-    return Block(_kept(body, needed), body.parameters, body.results)
+    return needed_for(wanted, lambda value: sources.get(value, ()))
 
 
 def sources_in(body: Block) -> dict[Value, Iterable[Argument]]:
@@ -27,9 +28,7 @@ def sources_in(body: Block) -> dict[Value, Iterable[Argument]]:
 
 def has_effect(node: Node) -> bool:
     """Whether it is one of `EFFECTS`, or a branch or loop with one inside."""
-    if not node.blocks:
-        return node.op in EFFECTS
-    return any(inner.op in EFFECTS for block in node.blocks for inner in block.walk())
+    return node.op in EFFECTS or any(block.ops & EFFECTS for block in node.blocks)
 
 
 def _read_by_effects(block: Block) -> Iterator[Argument]:

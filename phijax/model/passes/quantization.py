@@ -25,6 +25,7 @@ from phijax.model.passes.patterns import (
     is_float32,
     number_in,
     result_of,
+    second_parameter,
 )
 from phijax.model.passes.rewriter import Replacement, Rewriter, Rule, rewrite
 
@@ -50,7 +51,7 @@ class _Grid(NamedTuple):
 
 
 def is_quantized(graph: Graph) -> bool:
-    return any(x.op in _SPLIT for x in graph.body.walk())
+    return not graph.body.ops.isdisjoint(_SPLIT)
 
 
 def split_quantizers(graph: Graph) -> Graph:
@@ -166,31 +167,19 @@ def _merge_relu(rewriter: Rewriter, node: Node) -> Replacement:
     return [rewriter.emit(rounding.op, result_of(node), **rounding.arguments | {"lowest": 0})]
 
 
-def _merge_step(rewriter: Rewriter, node: Node) -> Replacement:
-    """The size of a step goes into a constant that the real numbers are multiplied by."""
-    y, found = node.arguments["y"], _as_levels(rewriter, node.arguments["x"])
-    if not (found and is_float32(y, 1) and rewriter.is_constant(y)):
-        return None
-    y = rewriter.emit("scale_axis", y, x=y, scale=found[1], axis=0)
-    return [rewriter.emit("multiply", result_of(node), x=found[0], y=y)]
-
-
-def _as_levels(rewriter: Rewriter, x: Argument) -> tuple[Value, Value] | None:
-    """The levels that `x` was made of, and their one step."""
-    scaled = rewriter.producer(x, "multiply")
-    step = scaled and rewriter.producer(scaled.arguments["y"], "units_per_level")
-    is_single = scaled and step and step.arguments["shape"] == (1,)
-    return (scaled.arguments["x"], scaled.arguments["y"]) if scaled and is_single else None
-
-
 def _absorb_step(rewriter: Rewriter, node: Node) -> Replacement:
-    """A product takes the levels themselves, with the size of a step in its weights."""
-    first, second = first_parameter(node), "y" if node.op == "matmul" else "filter"
-    weights, found = node.arguments[second], _as_levels(rewriter, node.arguments[first])
-    if not (found and is_float32(weights, 2) and rewriter.is_constant(weights)):
+    """A product with a constant takes the levels themselves, with their one step in that."""
+    first, second = first_parameter(node), second_parameter(node)
+    weights, scaled = node.arguments[second], rewriter.producer(node.arguments[first], "multiply")
+    step = scaled and rewriter.producer(scaled.arguments["y"], "units_per_level")
+    if not (scaled and step and step.arguments["shape"] == (1,)):
         return None
-    weights = rewriter.emit("scale_axis", weights, x=weights, scale=found[1], axis=0)
-    changes = {first: found[0], second: weights}
+    if not (
+        is_float32(weights, 1 if node.op == "multiply" else 2) and rewriter.is_constant(weights)
+    ):
+        return None
+    weights = rewriter.emit("scale_axis", weights, x=weights, scale=result_of(step), axis=0)
+    changes = {first: scaled.arguments["x"], second: weights}
     return [rewriter.emit(node.op, result_of(node), **node.arguments | changes)]
 
 
@@ -227,5 +216,5 @@ _SPLIT: dict[str, Rule] = {
     "fake_channel_wise_dequantize_max_abs": _dequantizer,
     "fake_dequantize_max_abs": _dequantizer,
 }
-_RULES = _SPLIT | {"multiply": _merge_step, "relu": _merge_relu}
+_RULES = _SPLIT | {"multiply": _absorb_step, "relu": _merge_relu}
 _RULES |= dict.fromkeys((*CONVOLUTIONS, *TRANSPOSED_CONVOLUTIONS, "matmul"), _absorb_step)

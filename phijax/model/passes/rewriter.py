@@ -20,6 +20,8 @@ Rule = Callable[["Rewriter", Node], Replacement]
 
 def rewrite(graph: Graph, rules: Rule | Mapping[str, Rule]) -> Graph:
     """Applies one rule to every node, or to each the rule for its op."""
+    if not callable(rules) and graph.body.ops.isdisjoint(rules):
+        return graph
     return prune(rewrite_statements(graph, rules))
 
 

@@ -20,7 +20,7 @@ from phijax.model.passes.rewriter import Replacement, Rewriter, rewrite
 
 
 def postpone_selections(graph: Graph) -> Graph:
-    if not any(node.op == "masked_select" for node in graph.body.walk()):
+    if "masked_select" not in graph.body.ops:
         return graph
     graph = rewrite(graph, _postpone)
     body, read = graph.body, {value for node in graph.body.nodes for value in node.reads}
@@ -41,7 +41,7 @@ def _postpone(rewriter: Rewriter, node: Node) -> Replacement:
     are_alike = all(mask is masks[0] for mask in masks) and _have_one_shape(sources)
     if not (are_alike and _is_elementwise(node, sources)):
         return None
-    given = {k: substitute(x, lambda v: sources.get(v, v)) for k, x in node.arguments.items()}
+    given = substitute(node.arguments, lambda x: sources.get(x, x))
     whole = dataclasses.replace(result_of(node), shape=next(iter(sources.values())).shape)
     moved = rewriter.emit(node.op, whole, **given)
     return [rewriter.emit("masked_select", result_of(node), x=moved, mask=masks[0])]
@@ -62,8 +62,7 @@ def _is_elementwise(node: Node, sources: dict[Value, Value]) -> bool:
 
     def call(*arrays: jax.Array) -> object:
         values = dict(zip(node.reads, arrays, strict=True))
-        given = {k: substitute(x, values.__getitem__) for k, x in node.arguments.items()}
-        return function_for(node)(**given)
+        return function_for(node)(**substitute(node.arguments, values.__getitem__))
 
     if any(x.dtype is None for x in node.reads):
         return False

@@ -17,6 +17,7 @@ from phijax.model.ir.graph import (
     Target,
     Value,
     copy,
+    retarget,
     substitute,
     values_in,
 )
@@ -76,16 +77,13 @@ def _read(argument: Argument, scope: Scope) -> Argument:
     return substitute(argument, lookup)
 
 
-def _fresh(target: Target, scope: Scope) -> Target:
-    for variable in values_in([target]):
-        scope[variable] = dataclasses.replace(variable)
-    if isinstance(target, tuple):
-        return tuple(scope[variable] for variable in target)
-    return target and scope[target]
+def _fresh(targets: Sequence[Target], scope: Scope) -> tuple[Target, ...]:
+    scope.update({variable: dataclasses.replace(variable) for variable in values_in(targets)})
+    return retarget(targets, scope.__getitem__)
 
 
 def _call(statement: Node, scope: Scope) -> Node | None:
-    arguments = {name: _read(argument, scope) for name, argument in statement.arguments.items()}
+    arguments = _read(statement.arguments, scope)
     if statement.op == "copy":
         target, source = statement.results[0], arguments["x"]
         if isinstance(target, Value):
@@ -96,7 +94,7 @@ def _call(statement: Node, scope: Scope) -> Node | None:
                 raise Refusal(f"is damaged: it has {len(source)} tensors in place of {len(target)}")
             scope.update(zip(target, source, strict=True))
             return None
-    return Node(statement.op, arguments, tuple(_fresh(t, scope) for t in statement.results))
+    return Node(statement.op, arguments, _fresh(statement.results, scope))
 
 
 def _flat(source: Argument) -> Argument:
@@ -113,16 +111,13 @@ def written(blocks: Sequence[Block]) -> list[Value]:
 
 
 def _branch(statement: Node, scope: Scope) -> Node:
-    condition, variables = (
-        _read(statement.arguments["condition"], scope),
-        written(statement.blocks),
-    )
+    condition = _read(statement.arguments["condition"], scope)
+    variables = written(statement.blocks)
     blocks = []
     for block in statement.blocks:
         inner = scope.new_child()
         blocks.append(Block(_convert(block, inner), (), tuple(map(inner.get, variables))))
-    results = tuple(_fresh(variable, scope) for variable in variables)
-    return Node("if", {"condition": condition}, results, tuple(blocks))
+    return Node("if", {"condition": condition}, _fresh(variables, scope), tuple(blocks))
 
 
 def _loop(statement: Node, scope: Scope) -> Node:
@@ -132,5 +127,4 @@ def _loop(statement: Node, scope: Scope) -> Node:
     parameters = tuple(dataclasses.replace(variable) for variable in variables)
     inner = scope.new_child(dict(zip(variables, parameters, strict=True)))
     body = Block(_convert(statement.blocks[0], inner), parameters, tuple(map(inner.get, variables)))
-    results = tuple(_fresh(variable, scope) for variable in variables)
-    return Node("while", {"state": state}, results, (body,))
+    return Node("while", {"state": state}, _fresh(variables, scope), (body,))

@@ -16,6 +16,7 @@ from phijax.model.passes.patterns import (
     is_float32,
     pads,
     result_of,
+    second_parameter,
 )
 from phijax.model.passes.rewriter import Replacement, Rewriter, count_uses, rewrite
 
@@ -23,7 +24,7 @@ _SIGNED = {"lowest": -128, "highest": 127, "round_type": TIES_TO_EVEN}
 
 
 def to_unsigned(graph: Graph) -> Graph:
-    if not any(node.op == "nearest_level" for node in graph.body.nodes):
+    if "nearest_level" not in graph.body.ops:
         return graph
     known, uses = Rewriter(graph, {}), count_uses(graph.body)
     known.block(graph.body)
@@ -71,7 +72,7 @@ def _is_linear(known: Rewriter, node: Node, levels: Value) -> bool:
     """Whether equal levels give it equal results in each channel, which padding would not."""
     if node.op not in ("multiply", "matmul", *CONVOLUTIONS):
         return False
-    y = node.arguments["filter" if node.op in CONVOLUTIONS else "y"]
+    y = node.arguments[second_parameter(node)]
     if node.arguments[first_parameter(node)] is not levels or not known.is_constant(y):
         return False
     if node.op == "multiply":
@@ -83,7 +84,7 @@ def _is_linear(known: Rewriter, node: Node, levels: Value) -> bool:
 
 def _of_ones(rewriter: Rewriter, node: Node) -> Value:
     """What such a node gives for levels of 1."""
-    y: Value = node.arguments["filter" if node.op in CONVOLUTIONS else "y"]
+    y: Value = node.arguments[second_parameter(node)]
     if node.op == "multiply":
         return y
     axis = int(node.op == "matmul" and not argument_of(node, "transpose_y"))

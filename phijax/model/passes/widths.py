@@ -17,14 +17,9 @@ def widen_parameters(graph: Graph, unrounded: Mapping[str, HostArray]) -> Graph:
     rewriter, nodes = Rewriter(graph, {}), []
     for x in graph.body.parameters:
         if x.dtype is not None and is_wide(x.dtype):
-            wide, is_weight = dataclasses.replace(x), x in graph.weight_values
-            given = {
-                "x": x,
-                "dtype": x.dtype,
-                "stored": unrounded.get(x.name) if is_weight else None,
-            }
-            nodes.append(Node("widen", given, (wide,)))
-            rewriter.replace(x, wide)
+            stored = unrounded.get(x.name) if x in graph.weight_values else None
+            rewriter.replace(x, wide := dataclasses.replace(x))
+            nodes.append(Node("widen", {"x": x, "dtype": x.dtype, "stored": stored}, (wide,)))
     body = rewriter.block(graph.body)
     return graph.with_body(Block((*nodes, *body.nodes), body.parameters, body.results))
 

@@ -60,11 +60,10 @@ def describe(node: Node, values: Values) -> str:
 
 
 def call_text(node: Node, values: Values) -> str:
-    """Names a node by what it makes, with the types of the tensors that it was given."""
-    made = next((value.name for value in node.writes if value.name), "its result")
+    """The node with the types of the tensors that it was given."""
     given = [
         f"{value.name}: {dtype_of(x)}{shape_text(x.shape)}"
         for value in node.reads
         if hasattr(x := values[value], "shape")
     ]
-    return f"{made} = {node.op}({', '.join(given)})"
+    return f"{node.name or 'its result'} = {node.op}({', '.join(given)})"

@@ -4,6 +4,7 @@ The executor stops at a node that needs values, as NMS, a branch and a loop do, 
 no kernels.
 """
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -51,6 +52,13 @@ class _Run(NamedTuple):
     sizes: Values
 
 
+@dataclasses.dataclass
+class _Loop:
+    """What Python has run of one, with one set of shapes."""
+
+    trips: int = 0
+
+
 def _needs_values(node: Node, values: Values) -> bool:
     if node.role == "break" or node.blocks or node.op == "create_array":
         return True
@@ -90,7 +98,7 @@ class Executor:
         }
         self._runs: Callable[..., list[_Run]] = functools.lru_cache(MOST_PLANS)(lambda *_: [])
         self._live: dict[tuple[Block, int], list[Value]] = {}
-        self._trips: Callable[..., list[int]] = functools.lru_cache(MOST_PLANS)(lambda *_: [0])
+        self._loops = functools.lru_cache(MOST_PLANS)(lambda *_: _Loop())
         self._reading_counters: set[Node] = set()  # of loops, as sizes
         self.declined: dict[Node, str] = {}
 
@@ -98,12 +106,14 @@ class Executor:
         """Whether a node at which it stops is called by itself, and not compiled."""
         if node.op == "while":
             is_forked = os.getpid() != _PROCESS  # XLA's threads are gone, so its programs may hang.
-            return is_forked or self.trips_of(node, values)[0] < UNCOMPILED_TRIPS
+            return is_forked or self._loop(node, values).trips < UNCOMPILED_TRIPS
         return _needs_values(node, values) or node in self._reading_counters
 
-    def trips_of(self, loop: Node, values: Values) -> list[int]:
-        """Holds the number of those that Python has run with these shapes."""
-        return self._trips(loop, *[self._sizes.key_of(x, values[x]) for x in loop.reads])
+    def note_trips(self, loop: Node, values: Values, count: int) -> None:
+        self._loop(loop, values).trips += count
+
+    def _loop(self, node: Node, values: Values) -> _Loop:
+        return self._loops(node, *[self._sizes.key_of(x, values[x]) for x in node.reads])
 
     def run(self, block: Block, start: int, values: Values, explain: Explain) -> int:
         """Updates `values` by as many nodes from `start` on as it can, and gives the next one."""

@@ -5,7 +5,6 @@ and the offending value in two words. A program in which nothing can go wrong ha
 """
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,16 +20,11 @@ from phijax.model.runtime.calling import Values, describe
 NO_FAULT = np.zeros(3, "int32")
 
 
-@dataclasses.dataclass(eq=False)
-class FaultTable:
+class FaultTable(list[tuple[Callable[[Any], Exception], str, str]]):
     """For each thing that may go wrong: its error for a value, that value's dtype, and the node."""
 
-    rows: list[tuple[Callable[[Any], Exception], str, str]] = dataclasses.field(
-        default_factory=list
-    )
-
     def error_for(self, status: HostArray) -> Exception:
-        make_error, dtype, node = self.rows[status[0] - 1]
+        make_error, dtype, node = self[status[0] - 1]
         error: Exception = make_error(status[1:].view(dtype).item())
         error.add_note(node)
         return error
@@ -50,9 +44,9 @@ class Faults:
         for fault in faults:
             kind = fault.witness.dtype
             dtype = "float64" if kind in INEXACT else "uint64" if kind == "uint64" else "int64"
-            self.table.rows.append((fault.error, dtype, describe(node, values)))
+            self.table.append((fault.error, dtype, describe(node, values)))
             words = lax.bitcast_convert_type(fault.witness.real.astype(dtype), "int32")
-            number = jnp.where(fault.failed, len(self.table.rows), 0).astype("int32")
+            number = jnp.where(fault.failed, len(self.table), 0).astype("int32")
             self.add(jnp.concatenate([number[None], words]))
 
     def add(self, status: Array | None) -> None:

@@ -1,7 +1,7 @@
 """Tells which values of a graph follow from shapes and literals, and where it needs other values.
 
-A run computes the first kind on the host, so only the nodes that are listed here break the graph.
-The one exception is a branch or a loop whose shapes turn out to differ.
+A run computes the first kind on the host, and both the executor and the segments stop at the nodes
+that are marked here. Only branches and loops add others, as when their shapes turn out to differ.
 """
 
 from collections.abc import Generator, Iterator
@@ -29,7 +29,7 @@ class GraphBreak(NamedTuple):
 
 def graph_breaks(graph: Graph) -> list[GraphBreak]:
     return [
-        GraphBreak(node.op, next((value.name for value in node.writes), ""), reason)
+        GraphBreak(node.op, node.name, reason)
         for node, reason in _breaks(graph.body, set(graph.body.parameters))
     ]
 
@@ -37,7 +37,9 @@ def graph_breaks(graph: Graph) -> list[GraphBreak]:
 def with_roles(block: Block) -> Block:
     """Marks the nodes that break, and those that compute shapes from shapes."""
     traced = set(block.parameters)
-    roles = {node: "break" for node, _ in _breaks(block, traced) if not node.blocks}
+    roles: dict[Node, Any] = {
+        node: "break" for node, _ in _breaks(block, traced) if not node.blocks
+    }
     sizes: set[Value] = set()
     for node in reversed([node for node in block.walk() if not node.blocks]):
         needed = [*node.reads] if _is_data_dependent(node) else values_in(_sizes_of(node).values())
@@ -45,17 +47,7 @@ def with_roles(block: Block) -> Block:
             roles[node] = "size"
             needed += node.reads if _reads_values(node) else ()
         sizes.update(value for value in needed if value not in traced)
-    return _marked(block, roles)
-
-
-def _marked(block: Block, roles: dict[Node, Any]) -> Block:
-    def marked(node: Node) -> Node:
-        blocks = tuple(_marked(own, roles) for own in node.blocks)
-        return (
-            replace(node, blocks=blocks, role=roles.get(node)) if blocks or node in roles else node
-        )
-
-    return replace(block, nodes=tuple(map(marked, block.nodes)))
+    return block.mapped(lambda node: replace(node, role=roles[node]) if node in roles else node)
 
 
 def _breaks(block: Block, traced: set[Value]) -> Iterator[_Found]:
@@ -128,7 +120,7 @@ def _within(node: Node, traced: set[Value]) -> Generator[_Found, None, str | Non
     yield from found
     if found:
         return "it has a break within"
-    collects = any(x.op == "array_write" for block in node.blocks for x in block.walk())
+    collects = any("array_write" in block.ops for block in node.blocks)
     if collects and _is_traced(condition, traced):
         return "values decide how many items it collects"
     return None

@@ -6,7 +6,7 @@ other is traced by itself, and its jaxpr is planned.
 
 import contextlib
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from phijax.core.variants import require
 from phijax.model.dialect.operations import record_for
 from phijax.model.dialect.untraced import UNTRACED
 from phijax.model.ir.declarations import check_declaration
-from phijax.model.ir.graph import Node, Value
+from phijax.model.ir.graph import Node, Value, frozen
 from phijax.model.runtime.calling import Values, arguments_of, bind_results, call
 
 
@@ -84,7 +84,7 @@ class Recipes:
 
     def _find_form(self, node: Node) -> _Form:
         places = {value: i for i, value in enumerate(node.reads)}
-        key = node.op, _frozen(node.arguments, places), _frozen(node.results, {})
+        key = node.op, frozen(node.arguments, places.get), frozen(node.results, lambda _: None)
         ranks = [x.ndim for x in node.writes]  # A form checks what its first node declares.
         return self._forms.setdefault((*key, *ranks), _Form(node))
 
@@ -146,26 +146,8 @@ def is_plain(x: Any) -> bool:
 def _makes_few_integers(node: Node) -> bool:
     """As far as the graph declares. A call of small operands that does costs less than a trace."""
 
-    def is_small(shape: Sequence[int | None] | None) -> bool:
-        return (
-            shape is not None and len(shape) <= 1 and all(n and n <= LONGEST_SHAPE for n in shape)
-        )
+    def is_few(x: Value) -> bool:
+        is_short = x.ndim in (0, 1) and all(n and n <= LONGEST_SHAPE for n in x.shape or ())
+        return is_short and x.dtype is not None and x.dtype in INTEGER
 
-    return all(
-        x.dtype is not None and x.dtype in INTEGER and is_small(x.shape) for x in node.writes
-    )
-
-
-def _frozen(x: Any, places: dict[Value, int]) -> Any:
-    """Equal for arguments that mean the same. `repr` tells 1 from 1.0, and 0.0 from -0.0."""
-    if isinstance(x, Value):
-        return Value, places.get(x)
-    if isinstance(x, dict):
-        return dict, _frozen([*x.items()], places)
-    if isinstance(x, list | tuple):
-        return type(x), *(_frozen(item, places) for item in x)
-    if isinstance(x, np.ndarray | np.generic):
-        return type(x), x.dtype, x.shape, x.tobytes()
-    if isinstance(x, int | float | complex):
-        return repr(x)
-    return (type(x), x) if isinstance(x, Hashable) else (id, id(x))
+    return all(map(is_few, node.writes))

@@ -1,7 +1,7 @@
 """Runs a block as compiled segments. Most models are one segment.
 
-A segment is traced until a node needs values that are not known yet, as NMS does. The graph breaks
-there: the node runs by itself, and the next segment starts.
+A segment ends at a node that `graph_breaks` has marked, such as NMS, or at a branch or a loop that
+turns out to need values. That node runs by itself, and the next segment starts.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from phijax.core.errors import TracedValueError
 from phijax.core.launcher import Launcher
 from phijax.core.mode import mode_context
 from phijax.core.symbols import as_values
-from phijax.core.transforms import is_staging
+from phijax.core.transforms import is_staging, is_within_trace
 from phijax.core.value_checks import concrete
 from phijax.core.wide_call import call_wide
 from phijax.model.dialect.tensor_arrays import TensorArray
@@ -47,27 +47,22 @@ class Caller(NamedTuple):
         executor: For a plain call on one CPU.
     """
 
-    explain: Callable[[Exception], Exception]
-    is_narrow_trace: bool
+    explain: Callable[[Exception], Exception] = lambda error: error
+    is_narrow_trace: bool = False
     executor: Executor | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Known:
-    values: Values
+class _Ending:
+    """The static results of a segment: what it made that is still needed at the node `end`."""
+
+    end: int
+    names: list[Value]
+    sizes: Values
+    table: FaultTable
 
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass
-class _Segment:
-    """What a segment made that is still needed at the node `end`."""
-
-    arrays: list[Any]
-    status: Array | None
-    names: tuple[Value, ...] = dataclasses.field(metadata={"static": True})
-    sizes: _Known = dataclasses.field(metadata={"static": True})
-    end: int = dataclasses.field(metadata={"static": True})
-    table: FaultTable = dataclasses.field(metadata={"static": True})
+jax.tree_util.register_static(_Ending)
 
 
 class Runner:
@@ -92,6 +87,8 @@ class Runner:
         start, most = 0, MOST_NODES
         if len(block.nodes) > most and is_staging():
             most = len(block.nodes)  # It is one program anyway, in which sizes must stay known.
+        # A transformation must try them, since some need no values of certain operands.
+        breaks = () if block.breaks and is_within_trace() else block.breaks
         while start < len(block.nodes):
             if executor := caller.executor:
                 start = executor.run(block, start, values, caller.explain)
@@ -99,9 +96,10 @@ class Runner:
                     break
             node = block.nodes[start]
             # These are not worth a program, which the lengths of other values would compile anew.
-            is_alone = node.op in ("narrow", "masked_select")
+            is_alone = start in breaks or node.op in ("narrow", "masked_select")
             if not (is_alone or (executor and executor.leaves_alone(node, values))):
                 stop = _next_product(block, start, most) if executor else start + most
+                stop = next((i for i in breaks if start < i < stop), stop)
                 values, start = self._run_segment(block, start, stop, values, caller)
                 if start == stop:
                     continue
@@ -116,11 +114,8 @@ class Runner:
     ) -> tuple[Values, int]:
         if (block, start) not in self._live:
             live = [value for value in values if block.last_reads.get(value, -1) >= start]
-            is_constant = self._constants.__contains__
-            self._live[block, start] = (
-                [*filter(is_constant, live)],
-                [v for v in live if not is_constant(v)],
-            )
+            fixed = [value for value in live if value in self._constants]
+            self._live[block, start] = fixed, [x for x in live if x not in self._constants]
         constants, variables = self._live[block, start]
         # Tensor arrays stay outside, or each new length would compile the segment again.
         given = [value for value in variables if not isinstance(values[value], TensorArray)]
@@ -129,16 +124,38 @@ class Runner:
         names = (*(value for value in given if value not in known), *constants)
         slot = self._programs(block, start, stop, names, types)
         if not slot:
-            slot.append(
-                _compiled(block, range(start, stop), names, known, self.sizes, self._launcher)
-            )
-        program, arrays = slot[0], [*map(values.get, names)]
-        segment = call_wide(program, *arrays) if caller.is_narrow_trace else program(*arrays)
-        arrays = _checked(segment.status, segment.table, caller, segment.arrays)
-        kept = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= segment.end}
-        return kept | segment.sizes.values | dict(
-            zip(segment.names, arrays, strict=True)
-        ), segment.end
+            slot.append(self._compiled(block, range(start, stop), names, known))
+        program = functools.partial(call_wide, slot[0]) if caller.is_narrow_trace else slot[0]
+        arrays, status, ending = program(*map(values.get, names))
+        made = zip(ending.names, _checked(status, ending.table, caller, arrays), strict=True)
+        kept = {v: x for v, x in values.items() if block.last_reads.get(v, -1) >= ending.end}
+        return kept | ending.sizes | dict(made), ending.end
+
+    def _compiled(self, block: Block, span: range, names: tuple[Value, ...], known: Values) -> Any:
+        """JAX keeps what it compiled while the function lives, so each shape gets its own."""
+
+        def model(*arrays: Any) -> tuple[list[Any], Array | None, _Ending]:
+            values, end = known | dict(zip(names, arrays, strict=True)), span.start
+            count, faults = len(values), Faults(FaultTable())
+            for node in block.nodes[span.start : span.stop]:
+                if not all(value in values for value in node.reads):
+                    break
+                try:
+                    trace_node(node, values, faults)
+                except TracedValueError:
+                    break
+                if self._launcher and is_explaining("cpu") and mode_context.value == "auto":
+                    report_refusal(self._launcher, node, values)
+                end += 1
+            made = {
+                v: values[v] for v in list(values)[count:] if block.last_reads.get(v, -1) >= end
+            }
+            found = self.sizes.among(made) if end < len(block.nodes) else {}
+            rest = [value for value in made if value not in found]
+            results = jax.tree.map(as_values, [made[value] for value in rest])
+            return results, faults.status, _Ending(end, rest, found, faults.table)
+
+        return jax.jit(model)
 
     def _run_alone(self, node: Node, values: Values, caller: Caller) -> None:
         arguments = arguments_of(node, values)
@@ -146,11 +163,11 @@ class Runner:
             taken = node.blocks[0 if _holds(arguments["condition"], "if") else 1]
             bind(node, self(taken, [], caller, values), values)
         elif node.op == "while":
-            state = arguments["state"]
-            trips = caller.executor.trips_of(node, values) if caller.executor else [0]
+            state, trips = arguments["state"], 0
             while _holds(state[0], "while"):
-                state = self(node.blocks[0], state, caller, values)
-                trips[0] += 1
+                state, trips = self(node.blocks[0], state, caller, values), trips + 1
+            if caller.executor:
+                caller.executor.note_trips(node, values, trips)
             bind(node, state, values)
         else:
             faults = Faults(FaultTable())
@@ -165,38 +182,6 @@ def _next_product(block: Block, start: int, most: int) -> int:
     """Where the executor takes over again. The light nodes before that are best fused by XLA."""
     later = range(start + 1, min(start + most, len(block.nodes)))
     return next((i for i in later if block.nodes[i].op in _PRODUCTS), start + most)
-
-
-def _compiled(
-    block: Block,
-    span: range,
-    names: tuple[Value, ...],
-    known: Values,
-    sizes: Sizes,
-    launcher: Launcher | None,
-) -> Callable[..., Any]:
-    """JAX keeps what it compiled for as long as the function lives, so each shape gets its own."""
-
-    def model(*arrays: Any) -> _Segment:
-        values, end = known | dict(zip(names, arrays, strict=True)), span.start
-        count, faults = len(values), Faults(FaultTable())
-        for node in block.nodes[span.start : span.stop]:
-            if not all(value in values for value in node.reads):
-                break
-            try:
-                trace_node(node, values, faults)
-            except TracedValueError:
-                break
-            if launcher and is_explaining("cpu") and mode_context.value == "auto":
-                report_refusal(launcher, node, values)
-            end += 1
-        made = {v: values[v] for v in list(values)[count:] if block.last_reads.get(v, -1) >= end}
-        found = sizes.among(made) if end < len(block.nodes) else {}
-        rest = tuple(value for value in made if value not in found)
-        results = jax.tree.map(as_values, [made[value] for value in rest])
-        return _Segment(results, faults.status, rest, _Known(found), end, faults.table)
-
-    return jax.jit(model)
 
 
 def _checked(status: Array | None, table: FaultTable, caller: Caller, arrays: list[Any]) -> Any:

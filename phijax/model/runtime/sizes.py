@@ -45,9 +45,5 @@ class Sizes:
 
 def _is_small_and_concrete(x: Any) -> bool:
     is_concrete = isinstance(x, np.ndarray | jax.Array) and not isinstance(x, Tracer)
-    return (
-        is_concrete
-        and isinstance(x.dtype, np.dtype)
-        and x.dtype != object
-        and x.size <= LONGEST_SHAPE
-    )
+    is_numeric = is_concrete and isinstance(x.dtype, np.dtype) and x.dtype != object
+    return is_numeric and x.size <= LONGEST_SHAPE

@@ -6,7 +6,9 @@ import jax
 import numpy as np
 import pytest
 
+import phijax as px
 from phijax.model.profiling import nodes_left_to_xla
+from phijax.model.runtime import segments
 from phijax.model.runtime.graph_breaks import graph_breaks
 from tests.models.graphs import Builder
 
@@ -76,3 +78,22 @@ def test_a_node_is_listed_just_if_jit_refuses_it(build, breaks):
     np.testing.assert_array_equal(model(*b.arrays), b.values[y])
     with pytest.raises(ValueError, match="depends on values") if breaks else nullcontext():
         jax.jit(model)(*b.arrays)
+
+
+@pytest.mark.parametrize("mode", ["auto", "xla"])
+def test_a_run_stops_at_the_listed_nodes_and_traces_none_of_them(b, monkeypatch, mode):
+    x = b.exp(x=b.input("x", (4, 6)))
+    found = b.nonzero(condition=b.greater_than(x=x, y=np.float32(1)))
+    y = b.cumsum(x=b.arange(start=0, end=b.sum(x=found), dtype=INT64), axis=0)
+    model, traced, alone = b.model(b.unique(x=y), b.sin(x=x)), [], []
+
+    def noting(nodes, function):
+        return lambda node, *rest: (nodes.append(node.op), function(node, *rest))
+
+    monkeypatch.setattr(segments, "trace_node", noting(traced, segments.trace_node))
+    monkeypatch.setattr(segments, "call", noting(alone, segments.call))
+    with px.lowering.use(mode):
+        np.testing.assert_array_equal(model(*b.arrays)[0], np.unique(b.values[y]))
+    listed = [x.op for x in graph_breaks(model.graph)]
+    assert listed == ["nonzero", "arange", "unique"] == [op for op in alone if op != "narrow"]
+    assert not {*listed} & {*traced}

@@ -11,6 +11,7 @@ from phijax.model.formats.legacy.ops import (
     parameter_for,
     phi_name,
     result_for,
+    takes_list,
 )
 from phijax.model.formats.statements.gradient_ops import (
     Derivative,
@@ -36,15 +37,10 @@ def legacy_gradient(
     if (op := phi_name(old.op, inputs, attributes)) not in FUNCTIONS:
         return None
     derivative, call, operands = Derivative(op, old.order), GradientCall({}, [], {}, {}), {}
-    parameters = record_named(op).parameters
-
-    def unpacked(name: str, values: list[Any]) -> Any:
-        return values if name in parameters and parameters[name].takes_list else values[0]
-
     for slot, values in sorted(inputs.items(), key=lambda item: item[0] != "Out"):
         if old.order == 2 and (match := _TANGENT.fullmatch(slot)):
             name = _parameter(op, match[1] or match[2])
-            call.tangents[name] = unpacked(name, values)
+            call.tangents[name] = values if takes_list(op, name) else values[0]
         elif slot.endswith("@GRAD") or (old.order == 2 and _OUT_GRAD.fullmatch(slot)):
             result = result_for(op, slot.removesuffix("@GRAD"), True) or 0
             if "out_grad" in call.given:
@@ -59,8 +55,7 @@ def legacy_gradient(
     for slot, values in outputs.items():
         match = _GRADIENT.fullmatch(slot)
         name = _parameter(op, match[1] or match[2]) if match else slot
-        is_list = isinstance(unpacked(name, values), list)
-        call.targets[name] = tuple(values) if is_list else values[0]
+        call.targets[name] = tuple(values) if takes_list(op, name) else values[0]
     call.given.update(arguments_for(op, operands, attributes))
     if is_binary(op) and (axis := call.given.pop("axis", -1)) != -1:
         call.given["broadcast_axis"] = axis

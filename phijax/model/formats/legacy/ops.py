@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.dialect.operations import parameters_of, record_named
 from phijax.model.formats.statements import legacy_names as names
 from phijax.model.formats.statements.assembly import Assembly
 from phijax.model.formats.storage.schema import dtype_of
@@ -53,7 +53,7 @@ def arguments_for(op: str, inputs: Slots, attributes: dict[str, Any]) -> dict[st
         given[parameter_for(op, name) or name] = value
     for name, variables in inputs.items():  # A tensor overrides the attribute of the same meaning.
         parameter = parameter_for(op, name) or name
-        is_list = len(variables) > 1 or name.endswith("List") or _takes_list(op, parameter)
+        is_list = len(variables) > 1 or name.endswith("List") or takes_list(op, parameter)
         given[parameter] = variables if is_list else variables[0]
     _convert_attributes(op, given)
     return given
@@ -81,7 +81,7 @@ def parameter_for(op: str, name: str) -> str | None:
     """The parameter of Phi's `op` that an old input or attribute stands for."""
     if name in names.PARAMETERS.get(op, ()):
         return names.PARAMETERS[op][name]
-    parameters = parameters_of(op) if op in FUNCTIONS else ("x",)
+    parameters = parameters_of(op)
     for stem in (name, re.sub("_?(tensor|tensorlist)$", "", name, flags=re.IGNORECASE)):
         synonym = parameters[0] if stem in ("X", "Input") else names.SYNONYMS.get(_plain(stem), "")
         if found := _find(stem, parameters) or _find(synonym, parameters):
@@ -91,7 +91,7 @@ def parameter_for(op: str, name: str) -> str | None:
 
 def result_for(op: str, name: str, is_only: bool) -> int | None:
     """The position of an old output among the results of Phi's `op`."""
-    results = [x.name for x in record_named(op).results] if op in FUNCTIONS else ("out",)
+    results = [x.name for x in record_named(op).results]
     found = _find(names.RESULTS.get(op, {}).get(name, name), results)
     if found is None and (is_only or name in ("Y", "Loss", "loss")):
         return 0
@@ -99,31 +99,23 @@ def result_for(op: str, name: str, is_only: bool) -> int | None:
 
 
 def _targets(op: str, outputs: Slots) -> list[Target]:
-    count = len(record_named(op).results) if op in FUNCTIONS else 1
-    targets: list[Target] = [None] * count
+    results = record_named(op).results
+    targets: list[Target] = [None] * len(results)
     for name, variables in outputs.items():
         position = result_for(op, name, len(outputs) == 1)
         if position is None:
             targets.append(tuple(variables))
         else:
-            targets[position] = tuple(variables) if _gives_list(op, position) else variables[0]
+            targets[position] = tuple(variables) if results[position].is_list else variables[0]
     return targets
 
 
-def _takes_list(op: str, parameter: str) -> bool:
-    return (
-        op in FUNCTIONS
-        and parameter in parameters_of(op)
-        and record_named(op).parameters[parameter].takes_list
-    )
-
-
-def _gives_list(op: str, position: int) -> bool:
-    return op in FUNCTIONS and record_named(op).results[position].is_list
+def takes_list(op: str, name: str) -> bool:
+    return name in parameters_of(op) and record_named(op).parameters[name].takes_list
 
 
 def is_binary(op: str) -> bool:
-    return op in FUNCTIONS and parameters_of(op) == ("x", "y")
+    return parameters_of(op) == ("x", "y")
 
 
 def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
@@ -153,8 +145,7 @@ def _convert_attributes(op: str, given: dict[str, Argument]) -> None:
 
 
 def _default_dtype(op: str, name: str) -> Argument:
-    is_taken = op in FUNCTIONS and name in parameters_of(op)
-    default = record_named(op).parameters[name].default if is_taken else None
+    default = record_named(op).parameters[name].default if name in parameters_of(op) else None
     return default and np.dtype(default)
 
 

@@ -227,12 +227,8 @@ def _attribute(attribute: Any, scope: Scope) -> Any:
 
 
 def _scalar(scalar: Any) -> Any:
-    values = (
-        scalar.bool,
-        scalar.long,
-        scalar.double,
-        complex(scalar.complex.real, scalar.complex.imag),
-    )
+    pair = complex(scalar.complex.real, scalar.complex.imag)
+    values = scalar.bool, scalar.long, scalar.double, pair
     if not 1 <= scalar.kind <= len(values):
         raise wrong_value("the type of a number", scalar.kind)
     return values[scalar.kind - 1]

@@ -4,7 +4,7 @@ Paddle refuses both in a trace, wherever it has not rewritten the code that asks
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -14,6 +14,7 @@ from paddle.pir import Value
 from paddle.static.nn.control_flow import Assert
 
 from phijax.core.dtypes import HostArray
+from phijax.model.formats.live.state import Patches
 
 _ANY_SIZE = 1009  # A free size is taken to be large, and equal to the other free sizes only.
 
@@ -37,8 +38,7 @@ class _Unknown(Exception):
     """It depends on the data."""
 
 
-@contextlib.contextmanager
-def answering_from_shapes() -> Iterator[None]:
+def patches() -> Patches:
     refuse = Value.__bool__
 
     def truth(x: Any) -> bool:
@@ -58,8 +58,7 @@ def answering_from_shapes() -> Iterator[None]:
         except _Unknown:
             raise TypeError("tolist() needs values, which a trace has only of constants") from None
 
-    with mock.patch.multiple(Value, __bool__=truth, tolist=paddle.jit.not_to_static(as_list)):
-        yield
+    return [mock.patch.multiple(Value, __bool__=truth, tolist=paddle.jit.not_to_static(as_list))]
 
 
 def _evaluate(x: Any, free_size: int | None) -> HostArray:

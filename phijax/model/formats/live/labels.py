@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from phijax.model.formats.pir.document import blocks_of
 from phijax.model.formats.pir.reader import BACKWARD_OF
 from phijax.model.ir.graph import Graph, Value
 from phijax.model.ir.nesting import template_of
@@ -34,7 +35,7 @@ def on_sublayer_outputs(layer: Any, note: Callable[[str, Any], None]) -> None:
 
 def drop_ops(owner: Any, is_unwanted: Callable[[Any], bool], depth: int = 0) -> None:
     """From the blocks that lie at least so deep within `owner`, which is PIR as JSON."""
-    for block in (block for region in owner.get("regions", ()) for block in region["blocks"]):
+    for block in blocks_of(owner):
         if depth <= 0:
             block["ops"] = [op for op in block["ops"] if not is_unwanted(op)]
         for op in block["ops"]:

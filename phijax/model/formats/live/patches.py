@@ -20,29 +20,24 @@ from paddle.pir.core import _convert_into_value
 from paddle.static.nn.control_flow import OutputSelector
 from paddle.utils import inplace_utils
 
-from phijax.model.formats.live.gradient_cuts import cut, tracing_gradient_cuts
-from phijax.model.formats.live.known_values import answering_from_shapes
-from phijax.model.formats.live.pylayers import tracing_pylayers
-from phijax.model.formats.live.stock_layers import tracing_stock_layers
-from phijax.model.formats.live.views import overwrite, tracing_views
+from phijax.model.formats.live import gradient_cuts, known_values, pylayers, stock_layers, views
+from phijax.model.formats.live.gradient_cuts import cut
+from phijax.model.formats.live.state import Patches
+from phijax.model.formats.live.views import overwrite
 
 lock = threading.RLock()  # Patches hold for the whole process.
 
 
 @contextlib.contextmanager
 def patched_paddle() -> Iterator[None]:
-    with (
-        lock,
-        owning_block_arguments(),
-        _faithful_tracing(),
-        _merging_branches(),
-        _tracing_eager_operands(),
-        answering_from_shapes(),
-        tracing_gradient_cuts(),
-        tracing_pylayers(),
-        tracing_stock_layers(),
-        tracing_views(),
-    ):
+    own = _faithful_tracing, _merging_branches, _tracing_eager_operands
+    modules = known_values, gradient_cuts, pylayers, stock_layers, views
+    with lock, owning_block_arguments(), warnings.catch_warnings(), contextlib.ExitStack() as stack:
+        warnings.filterwarnings("ignore", "In static graph mode|When training|Tensor do not have")
+        warnings.filterwarnings("ignore", "paddle.grad has unsupported|Return results|In cond")
+        for patches in (*own, *(module.patches for module in modules)):
+            for patch in patches():  # Each may wrap what an earlier one has patched.
+                stack.enter_context(patch)
         yield
 
 
@@ -102,8 +97,7 @@ def as_it_is(function: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-@contextlib.contextmanager
-def _faithful_tracing() -> Iterator[None]:
+def _faithful_tracing() -> Patches:
     """Mends the ways in which Paddle's trace differs unseen from an eager call."""
     shape, set_attribute = Value.shape, paddle.nn.Layer.__setattr__
     unbind, transpose = paddle._C_ops.unbind, paddle._C_ops.transpose
@@ -185,7 +179,7 @@ def _faithful_tracing() -> Iterator[None]:
     }
     methods: dict[str, Any] = {"set_value": copy, "copy_": copy, "fill_": fill, "zero_": fill}
     methods |= {"uniform_": uniform, "normal_": normal, "__iter__": rows, "__len__": length}
-    with (
+    return [
         mock.patch.object(Value, "shape", property(shape_with_free_sizes, shape.fset)),
         mock.patch.multiple(Value, create=True, **methods),
         mock.patch.multiple(paddle._C_ops, unbind=unbind_fixed, transpose=transpose_all),
@@ -194,15 +188,10 @@ def _faithful_tracing() -> Iterator[None]:
         mock.patch.object(Value, "is_sparse_coo", Value.is_sparse_coo_tensor_type, create=True),
         mock.patch.object(inplace_utils, "eval", in_place, create=True),
         mock.patch.multiple(paddle, **functions),
-        warnings.catch_warnings(),
-    ):
-        warnings.filterwarnings("ignore", "In static graph mode|When training|Tensor do not have")
-        warnings.filterwarnings("ignore", "paddle.grad has unsupported|Return results|In cond")
-        yield
+    ]
 
 
-@contextlib.contextmanager
-def _tracing_eager_operands() -> Iterator[None]:
+def _tracing_eager_operands() -> Patches:
     """In a trace, Paddle crashes on arithmetic of an eager tensor, such as a distribution holds."""
 
     def traced(name: str) -> Callable[..., Any]:
@@ -217,12 +206,10 @@ def _tracing_eager_operands() -> Iterator[None]:
 
     names = (f"__{r}{x}__" for x in ("add", "sub", "mul", "truediv", "pow") for r in ("", "r"))
     operators: dict[str, Any] = {name: traced(name) for name in names}
-    with mock.patch.multiple(paddle.Tensor, **operators):
-        yield
+    return [mock.patch.multiple(paddle.Tensor, **operators)]
 
 
-@contextlib.contextmanager
-def _merging_branches() -> Iterator[None]:
+def _merging_branches() -> Patches:
     """Paddle wants each variable that a branch sets to have one rank after both."""
     promote = OutputSelector.constant_to_variable_promotion
 
@@ -243,9 +230,8 @@ def _merging_branches() -> Iterator[None]:
                 values = [*values[:i], paddle.reshape(values[i], shape), *values[i + 1 :]]
         return list(values)
 
-    with (
+    return [
         mock.patch.object(OutputSelector, "constant_to_variable_promotion", staticmethod(merged)),
         # After `x.stop_gradient = True` in a branch, Paddle reads that flag where `x` is unset.
         mock.patch.object(UndefinedVar, "stop_gradient", True, create=True),
-    ):
-        yield
+    ]

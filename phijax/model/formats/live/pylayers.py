@@ -1,7 +1,5 @@
 """Traces the `backward` of a `PyLayer` beside its `forward`. Paddle would keep it as Python."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -12,6 +10,7 @@ from paddle.jit.dy2static.convert_call_func import convert_call
 from paddle.pir import Value
 from paddle.pir.core import _convert_into_value
 
+from phijax.model.formats.live.state import Patches
 from phijax.model.formats.pir.reader import BACKWARD_OF
 
 
@@ -38,14 +37,12 @@ class _Context:
         """A result without a gradient gets zeros."""
 
 
-@contextlib.contextmanager
-def tracing_pylayers() -> Iterator[None]:
+def patches() -> Patches:
     apply: Any = classmethod(paddle.jit.not_to_static(_apply))
-    with (
+    return [
         mock.patch.object(paddle.autograd.PyLayer, "apply", apply),
         mock.patch.object(convert_operators, "StaticPyLayer", lambda kind: kind),
-    ):
-        yield
+    ]
 
 
 def _apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:

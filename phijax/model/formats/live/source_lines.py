@@ -13,6 +13,8 @@ import paddle
 from paddle.jit.dy2static.error import ERROR_DATA
 from paddle.jit.dy2static.origin_info import global_origin_info_map
 
+from phijax.model.formats.pir.document import blocks_of
+
 _LIBRARIES = {Path(paddle.__file__).parent, Path(np.__file__).parent, Path(__file__).parents[3]}
 _STANDARD_LIBRARY = Path(textwrap.__file__).parent
 _LINE = "struct_name"  # Paddle writes only the attributes that it knows.
@@ -54,10 +56,9 @@ def line_that_made(name: str, document: Any) -> str:
 
 
 def _ops(owner: Any) -> Iterator[Any]:
-    for block in (block for region in owner.get("regions", ()) for block in region["blocks"]):
-        for op in block["ops"]:
-            yield op
-            yield from _ops(op)
+    for op in (op for block in blocks_of(owner) for op in block["ops"]):
+        yield op
+        yield from _ops(op)
 
 
 def _users_line(frames: Iterable[tuple[str, int]]) -> str:

@@ -13,6 +13,9 @@ from paddle.base import framework
 
 from phijax.core.dtypes import HostArray, NumpyDtype
 
+Patches = list[contextlib.AbstractContextManager[Any]]
+"""They are not yet in force."""
+
 _SCRATCH = "__non_persistable"  # in the name of an LSTM's `dropout_state`, which is no weight
 
 

@@ -1,7 +1,6 @@
 """Mends those of Paddle's own layers whose traced form is not what they do when they are called."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
@@ -11,6 +10,8 @@ from paddle.nn.quant.format import LinearQuanterDequanter
 from paddle.pir.core import _convert_into_value
 from paddle.quantization.quanters.abs_max import FakeQuanterWithAbsMaxObserverLayer
 
+from phijax.model.formats.live.state import Patches
+
 
 def lacks_gradients(layer: Any) -> bool:
     """Whether it has a part to which a model gives gradients that an eager call may not."""
@@ -18,8 +19,7 @@ def lacks_gradients(layer: Any) -> bool:
     return any(isinstance(x, kinds) for x in layer.sublayers(include_self=True))
 
 
-@contextlib.contextmanager
-def tracing_stock_layers() -> Iterator[None]:
+def patches() -> Patches:
     quantize, call = FakeQuanterWithAbsMaxObserverLayer.pir_forward, paddle.nn.Layer.__call__
     loaded: list[Any] = []
 
@@ -38,7 +38,7 @@ def tracing_stock_layers() -> Iterator[None]:
         return _inlined(loaded[-1], inputs, holder, program)
 
     kind, as_it_is = pir_translated_layer.PirTranslatedLayer, paddle.jit.not_to_static
-    with (
+    return [
         mock.patch.object(
             FakeQuanterWithAbsMaxObserverLayer, "pir_forward", quantize_without_update
         ),
@@ -46,8 +46,7 @@ def tracing_stock_layers() -> Iterator[None]:
         mock.patch.object(pir_translated_layer, "_run_static_graph", inline),
         # The layers that `convert` gives declare a scratch value, which would become an input.
         mock.patch.object(paddle.pir.core, "create_persistable_value"),
-    ):
-        yield
+    ]
 
 
 def _inlined(layer: Any, inputs: Sequence[Any], holder: Any, program: Any) -> Any:

@@ -1,9 +1,8 @@
 """Writes in place, also through views. A trace would treat each view as a copy."""
 
-import contextlib
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -13,6 +12,8 @@ from paddle.jit.dy2static.parameter_recorder import _global_inplace_map
 from paddle.pir import Value
 from paddle.pir.core import _convert_into_value
 from paddle.utils import inplace_utils
+
+from phijax.model.formats.live.state import Patches
 
 Function = Callable[..., Any]
 
@@ -149,8 +150,7 @@ def _fill_diagonal(x: Any, value: float, offset: int = 0, wrap: bool = False) ->
     return overwrite(x, paddle._C_ops.fill_diagonal(x, value, offset, wrap or x.ndim > 2))
 
 
-@contextlib.contextmanager
-def tracing_views() -> Iterator[None]:
+def patches() -> Patches:
     set_item = Value.__setitem__
 
     def set_item_in_all(x: Any, index: Any, value: Any) -> None:
@@ -174,14 +174,11 @@ def tracing_views() -> Iterator[None]:
     methods["__getitem__"] = _as_view(Value.__getitem__, _is_basic)
     methods["__setitem__"] = paddle.jit.not_to_static(set_item_in_all)
     methods["fill_diagonal_"] = paddle.jit.not_to_static(_fill_diagonal)
-    with (
+    return [
+        mock.patch.dict(_views),  # It is left empty.
         mock.patch.multiple(Value, create=True, T=property(_as_view(Value.T.fget)), **methods),
         mock.patch.multiple(paddle, **functions),
         # Paddle's refusals of some such writes.
         mock.patch.object(inplace_utils, "check_view_value", return_value=False),
         mock.patch.object(program_translator, "check_view_api_used_by_inplace"),
-    ):
-        try:
-            yield
-        finally:
-            _views.clear()
+    ]

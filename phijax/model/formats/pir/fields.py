@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from phijax.core.dtypes import NumpyDtype
@@ -118,12 +117,3 @@ def stop_gradient_flags(op: Json) -> list[bool]:
             flags = field(field(item, "AT", dict), "D", list)
             return [bool(field(flag, "D", int)) for flag in flags]
     return []
-
-
-def numbers_in(part: Any) -> Iterator[int]:
-    """Those of all the values that this part of a document mentions."""
-    if isinstance(part, dict):
-        yield from [part["%"]] if "%" in part else numbers_in(list(part.values()))
-    elif isinstance(part, list):
-        for item in part:
-            yield from numbers_in(item)

@@ -2,7 +2,7 @@
 
 import re
 
-from phijax.model.dialect.operations import FUNCTIONS, parameters_of, record_named
+from phijax.model.dialect.operations import parameters_of, record_named
 
 # The first result overwrites the first operand, but for these.
 _FIRST_RESULT = {"array_pop": 0, "assign_out_": 1, "where_": 1} | dict.fromkeys(
@@ -45,7 +45,7 @@ def overwritten(name: str, is_test: bool = False) -> dict[int, int]:
     if first is None:
         return {}
     op = name.removesuffix("_")
-    if op not in FUNCTIONS or ".optimizer." not in record_named(op).definition.__module__:
+    if ".optimizer." not in record_named(op).definition.__module__:
         return {0: first}
     positions = {0: first}
     for i, result in enumerate(record_named(op).results):

@@ -4,11 +4,10 @@ Paddle reads a PIR graph's weights only in their declared dtypes. So in the file
 by a cast, which is marked as ours.
 """
 
-import itertools
-import json
 from collections.abc import Collection
 
-from phijax.model.formats.pir.fields import Json, field, numbers_in
+from phijax.model.formats.pir.document import Document
+from phijax.model.formats.pir.fields import Json, field
 
 _CAST = [
     {"AT": {"#": "1.a_dtype", "D": "float32"}, "N": "dtype"},
@@ -17,27 +16,19 @@ _CAST = [
 
 
 def with_int8(source: bytes, names: Collection[str]) -> bytes:
-    document, ops = json.loads(source), []
-    numbers = itertools.count(max(numbers_in(document["program"])) + 1)
-    block = document["program"]["regions"][0]["blocks"][0]
-    for op in block["ops"]:
-        ops.append(op)
+    document = Document(source)
+    for i, op in reversed([*enumerate(document.ops)]):
         if op["#"] == "p" and op["A"][3] in names:
             floats, type = op["O"], op["O"]["TT"]
-            op["O"] = {"%": next(numbers), "TT": type | {"D": [{"#": "0.t_i8"}, *type["D"][1:]]}}
-            ops.append(
-                {"#": "1.cast", "A": _CAST, "I": [{"%": op["O"]["%"]}], "O": [floats], "OA": []}
-            )
-    block["ops"] = ops
-    return json.dumps(document, separators=(",", ":")).encode()
+            op["O"] = document.new_value(type | {"D": [{"#": "0.t_i8"}, *type["D"][1:]]})
+            cast = {"#": "1.cast", "A": _CAST, "I": [{"%": op["O"]["%"]}], "O": [floats], "OA": []}
+            document.ops.insert(i + 1, cast)
+    return bytes(document)
 
 
 def declare_floats(ops: list[Json]) -> None:
     """Undoes `with_int8`."""
     for i in reversed(range(1, len(ops))):
-        if (
-            isinstance(ops[i], dict)
-            and ops[i].get("A") == _CAST
-            and field(ops[i - 1], "#", str) == "p"
-        ):
+        is_ours = isinstance(ops[i], dict) and ops[i].get("A") == _CAST
+        if is_ours and field(ops[i - 1], "#", str) == "p":
             ops[i - 1]["O"] = field(field(ops.pop(i), "O", list), 0, dict)

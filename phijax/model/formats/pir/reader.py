@@ -8,6 +8,7 @@ import numpy as np
 
 from phijax.model.dialect.operations import FUNCTIONS, parameters_of
 from phijax.model.dialect.sparse import op_of_kernel
+from phijax.model.formats.pir.document import encode
 from phijax.model.formats.pir.fields import (
     Json,
     attribute,
@@ -86,7 +87,7 @@ def read_pir(data: bytes, is_live: bool = False) -> Graph:
     elif unstopped := reader.assembly.trainable - reader.stopped:  # To stop all is to say nothing.
         reader.assembly.trainable = unstopped
     with decoding():  # Written anew: Paddle does not read all that an editor may have made of it.
-        source = json.dumps(document, separators=(",", ":")).encode()
+        source = encode(document)
     return reader.assembly.finish(statements, f"PIR {version}", source, reader.is_converted)
 
 
@@ -261,7 +262,7 @@ class _Reader:
             attributes["dtype"] = _COUNT_DTYPES.get(code, code)
         if name == "gru_unit":
             results.reverse()  # Its intermediates come first.
-        known = OPERANDS.get(name, parameters_of(name) if name in FUNCTIONS else ("x",))
+        known = OPERANDS.get(name, parameters_of(name))
         names = itertools.chain(known, map(str, itertools.count(len(known))))
         given: dict[str, Argument] = attributes | dict(zip(names, operands, strict=False))
         given["from_paddle_2"] = self.is_converted

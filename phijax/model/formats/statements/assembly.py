@@ -90,9 +90,9 @@ class Assembly:
             raise Refusal("is damaged: two inputs have one name")
         weights = [self.weights[name] for name in sorted(self.weights)]
         parameters = (*(row[2] for row in inputs), *(value for _, value in weights), Value("key"))
-        body = Block(self.gradients.finish(statements), parameters, tuple(x[-1] for x in outputs))
+        body = Block(tuple(statements), parameters, tuple(x[-1] for x in outputs))
         return Graph(
-            body,
+            self.gradients.finish(body),
             tuple(spec for _, spec, _ in inputs),
             tuple(spec for _, spec, _ in outputs),
             tuple(spec for spec, _ in weights),

@@ -60,15 +60,20 @@ def gradient_statements(derivative: Derivative, call: GradientCall) -> list[Node
     is_complete = bool(tangents) if own else given.get("out_grad") is not None
     if not (is_complete and targets and {*call.targets, *tangents} <= {*parameters_of(op), *own}):
         return refused(derivative, "with other operands than Paddle's", targets)
-    more: dict[str, Argument]
-    if own:
-        more = {"moving": tuple(tangents), "tangents": list(tangents.values())}
-    else:
-        more = {"out_grad": given.pop("out_grad"), "result": call.result}
+    more = (
+        {"tangents": tangents}
+        if own
+        else {"out_grad": given.pop("out_grad"), "result": call.result}
+    )
     if "out" in own and call.saved:
         given["out"] = call.saved[0]
     results = tuple(x if isinstance(x, Value) else Value() for x in targets)
-    arguments = {"op": op, "names": tuple(given), "operands": list(given.values())}
-    arguments |= {"wrt": tuple(call.targets), **more, "links": call.saved}
+    arguments = {
+        "op": op,
+        "operands": given,
+        "wrt": tuple(call.targets),
+        **more,
+        "links": call.saved,
+    }
     lists = [copy(x, r) for x, r in zip(targets, results, strict=True) if isinstance(x, tuple)]
     return [Node("double_grad" if own else "grad", arguments, (results,)), *lists]

@@ -5,11 +5,9 @@ that reads an unflagged tensor is a cut, so gradients still reach inputs and buf
 """
 
 import collections
-import dataclasses
-from collections.abc import Iterable
 
 from phijax.core.dtypes import INEXACT
-from phijax.model.ir.graph import Node, Value
+from phijax.model.ir.graph import Block, Node, Value
 
 
 class GradientStops:
@@ -47,22 +45,9 @@ class GradientStops:
         """Takes back the cuts of a variable, whose flag turns out to have another cause."""
         self._lifted.update(self._stops.pop(variable, ()))
 
-    def finish(self, statements: Iterable[Node]) -> tuple[Node, ...]:
+    def finish(self, statements: Block) -> Block:
         """An export under `no_grad` has every result flagged, which says nothing of the model."""
         if not self.had_gradients:
             for variable in list(self._stops):
                 self.lift(variable)
-        return self._without_lifted(statements) if self._lifted else tuple(statements)
-
-    def _without_lifted(self, statements: Iterable[Node]) -> tuple[Node, ...]:
-        return tuple(
-            dataclasses.replace(
-                node,
-                blocks=tuple(
-                    dataclasses.replace(block, nodes=self._without_lifted(block.nodes))
-                    for block in node.blocks
-                ),
-            )
-            for node in statements
-            if node not in self._lifted
-        )
+        return statements.mapped(lambda node: None if node in self._lifted else node)

@@ -34,8 +34,7 @@ def as_computed_by(release: tuple[int, int], statements: list[Node]) -> list[Nod
 def _translated(release: tuple[int, int], node: Node) -> list[Node]:
     given = node.arguments
     if node.op in ("grad", "double_grad") and "op" in given:
-        operands = dict(zip(given["names"], given["operands"], strict=True))
-        return [node.with_arguments(op=_op_in(release, given["op"], operands))]
+        return [node.with_arguments(op=_op_in(release, given["op"], given["operands"]))]
     node = dataclasses.replace(node, op=_op_in(release, node.op, given))
     if node.op in _RESIZING and release < (3, 3):
         return _with_float32_sizes(node)

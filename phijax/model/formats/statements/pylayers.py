@@ -18,7 +18,7 @@ class Backward:
     block: Block
 
     def __call__(self, *arrays: Any) -> list[Any]:
-        return Runner(())(self.block, [*arrays, None], Caller(lambda error: error, False))
+        return Runner(())(self.block, [*arrays, None], Caller())
 
     def __str__(self) -> str:
         return f"<{', '.join(node.op for node in self.block.nodes)}>"
@@ -30,8 +30,8 @@ def with_backward(outputs: Sequence[Value], inputs: Sequence[Value], statements:
     parameters = (*statements.parameters, *saved, Value("key"))
     body = dataclasses.replace(statements, parameters=parameters)
     specs = tuple(TensorSpec(x.name, (), np.dtype("float32")) for x in parameters[:-1])
-    graph = normalize(Graph(body, specs, (), (), frozenset(), {}, False, "", b""))
-    if graph.unsupported or graph.key in graph.body.last_reads:
+    graph = normalize(Graph(body, specs))
+    if graph.unsupported or graph.is_random:
         obstacle = next(iter(graph.unsupported), "a random op")
         return Node(f"pylayer with {obstacle} in its backward", {"x": [*inputs]}, (tuple(outputs),))
     given = {"inputs": [*inputs], "saved": [*saved], "backward": Backward(graph.body)}

@@ -5,28 +5,12 @@ import io
 import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
 
 from phijax.model.formats.storage.archives import Archive
 from phijax.model.formats.storage.signatures import ARCHIVE_KINDS, HEAD, kind_of, refuse_other_kinds
 from phijax.model.ir.errors import reading
 
 ARCHIVES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
-
-
-class Store(Protocol):
-    def is_file(self, path: Path) -> bool: ...
-
-    def is_dir(self, path: Path) -> bool: ...
-
-    def names_in(self, folder: Path) -> list[str]: ...
-
-    def open(self, path: Path) -> io.BufferedReader: ...
-
-    def size(self, path: Path) -> int: ...
-
-    def position(self, path: Path) -> int:
-        """Files are best read in this order."""
 
 
 class Disk:
@@ -46,9 +30,11 @@ class Disk:
         return path.stat().st_size
 
     def position(self, path: Path) -> int:
+        """Files are best read in this order."""
         return 0
 
 
+Store = Disk | Archive
 DISK = Disk()
 
 

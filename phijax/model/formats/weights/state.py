@@ -6,7 +6,7 @@ import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +37,7 @@ def save_params(path: str | os.PathLike[str], state: Any) -> None:
     if path.suffix.lower() == ".safetensors":
         write: Writer = operator.methodcaller("write", safetensors.numpy.save(_flat(state)))
     else:
-        write = functools.partial(_write_pickle, _plain("state", state))
+        write = functools.partial(pickle.dump, _plain("state", state), protocol=_PROTOCOL)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, write)
 
@@ -45,10 +45,6 @@ def save_params(path: str | os.PathLike[str], state: Any) -> None:
 def as_paddle_array(array: HostArray) -> HostArray:
     """NumPy has no bfloat16, so Paddle gives and takes its bits as uint16."""
     return array.view("uint16") if array.dtype == jnp.bfloat16 else array
-
-
-def _write_pickle(contents: Any, file: BinaryIO) -> None:
-    pickle.dump(contents, file, _PROTOCOL)
 
 
 def _plain(name: str, x: Any) -> Any:

@@ -1,20 +1,34 @@
-"""A weight's two kinds of names: the graph's, as `linear_0.w_0`, and a layer's, as `fc.weight`."""
+"""From the dicts of weights that a user has to the arrays that a graph takes, and back.
+
+A weight has two kinds of names: the graph's, as `linear_0.w_0`, and a layer's, as `fc.weight`.
+"""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from phijax.core.compat import Tracer
+from phijax.core.dtypes import HostArray
 from phijax.core.errors import ArgumentTypeError, ArgumentValueError
+from phijax.model.arguments import fitting
 from phijax.model.formats.statements.assembly import BUFFER_NAME
 from phijax.model.formats.weights.pickles import unpickle
-from phijax.model.ir.graph import Graph
+from phijax.model.ir.graph import Graph, TensorSpec
+
+Params = Mapping[str, Any]
 
 
-class WeightNames:
-    """Finds a graph's weights in dicts with names of either kind."""
+class WeightTable:
+    """Finds a graph's weights in dicts with names of either kind.
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    Args:
+        unrounded: The file's float64 weights, which JAX holds as float32.
+    """
+
+    def __init__(self, graph: Graph, unrounded: Mapping[str, HostArray]) -> None:
+        self._graph, self._unrounded = graph, unrounded
         self._own = dict.fromkeys(spec.name for spec in graph.weights).keys()
 
     @functools.cached_property
@@ -37,15 +51,13 @@ class WeightNames:
         named = set(known.values())
         return known | {name: name for name in self._own if name not in named}
 
-    def key_in(self, given: Mapping[str, Any], name: str) -> str:
+    def key_in(self, given: Params, name: str) -> str:
         """The key under which `given` has this weight, or would have it."""
         if name in given:
             return name
         return next((k for k, x in self._structured.items() if x == name and k in given), name)
 
-    def complete(
-        self, argument: str, given: Mapping[str, Any], defaults: Mapping[str, Any]
-    ) -> dict[str, Any]:
+    def complete(self, argument: str, given: Params, defaults: Params) -> dict[str, Any]:
         """Every weight under the graph's name, from `given` or else from `defaults`.
 
         A checkpoint may have more. Beside only some of the weights, an unknown name is a slip.
@@ -66,6 +78,29 @@ class WeightNames:
                 hint = f"A checkpoint may have more, if it has all buffers, such as {min(unused)}"
                 raise ArgumentValueError(argument, "the names of model.params", received, hint)
         return {name: found[name] if name in found else defaults[name] for name in self._own}
+
+    def arrays(self, argument: str, given: Params, defaults: Params) -> list[Any]:
+        """Likewise, in the graph's order, and checked against what it declares."""
+        weights, casts = self.complete(argument, given, defaults), self._graph.uncast is not None
+        return [fitting(spec, weights[spec.name], casts) for spec in self._graph.weights]
+
+    def with_digits(self, weights: Params) -> dict[str, Any]:
+        """What has not changed since it was rounded to float32 gets its digits back."""
+        restored = dict(weights)
+        for name, original in self._unrounded.items():
+            if name in weights and not isinstance(weights[name], Tracer):
+                array = np.asarray(weights[name])
+                restored[name] = np.where(array == original.astype(array.dtype), original, array)
+        return restored
+
+    def for_paddle(
+        self, params: Params, buffers: Params, specs: Sequence[TensorSpec]
+    ) -> Iterator[tuple[str, HostArray]]:
+        """Those of `specs` that it has, checked at once. Master weights lose no digits."""
+        given, casts = self.complete("params", params, buffers), self._graph.uncast is not None
+        specs = [spec for spec in specs if spec.name in given]
+        arrays = self.with_digits({x.name: fitting(x, given[x.name], casts) for x in specs})
+        return ((x.name, np.asarray(arrays[x.name]).astype(x.dtype, copy=False)) for x in specs)
 
 
 def check_is_dict(argument: str, given: object) -> None:
