@@ -3,7 +3,6 @@
 import collections
 from collections.abc import Mapping, Sequence
 
-from phijax.core.dtypes import INEXACT
 from phijax.model.ir.graph import Block, Value, values_in
 
 _CUTS = ("share_data", "shape", "shape64")
@@ -20,7 +19,7 @@ def count_paths(
 
     def add(values: Sequence[Value], count: int) -> None:
         for x in values:
-            counts[x] += count * (x.dtype is None or x.dtype in INEXACT)
+            counts[x] += count * x.may_be_inexact
 
     for result, count in zip(block.results, of_results, strict=True):
         add(values_in([result]), count)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from phijax.core.dtypes import NumpyDtype
+from phijax.core.dtypes import INEXACT, NumpyDtype
 from phijax.model.ir.nesting import Nesting
 
 
@@ -33,6 +33,11 @@ class Value:
     @property
     def ndim(self) -> int | None:
         return None if self.shape is None else len(self.shape)
+
+    @property
+    def may_be_inexact(self) -> bool:
+        """A list may, as may whatever else has no declared dtype."""
+        return self.dtype is None or self.dtype in INEXACT
 
 
 _NESTS = list, tuple, dict

@@ -7,7 +7,6 @@ Paddle leaves alone, such as a teacher whose output is the label of a loss.
 import dataclasses
 from collections.abc import Collection
 
-from phijax.core.dtypes import INEXACT
 from phijax.model.dialect.operations import FUNCTIONS, record_named
 from phijax.model.ir.graph import Argument, Graph, Node, Value, substitute
 from phijax.model.passes.rewriter import Replacement, Rewriter, count_uses, rewrite_statements
@@ -104,7 +103,7 @@ def stop_missing_gradients(graph: Graph, buffers: Collection[Value]) -> Graph:
 
     def stop(rewriter: Rewriter, node: Node) -> Replacement:
         def constant(x: Value) -> Argument:
-            if not _may_be_inexact(x) or x in buffers or rewriter.producer(x, "share_data"):
+            if not x.may_be_inexact or x in buffers or rewriter.producer(x, "share_data"):
                 return x
             rewriter.add(Node("share_data", {"x": x}, (own := _nameless(x),)))
             return own
@@ -128,10 +127,6 @@ def stop_missing_gradients(graph: Graph, buffers: Collection[Value]) -> Graph:
 def _constant_results(node: Node) -> list[int]:
     results = record_named(node.op).results[: len(node.results)]
     return [i for i, x in enumerate(results) if x.name in CONSTANT_RESULTS.get(node.op, ())]
-
-
-def _may_be_inexact(x: Value) -> bool:
-    return x.dtype is None or x.dtype in INEXACT
 
 
 def _nameless(x: Value) -> Value:

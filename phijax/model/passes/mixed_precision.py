@@ -13,7 +13,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from phijax.core.dtypes import FLOATING, INEXACT, INTEGER
+from phijax.core.dtypes import FLOATING, INTEGER
 from phijax.model.ir.graph import Argument, Graph, Node, Value, needed_for, values_in
 from phijax.model.passes.pruning import sources_in
 
@@ -216,8 +216,7 @@ def _results(nodes: Iterable[Node]) -> set[Value]:
 
 
 def _floats(arguments: Iterable[Argument]) -> Iterator[Value]:
-    """With lists, and whatever else has no declared dtype."""
-    return (x for x in values_in(arguments) if x.dtype is None or x.dtype in INEXACT)
+    return (x for x in values_in(arguments) if x.may_be_inexact)
 
 
 def is_float(x: Argument) -> bool:

@@ -6,7 +6,6 @@ that reads an unflagged tensor is a cut, so gradients still reach inputs and buf
 
 import collections
 
-from phijax.core.dtypes import INEXACT
 from phijax.model.ir.graph import Block, Node, Value
 
 
@@ -20,7 +19,7 @@ class GradientStops:
         self.had_gradients = False
 
     def declare(self, variable: Value, is_live: bool) -> None:
-        if is_live and (variable.dtype is None or variable.dtype in INEXACT):
+        if is_live and variable.may_be_inexact:
             self._live.add(variable)
         else:
             self._live.discard(variable)
@@ -33,9 +32,7 @@ class GradientStops:
         """The statements that follow an op, for one result, which may have no flag of its own."""
         self.declare(variable, is_reached if is_flagged is None else not is_flagged)
         self.had_gradients |= is_flagged is False and is_reached
-        if not (
-            is_flagged and is_reached and variable.dtype is not None and variable.dtype in INEXACT
-        ):
+        if not (is_flagged and is_reached and variable.may_be_inexact) or variable.dtype is None:
             return []
         stop = Node("share_data", {"x": variable}, (variable,))
         self._stops[variable].append(stop)
