@@ -146,7 +146,7 @@ def test_saved_params_keep_their_nesting_and_dtypes(paddle, tmp_path):
 
 
 def test_a_failed_save_keeps_the_old_params(tmp_path, monkeypatch):
-    def fill_disk(_, file, *__):
+    def fill_disk(_, file, protocol):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
