@@ -10,9 +10,10 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from phijax.core.dtypes import FLOATING, INEXACT, INTEGER
+from phijax.core.dtypes import FLOATING, INTEGER
 from phijax.model.ir.graph import Argument, Graph, Node, Value, needed_for, values_in
 from phijax.model.passes.pruning import sources_in
 
@@ -157,7 +158,7 @@ def _needs_float32(node: Node, averaged: set[Value]) -> bool:
 def _has_constant(node: Node, low: float, high: float) -> bool:
     """Whether it has a float other than 0 with a magnitude from `low` up to `high`."""
     for name, given in node.arguments.items():
-        for x in given if isinstance(given, list) else [given]:
+        for x in jax.tree.leaves(given):
             is_number = isinstance(x, float) or (name == "value" and isinstance(x, int))
             if is_number or (isinstance(x, np.ndarray) and x.dtype in FLOATING):
                 sizes = np.abs(np.asarray(x, "float64"))
@@ -215,8 +216,7 @@ def _results(nodes: Iterable[Node]) -> set[Value]:
 
 
 def _floats(arguments: Iterable[Argument]) -> Iterator[Value]:
-    """With lists, and whatever else has no declared dtype."""
-    return (x for x in values_in(arguments) if x.dtype is None or x.dtype in INEXACT)
+    return (x for x in values_in(arguments) if x.may_be_inexact)
 
 
 def is_float(x: Argument) -> bool:

@@ -5,11 +5,8 @@ that reads an unflagged tensor is a cut, so gradients still reach inputs and buf
 """
 
 import collections
-import dataclasses
-from collections.abc import Iterable
 
-from phijax.core.dtypes import INEXACT
-from phijax.model.ir.graph import Node, Value
+from phijax.model.ir.graph import Block, Node, Value
 
 
 class GradientStops:
@@ -22,7 +19,7 @@ class GradientStops:
         self.had_gradients = False
 
     def declare(self, variable: Value, is_live: bool) -> None:
-        if is_live and (variable.dtype is None or variable.dtype in INEXACT):
+        if is_live and variable.may_be_inexact:
             self._live.add(variable)
         else:
             self._live.discard(variable)
@@ -35,9 +32,7 @@ class GradientStops:
         """The statements that follow an op, for one result, which may have no flag of its own."""
         self.declare(variable, is_reached if is_flagged is None else not is_flagged)
         self.had_gradients |= is_flagged is False and is_reached
-        if not (
-            is_flagged and is_reached and variable.dtype is not None and variable.dtype in INEXACT
-        ):
+        if not (is_flagged and is_reached and variable.may_be_inexact) or variable.dtype is None:
             return []
         stop = Node("share_data", {"x": variable}, (variable,))
         self._stops[variable].append(stop)
@@ -47,22 +42,9 @@ class GradientStops:
         """Takes back the cuts of a variable, whose flag turns out to have another cause."""
         self._lifted.update(self._stops.pop(variable, ()))
 
-    def finish(self, statements: Iterable[Node]) -> tuple[Node, ...]:
+    def finish(self, statements: Block) -> Block:
         """An export under `no_grad` has every result flagged, which says nothing of the model."""
         if not self.had_gradients:
             for variable in list(self._stops):
                 self.lift(variable)
-        return self._without_lifted(statements) if self._lifted else tuple(statements)
-
-    def _without_lifted(self, statements: Iterable[Node]) -> tuple[Node, ...]:
-        return tuple(
-            dataclasses.replace(
-                node,
-                blocks=tuple(
-                    dataclasses.replace(block, nodes=self._without_lifted(block.nodes))
-                    for block in node.blocks
-                ),
-            )
-            for node in statements
-            if node not in self._lifted
-        )
+        return statements.mapped(lambda node: None if node in self._lifted else node)
