@@ -72,9 +72,14 @@ def _is_pointwise(node: Node) -> bool:
     filter = node.arguments["filter"]
     if not (is_float32(filter, 4) and filter.shape[2:] == (1, 1)):
         return False
-    steps = [integers_in(argument_of(node, name)) for name in ("strides", "groups")]
+    strides, groups = (integers_in(argument_of(node, name)) for name in ("strides", "groups"))
     is_padded = pads(node) and argument_of(node, "padding_algorithm") != "SAME"
-    return steps == [(1, 1), (1,)] and not is_padded and argument_of(node, "data_format") == "NHWC"
+    return (
+        strides in ((1,), (1, 1))
+        and groups == (1,)
+        and not is_padded
+        and argument_of(node, "data_format") == "NHWC"
+    )
 
 
 def _upsampling(rewriter: Rewriter, x: Value) -> Node | None:
@@ -82,9 +87,10 @@ def _upsampling(rewriter: Rewriter, x: Value) -> Node | None:
     node = rewriter.producer(x, "bilinear_interp", "nearest_interp")
     if not (node and argument_of(node, "data_format") == "NHWC"):
         return None
-    source, scales = node.arguments["x"], argument_of(node, "scale") or ()
+    source, scales = node.arguments["x"], argument_of(node, "scale")
     if not is_float32(source, 4) or (source.shape[-1] or 0) < _FEWEST_CHANNELS:
         return None
     sizes = zip(source.shape[1:3], (x.shape or ())[1:3], strict=True)
-    factors = [*(new / old for old, new in sizes if old and new), *map(number_in, scales)]
-    return node if all(factor is None or factor > 1 for factor in factors) else None
+    factors = [new / old for old, new in sizes if old and new]
+    factors += filter(None, map(number_in, scales if isinstance(scales, list) else [scales]))
+    return node if min(factors, default=2) > 1 else None
