@@ -36,23 +36,6 @@ from phijax.model.dialect.formula import Formula
 from phijax.model.ir.declarations import expect
 from phijax.ops.nn import normalisation, pooling
 
-__all__ = [
-    "batch_statistics",
-    "differentiable_elementwise",
-    "fused_concat",
-    "fused_conv",
-    "fused_conv_sequence",
-    "fused_conv_transpose",
-    "fused_copy",
-    "fused_elementwise",
-    "fused_image_mean",
-    "fused_matmul",
-    "fused_max_pool",
-    "fused_scaled_attention",
-    "fused_shuffle",
-    "fused_split",
-]
-
 
 def _expect_float32(*arrays: Any, or_narrow: bool = False) -> None:
     dtypes = ("float32", *NARROW) if or_narrow else ("float32",)
@@ -302,7 +285,7 @@ def fused_max_pool(x: Array, flips: Array, window: dict[str, Any]) -> Array:
         return stored(ops.pool2d(loaded(x ^ flips), data_format="NHWC", **window), x.dtype) ^ flips
     given = dict(window)
     algorithm = given.pop("padding_algorithm")
-    spans = pooling.windows_for(x, 2, "NHWC", algorithm=algorithm, **given).spans()
+    spans = pooling.windows_for(x, 2, layout="NHWC", algorithm=algorithm, **given).spans()
     return fused_layers.max_pool_levels(x, flips, tuple(spans))
 
 
@@ -318,6 +301,13 @@ def fused_concat(parts: Sequence[Array], axis: int, repeats: Any) -> Array:
         expect(repeats is None)
         return ops.concat(parts, axis)  # It passes over empty parts, or refuses.
     return fused_layers.fused_concat(tuple(parts), axis, repeats)
+
+
+@host_op
+def lined_up(x: Array, like: Array) -> Array:
+    """`x`, whose sum with `like` stands for a concatenation of channels, and must not broadcast."""
+    expect(x.shape[:-1] == like.shape[:-1])
+    return x
 
 
 @host_op
