@@ -32,7 +32,7 @@ def along_circle(z: Array | Parts, amount: Array) -> Parts:
 def times_sign(x: Array, amount: Array) -> Array:
     """`along_radius` for a real number."""
     # A select rather than a product with 0, so that an infinite amount gives 0 too.
-    return jnp.where(x == 0, 0, amount) * jnp.where(x > 0, 1, jnp.where(x < 0, -1, x))
+    return jnp.where(x == 0, 0, amount) * jnp.sign(x)
 
 
 def real_angle(x: Array) -> Array:
@@ -45,20 +45,13 @@ def rescale(z: Array | Parts) -> tuple[Parts, Array, Array]:
 
     An infinity keeps its direction with a scale of 0, and zero gets the direction of 1.
     """
-    # Magnitudes are ordered as their bits are, whose maximum takes a third of the steps.
-    largest = lax.bitcast_convert_type(
-        jnp.maximum(*(_bits(jnp.abs(x)) for x in (z.real, z.imag))), z.real.dtype
-    )
+    largest = jnp.maximum(jnp.abs(z.real), jnp.abs(z.imag))
     scale, is_zero = _reciprocal_power_of_two(largest), largest == 0
 
     def shrink(part: Array) -> Array:
-        return jnp.where(jnp.isinf(part), jnp.where(part < 0, -1, 1), part * scale)
+        return jnp.where(jnp.isinf(part), jnp.sign(part), part * scale)
 
     return Parts(jnp.where(is_zero, 1, shrink(z.real)), shrink(z.imag)), scale, is_zero
-
-
-def _bits(x: Array) -> Array:
-    return lax.bitcast_convert_type(x, f"int{jnp.finfo(x.dtype).bits}")
 
 
 def _reciprocal_power_of_two(x: Array) -> Array:
@@ -66,6 +59,6 @@ def _reciprocal_power_of_two(x: Array) -> Array:
     info = jnp.finfo(x.dtype)
     one = 1 << info.nmant  # in the exponent's field
     highest = 2 * (info.maxexp - 1) * one
-    exponent = _bits(x) & (highest + one)
+    exponent = lax.bitcast_convert_type(x, f"int{info.bits}") & (highest + one)
     mirrored = jnp.where(exponent > highest, 0, jnp.maximum(highest - exponent, one))
     return lax.bitcast_convert_type(mirrored, x.dtype)
