@@ -36,6 +36,7 @@ LARGE = 2**13
 """The elements from which a loop's speed counts for more than the cost of the call."""
 UNCOMPILED_CALLS = 64
 """How many calls with the same shapes run before it pays to compile them."""
+_MOST_OPERANDS = 64  # of an uncompiled call, in which each costs some microseconds
 _SLOW_ELEMENTS = 2**25  # on which launches that XLA would beat lose about the time to compile
 
 _launchers: list[Callable[[], Launcher | None]] = []
@@ -87,7 +88,8 @@ class EagerCall:
         self.op, self.structure, self.types = op, structure, types
         self.size = max([1, op.expanded_size, *(x.size for x in types)])
         self.is_large = self.size >= LARGE
-        self.calls_left, self.compiled = UNCOMPILED_CALLS, self._whole_program()
+        self.calls_left = UNCOMPILED_CALLS if len(types) <= _MOST_OPERANDS else 0
+        self.compiled = self._whole_program()
         self._schedules: dict[Any, Any] = {}
 
     def trace(self) -> Any:

@@ -119,6 +119,13 @@ def test_launches_that_xla_would_beat_give_way_sooner_for_large_arrays(compilati
     assert counts[0] == counts[2] < counts[3]
 
 
+def test_a_call_with_many_operands_is_compiled_at_once(compilations):
+    parts = [jnp.ones((3, 17))] * 200
+    compilations.clear()
+    assert (np.asarray(px.add_n(parts)) == 200).all()
+    assert compilations
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
 def test_every_op_keeps_its_bits_once_compiled(fresh_calls, x64, record):
