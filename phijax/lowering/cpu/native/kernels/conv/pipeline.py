@@ -173,7 +173,10 @@ def _run_stage(
     scratch: nl.Pointer,
     is_first: bool,
 ) -> None:
-    """A `span` of rows. `x`, `y` and the epilogue point at where row 0 would be."""
+    """A `span` of rows. `x`, `y` and the epilogue point at where row 0 would be.
+
+    Only the first stage reads from memory, and prefetches.
+    """
     if isinstance(kind, Stencil):
         depthwise_rows(x, weights, epilogue, y, stage.window, *span, stencil=kind)
     elif isinstance(kind, Dense):
@@ -181,19 +184,8 @@ def _run_stage(
     else:
         start, stop = (row * stage.window.columns.out for row in span)
         sizes = stage.window.channels, stage.columns, stage.block
-        _pointwise_rows(
-            x,
-            scale,
-            weights,
-            epilogue,
-            y,
-            *sizes,
-            start,
-            stop,
-            scratch,
-            panels=kind,
-            is_first=is_first,
-        )
+        arrays = x, scale, weights, epilogue, y
+        _pointwise_rows(*arrays, *sizes, start, stop, scratch, panels=kind, is_first=is_first)
 
 
 @nl.routine

@@ -49,8 +49,8 @@ from phijax.lowering.cpu.native.kernels.gemm.splitting import (
 )
 
 _MIN_CHANNELS, _MAX_WEIGHTS = 16, 36 * 512 * 512
-_MOST_PRODUCTS = 0.45  # of the direct sum's. At 0.56, for 3 x 3 at stride 2, nothing is gained.
-_LEAST_SAVING = 108 * 16  # products for each channel of a tile, which pay for its transforms
+_MOST_PRODUCTS = 0.45  # of the direct sum's. 3 x 3 at stride 2 has 0.56, and gains too little.
+_TRANSFORM_PRODUCTS = 864  # that take as long as transforming one channel of a tile
 _BLOCK_FLOATS = 100_000  # of transformed inputs, which stay in L2
 _TRANSFORM_CYCLES = 90  # for a vector of a tile
 _WEIGHT_CYCLES = 45  # to write a vector of transformed weights, and to read it again
@@ -59,9 +59,10 @@ _FEWEST_TILES = 16  # that take as long as fetching the weights
 
 def suits(inputs: int, outputs: int, parts: Parts[int]) -> bool:
     direct, channels = 16 * parts.taps[0].size * parts.taps[1].size, min(inputs, outputs)
+    transforms = count_of(parts.taps) + 1  # one for each part's inputs, and one back
     return (
         parts.products <= _MOST_PRODUCTS * direct
-        and (direct - parts.products) * channels >= _LEAST_SAVING
+        and (direct - parts.products) * channels >= transforms * _TRANSFORM_PRODUCTS
         # Neighbouring windows must overlap, which the test of locality relies on.
         and all(own.size > own.step for own in parts.taps)
         and channels >= _MIN_CHANNELS

@@ -1,4 +1,4 @@
-"""Fetches what the next product reads while this one computes, so that both take the longer time.
+"""Fetches what the next product reads while this one computes, so that the two overlap.
 
 A burst of prefetches would stall the core, so the microkernel issues one in each of its steps.
 """
