@@ -88,13 +88,13 @@ def test_weights_are_prepared_once(linear, monkeypatch):
 
 def test_only_so_many_programs_are_kept(linear, monkeypatch, small_heap):
     monkeypatch.setattr(segments, "MOST_PROGRAMS", 2)
-    made, compile_segment = [], segments._compiled
+    made, compile_segment = [], segments.Runner._compiled
 
     def recording(*args):
         made.append(weakref.ref(program := compile_segment(*args)))
         return program
 
-    monkeypatch.setattr(segments, "_compiled", recording)
+    monkeypatch.setattr(segments.Runner, "_compiled", recording)
     client = jax.devices()[0].client
     counts = []
     for rows in range(1, 7):
