@@ -185,7 +185,8 @@ def check(name: str, jobs: dict[str, Job]) -> None:
     for library, arrays in results.items():
         count = 1 if "max" in name and "phijax" not in library else None
         for ours, theirs in zip(arrays[:count], results["Paddle"], strict=False):
-            assert abs(ours - theirs).max() < 2e-5, f"{name}: {library} disagrees with Paddle"
+            error = abs(ours - theirs).max() / abs(theirs).max()
+            assert error < 1e-6, f"{name}: {library} disagrees with Paddle"
 
 
 def main() -> None:
