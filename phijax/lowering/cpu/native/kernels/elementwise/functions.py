@@ -27,7 +27,8 @@ def _traced(definition: Callable[..., Any], options: Any, *dtypes: Any) -> nl.El
 
 def _from_definition(definition: Callable[..., Any], result: Any, *arguments: Any) -> nl.Tensor:
     """The arguments are its arrays, and then its options."""
-    require(result.size >= SMALL, "a small array is better fused")
+    is_slow = definition is any_power_of  # XLA calls the C library once for each element.
+    require(is_slow or result.size >= SMALL, "a small array is better fused")
     arrays = [x for x in arguments if isinstance(x, nl.Tensor)]
     function = _traced(definition, arguments[len(arrays) :], *(x.dtype for x in arrays))
     with nl.interleaved(result.size):
