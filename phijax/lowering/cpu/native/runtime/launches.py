@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from phijax.core.compat import get_opaque_trace_state
+from phijax.core.contexts import setting
 from phijax.core.tuned_call import Abstract
 from phijax.core.variants import require
 
@@ -121,12 +122,8 @@ _trace: ContextVar[Any] = ContextVar("the trace of the plan", default=None)
 
 @contextlib.contextmanager
 def planning() -> Iterator[list[Step]]:
-    tokens = steps.set([]), _trace.set(get_opaque_trace_state())
-    try:
+    with setting(steps, []), setting(_trace, get_opaque_trace_state()):
         yield steps.get()
-    finally:
-        steps.reset(tokens[0])
-        _trace.reset(tokens[1])
 
 
 def is_planning() -> bool:
@@ -134,6 +131,8 @@ def is_planning() -> bool:
     return (trace := _trace.get()) is not None and bool(trace == get_opaque_trace_state())
 
 
+can_fuse = ContextVar("can fuse", default=True)
+"""Whether XLA could fuse a declined op with others. In a plan of launches alone it cannot."""
 must_beat_xla = ContextVar("must beat XLA", default=False)
 """Whether the plan is to stand in for a compiled program for good, and not only to spare one."""
 

@@ -10,7 +10,8 @@ from phijax.core.variants import require
 from phijax.definitions.pad import PadMode, Widths, pad_axes, padded_axes
 from phijax.definitions.unpad import unpad_axes
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.copy.strided import SMALL, can_fuse
+from phijax.lowering.cpu.native.kernels.copy.strided import SMALL
+from phijax.lowering.cpu.native.runtime.launches import can_fuse
 
 _OUTER_AXES = 4
 _MIN_ROW, _MOST_BORDERS = 8, 4096

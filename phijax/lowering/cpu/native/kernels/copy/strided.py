@@ -6,7 +6,6 @@ A stride of 0 broadcasts. Repeating is an axis split in two, with a stride of 0 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from phijax.core.axes import Axes
@@ -18,8 +17,6 @@ FEW_ROWS = 1024
 """So many rows take no longer than a few calls, however short they are."""
 SMALL = 4096
 """Below so many elements, a light op is better fused by XLA."""
-can_fuse = ContextVar("can fuse", default=True)
-"""Whether XLA could fuse a declined op with others. In a plan of launches alone it cannot."""
 _SMALL_SCRATCH = 2**19  # floats
 _DEPTH = 5  # Shallower nests are padded to it, so that one kernel serves them all.
 _GRAIN = 16  # Tasks share the inner axes in whole vectors of any width.

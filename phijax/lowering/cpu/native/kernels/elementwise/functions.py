@@ -13,9 +13,10 @@ from phijax.core.variants import require
 from phijax.definitions.activation import gelu_of, gelu_of_grad
 from phijax.definitions.elementary import any_power_of, progression, sine
 from phijax.lowering.cpu.native import language as nl
-from phijax.lowering.cpu.native.kernels.copy.strided import SMALL, can_fuse
+from phijax.lowering.cpu.native.kernels.copy.strided import SMALL
 from phijax.lowering.cpu.native.kernels.elementwise.chains import broadcast_chain
 from phijax.lowering.cpu.native.language.elementwise import read_elementwise
+from phijax.lowering.cpu.native.runtime.launches import can_fuse
 
 
 @functools.cache
@@ -27,23 +28,27 @@ def _traced(definition: Callable[..., Any], options: Any, *dtypes: Any) -> nl.El
 
 def _from_definition(definition: Callable[..., Any], result: Any, *arguments: Any) -> nl.Tensor:
     """The arguments are its arrays, and then its options."""
-    is_slow = definition is any_power_of  # XLA calls the C library once for each element.
-    require(is_slow or result.size >= SMALL, "a small array is better fused")
     arrays = [x for x in arguments if isinstance(x, nl.Tensor)]
     function = _traced(definition, arguments[len(arrays) :], *(x.dtype for x in arrays))
     with nl.interleaved(result.size):
         return broadcast_chain(result, function, arrays)
 
 
-nl.planner(gelu_of, "floats")(functools.partial(_from_definition, gelu_of))
-nl.planner(gelu_of_grad, "floats")(functools.partial(_from_definition, gelu_of_grad))
+def _unless_small(definition: Callable[..., Any], result: Any, *arguments: Any) -> nl.Tensor:
+    require(result.size >= SMALL, "a small array is better fused")
+    return _from_definition(definition, result, *arguments)
+
+
+nl.planner(gelu_of, "floats")(functools.partial(_unless_small, gelu_of))
+nl.planner(gelu_of_grad, "floats")(functools.partial(_unless_small, gelu_of_grad))
+# At any size, since XLA calls the C library once for each element.
 nl.planner(any_power_of)(functools.partial(_from_definition, any_power_of))
 
 
 @nl.planner(sine, "floats")
 def _sine(result: ShapeDtypeStruct, x: nl.Tensor, quarter_turns: int) -> nl.Tensor:
     require(not VECTORISES_SINE, "the sine is vectorised on this JAX")
-    return _from_definition(sine, result, x, quarter_turns)
+    return _unless_small(sine, result, x, quarter_turns)
 
 
 @nl.kernel

@@ -23,7 +23,6 @@ from phijax.core.shapes import broadcasts_to
 from phijax.core.variants import require, variant_for
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.ir.conversions import has_vectors
-from phijax.lowering.cpu.native.kernels.copy.strided import can_fuse
 from phijax.lowering.cpu.native.kernels.jaxprs.primitives import COPIES, GENERAL, MOVES
 from phijax.lowering.cpu.native.kernels.jaxprs.views import (
     MOST_OPERANDS,
@@ -32,7 +31,7 @@ from phijax.lowering.cpu.native.kernels.jaxprs.views import (
     as_complex,
 )
 from phijax.lowering.cpu.native.language.elementwise import Reader, interpret
-from phijax.lowering.cpu.native.runtime.launches import drop_unused, steps
+from phijax.lowering.cpu.native.runtime.launches import can_fuse, drop_unused, steps
 
 _RULES = MOVES | COPIES | GENERAL
 _tuned: ContextVar[list[Any]] = ContextVar("the steps and the results of each tuned planner")

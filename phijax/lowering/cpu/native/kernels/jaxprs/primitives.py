@@ -19,13 +19,13 @@ from phijax.core.variants import require
 from phijax.definitions.indexing import take_rows
 from phijax.lowering.cpu.native import language as nl
 from phijax.lowering.cpu.native.kernels.copy.indexing import gather, scatter
-from phijax.lowering.cpu.native.kernels.copy.strided import can_fuse
 from phijax.lowering.cpu.native.kernels.gemm.batches import multiply_batches
 from phijax.lowering.cpu.native.kernels.jaxprs.views import View, concatenate, overwrite
 from phijax.lowering.cpu.native.kernels.reduce.extrema import extremes_of_rows
 from phijax.lowering.cpu.native.kernels.reduce.folds import best_positions, fold
 from phijax.lowering.cpu.native.kernels.reduce.sums import sums
 from phijax.lowering.cpu.native.language.elementwise import read_elementwise
+from phijax.lowering.cpu.native.runtime.launches import can_fuse
 
 _Rule = Callable[..., Any]
 _MOST_TERMS = 4096  # of floats that are added one after another
