@@ -13,15 +13,15 @@ test: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 $(ARGS)
 
 test-slow: $(VENV)/.with-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m "slow and not sweep"
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m "(broad or slow) and not sweep"
 
 sweep: $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 -m sweep
 
 # The tests that start a process are left out, since the emulator does not follow into it.
 test-aarch64:
-	.ci/aarch64 tests/lowering/cpu/native/kernels tests/lowering/cpu/native/test_language.py \
-		tests/lowering/cpu/native/test_elementwise.py $(ARGS)
+	.ci/aarch64 -m "not (slow or sweep)" tests/lowering/cpu/native/kernels \
+		tests/lowering/cpu/native/test_language.py tests/lowering/cpu/native/test_elementwise.py $(ARGS)
 
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
 SUITES = deepxde==1.15.0 paddleclas==2.6.0 paddledet==2.6.0 paddleformers==1.0.0 paddlenlp==3.0.0b4 \

@@ -135,6 +135,7 @@ def operands(rng):
     yield np.array([[[2**30, 0, 0], [0, 2**30, 0], [0, 0, 2**30]]] * 2)
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("name", CASES)
 def test_a_result_is_exact_or_an_error(name):
     """Under jit, where nobody can be told, it has the low 32 bits of the exact one."""

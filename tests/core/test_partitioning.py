@@ -103,6 +103,7 @@ def run_sharded(function, operands, mesh=None, kind=AxisType.Auto, loosely=10):
     return compiled
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(
     "kind", [AxisType.Auto, pytest.param(AxisType.Explicit, marks=pytest.mark.slow)]
 )

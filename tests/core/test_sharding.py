@@ -67,6 +67,7 @@ def collectives(compiled):
     )
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(
     "mode", ["auto", "xla", pytest.param("interpret", marks=[needs_interpreter, pytest.mark.sweep])]
 )

@@ -20,6 +20,7 @@ def mode(request):
         yield
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(
     ("mode", "seed"),
     [

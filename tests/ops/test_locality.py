@@ -202,6 +202,7 @@ def _changes(name, arrays):
         yield which, region, (0.0,)
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize("name", _OPS)
 def test_only_what_depends_on_a_value_changes_with_it(name):
     program, shapes = _program(name)

@@ -100,6 +100,7 @@ _LINEAR = {
 _PALLAS = ("pad3d",)  # The others have no kernel that the interpreter would run.
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(
     ("name", "mode"),
     [(name, mode) for name in _LINEAR for mode in ("auto", "xla")]

@@ -47,6 +47,7 @@ def assert_same(paddle, model, layer, x):
     assert_gradients_match(gradients(model, model.params, [x]), trained)
 
 
+@pytest.mark.broad
 @UNWARNED
 @pytest.mark.parametrize("name", PATTERNS)
 def test_a_pattern_at_another_batch_size(paddle, written, name):

@@ -33,6 +33,7 @@ def assert_optimised_as_written(builder, outputs, monkeypatch):
             np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max(initial=1))
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(
     "seed", [*range(20), *(pytest.param(i, marks=pytest.mark.sweep) for i in range(20, 400))]
 )

@@ -168,6 +168,7 @@ def run(function, arrays, mode, dtype):
         return np.asarray(jax.jit(function)(*(x.astype(dtype) for x in arrays)), "float64")
 
 
+@pytest.mark.broad
 @pytest.mark.parametrize(("name", "terms"), list(cases()))
 def test_a_native_sum_is_as_exact_as_xlas(name, terms):
     function, shapes, _ = _SUMS[name]
