@@ -20,7 +20,7 @@ sweep: $(VENV)/.with-test
 
 # The tests that start a process are left out, since the emulator does not follow into it.
 test-aarch64:
-	.ci/aarch64 -m "not (slow or sweep)" tests/lowering/cpu/native/kernels \
+	.ci/aarch64 -m "not sweep" tests/lowering/cpu/native/kernels \
 		tests/lowering/cpu/native/test_language.py tests/lowering/cpu/native/test_elementwise.py $(ARGS)
 
 # Paddle's suites get an environment of their own. Their downloads and checks of hosts are off.
